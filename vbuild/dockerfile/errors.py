@@ -1,0 +1,11 @@
+"""The error of the parser's parts, which know a line but not the file's name."""
+
+
+class ParseError(Exception):
+    """`parse` turns this into an InputError."""
+
+    def __init__(self, message: str, line: int, hint: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.line = line
+        self.hint = hint

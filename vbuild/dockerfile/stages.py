@@ -1,0 +1,47 @@
+"""Instructions grouped by the FROM that they follow."""
+
+import re
+
+from vbuild.dockerfile.arguments import split_blanks
+from vbuild.dockerfile.errors import ParseError
+from vbuild.dockerfile.nodes import Instruction, Stage
+
+_STAGE_NAME = re.compile(r"[a-z][a-z0-9_.-]*")
+
+
+def split_stages(
+    instructions: list[Instruction],
+) -> tuple[tuple[Instruction, ...], tuple[Stage, ...]]:
+    """The instructions before the first FROM, and the stages."""
+    groups: list[list[Instruction]] = [[]]
+    for instruction in instructions:
+        if instruction.keyword == "FROM":
+            groups.append([])
+        groups[-1].append(instruction)
+    stages = []
+    numbers: dict[str, int] = {}
+    for number, group in enumerate(groups[1:]):
+        base, name = _base_and_name(group[0])
+        stages.append(Stage(number, name, base, numbers.get(base.lower()), tuple(group)))
+        if name:
+            numbers[name] = number
+    return tuple(groups[0]), tuple(stages)
+
+
+def _base_and_name(instruction: Instruction) -> tuple[str, str | None]:
+    words = split_blanks(instruction.arguments)
+    if len(words) == 1:
+        return words[0], None
+    if len(words) != 3 or words[1].upper() != "AS":
+        raise ParseError(
+            "FROM takes one image and at most one name",
+            instruction.line,
+            "Write FROM IMAGE, or FROM IMAGE AS NAME. A comment needs a line of its own.",
+        )
+    if not _STAGE_NAME.fullmatch(words[2].lower()):
+        raise ParseError(
+            f"{words[2]!r} cannot name a stage",
+            instruction.line,
+            "Start with a letter, and go on with letters, digits, '_', '.' or '-'.",
+        )
+    return words[0], words[2].lower()
