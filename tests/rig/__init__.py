@@ -1,0 +1,1 @@
+"""A private Docker engine with stand-in images, for hosts that have neither."""
