@@ -1,1 +1,22 @@
-"""A private Docker engine with stand-in images, for hosts that have neither."""
+"""A private Docker engine with stand-in images, for hosts that have neither.
+
+These names are for tests and benchmarks. docs/testing.md describes them.
+"""
+
+from .client import docker_config
+from .engine import Engine
+from .host import skip_reason, uses_standins
+from .images import copy_images, old_linux_image
+from .private import private_engine
+from .shell import RigError
+
+__all__ = [
+    "Engine",
+    "RigError",
+    "copy_images",
+    "docker_config",
+    "old_linux_image",
+    "private_engine",
+    "skip_reason",
+    "uses_standins",
+]

@@ -1,37 +1,40 @@
 """Bringing the rig up and down."""
 
 import os
-import platform
 import ssl
-import subprocess
 from pathlib import Path
 
-from . import client, conda, debian, downloads, images, parts, servers
+from . import client, conda, downloads, host, images, parts, private, servers
 from .engine import Engine
 from .programs import BUILDX, DOCKER
-from .shell import RigError, remove, say
-from .state import REPOSITORY, SOCKETS, STATE, locked
+from .shell import remove, say
+from .state import ENGINES, REPOSITORY, SOCKETS, STATE, locked
 
-_ENGINES = STATE / "engines"
+_ENGINE = Engine(ENGINES / "main")
 _VENV = REPOSITORY / ".venv/bin"
 
 
 def up() -> dict[str, str]:
     """Make and start what is missing. Return the variables that put the rig to use."""
-    if _another_engine_answers():
+    if host.another_engine_answers():
         say("using the Docker engine that already runs, and the published images")
         return {"PATH": _path_with(_VENV)}
-    _check_host()
-    engine = Engine(_ENGINES / "main")
-    variables = {"PATH": _path_with(client.DOCKER_CLI.parent, _VENV), **engine.env}
+    if reason := host.skip_reason():
+        say(f"{reason}: real builds will be skipped")
+        return {"PATH": _path_with(_VENV)}
+    host.check()
+    if not BUILDX.path.exists():
+        # Now, and not after a minute of work on the parts that come from Debian.
+        conda.require_micromamba()
+    variables = {"PATH": _path_with(client.DOCKER_CLI.parent, _VENV), **_ENGINE.env}
     with locked():
         layers = [layer for image in images.STANDINS.values() for layer in image.layers]
         parts.make_all([*layers, DOCKER, BUILDX, *downloads.parts()])
         client.install()
         variables |= downloads.publish()
         servers.start()
-        engine.start()
-        images.load(engine, *images.STANDINS)
+        _ENGINE.start()
+        images.copy_images(_ENGINE, *images.STANDINS)
     say("using a private Docker engine and stand-in images (see docs/testing.md)")
     return variables | {
         "VBUILD_MIRROR": images.mirror(),
@@ -52,31 +55,9 @@ def clean() -> None:
 
 
 def _stop() -> None:
-    for folder in _ENGINES.glob("*"):
-        Engine(folder).stop()
+    private.discard_all()
+    _ENGINE.stop()
     servers.stop()
-
-
-def _another_engine_answers() -> bool:
-    if os.environ.get("DOCKER_HOST", "").startswith(f"unix://{SOCKETS}/"):
-        return False
-    try:
-        probe = subprocess.run(["docker", "version"], capture_output=True, timeout=30, check=False)
-    except FileNotFoundError:
-        return False
-    except subprocess.TimeoutExpired:
-        raise RigError("`docker version` hangs: restart or stop that engine") from None
-    return probe.returncode == 0
-
-
-def _check_host() -> None:
-    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        raise RigError("no Docker engine answers, and the stand-in images need Linux on x86_64")
-    if os.geteuid() != 0:
-        raise RigError("no Docker engine answers, and only root can start a private one")
-    debian.host_suite()
-    if not BUILDX.path.exists():
-        conda.require_micromamba()
 
 
 def _path_with(*folders: Path) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 STATE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "vbuild-rig"
+ENGINES = STATE / "engines"
 # Holds what lives only while parts are being made.
 SCRATCH = STATE / "scratch"
 # A unix socket's path has about 100 characters, which a cache folder may use up by itself.
