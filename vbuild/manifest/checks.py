@@ -1,0 +1,110 @@
+"""A variant held against the catalog: refuse what cannot work, warn about what is unheard of."""
+
+import re
+from collections.abc import Iterator
+from typing import TypeVar
+
+from vbuild.manifest import catalog
+from vbuild.manifest.values import EVERY_ARCH
+from vbuild.manifest.variants import Variant
+from vbuild.steps.gpu import GpuArch
+from vbuild.steps.policy import policy_names
+
+T = TypeVar("T")
+
+_CUDA_IN_IMAGE = re.compile(r"cuda[-_:]?([0-9]{2})[._]([0-9])")
+
+
+def for_arch(values: dict[str, T], arch: str) -> T | None:
+    return values.get(arch, values.get(EVERY_ARCH))
+
+
+def cuda_of_image(image: str) -> str | None:
+    """The CUDA release that an image's name announces."""
+    found = _CUDA_IN_IMAGE.findall(image)
+    return ".".join(found[-1]) if found else None
+
+
+def check_variant(variant: Variant) -> Iterator[str]:
+    """Yield warnings, and raise on the first error."""
+    settings = variant.settings
+    if not settings.python:
+        raise variant.error("python", "no Python is named", 'Add "python": ["3.12"].')
+    if settings.manylinux not in policy_names():
+        known = ", ".join(policy_names())
+        raise variant.error("manylinux", "there is no such policy", f"Use one of: {known}.")
+    if settings.tools.ccache not in catalog.CCACHE_RELEASES:
+        known = ", ".join(catalog.CCACHE_RELEASES)
+        raise variant.error("tools.ccache", "no checksum is known for it", f"Use one of: {known}.")
+    if settings.wheel.pin_torch and not variant.torch:
+        raise variant.error("wheel.pin_torch", "no torch is named", 'Set "torch", or remove this.')
+    if settings.setup.files and not settings.setup.run:
+        raise variant.error("setup.files", "nothing is run on them", 'Add "run" beside "files".')
+    if not variant.cuda and (*variant.key, "gpu_archs") in variant.source.spans:
+        raise variant.error("gpu_archs", "the CPU variant has no GPUs", "Remove it.")
+    for arch in settings.cpu_archs:
+        _check_builder_arch(variant, arch)
+        if variant.release:
+            _check_cuda(variant, variant.release, arch)
+    yield from _warnings(variant)
+
+
+def _check_builder_arch(variant: Variant, arch: str) -> None:
+    image = for_arch(variant.settings.builder_image, arch) or ""
+    x86_only = "x86_64" in image or "pytorch/manylinux2_28-builder" in image
+    if x86_only if arch == "aarch64" else "aarch64" in image:
+        raise variant.error(
+            "builder_image",
+            f"{image} is not an image for {arch}",
+            'Name one per architecture: {"x86_64": ..., "aarch64": ...}.',
+        )
+
+
+def _check_cuda(variant: Variant, release: str, arch: str) -> None:
+    settings, known = variant.settings, catalog.CUDA.get(release)
+    image = for_arch(settings.builder_image, arch) or (known and known.builder_image(arch))
+    if not image:
+        raise variant.error(
+            "builder_image",
+            f"the catalog has no builder for CUDA {release} on {arch}",
+            f'Name one in "builder_image". The catalog has CUDA {", ".join(catalog.CUDA)}.',
+        )
+    if (other := cuda_of_image(image)) not in (None, release):
+        raise variant.error(
+            "builder_image",
+            f"{image} holds CUDA {other}, but the variant is CUDA {release}",
+            f"Name a CUDA {release} image in the variant, or remove the setting.",
+        )
+    other = cuda_of_image(settings.runtime_image or "")
+    if other and other[:2] != release[:2]:
+        raise variant.error(
+            "runtime_image",
+            f"{settings.runtime_image} holds CUDA {other}, which cannot run CUDA {release} code",
+            f"Name a CUDA {release} image in the variant, or remove the setting.",
+        )
+    for gpu in for_arch(settings.gpu_archs, arch) or ():
+        if known and not known.compiles_for(GpuArch.parse(gpu)):
+            suffixes = " and ".join(known.suffixes)
+            raise variant.error(
+                "gpu_archs",
+                f"nvcc {release} cannot compile for {gpu}",
+                f"It accepts {known.accepts}, with {suffixes} on the GPUs that have them.",
+            )
+
+
+def _warnings(variant: Variant) -> Iterator[str]:
+    settings, release = variant.settings, variant.release
+    for python in settings.python:
+        if python not in catalog.PYTHONS and not settings.builder_image:
+            yield variant.warning("python", f"current builder images may lack Python {python}")
+    if release and release not in catalog.CUDA:
+        yield (
+            f"{variant.source.where(variant.key)}: the catalog has not heard of CUDA {release}, "
+            "so its GPU architectures and GCC version go unchecked"
+        )
+    if variant.torch and release and not settings.torch_index:
+        published = catalog.torch_cuda_releases(variant.torch)
+        if release not in (published or ()):
+            yield variant.warning(
+                "torch", f"the catalog has not heard of torch {variant.torch} for CUDA {release}"
+            )

@@ -1,0 +1,144 @@
+"""The manifest's keys. Their descriptions become the JSON Schema and the reference page."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from vbuild.manifest import catalog
+from vbuild.manifest import values as v
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Setup(Model):
+    run: v.Text = Field("", description="Shell, run once in a cached layer.")
+    files: v.Texts = Field((), description="The only files and folders that `run` sees.")
+
+
+class Tools(Model):
+    uv: v.ToolVersion = Field(catalog.TOOLS["uv"], description="Installs every Python package.")
+    auditwheel: v.ToolVersion = Field(catalog.TOOLS["auditwheel"], description="Bundles libraries.")
+    patchelf: v.ToolVersion = Field(catalog.TOOLS["patchelf"], description="Edits RPATHs.")
+    ccache: v.ToolVersion = Field(
+        catalog.TOOLS["ccache"], description="Used unless the image has 4.12.3 or newer."
+    )
+    cmake: v.ToolVersion = Field(
+        catalog.TOOLS["cmake"], description="For CMake projects that do not require their own."
+    )
+    ninja: v.ToolVersion = Field(
+        catalog.TOOLS["ninja"], description="For projects that do not require their own."
+    )
+    rust: v.ToolVersion = Field(
+        catalog.TOOLS["rust"], description="For Rust projects, unless the image has cargo."
+    )
+
+
+class Wheel(Model):
+    label: v.Text | bool = Field(
+        True, description="The local version: `cu129`, `cpu` or `cu128.torch2.9`. `false`: none."
+    )
+    abi: Literal["abi3", "none"] | None = Field(
+        None, description="Says beforehand that one wheel serves every Python."
+    )
+    strip: bool = Field(True, description="`false` keeps symbols, and gives up equal bytes.")
+    pin_torch: bool = Field(False, description="Makes the wheel require the torch it was built on.")
+    device_code: Literal["all", "any", "optional"] = Field(
+        "all",
+        description="What a CUDA wheel must hold: code for `all` of `gpu_archs`, for `any` GPU, "
+        "or maybe none.",
+    )
+    max_size_mb: float | None = Field(
+        None, gt=0, allow_inf_nan=False, description="The size limit, in MiB."
+    )
+    external_libs: v.Texts = Field((), description="Globs for more libraries that stay outside.")
+    must_contain: v.Texts = Field((), description="Globs that must each match a member.")
+
+
+class Test(Model):
+    imports: v.Texts | None = Field(
+        None, alias="import", description="Modules to import, in place of every compiled one."
+    )
+    requires: v.Texts = Field((), description="Requirements of `command`. `-r FILE` reads a file.")
+    command: v.Text = Field("", description="Shell, run with the wheel installed.")
+
+
+class Image(Model):
+    repository: v.Image | None = Field(None, description="Where images are tagged and pushed.")
+    tags: v.Texts = Field(
+        ("{version}-{variant}-{python_tag}",), description="Tags in the repository."
+    )
+    entrypoint: v.Texts = Field((), description="The program, and its first arguments.")
+    system_packages: v.Texts = Field((), description="Packages for the base's apt or dnf.")
+    requires: v.Texts = Field((), description="More requirements. `-r FILE` reads a file.")
+    env: dict[v.Variable, v.Text] = Field({}, description="The image's environment.")
+    governor: bool = Field(True, description="`false` leaves thread pools unsized.")
+
+
+class Settings(Model):
+    """What may stand at the top level or in a variant."""
+
+    python: v.Pythons = Field((), description="Python versions, such as `3.12` or `3.14t`.")
+    cpu_archs: v.CpuArchs = Field(("x86_64",), description="`x86_64`, `aarch64` or both.")
+    manylinux: v.Manylinux = Field("2_28", description="The policy that wheels must meet.")
+    gpu_archs: v.GpusPerArch = Field(
+        {}, description="GPUs, such as `8.0`, `9.0a` or `12.0+PTX`; or a list per CPU architecture."
+    )
+    torch: v.Torches | None = Field(
+        None, description="The torch to build on. In a list, each version makes a variant."
+    )
+    torch_index: v.Url | None = Field(
+        None, description="Where torch comes from, in place of PyTorch's index for the variant."
+    )
+    builder_image: v.ImagePerArch = Field(
+        {}, description="A manylinux image, or one per CPU architecture."
+    )
+    runtime_image: v.Image | None = Field(None, description="The base of runtime images.")
+    tools: Tools = Field(default_factory=Tools)
+    rust: bool | None = Field(None, description="Whether to provide Rust. Default: detected.")
+    system_packages: v.Texts = Field((), description="Packages for dnf.")
+    setup: Setup = Field(default_factory=Setup)
+    build_requires: v.Texts = Field(
+        (), description="More build requirements. `-r FILE` reads a file."
+    )
+    index_url: v.Url | None = Field(None, description="The package index, in place of PyPI.")
+    extra_index_urls: v.Urls = Field((), description="Indexes that are asked before it.")
+    secrets: v.Names = Field((), description="Ids of secrets to mount at `/run/secrets/ID`.")
+    before_build: v.Text = Field("", description="Shell, run before each build. Exports reach it.")
+    env: dict[v.Variable, v.Text] = Field({}, description="The build's environment.")
+    build_args: dict[v.Variable, v.Text] = Field(
+        {}, description="Build arguments, which `--build-arg` can override."
+    )
+    config_settings: dict[v.Text, v.Texts] = Field({}, description="Settings for the backend.")
+    incremental: bool = Field(True, description="`false` starts from a clean folder each time.")
+    nvcc_threads: int = Field(1, ge=1, le=256, description="Threads of each nvcc.")
+    job_memory_gb: float = Field(
+        2, gt=0, allow_inf_nan=False, description="GiB for each compiler or nvcc thread."
+    )
+    wheel: Wheel = Field(default_factory=Wheel)
+    test: Test = Field(default_factory=Test)
+    image: Image = Field(default_factory=Image)
+
+
+class Render(Model):
+    dir: v.Text = Field("docker", description="Where Dockerfiles and the bake file go.")
+    templates: v.Text | None = Field(None, description="A folder of templates that extend ours.")
+
+
+class Document(Settings):
+    """A vbuild manifest."""
+
+    json_schema: v.Text | None = Field(None, alias="$schema", description="For editors.")
+    format: int = Field(description="Always 1.")
+    name: v.Name | None = Field(None, description="The distribution's name. Default: detected.")
+    context: v.Text = Field(".", description="The folder that builds see.")
+    package_dir: v.Text | None = Field(
+        None, description="The package's folder, inside the context. Default: the context."
+    )
+    cuda: dict[v.CudaVersion, Settings] = Field({}, description="A variant for each CUDA release.")
+    cpu: Settings | None = Field(None, description="The variant without CUDA.")
+    default: v.Text | None = Field(None, description="The variant to take when none is named.")
+    exclude: v.Texts = Field((), description="Globs for targets that are left out.")
+    digests: dict[v.Image, v.Digest] = Field({}, description="Written by `vbuild pin`.")
+    render: Render = Field(default_factory=Render)

@@ -1,0 +1,97 @@
+"""From JSON to models, with pydantic's complaints put in a user's words."""
+
+import re
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from vbuild.errors import InputError, did_you_mean
+from vbuild.manifest.models import Document, Model, Settings
+from vbuild.manifest.source import Key, Source
+
+FORMAT = "1"
+
+_WANTED = {
+    "string_type": "text in double quotes",
+    "tuple_type": "a list, or one value",
+    "dict_type": "an object, such as {}",
+    "model_type": "an object, such as {}",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "float_parsing": "a number",
+    "float_type": "a number",
+}
+
+
+def validate(source: Source) -> Document:
+    _check_format(source)
+    try:
+        return Document.model_validate(source.data)
+    except ValidationError as error:
+        raise _explain(source, error.errors()[0]) from error
+
+
+def _check_format(source: Source) -> None:
+    if not isinstance(source.data, dict):
+        raise source.error((), "the manifest must be a JSON object", "`vbuild init` writes one.")
+    if "format" not in source.data:
+        raise source.error(("format",), "is missing", f'Add "format": {FORMAT}.')
+    if source.data["format"] != FORMAT:
+        raise source.error(
+            ("format",),
+            f"this vbuild reads format {FORMAT} only",
+            f'Upgrade vbuild, or write "format": {FORMAT}.',
+        )
+
+
+def _explain(source: Source, problem: ErrorDetails) -> InputError:
+    key = _written_key(source.data, problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        return source.error(key, "unknown key", _suggest(key))
+    if wanted := _WANTED.get(problem["type"]):
+        return source.error(key, f"must be {wanted}")
+    message = problem["msg"].removeprefix("Value error, ")
+    return source.error(key, re.sub("^Input should", "must", message))
+
+
+def _written_key(data: Any, location: Key) -> Key:
+    """A location less the steps that pydantic or a shorthand added."""
+    key: list[str | int] = []
+    for part in location:
+        if (isinstance(data, dict) and part in data) or (
+            isinstance(data, list) and isinstance(part, int)
+        ):
+            data = data[part]
+            key.append(part)
+    return tuple(key)
+
+
+def _suggest(key: Key) -> str:
+    model, word = _model_at(key[:-1]), str(key[-1])
+    if model is not Document and issubclass(model, Settings) and word in _keys(Document):
+        return "It belongs at the top level."
+    for section in _keys(model):
+        inner = _model_at((*key[:-1], section))
+        if not issubclass(inner, Settings) and inner is not model and word in _keys(inner):
+            return f'It belongs inside "{section}".'
+    return did_you_mean(word, _keys(model)) or f"The keys here are: {', '.join(_keys(model))}."
+
+
+def _keys(model: type[Model]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _model_at(key: Key) -> type[Model]:
+    model: type[Model] = Document
+    parts = iter(key)
+    for part in parts:
+        if field := model.model_fields.get(str(part)):
+            kinds = (field.annotation, *get_args(field.annotation))
+            inner = [kind for kind in kinds if type(kind) is type(Model)]
+            if inner and getattr(field.annotation, "__origin__", None) is dict:
+                next(parts, None)
+            model = inner[0] if inner else model
+    return model

@@ -1,0 +1,162 @@
+"""The kinds of value in a manifest: the forms that people type, and the one that vbuild keeps."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator
+
+from vbuild.steps.gpu import GpuArch
+
+ARCHS = ("x86_64", "aarch64")
+DOCKER_ARCHS = {"x86_64": "amd64", "aarch64": "arm64"}
+EVERY_ARCH = "*"
+
+
+def _matching(pattern: str, what: str) -> Callable[[str], str]:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f'"{value}" is not {what}')
+        return value
+
+    return check
+
+
+def cpu_arch(value: str) -> str:
+    name = value.strip().lower().removeprefix("linux/").replace("-", "_")
+    for arch, docker_name in DOCKER_ARCHS.items():
+        if name in (arch, docker_name):
+            return arch
+    raise ValueError(f'"{value}" is not a CPU architecture: use x86_64 or aarch64')
+
+
+def python_version(value: str) -> str:
+    """`3.12` or `3.14t`, also from `cp312`."""
+    match = re.fullmatch(r"(?:cp3|3\.)([0-9]{1,2})(t?)", value.strip())
+    if not match:
+        raise ValueError(f'"{value}" is not a Python version such as "3.12" or "3.14t"')
+    if int(match[1]) < 8:
+        meant = f' Did you mean "3.{match[1]}0"?' if match[1] == "1" else ""
+        raise ValueError(f"Python {value} is too old: 3.8 is the oldest that can work.{meant}")
+    if match[2] and int(match[1]) < 13:
+        raise ValueError(f"there is no Python {value}: free-threaded builds start at 3.13t")
+    return f"3.{int(match[1])}{match[2]}"
+
+
+def cuda_version(value: str) -> str:
+    """`12.9` or `12.9.1`, also from `cu129`."""
+    text = value.strip().lower()
+    if match := re.fullmatch(r"cu([1-9][0-9])([0-9])", text):
+        return f"{match[1]}.{match[2]}"
+    if not re.fullmatch(r"[1-9][0-9]\.[0-9](\.[0-9]{1,2})?", text):
+        raise ValueError(f'"{value}" is not a CUDA release such as "12.9"')
+    return text
+
+
+def release_of(version: str) -> str:
+    """The first two numbers of a CUDA or torch version."""
+    return ".".join(version.split(".")[:2])
+
+
+def _manylinux(value: str) -> str:
+    match = re.fullmatch(r"(?:manylinux_?)?2[._]([0-9]{1,2})", value.strip())
+    if not match:
+        raise ValueError(f'"{value}" is not a manylinux policy such as "2_28"')
+    return f"2_{match[1]}"
+
+
+def _text(value: str) -> str:
+    if re.search("[\0\ud800-\udfff]", value):
+        raise ValueError("holds a NUL or half of a surrogate pair, which no build can be given")
+    return value
+
+
+def _public_url(value: str) -> str:
+    parts = urlsplit(value)
+    if parts.scheme not in ("http", "https", "file"):
+        raise ValueError("is not an http, https or file URL")
+    if "@" in parts.netloc:
+        raise ValueError(
+            "holds credentials, which would be committed: remove them, "
+            "and build with --secret id=netrc,src=FILE"
+        )
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _words(value: Any) -> Any:
+    """A list of words that hold no separators themselves, also from one string."""
+    return re.findall(r"[^\s;,]+", value) if isinstance(value, str) else value
+
+
+def _unique(values: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(values))
+
+
+def _some(values: tuple[str, ...]) -> tuple[str, ...]:
+    if not values:
+        raise ValueError("is empty: name at least one")
+    return values
+
+
+def _per_arch(value: Any) -> Any:
+    return value if isinstance(value, dict) else {EVERY_ARCH: value}
+
+
+def _arch_key(value: str) -> str:
+    return value if value == EVERY_ARCH else cpu_arch(value)
+
+
+_OneOrMore = str | list[str]
+_list = BeforeValidator(_listed, json_schema_input_type=_OneOrMore)
+_word_list = BeforeValidator(_words, json_schema_input_type=_OneOrMore)
+_no_repeats = AfterValidator(_unique)
+_not_empty = AfterValidator(_some)
+
+Text = Annotated[str, AfterValidator(_text)]
+Texts = Annotated[tuple[Text, ...], _list]
+Url = Annotated[Text, AfterValidator(_public_url)]
+Urls = Annotated[tuple[Url, ...], _list]
+Variable = Annotated[str, AfterValidator(_matching(r"[A-Za-z_]\w*", "a variable's name"))]
+Name = Annotated[
+    str, AfterValidator(_matching(r"[A-Za-z0-9][\w.-]*", "a name of letters, digits, ., _ and -"))
+]
+Names = Annotated[tuple[Name, ...], _word_list, _no_repeats]
+ToolVersion = Annotated[str, AfterValidator(_matching(r"[\w.-]+", "a version"))]
+Image = Annotated[
+    str,
+    AfterValidator(
+        _matching(r"[A-Za-z0-9][\w./:-]*(@sha256:[0-9a-f]{64})?", "the name of an image")
+    ),
+]
+Digest = Annotated[str, AfterValidator(_matching(r"sha256:[0-9a-f]{64}", "a sha256 digest"))]
+Manylinux = Annotated[str, AfterValidator(_manylinux)]
+CudaVersion = Annotated[str, AfterValidator(cuda_version)]
+CpuArch = Annotated[str, AfterValidator(cpu_arch)]
+CpuArchs = Annotated[tuple[CpuArch, ...], _word_list, _no_repeats, _not_empty]
+_Python = Annotated[str, AfterValidator(python_version)]
+Pythons = Annotated[tuple[_Python, ...], _word_list, _no_repeats, _not_empty]
+_Torch = Annotated[
+    str,
+    AfterValidator(
+        _matching(
+            r"\d{1,3}\.\d{1,3}(\.\d+((a|b|rc|\.dev|\.post)\d+)?)?",
+            'a torch version such as "2.13.0", with no label',
+        )
+    ),
+]
+Torches = Annotated[tuple[_Torch, ...], _list, _no_repeats]
+_Gpu = Annotated[str, AfterValidator(lambda value: str(GpuArch.parse(value)))]
+_Gpus = Annotated[tuple[_Gpu, ...], _word_list, _no_repeats, _not_empty]
+_ArchKey = Annotated[str, AfterValidator(_arch_key)]
+GpusPerArch = Annotated[
+    dict[_ArchKey, _Gpus],
+    BeforeValidator(_per_arch, json_schema_input_type=_OneOrMore | dict[str, _OneOrMore]),
+]
+ImagePerArch = Annotated[
+    dict[_ArchKey, Image], BeforeValidator(_per_arch, json_schema_input_type=str | dict[str, str])
+]

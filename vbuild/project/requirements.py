@@ -1,0 +1,60 @@
+"""Requirement lines, with `-r FILE` read in, so that a layer depends on them and on no file."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from vbuild.errors import InputError
+from vbuild.text import read_text, shown
+
+_INCLUDE = re.compile(r"(?:-r\s*|--requirement[=\s]\s*)(.+)")
+_UNSUPPORTED = ("-c", "--constraint", "-e", "--editable", ".", "/")
+_CREDENTIALS = re.compile(r"https?://(?![^/@\s]*\$\{)[^/@\s]+@")
+
+
+def requirement_name(line: str) -> str:
+    found = re.match(r"[A-Za-z0-9][\w.-]*", line.strip())
+    return re.sub(r"[-_.]+", "-", found[0]).lower() if found else ""
+
+
+def check_public(line: str, where: str) -> None:
+    if _CREDENTIALS.search(line):
+        raise InputError(
+            "a requirement's URL holds credentials, which would reach a layer",
+            where=where,
+            hint="Remove them, and build with --secret id=netrc,src=FILE.",
+        )
+
+
+def expand(lines: Iterable[str], folder: Path, where: str) -> list[str]:
+    """`where` says where the lines stand, and paths in them start from `folder`."""
+    return list(dict.fromkeys(_expand(((line, where) for line in lines), folder, set())))
+
+
+def _expand(lines: Iterable[tuple[str, str]], folder: Path, seen: set[Path]) -> Iterator[str]:
+    for line, where in lines:
+        check_public(line, where)
+        if included := _INCLUDE.fullmatch(line.strip()):
+            path = (folder / included[1]).resolve()
+            if not path.is_file():
+                raise InputError(f"there is no file {shown(path)}", where=where, hint="Correct the path.")
+            if path not in seen:
+                seen.add(path)
+                yield from _expand(_read(path), path.parent, seen)
+        elif line.strip().startswith(_UNSUPPORTED):
+            raise InputError(
+                f'"{line}" needs files, but requirements are installed without the sources',
+                where=where,
+                hint='Install it in "setup", which can be given files.',
+            )
+        else:
+            yield line.strip()
+
+
+def _read(path: Path) -> Iterator[tuple[str, str]]:
+    pending = ""
+    for number, text in enumerate(read_text(path, limit_mb=4).split("\n"), 1):
+        line = pending + re.sub(r"(^|\s)#.*", "", text).strip()
+        pending = line[:-1] if line.endswith("\\") else ""
+        if line and not pending:
+            yield line, f"{shown(path)}:{number}"

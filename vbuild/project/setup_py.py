@@ -1,0 +1,58 @@
+"""What a setup.py says, found by reading it. It is never run on the host."""
+
+import ast
+import warnings
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+
+class SetupPy:
+    def __init__(self, path: Path) -> None:
+        self._source = path.read_bytes() if path.is_file() else b""
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return list(ast.walk(ast.parse(self._source)))
+        # It may be written for a newer Python than ours. If it is broken, its build will say so.
+        except (SyntaxError, ValueError, RecursionError):
+            return []
+
+    def names(self, word: str) -> bool:
+        return word.encode() in self._source.lower()
+
+    @cached_property
+    def imports(self) -> set[str]:
+        """The top-level modules that it imports, in lower case."""
+        modules = []
+        for node in self._nodes:
+            if isinstance(node, ast.Import):
+                modules += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                modules.append(node.module)
+        return {module.partition(".")[0].lower() for module in modules}
+
+    def argument(self, name: str) -> Any:
+        """An argument of `setup()` that is written out, there or in a variable. Else None."""
+        for node in self._nodes:
+            if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == "setup":
+                for keyword in node.keywords:
+                    if keyword.arg == name:
+                        return self._value(keyword.value)
+        return None
+
+    def _value(self, node: ast.expr) -> Any:
+        if isinstance(node, ast.Name):
+            assigned = [
+                other.value
+                for other in self._nodes
+                if isinstance(other, ast.Assign) and node.id in map(ast.unparse, other.targets)
+            ]
+            node = assigned[0] if len(assigned) == 1 else node
+        try:
+            return ast.literal_eval(node)
+        except (ValueError, TypeError):
+            return None

@@ -1,0 +1,32 @@
+"""Targets to text. The same inputs give the same bytes on any machine."""
+
+from pathlib import Path
+
+from vbuild import steps
+from vbuild.manifest import Manifest
+from vbuild.plan import all_targets, check_distinct_wheels
+from vbuild.project import Project
+from vbuild.render import layout
+from vbuild.render.bake import render_bake
+from vbuild.render.dockerfiles import dockerfile_name, render_dockerfile
+
+_IGNORED = ("**/.git", "**/__pycache__", ".venv", "dist")
+
+
+def step_files() -> dict[str, str]:
+    """The programs that the Dockerfiles run, by file name."""
+    header = f"# {layout.NOTICE}\n# ruff: noqa\n# fmt: off\n"
+    sources = sorted(Path(steps.__file__).parent.glob("*.py"))
+    return {path.name: header + path.read_text("utf-8") for path in sources}
+
+
+def render_files(manifest: Manifest, project: Project) -> dict[Path, str]:
+    """All that `vbuild render` writes."""
+    targets, folder = all_targets(manifest), layout.folder(manifest)
+    check_distinct_wheels(targets)
+    files = {folder / layout.BAKE_FILE: render_bake(manifest, project, targets)}
+    for name in dict.fromkeys(map(dockerfile_name, targets)):
+        files[folder / name] = render_dockerfile(manifest, project, targets, name)
+        files[folder / f"{name}.dockerignore"] = "\n".join([f"# {layout.NOTICE}", *_IGNORED, ""])
+    files.update({folder / layout.STEPS_DIR / name: text for name, text in step_files().items()})
+    return files

@@ -1,0 +1,93 @@
+"""The bake file, with which plain `docker buildx bake` builds every target."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from vbuild.manifest import Manifest
+from vbuild.plan import Target, default_toolchain, wheel_maker
+from vbuild.project import Project
+from vbuild.render import layout
+from vbuild.render.arguments import target_arguments
+from vbuild.render.dockerfiles import dockerfile_name
+
+IMAGE_ARGUMENTS = ("BUILD_BASE_IMAGE", "FINAL_BASE_IMAGE")
+
+# bake reads variables from the environment, so these are the ones that `vbuild build` reads.
+_PASSED_ON = ("VBUILD_VERSION", "VBUILD_CCACHE_URL", "VBUILD_RUST_URL", "VBUILD_PYTHON_URL")
+_VARIABLES = {
+    "VBUILD_MIRROR": "",
+    "VBUILD_NETWORK": "default",
+    "VBUILD_CA_BUNDLE": "",
+    **dict.fromkeys(_PASSED_ON, ""),
+    "_MIRROR": '${VBUILD_MIRROR == "" ? "" : regex_replace("${VBUILD_MIRROR}/", "/+$", "/")}',
+}
+_CA_BUNDLE = '${VBUILD_CA_BUNDLE == "" ? "" : "id=ca-bundle,src=${VBUILD_CA_BUNDLE}"}'
+
+
+def literal(text: str) -> str:
+    """Every string in a bake file is a template. This one gives back the text as it is."""
+    return text.replace("${", '${"$"}{').replace("%{", '${"%"}{')
+
+
+def bake_name(name: str) -> str:
+    return name.replace(".", "_")
+
+
+def render_bake(manifest: Manifest, project: Project, targets: Sequence[Target]) -> str:
+    arguments = {target.name: _arguments(manifest, project, target) for target in targets}
+    first = next(iter(arguments.values()))
+    common = {k: v for k, v in first.items() if all(own.get(k) == v for own in arguments.values())}
+    entries: dict[str, Any] = {
+        "_common": {
+            "context": literal(os.path.relpath(project.context, manifest.root)),
+            "contexts": {"steps": literal(layout.relative(manifest, layout.STEPS_DIR))},
+            "network": "${VBUILD_NETWORK}",
+            "secret": [_CA_BUNDLE],
+            "args": {**common, **{name: f"${{{name}}}" for name in _PASSED_ON}},
+        }
+    }
+    groups: dict[str, list[str]] = {}
+    for target in targets:
+        own = {k: v for k, v in arguments[target.name].items() if k not in common}
+        entries.update(_entries(manifest, project, target, wheel_maker(target, targets), own))
+        for group in dict.fromkeys(("all", target.variant.toolchain, target.variant.name)):
+            groups.setdefault(bake_name(group), []).append(bake_name(target.name))
+    groups = {"default": [default_toolchain(manifest, list(targets))], **groups}
+    document = {
+        "//": layout.NOTICE,
+        "variable": {name: {"default": value} for name, value in _VARIABLES.items()},
+        "group": {name: {"targets": members} for name, members in groups.items()},
+        "target": entries,
+    }
+    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+
+
+def _arguments(manifest: Manifest, project: Project, target: Target) -> dict[str, str]:
+    return {
+        name: ("${_MIRROR}" if name in IMAGE_ARGUMENTS else "") + literal(value)
+        for name, value in target_arguments(manifest, project, target).items()
+    }
+
+
+def _entries(
+    manifest: Manifest, project: Project, target: Target, maker: Target, arguments: dict[str, str]
+) -> dict[str, Any]:
+    dockerfile = os.path.relpath(layout.folder(manifest) / dockerfile_name(target), project.context)
+    entry: dict[str, Any] = {
+        "inherits": ["_common"],
+        "dockerfile": literal(dockerfile),
+        "platforms": [target.platform],
+        "target": "wheel",
+        "output": ["type=local,dest=dist"],
+        "args": arguments,
+    }
+    if maker is target:
+        return {bake_name(target.name): entry}
+    shared = f"_{bake_name(maker.name)}-repaired"
+    only_cached = ["type=cacheonly"]
+    return {
+        shared: {"inherits": [bake_name(maker.name)], "target": "repaired", "output": only_cached},
+        bake_name(target.name): {**entry, "contexts": {"repaired": f"target:{shared}"}, "output": only_cached},
+    }

@@ -1,0 +1,113 @@
+"""The CPUs and memory that a process can really use. Builds and runtime images both ask here."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+# Holds `NAME=VALUE` for each variable that vbuild set, as opposed to the user.
+OWN_MARK = "VBUILD_AUTO"
+
+
+def users_value(name: str, env: Mapping[str, str]) -> str | None:
+    """A variable's value, unless it is unset, empty, or still the one that vbuild gave it."""
+    value = env.get(name)
+    return value if value and f"{name}={value}" not in env.get(OWN_MARK, "").split() else None
+
+
+def marked(values: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    """Variables to set, along with the mark that says they are vbuild's own."""
+    kept = [mark for mark in env.get(OWN_MARK, "").split() if mark.split("=")[0] not in values]
+    return {**values, OWN_MARK: " ".join([*kept, *(f"{k}={v}" for k, v in values.items())])}
+
+
+class Cgroups:
+    """A process's cgroups, v1 and v2. What cannot be read goes to `notes` and is no limit."""
+
+    def __init__(self, pid: int | str = "self", root: Path = Path("/")) -> None:
+        self.notes: list[str] = []
+        self._root = root
+        self._mounts = self._read(root / "proc/self/mountinfo").splitlines()
+        self._groups = self._read(root / f"proc/{pid}/cgroup").splitlines()
+
+    def cpus(self) -> tuple[float, Path] | None:
+        """The tightest CPU quota up the hierarchy, and the folder that sets it."""
+        return self._tightest("cpu", self._quota)
+
+    def memory(self) -> tuple[float, Path] | None:
+        return self._tightest("memory", self._memory_limit)
+
+    def _tightest(
+        self, controller: str, read: Callable[[Path, bool], float | None]
+    ) -> tuple[float, Path] | None:
+        limits = []
+        for folder, v2 in self._folders(controller):
+            try:
+                limit = read(folder, v2)
+            except FileNotFoundError as error:
+                self.notes.append(f"{error.filename} is missing")
+            except (OSError, ValueError, ArithmeticError) as error:
+                self.notes.append(f"the {controller} limit in {folder} is garbled: {error}")
+            else:
+                if limit is not None and limit > 0:
+                    limits.append((limit, folder))
+        return min(limits, default=None)
+
+    @staticmethod
+    def _quota(folder: Path, v2: bool) -> float | None:
+        if v2:
+            quota, period = (folder / "cpu.max").read_text().split()
+        else:
+            quota, period = ((folder / f"cpu.cfs_{n}_us").read_text() for n in ("quota", "period"))
+        return None if quota == "max" else int(quota) / int(period)
+
+    @staticmethod
+    def _memory_limit(folder: Path, v2: bool) -> float | None:
+        limit = (folder / ("memory.max" if v2 else "memory.limit_in_bytes")).read_text().strip()
+        return None if limit == "max" else int(limit)
+
+    def _folders(self, controller: str) -> Iterator[tuple[Path, bool]]:
+        for line in self._mounts:
+            mount, _, filesystem = (part.split() for part in line.partition(" - "))
+            if len(mount) < 5 or len(filesystem) < 3:
+                continue
+            v2 = filesystem[0] == "cgroup2"
+            if not v2 and (filesystem[0] != "cgroup" or controller not in filesystem[2].split(",")):
+                continue
+            top = self._root / mount[4].replace("\\040", " ").lstrip("/")
+            group, mounted = self._group("" if v2 else controller), Path(mount[3]).parts
+            # In a container the group may lie outside the mount, whose top is then its own.
+            inside = group[: len(mounted)] == mounted and ".." not in group
+            below = group[len(mounted) :] if inside else ()
+            for depth in range(len(below) + 1):
+                yield top.joinpath(*below[:depth]), v2
+
+    def _group(self, controller: str) -> tuple[str, ...]:
+        for line in self._groups:
+            fields = line.split(":", 2)
+            if len(fields) == 3 and controller in fields[1].split(","):
+                return Path(fields[2]).parts
+        return ()
+
+    def _read(self, path: Path) -> str:
+        try:
+            return path.read_text(errors="replace")
+        except OSError as error:
+            self.notes.append(f"{path} cannot be read: {error.strerror}")
+            return ""
+
+
+def affinity() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def usable_cpus(cgroups: Cgroups, cores: int) -> int:
+    """Whole CPUs within the quota. A fraction is dropped: a thread for it would be throttled."""
+    quota = cgroups.cpus()
+    return max(1, min(cores, int(quota[0]))) if quota else cores
+
+
+def usable_memory(cgroups: Cgroups, total: int) -> int:
+    limit = cgroups.memory()
+    return min(total, int(limit[0])) if limit else total

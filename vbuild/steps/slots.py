@@ -1,0 +1,88 @@
+"""Run one compiler once there is room for it: `slots.py COMPILER ARGUMENT...`.
+
+A slot is a lock on one byte of a file that every build on the builder shares, so the kernel frees
+it whatever becomes of its holder. This starts for each compile, so it imports next to nothing.
+"""
+
+import errno
+import fcntl
+import os
+import sys
+import time
+
+# A pool's first byte is its turnstile. Only the process that holds it collects slots, so that two
+# which each need several can never hold a part each.
+POOL_SIZE = 2**20
+CPU_POOL, MEMORY_POOL, FIRST_OWN_POOL = 0, 1, 2
+
+
+def take(file: int, pool: int, size: int, count: int) -> None:
+    start = pool * POOL_SIZE
+    held: set[int] = set()
+    while not _try_lock(file, start):
+        time.sleep(0.02)
+    while True:
+        for slot in range(start + 1, start + 1 + size):
+            if slot not in held and _try_lock(file, slot):
+                held.add(slot)
+            if len(held) == min(count, size):
+                fcntl.lockf(file, fcntl.LOCK_UN, 1, start)
+                return
+        time.sleep(0.02)
+
+
+def _try_lock(file: int, offset: int) -> bool:
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EAGAIN):
+            return False
+        raise
+    return True
+
+
+def with_threads(command: list[str], default: int, most: int) -> tuple[list[str], int]:
+    """An nvcc command with its threads within the budget, and their number.
+
+    ccache has made its key by now, and the count does not change what nvcc writes.
+    """
+    threads, rest = default, []
+    words = iter(command)
+    for word in words:
+        name, _, value = word.partition("=")
+        if name in ("--threads", "-t"):
+            value = value or next(words, "")
+        elif word[:2] == "-t" and word[2:].isdigit():
+            value = word[2:]
+        else:
+            rest.append(word)
+            if word in ("-Xcompiler", "-Xlinker", "-Xptxas"):
+                rest.append(next(words, ""))
+            continue
+        threads = (int(value) or most) if value.isdigit() else default
+    threads = min(threads, most)
+    return ([rest[0], f"--threads={threads}", *rest[1:]] if threads > 1 else rest), threads
+
+
+def main() -> int:
+    command, threads = sys.argv[1:], 1
+    path, *numbers = os.environ["VBUILD_SLOTS"].split()
+    own_pool, own, cpus, memory, job_memory, nvcc_threads = map(int, numbers)
+    if command[0].endswith("nvcc.real"):
+        command, threads = with_threads(command, nvcc_threads, own)
+    file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    take(file, FIRST_OWN_POOL + own_pool, own, threads)
+    take(file, CPU_POOL, cpus, threads)
+    if job_memory:
+        take(file, MEMORY_POOL, memory, job_memory * threads)
+    # The compilers that this one starts work in its slot. Waiting for their own would deadlock.
+    env = {name: value for name, value in os.environ.items() if name != "VBUILD_LAUNCHER"}
+    _, status = os.waitpid(os.posix_spawnp(command[0], command, env), 0)
+    code = os.waitstatus_to_exitcode(status)
+    if code < 0:
+        print(f"{command[0]}: died due to signal {-code}", file=sys.stderr)
+    return 128 - code if code < 0 else code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

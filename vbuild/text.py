@@ -1,0 +1,77 @@
+"""Text files as people save them, and files written whole or not at all."""
+
+import codecs
+import os
+from pathlib import Path
+
+from vbuild.errors import InputError
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def shown(path: Path) -> str:
+    """A path as a message gives it: relative to the current folder, if it is under it."""
+    try:
+        return str(path.relative_to(Path.cwd()))
+    except (ValueError, OSError):
+        return str(path)
+
+
+def read_bytes(path: Path, limit_mb: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit_mb * 2**20 + 1)
+    except OSError as error:
+        raise InputError(
+            f"cannot be read: {error.strerror}", where=shown(path), hint="Check the path."
+        ) from error
+    if len(data) > limit_mb * 2**20:
+        raise InputError(
+            f"is larger than the limit of {limit_mb} MiB",
+            where=shown(path),
+            hint="Check that this is the file you meant.",
+        )
+    return data
+
+
+def encoding_of(data: bytes) -> str:
+    for bom, encoding in _BOMS:
+        if data.startswith(bom):
+            return encoding
+    # Without a BOM, UTF-16 shows in the zero byte beside an ASCII first character.
+    if len(data) > 1 and (data[0] == 0) != (data[1] == 0):
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
+def read_text(path: Path, limit_mb: int = 1) -> str:
+    """The text of a UTF-8 or UTF-16 file, without its BOM and with LF line ends."""
+    data = read_bytes(path, limit_mb)
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            "this line is not valid UTF-8", where=f"{shown(path)}:{line}", hint="Save it as UTF-8."
+        ) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace a file in one step, keeping its mode and any link that leads to it."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        draft.write_bytes(data)
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
