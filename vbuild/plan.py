@@ -53,6 +53,20 @@ class Target:
             return self.variant.name.replace("-", ".") if label else ""
         return re.sub("[-_]", ".", self.expand(label).removeprefix("+").lower())
 
+    def as_json(self, mirror: str | None) -> dict[str, object]:
+        return {
+            "name": self.name,
+            "variant": self.variant.name,
+            "cuda": self.variant.release,
+            "torch": self.variant.torch,
+            "python": self.python,
+            "arch": self.arch,
+            "gpu_archs": self.gpu_archs,
+            "label": self.label,
+            "builder_image": mirrored(self.builder_image, mirror),
+            "runtime_image": self.runtime_image and mirrored(self.runtime_image, mirror),
+        }
+
     def expand(self, text: str, **more: str) -> str:
         """Replace the known names in braces. All else, `${cuda}` too, stays as it is."""
         gpus = [gpu.GpuArch.parse(name) for name in self.gpu_archs]

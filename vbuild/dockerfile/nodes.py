@@ -99,3 +99,9 @@ class Dockerfile(NamedTuple):
     @property
     def instructions(self) -> list[Instruction]:
         return [node for node in self.nodes if isinstance(node, Instruction)]
+
+    @property
+    def declared(self) -> set[str]:
+        """The names of its ARGs."""
+        arguments = (node for node in self.instructions if node.keyword == "ARG")
+        return {declaration.name for node in arguments for declaration in node.declarations}

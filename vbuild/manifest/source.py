@@ -120,5 +120,5 @@ def _syntax_error(error: json.JSONDecodeError, name: str) -> InputError:
         message, hint = f"JSON strings do not start with {rest[0]}", 'Use straight quotes: ".'
     else:
         message = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
-        hint = f"The text there is {rest.partition(chr(10))[0][:40]!r}." if rest else None
+        hint = f"The text there is {rest.partition(chr(10))[0][:40]!r}." if rest else ""
     return InputError(message, where=f"{name}:{line}", hint=hint or "The file ends too early.")

@@ -61,9 +61,8 @@ def _written_key(data: Any, location: Key) -> Key:
     """A location less the steps that pydantic or a shorthand added."""
     key: list[str | int] = []
     for part in location:
-        if (isinstance(data, dict) and part in data) or (
-            isinstance(data, list) and isinstance(part, int)
-        ):
+        listed = isinstance(data, list) and isinstance(part, int)
+        if listed or (isinstance(data, dict) and part in data):
             data = data[part]
             key.append(part)
     return tuple(key)

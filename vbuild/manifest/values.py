@@ -59,6 +59,13 @@ def release_of(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
+def split_image(image: str) -> tuple[str, str, str]:
+    """An image's repository, tag and digest. The last two may be empty."""
+    name, _, digest = image.partition("@")
+    repository, colon, tag = name.rpartition(":")
+    return (repository, tag, digest) if colon and "/" not in tag else (name, "", digest)
+
+
 def _manylinux(value: str) -> str:
     match = re.fullmatch(r"(?:manylinux_?)?2[._]([0-9]{1,2})", value.strip())
     if not match:

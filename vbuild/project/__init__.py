@@ -72,7 +72,9 @@ class Package:
             parser.read_string(read_text(path) if path.exists() else "", shown(path))
         except configparser.Error as error:
             raise InputError(error.message, hint="Correct the file.") from error
-        return next((parser[s][key] for s in ("metadata", "options") if parser.has_option(s, key)), None)
+        return next(
+            (parser[s][key] for s in ("metadata", "options") if parser.has_option(s, key)), None
+        )
 
     def _pkg_info(self, header: str) -> str | None:
         path = self.folder / "PKG-INFO"

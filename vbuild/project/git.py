@@ -75,7 +75,9 @@ def _submodule_files(folder: Path, name: str) -> Iterator[str]:
 
 def revision(folder: Path) -> Revision:
     """The commit, and the paths under the folder that differ from it, relative to the folder."""
-    prefix = "" if (folder / ".git").exists() else (git(folder, "rev-parse", "--show-prefix") or "")[:-1]
+    prefix = (
+        "" if (folder / ".git").exists() else (git(folder, "rev-parse", "--show-prefix") or "")[:-1]
+    )
     options = ("-z", "--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
     commit, changed = "", []
     for entry in _listed(folder, "status", *options, "--", "."):

@@ -37,7 +37,9 @@ def _expand(lines: Iterable[tuple[str, str]], folder: Path, seen: set[Path]) -> 
         if included := _INCLUDE.fullmatch(line.strip()):
             path = (folder / included[1]).resolve()
             if not path.is_file():
-                raise InputError(f"there is no file {shown(path)}", where=where, hint="Correct the path.")
+                raise InputError(
+                    f"there is no file {shown(path)}", where=where, hint="Correct the path."
+                )
             if path not in seen:
                 seen.add(path)
                 yield from _expand(_read(path), path.parent, seen)

@@ -24,7 +24,9 @@ def version_from_git(package: Package, context: Context, warn: Callable[[str], N
         try:
             return str(Version(given))
         except InvalidVersion as error:
-            raise InputError(f'"{given}" is not a version', where=_OVERRIDE, hint="Write it as 1.2.3.") from error
+            raise InputError(
+                f'"{given}" is not a version', where=_OVERRIDE, hint="Write it as 1.2.3."
+            ) from error
     options = _scm_options(package, warn)
     if options is None or (package.folder / "PKG-INFO").exists():
         return None
@@ -39,13 +41,19 @@ def _scm_options(package: Package, warn: Callable[[str], None]) -> dict[str, Any
         return None
     hatch = package.table("tool", "hatch", "version")
     if hatch.get("source") == "vcs":
-        named = {"tag_regex": hatch.get("tag-pattern"), "fallback_version": hatch.get("fallback-version")}
+        named = {
+            "tag_regex": hatch.get("tag-pattern"),
+            "fallback_version": hatch.get("fallback-version"),
+        }
         return {**hatch.get("raw-options", {}), **{k: v for k, v in named.items() if v}}
     options = package.table("tool", "setuptools_scm")
     if package.setup_py.names("use_scm_version"):
         argument = package.setup_py.argument("use_scm_version")
         if argument is None:
-            warn(f"setup.py computes use_scm_version, so the default scheme is used: check it, {_SET_IT}")
+            warn(
+                "setup.py computes use_scm_version, so the default scheme is used: "
+                f"check it, {_SET_IT}"
+            )
         return {**options, **(argument if isinstance(argument, dict) else {})}
     uses_scm = "setuptools_scm" in package.table("tool") or package.needs("setuptools-scm")
     return options if uses_scm and not package.setup_py.argument("version") else None
@@ -66,7 +74,10 @@ def _ask_setuptools_scm(package: Package, options: dict[str, Any]) -> str:
 
     known = inspect.signature(setuptools_scm.get_version).parameters.keys() - {*_WRITERS}
     options = {key.replace("-", "_"): value for key, value in options.items()}
-    options = {"search_parent_directories": True, **{k: v for k, v in options.items() if k in known}}
+    options = {
+        "search_parent_directories": True,
+        **{k: v for k, v in options.items() if k in known},
+    }
     for key in ("root", "fallback_root"):
         options[key] = os.path.normpath(package.folder / options.get(key, "."))
     try:

@@ -112,7 +112,9 @@ def setups(manifest: Manifest, project: Project) -> list[list[str]]:
 
 def _build(project: Project, target: Target) -> dict[str, Any]:
     settings, package = target.settings, project.package
-    config = {key: list(map(target.expand, values)) for key, values in settings.config_settings.items()}
+    config = {
+        key: list(map(target.expand, values)) for key, values in settings.config_settings.items()
+    }
     return {
         "TORCH_CUDA_ARCH_LIST": " ".join(target.gpu_archs),
         "VBUILD_PACKAGE_DIR": os.path.relpath(package.folder, project.context),
@@ -138,9 +140,15 @@ def _checks(manifest: Manifest, target: Target) -> dict[str, Any]:
     return {
         "VBUILD_MANYLINUX": target.settings.manylinux,
         "VBUILD_EXTERNAL_LIBS": wheel.external_libs,
-        "VBUILD_REPAIR": {"label": target.label, "strip": wheel.strip, "pin_torch": wheel.pin_torch},
+        "VBUILD_REPAIR": {
+            "label": target.label,
+            "strip": wheel.strip,
+            "pin_torch": wheel.pin_torch,
+        },
         "VBUILD_CHECKS": {name: value for name, value in checks.items() if value},
-        "VBUILD_TEST_REQUIRES": requirements(manifest, target.variant, "test.requires", test.requires),
+        "VBUILD_TEST_REQUIRES": requirements(
+            manifest, target.variant, "test.requires", test.requires
+        ),
         "VBUILD_TEST_IMPORT": test.imports is not None and _text(test.imports),
         "VBUILD_TEST_COMMAND": test.command,
     }

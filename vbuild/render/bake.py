@@ -89,5 +89,9 @@ def _entries(
     only_cached = ["type=cacheonly"]
     return {
         shared: {"inherits": [bake_name(maker.name)], "target": "repaired", "output": only_cached},
-        bake_name(target.name): {**entry, "contexts": {"repaired": f"target:{shared}"}, "output": only_cached},
+        bake_name(target.name): {
+            **entry,
+            "contexts": {"repaired": f"target:{shared}"},
+            "output": only_cached,
+        },
     }

@@ -22,7 +22,9 @@ class Difference:
 
     def diff(self) -> str:
         old, new = ((text or "").splitlines(keepends=True) for text in (self.old, self.new))
-        return "".join(difflib.unified_diff(old, new, shown(self.path), f"{shown(self.path)} (rendered)"))
+        return "".join(
+            difflib.unified_diff(old, new, shown(self.path), f"{shown(self.path)} (rendered)")
+        )
 
 
 def _read(path: Path) -> str | None:

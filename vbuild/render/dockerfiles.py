@@ -20,6 +20,7 @@ from vbuild.text import read_text, shown
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package once installed, beside it in a checkout.
 _TEMPLATES = next(p for p in (_PACKAGE / "templates", _PACKAGE.parent / "templates") if p.is_dir())
+MOUNTS_FILE = "Dockerfile.mounts"
 _EXTENSIBLE = ("base.j2", "Dockerfile.j2", "Dockerfile.cpu.j2")
 _BLOCK = re.compile(r"\{%[-+]?\s*block\s+(\w+)")
 
@@ -29,7 +30,11 @@ def dockerfile_name(target: Target) -> str:
 
 
 def render_dockerfile(
-    manifest: Manifest, project: Project, targets: Sequence[Target], name: str, secrets: Iterable[str] = ()
+    manifest: Manifest,
+    project: Project,
+    targets: Sequence[Target],
+    name: str,
+    secrets: Iterable[str] = (),
 ) -> str:
     """`targets` are all of the manifest's, and `secrets` are mounted besides its own."""
     default = default_toolchain(manifest, list(targets))
@@ -37,7 +42,7 @@ def render_dockerfile(
     first = next((t for t in targets if t.variant.toolchain == default), targets[0])
     variants = list({target.variant.name: target.variant for target in targets}.values())
     settings = [variant.settings for variant in variants]
-    values = {
+    values: dict[str, object] = {
         "project": project.name,
         "bake_file": layout.relative(manifest, layout.BAKE_FILE),
         "steps_dir": layout.relative(manifest, layout.STEPS_DIR),
@@ -51,7 +56,9 @@ def render_dockerfile(
         "setups": arguments.setups(manifest, project),
         "test_command": any(own.test.command for own in settings),
         "build_args": sorted({name for own in settings for name in own.build_args}),
-        "secrets": sorted({*secrets, *(id for own in settings for id in own.secrets)} - layout.OWN_SECRETS),
+        "secrets": sorted(
+            {*secrets, *(id for own in settings for id in own.secrets)} - layout.OWN_SECRETS
+        ),
     }
     text = f"# {layout.NOTICE}\n{_render(manifest, f'{name}.j2', values)}"
     where = f"the rendered {name}"
@@ -65,11 +72,16 @@ def render_dockerfile(
     return text
 
 
+def render_mounts() -> str:
+    return inject_locks((_TEMPLATES / MOUNTS_FILE).read_text("utf-8"), MOUNTS_FILE)
+
+
 def _copy_operands(path: str) -> str:
     """COPY's source and destination for one path, which the build then takes letter by letter."""
     source = re.sub(r"[*?[]", r"[\g<0>]", path)
     return json.dumps(
-        [re.sub(r"""[\\$'"]""", r"\\\g<0>", text) for text in (source, f"/{path}")], ensure_ascii=False
+        [re.sub(r"""[\\$'"]""", r"\\\g<0>", text) for text in (source, f"/{path}")],
+        ensure_ascii=False,
     )
 
 
@@ -80,7 +92,9 @@ def _own_templates(manifest: Manifest) -> dict[str, Path]:
     folder = manifest.folder(key, name)
     found = {p.relative_to(folder).as_posix(): p for p in folder.rglob("*") if p.is_file()}
     if not found.keys() & {*_EXTENSIBLE}:
-        raise manifest.source.error(key, f"{name} has no template", f"Add one of {', '.join(_EXTENSIBLE)}.")
+        raise manifest.source.error(
+            key, f"{name} has no template", f"Add one of {', '.join(_EXTENSIBLE)}."
+        )
     return found
 
 
@@ -103,6 +117,7 @@ def _render(manifest: Manifest, template: str, values: dict[str, object]) -> str
         keep_trailing_newline=True,
     )
     environment.filters["copy_operands"] = _copy_operands
+    environment.globals["cache_id"] = layout.cache_id
     try:
         return environment.get_template(template).render(values)
     except (jinja2.TemplateError, RecursionError, TypeError, ArithmeticError) as error:

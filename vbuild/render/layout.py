@@ -21,3 +21,7 @@ def folder(manifest: Manifest) -> Path:
 def relative(manifest: Manifest, name: str) -> str:
     """A rendered file's path from the project's root."""
     return os.path.relpath(folder(manifest) / name, manifest.root)
+
+
+def cache_id(project: str, tool: str, scope: str) -> str:
+    return f"vbuild/{project}/{tool}/{scope}"

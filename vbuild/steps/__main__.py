@@ -17,6 +17,8 @@ STEPS = {
     "repair": ("repair", "repair"),
     "test-requirements": ("requirements", "install_for_test"),
     "test": ("test", "test"),
+    "export-cache": ("transfer", "export_cache"),
+    "import-cache": ("transfer", "import_cache"),
 }
 
 

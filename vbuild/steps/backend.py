@@ -1,5 +1,6 @@
 """Call the project's PEP 517 backend, and make sense of its output when it fails."""
 
+import os
 import re
 import subprocess
 import sys
@@ -12,10 +13,11 @@ from typing import Any
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
 from .common import PYTHON, StepError, json_setting, setting
+from .redact import for_secrets
 
 _ERROR = re.compile(
-    r"(: (fatal |catastrophic )?error\b|^error(\[\w+\])?:|^CMake Error|: ERROR: |undefined reference"
-    r"|^nvcc fatal|^ptxas (fatal|error))"
+    r"(: (fatal |catastrophic )?error\b|^error(\[\w+\])?:|^CMake Error|: ERROR: "
+    r"|undefined reference|^nvcc fatal|^ptxas (fatal|error))"
 )
 _KILLED = re.compile(
     r"Killed signal terminated|died due to signal 9|signal: 9, SIGKILL|^Killed$|: Killed\b"
@@ -93,8 +95,11 @@ class Backend:
             cmd, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
         assert child.stdout
+        redact = for_secrets()
         with child, self._log.open("ab") as log:
-            for line in iter(partial(child.stdout.readline, 2**16), b""):
+            for raw in iter(partial(child.stdout.readline, 2**16), b""):
+                # The project's scripts can read the secrets, and may print them.
+                line = os.fsencode(redact(os.fsdecode(raw)))
                 log.write(line)
                 sys.stdout.buffer.write(line)
                 sys.stdout.buffer.flush()

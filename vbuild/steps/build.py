@@ -92,7 +92,11 @@ def _counts(name: str) -> bool:
 
 def _inputs() -> dict[str, str]:
     inputs = {name: _digest(value) for name, value in os.environ.items() if _counts(name)}
-    return {**inputs, **json.loads(IDENTITY.read_text()), "layer": requirements.LAYER_ID.read_text()}
+    return {
+        **inputs,
+        **json.loads(IDENTITY.read_text()),
+        "layer": requirements.LAYER_ID.read_text(),
+    }
 
 
 def _prepare(workspace: Workspace, *, clean: bool) -> tuple[Backend, dict[str, object]]:
@@ -130,7 +134,9 @@ def _log_file() -> Path:
 def _prepare_cargo(workspace: Workspace, changes: Changes, *, incremental: bool) -> bool:
     """Say whether cargo starts from nothing, as it must when more than the sources changed."""
     state, marker = workspace.state, CARGO_TARGET / "inputs"
-    inputs = _digest(json.dumps([{**state.inputs, "VBUILD_VERSION": ""}, state.prepared], sort_keys=True))
+    inputs = _digest(
+        json.dumps([{**state.inputs, "VBUILD_VERSION": ""}, state.prepared], sort_keys=True)
+    )
     fresh = not (incremental and marker.exists() and marker.read_text() == inputs)
     if fresh:
         remove(CARGO_TARGET / "build")

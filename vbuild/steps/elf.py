@@ -37,7 +37,9 @@ class Binary:
             indexes = elf.get_section_by_name(".gnu.version")
             for number, symbol in enumerate(elf.get_section_by_name(".dynsym").iter_symbols()):
                 if symbol.name and symbol["st_shndx"] == "SHN_UNDEF":
-                    found = needs and indexes and needs.get_version(indexes.get_symbol(number)["ndx"])
+                    found = (
+                        needs and indexes and needs.get_version(indexes.get_symbol(number)["ndx"])
+                    )
                     yield symbol.name, found[1].name if found else ""
 
 

@@ -28,7 +28,9 @@ def read_fatbins(file: BinaryIO, start: int, size: int) -> set[GpuArch]:
         magic, _, header, length = _CONTAINER.unpack(file.read(_CONTAINER.size))
         if magic == 0:
             padding = file.read(2**16)
-            offset += 8 + (0 if header or length else (len(padding) - len(padding.lstrip(b"\0"))) // 8 * 8)
+            offset += 8 + (
+                0 if header or length else (len(padding) - len(padding.lstrip(b"\0"))) // 8 * 8
+            )
             continue
         if magic != _MAGIC or header < _CONTAINER.size:
             break
@@ -68,7 +70,10 @@ def covers(found: Collection[GpuArch], wanted: GpuArch) -> bool:
     """Whether there is a cubin that runs on the wanted GPU, and PTX too if that was asked for."""
     return any(_runs_on(code, wanted) for code in found if not code.ptx) and (
         not wanted.ptx
-        or any(code.ptx and code[:2] <= wanted[:2] and code.suffix in ("", wanted.suffix) for code in found)
+        or any(
+            code.ptx and code[:2] <= wanted[:2] and code.suffix in ("", wanted.suffix)
+            for code in found
+        )
     )
 
 

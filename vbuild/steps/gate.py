@@ -56,7 +56,9 @@ def audit(wheel: Path, expected: Expected) -> Report:
     try:
         _, version, _, tags = parse_wheel_filename(wheel.name)
     except ValueError as error:
-        raise StepError("its name is not a wheel's, NAME-VERSION-PYTHON-ABI-PLATFORM.whl") from error
+        raise StepError(
+            "its name is not a wheel's, NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
+        ) from error
     report = Report()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -64,7 +66,9 @@ def audit(wheel: Path, expected: Expected) -> Report:
         names = sorted(walk(folder))
         report.problems += _check_metadata(folder, names, str(version), tags)
         binaries = _read_members(folder, names, report)
-        requires = wheels.headers(wheels.dist_info(folder) / "METADATA").get_all("Requires-Dist", [])
+        requires = wheels.headers(wheels.dist_info(folder) / "METADATA").get_all(
+            "Requires-Dist", []
+        )
         torch = (
             expected.torch
             or any(re.match(r"torch(?![\w.-])", str(line)) for line in requires)
@@ -111,7 +115,12 @@ def _check_metadata(
     if canonicalize_version(stated) != canonicalize_version(version):
         yield Problem("metadata", f"the file name has version {version}, METADATA {stated}", cure)
     lines = [str(line).strip() for line in wheels.headers(info / "WHEEL").get_all("Tag", [])]
-    if {tag for line in lines if re.fullmatch(r"[\w.]+(-[\w.]+){2}", line) for tag in parse_tag(line)} != tags:
+    if {
+        tag
+        for line in lines
+        if re.fullmatch(r"[\w.]+(-[\w.]+){2}", line)
+        for tag in parse_tag(line)
+    } != tags:
         yield Problem("tag", f"WHEEL has other tags than the file name: {', '.join(lines)}", cure)
     try:
         rows = list(csv.reader((info / "RECORD").read_text("utf-8", "replace").splitlines()))
@@ -163,7 +172,7 @@ def _policies(tags: frozenset[Tag], expected: Expected, report: Report) -> list[
 
 
 def _check_symbols(binaries: dict[str, Binary], policy: Policy) -> Iterator[Problem]:
-    cure = 'Compile it, and any prebuilt library, on a manylinux image of that age, or raise "manylinux".'
+    cure = 'Compile it, and any prebuilt library, on an image that old, or raise "manylinux".'
     for name, binary in binaries.items():
         too_new = {v for lib, v in binary.versions if policy.provides(lib) and not policy.allows(v)}
         banned = {symbol for lib in binary.needed for symbol in policy.banned_symbols.get(lib, ())}
@@ -225,19 +234,20 @@ def _check_device_code(
     if not found:
         yield Problem(
             "device-code",
-            f"the wheel came out {'CPU-only' if binaries else 'pure Python'}: it has no device code",
+            f"the wheel came out {'CPU-only' if binaries else 'pure Python'}, with no device code",
             "The build probably looked for a GPU, which builders lack, or needs a switch in "
             '"env". If it only links to CUDA, set "wheel": {"device_code": "optional"}.',
         )
-    elif expected.device_code == "all":
-        if missing := [str(gpu) for gpu in expected.gpu_archs if not fatbin.covers(found, gpu)]:
-            held = " ".join(map(fatbin.name_of, sorted(found)))
-            yield Problem(
-                "device-code",
-                f"the wheel has no device code for {', '.join(missing)}: it holds {held}",
-                'The project ignores CUDAARCHS and TORCH_CUDA_ARCH_LIST. Pass "{gpu_archs}" its own '
-                'way in "env", or let it choose with "wheel": {"device_code": "any"}.',
-            )
+    elif expected.device_code == "all" and (
+        missing := [str(gpu) for gpu in expected.gpu_archs if not fatbin.covers(found, gpu)]
+    ):
+        held = " ".join(map(fatbin.name_of, sorted(found)))
+        yield Problem(
+            "device-code",
+            f"the wheel has no device code for {', '.join(missing)}: it holds {held}",
+            'The project ignores CUDAARCHS and TORCH_CUDA_ARCH_LIST. Pass "{gpu_archs}" its own '
+            'way in "env", or let it choose with "wheel": {"device_code": "any"}.',
+        )
 
 
 def _check_contents(wheel: Path, names: list[str], expected: Expected) -> Iterator[Problem]:
@@ -247,7 +257,8 @@ def _check_contents(wheel: Path, names: list[str], expected: Expected) -> Iterat
             largest = sorted(archive.infolist(), key=lambda member: -member.compress_size)[:5]
         yield Problem(
             "size",
-            f"the wheel is {size:.2f} MiB, over the limit of {expected.max_size_mb:g}. The largest: "
+            f"the wheel is {size:.2f} MiB, over the limit of {expected.max_size_mb:g}. "
+            + "The largest: "
             + ", ".join(f"{m.filename} ({m.compress_size / _MIB:.2f} MiB)" for m in largest),
             'Build for fewer "gpu_archs", or raise "wheel.max_size_mb".',
         )

@@ -28,6 +28,8 @@ def online() -> dict[str, str]:
         env.update(dict.fromkeys(_CA_VARIABLES, str(CA_BUNDLE)))
     if NETRC.is_file():
         env["NETRC"] = str(NETRC)
+    if (SECRETS / "known_hosts").is_file():
+        env.setdefault("GIT_SSH_COMMAND", f"ssh -o UserKnownHostsFile={SECRETS / 'known_hosts'}")
     if index := setting("VBUILD_INDEX_URL"):
         env.update(PIP_INDEX_URL=index, UV_DEFAULT_INDEX=index)
     if extra := setting("VBUILD_EXTRA_INDEX_URLS"):

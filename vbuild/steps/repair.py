@@ -120,7 +120,8 @@ def _require_torch(metadata: Path, version: str, *, pin: bool) -> None:
     ours = {
         line: wanted
         for line in lines
-        if (wanted := Requirement(line)).name.lower() == "torch" and "extra" not in str(wanted.marker)
+        if (wanted := Requirement(line)).name.lower() == "torch"
+        and "extra" not in str(wanted.marker)
     }
     if pin:
         others = [line for line in lines if line not in ours]

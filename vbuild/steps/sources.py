@@ -83,7 +83,10 @@ def sync(source: Path, tree: Path, known: dict[str, Record]) -> tuple[dict[str, 
     packed = (source / PACKS).is_dir()
     packs = {path.name for path in (source / PACKS).iterdir()} if packed else {""}
     disturbed = {name for name, old in known.items() if stamp(f"{tree}/{name}") != old.stamp}
-    intact = packs & {old.pack for old in known.values()} - {"", *(known[n].pack for n in disturbed)}
+    intact = packs & {old.pack for old in known.values()} - {
+        "",
+        *(known[n].pack for n in disturbed),
+    }
     files = {name: old for name, old in known.items() if old.pack in intact}
     changes = Changes()
     tree.mkdir(parents=True, exist_ok=True)
@@ -91,9 +94,11 @@ def sync(source: Path, tree: Path, known: dict[str, Record]) -> tuple[dict[str, 
         for name, mode, content in _entries(source, pack):
             digest, old = f"{mode} {hashlib.sha256(content).hexdigest()[:32]}", known.get(name)
             if old is None or old.digest != digest or name in disturbed:
-                _write(tree, name, mode, content)
+                write_entry(tree, name, mode, content)
                 same = old is not None and old.digest == digest
-                (changes.restored if same else changes.edited if old else changes.added).append(name)
+                (changes.restored if same else changes.edited if old else changes.added).append(
+                    name
+                )
             files[name] = Record(pack, digest, stamp(tree / name))
     changes.removed = sorted(known.keys() - files.keys())
     for name in changes.removed:
@@ -107,7 +112,7 @@ def _behind_link(tree: Path, name: str) -> bool:
     return any((tree / parent).is_symlink() for parent in Path(name).parents[:-1])
 
 
-def _write(tree: Path, name: str, mode: int, content: bytes) -> None:
+def write_entry(tree: Path, name: str, mode: int, content: bytes) -> None:
     for parent in reversed(Path(name).parents[:-1]):
         folder = tree / parent
         if folder.is_symlink() or not folder.is_dir():

@@ -21,7 +21,17 @@ def test() -> None:
     wheel = only_wheel(REPAIRED)
     _audit(wheel)
     run(
-        [BIN / "uv", "pip", "install", "--python", PYTHON, "--no-deps", "--no-cache", "--reinstall", wheel],
+        [
+            BIN / "uv",
+            "pip",
+            "install",
+            "--python",
+            PYTHON,
+            "--no-deps",
+            "--no-cache",
+            "--reinstall",
+            wheel,
+        ],
         f"[install] {wheel.name} does not install on Python {setting('PYTHON_VERSION')}",
     )
     site, files = loading.installed_files(wheel.name)

@@ -86,10 +86,13 @@ def _check_nvcc() -> str:
     wanted = ".".join(setting("CUDA_VERSION").split(".")[:2])
     found = re.search(r"release (\d+\.\d+), V(\S+)", output(nvcc(), "--version") or "")
     if not found:
-        raise StepError(f"the builder image has no nvcc, but CUDA {wanted} needs one\n{_OTHER_IMAGE}")
+        raise StepError(
+            f"the builder image has no nvcc, but CUDA {wanted} needs one\n{_OTHER_IMAGE}"
+        )
     if found[1] != wanted:
         raise StepError(
-            f"the builder image has nvcc {found[1]}, but the variant is CUDA {wanted}\n{_OTHER_IMAGE}"
+            f"the builder image has nvcc {found[1]}, but the variant is CUDA {wanted}\n"
+            + _OTHER_IMAGE
         )
     return f"{found[2]} {_digest(nvcc().resolve().with_name('ptxas'))}"
 

@@ -98,7 +98,13 @@ def install_rust() -> None:
         download(url, sha256, installer, "VBUILD_RUST_URL")
         installer.chmod(0o755)
         run(
-            [installer, "-y", "--no-modify-path", "--profile=minimal", f"--default-toolchain={version}"],
+            [
+                installer,
+                "-y",
+                "--no-modify-path",
+                "--profile=minimal",
+                f"--default-toolchain={version}",
+            ],
             f'could not install Rust {version}\nCheck "tools.rust". {NETWORK_HINT}',
             env={**online(), **homes, "RUSTUP_DIST_SERVER": server},
         )

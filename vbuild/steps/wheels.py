@@ -54,7 +54,9 @@ def _check_members(members: list[zipfile.ZipInfo]) -> None:
 
 def dist_info(folder: Path) -> Path:
     found = list(folder.glob("*.dist-info"))
-    if len(found) != 1 or not all((found[0] / n).is_file() for n in ("METADATA", "WHEEL", "RECORD")):
+    if len(found) != 1 or not all(
+        (found[0] / n).is_file() for n in ("METADATA", "WHEEL", "RECORD")
+    ):
         raise StepError("it needs exactly one .dist-info folder, with METADATA, WHEEL and RECORD")
     return found[0]
 

@@ -1,0 +1,3 @@
+from vbuild.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""`vbuild build`: from selected targets, through the engine, to wheels and images."""

@@ -1,0 +1,106 @@
+"""How a build reaches networks and secrets, with no credential in an argument, layer or log."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from vbuild.build.options import Options
+from vbuild.engine.solve import PROXY_VARIABLES, fields, read_fields
+from vbuild.errors import InputError
+from vbuild.steps.redact import Redactor, credentials_in
+from vbuild.text import read_bytes
+
+# BuildKit takes none over 500 KiB.
+_SECRET_MB = 1
+
+
+class Access:
+    def __init__(self, options: Options) -> None:
+        self._logins: list[str] = []
+        self.flags = [f"--ssh={value}" for value in options.ssh]
+        """For docker."""
+        self.secret_ids: list[str] = []
+        """Of the user's own secrets."""
+        urls: dict[str, list[str | None]] = {
+            "VBUILD_INDEX_URL": [options.index_url],
+            "VBUILD_EXTRA_INDEX_URLS": list(options.extra_index_url),
+            "VBUILD_TORCH_INDEX": [options.torch_index],
+            "VBUILD_CCACHE_URL": [options.ccache_url],
+            "VBUILD_RUST_URL": [options.rust_url],
+            "VBUILD_PYTHON_URL": [options.python_url],
+        }
+        self.urls = {
+            name: " ".join(self._without_login(url) for url in values if url)
+            for name, values in urls.items()
+            if any(values)
+        }
+        """Build arguments."""
+        values = dict(self._read_secrets(options))
+        self.secrets = {
+            "netrc": "\n".join(filter(None, [*self._logins, values.pop("netrc", "")])),
+            "ccache-remote": options.ccache_remote or "",
+        }
+        self.secrets = {name: value for name, value in self.secrets.items() if value}
+        if options.ca_bundle:
+            self.flags.append(f"--secret={fields(id='ca-bundle', src=options.ca_bundle)}")
+        if options.network:
+            self.flags.append(f"--network={options.network}")
+        proxies = (os.environ.get(name, "") for name in PROXY_VARIABLES)
+        inside = [
+            word for text in (*proxies, *self.secrets.values()) for word in credentials_in(text)
+        ]
+        self.redact = Redactor([*values.values(), *inside])
+
+    def _without_login(self, url: str) -> str:
+        try:
+            parts = urlsplit(url)
+            if parts.scheme not in ("http", "https", "file"):
+                raise ValueError
+        except ValueError:
+            shown = url.rpartition("@")[2]
+            raise InputError(f'"{shown}" is not a URL', hint="Start it with https://.") from None
+        if parts.username is None:
+            return url
+        user, password = (_netrc_word(unquote(w or "")) for w in (parts.username, parts.password))
+        self._logins.append(f"machine {parts.hostname} login {user} password {password}")
+        if not parts.password:
+            # A token alone stands where the user's name would.
+            self._logins.append(f"# token={parts.username}")
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+    def _read_secrets(self, options: Options) -> Iterator[tuple[str, str]]:
+        for text in options.secret:
+            name, value = _read_secret(text)
+            if name != "netrc":
+                self.flags.append(f"--secret={text}")
+                self.secret_ids.append(name)
+            if name != "ca-bundle":
+                yield name, value
+
+
+def _netrc_word(text: str) -> str:
+    if re.fullmatch(r'[^\s"\\#]+', text):
+        return text
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
+
+
+def _read_secret(text: str) -> tuple[str, str]:
+    """A `--secret`'s id and value, by docker's rules."""
+    given = read_fields(text, "--secret", {"id", "src", "source", "env", "type"})
+    name, source = given.get("id", ""), given.get("src") or given.get("source")
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise InputError(
+            "needs an id of letters, digits, dots and dashes",
+            where="--secret",
+            hint="Write it as id=token,src=FILE or id=token,env=VARIABLE.",
+        )
+    variable = given.get("env")
+    if not variable and (given.get("type") == "env" or (not source and name in os.environ)):
+        variable = source or name
+    if not variable:
+        return name, read_bytes(Path(source or name), _SECRET_MB).decode(errors="replace")
+    if variable not in os.environ:
+        raise InputError(f"{variable} is not set", where=f"--secret {name}", hint="Export it.")
+    return name, os.environ[variable]

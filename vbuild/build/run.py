@@ -1,0 +1,73 @@
+"""What all targets of one `vbuild build` share."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from vbuild.build.access import Access
+from vbuild.build.cache_places import local_folders
+from vbuild.build.options import Options
+from vbuild.build.overrides import read_build_args
+from vbuild.errors import InputError
+from vbuild.host import state
+from vbuild.host.stop import Stop
+from vbuild.manifest import Manifest
+from vbuild.plan import Target, all_targets, mirrored
+from vbuild.project import Project
+from vbuild.project.context import Context, read_context
+from vbuild.render.bake import IMAGE_ARGUMENTS
+
+
+@dataclass
+class Run:
+    manifest: Manifest
+    project: Project
+    options: Options
+    warn: Callable[[str], None]
+    work: Path = Path("WORK")
+    """Where its files are staged. A dry run has no such folder."""
+    stop: Stop = field(default_factory=Stop)
+    id: str = field(default_factory=lambda: os.urandom(5).hex())
+
+    def __post_init__(self) -> None:
+        self.access = Access(self.options)
+        self.build_args, self.job_variables = read_build_args(self.options.build_arg)
+        self.out_dir = (self.options.out_dir or self.manifest.root / "dist").absolute()
+        self.all_targets: list[Target] = all_targets(self.manifest)
+
+    @cached_property
+    def context(self) -> Context:
+        outputs = (self.out_dir, self.manifest.root / "dist", state.root())
+        context = read_context(self.project.context, *outputs, *local_folders(self.options))
+        if self.options.require_clean:
+            _check_clean(context)
+        return context
+
+    @property
+    def flags(self) -> list[str]:
+        """For docker."""
+        return [*self.access.flags, *(["--pull"] if self.options.pull else [])]
+
+    def with_mirror(self, arguments: dict[str, str]) -> dict[str, str]:
+        return {
+            name: mirrored(value, self.options.mirror) if name.upper() in IMAGE_ARGUMENTS else value
+            for name, value in arguments.items()
+        }
+
+
+def _check_clean(context: Context) -> None:
+    if not (context.revision and context.revision.commit):
+        raise InputError(
+            f"{context.folder} is not a commit of a git checkout",
+            where="--require-clean",
+            hint="Build from one, or leave the flag out.",
+        )
+    if changed := context.revision.changed:
+        more = f" and {len(changed) - 5} more" if len(changed) > 5 else ""
+        raise InputError(
+            f"not committed: {', '.join(changed[:5])}{more}",
+            where="--require-clean",
+            hint="Commit, remove or ignore these files.",
+        )

@@ -1,0 +1,98 @@
+"""A target's wheel: compiled, or taken from an earlier Python that it serves too; then checked."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from vbuild.build import mounts
+from vbuild.build.job import Job
+from vbuild.build.publish import publish
+from vbuild.build.reasons import History
+from vbuild.build.recipe import Recipe
+from vbuild.engine.failures import SolveError
+from vbuild.engine.solve import Request, to_folder
+from vbuild.errors import BuildError
+from vbuild.host import state
+from vbuild.plan import Target
+from vbuild.steps.common import only_wheel
+
+# The stage that holds the wheel as it was before the one that failed.
+_BEFORE = {"repair": "built", "test": "repaired"}
+
+
+def serves(wheel_name: str, target: Target) -> bool:
+    """Whether a wheel that an older Python made installs on this target's too."""
+    pythons, abi = wheel_name.split("-")[-3:-1]
+    if abi == "abi3":
+        return not target.python.endswith("t")
+    return abi == "none" and "py3" in pythons.split(".")
+
+
+def shared_wheel(job: Job, earlier: Sequence[Job]) -> Path | None:
+    for other in earlier:
+        same = other.target.label == job.target.label and other.row.wheels
+        if same and serves(other.row.wheels[0].name, job.target):
+            return only_wheel(other.folder / "wheel")
+    return None
+
+
+def as_context(wheel: Path, folder: Path) -> Path:
+    """Fill a folder to stand in for the stage `repaired`."""
+    from vbuild.steps.wheels import requirements
+
+    (folder / wheel.name).hardlink_to(wheel)
+    (folder / "requirements.txt").write_text(requirements(wheel), "utf-8")
+    (folder / "requirements.txt").chmod(0o644)
+    return folder
+
+
+def wheel_request(job: Job, recipe: Recipe, shared: Path | None) -> Request:
+    request = recipe.request(job.target)
+    secrets = {**request.secrets, "vbuild-run": job.sizing_secret()}
+    if not shared:
+        return replace(request, secrets=secrets)
+    job.note(f"{shared.name} serves this Python too, so it is only tested")
+    contexts = {**request.contexts, "repaired": as_context(shared, job.new_folder("shared"))}
+    return replace(request, secrets=secrets, contexts=contexts)
+
+
+def make_wheel(job: Job, recipe: Recipe, request: Request) -> None:
+    run = job.run
+    inputs = {**request.arguments, "the Dockerfile": recipe.dockerfiles[request.dockerfile.name]}
+    history = History((job.builder.identity, run.project.name, job.target.name), inputs)
+    try:
+        job.solve(request, ["--no-cache"] if run.options.no_cache else history.changes())
+    except SolveError as error:
+        if stage := _BEFORE.get(error.step.stage if error.step else ""):
+            _keep_rejected(job, replace(request, stage=stage), error)
+        raise
+    finally:
+        if job.log_clipped and not run.stop.requested:
+            mounts.fetch_log(job, recipe)
+    history.save()
+
+
+def deliver(job: Job, wheel: Path) -> None:
+    path, digest = publish(wheel, job.run.out_dir, job.run.stop)
+    if not job.row.wheels:
+        job.row.sha256, job.row.size = digest, wheel.stat().st_size
+    job.row.wheels.append(path)
+
+
+def set_aside(job: Job, wheel: Path) -> str:
+    """Keep a wheel that failed its checks, and say where."""
+    name = f"{job.run.project.name}-{job.target.name}-{job.run.id[:6]}"
+    kept = shutil.move(wheel, state.folder("rejected", name) / wheel.name)
+    return f"The rejected wheel is kept at {kept}"
+
+
+def _keep_rejected(job: Job, request: Request, error: SolveError) -> None:
+    folder = job.folder / "rejected"
+    with suppress(BuildError, OSError):
+        if given := request.contexts.get(request.stage or ""):
+            folder = Path(given)
+        else:
+            job.solve(replace(request, output=to_folder(folder)))
+        error.message += f"\n  {set_aside(job, only_wheel(folder))}"

@@ -1,0 +1,87 @@
+"""The command line: a module for each command, which imports its work only when it runs."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from types import FrameType
+from typing import NoReturn
+
+import click
+
+from vbuild import __version__
+from vbuild.cli.common import say
+from vbuild.errors import VbuildError
+
+COMMANDS = (
+    *("init", "list", "render", "build", "audit", "pipeline"),
+    *("lint", "graph", "pin", "cache", "status", "doctor"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"vbuild.cli.{cmd_name}_command").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="vbuild", message="%(prog)s %(version)s")
+@click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks and details.")
+def cli() -> None:
+    """Checked manylinux wheels for CUDA, C++ and Rust packages, from one versions.json.
+
+    \b
+    Example:
+      vbuild init
+      vbuild build --cuda 12.9
+    """
+
+
+def _exit_on_signal(number: int, _: FrameType | None) -> NoReturn:
+    sys.exit(128 + number)
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _exit_on_signal)
+    try:
+        try:
+            _run()
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except Exception as error:
+        if "--debug" in sys.argv:
+            import traceback
+
+            traceback.print_exc()
+        _fail(error)
+    sys.exit(0)
+
+
+def _run() -> None:
+    try:
+        cli.main(prog_name="vbuild")
+    except SystemExit as end:
+        # click ends with 1 on a closed pipe, which here would mean that a check failed.
+        if isinstance(end.__context__, BrokenPipeError):
+            raise end.__context__ from None
+        raise
+
+
+def _fail(error: Exception) -> NoReturn:
+    if isinstance(error, OSError):
+        error = VbuildError(error.strerror or str(error), where=error.filename)
+    elif not isinstance(error, VbuildError):
+        hint = "This is a fault in vbuild. Run it again with --debug, and report what that prints."
+        error = VbuildError(f"{type(error).__name__}: {error}", hint=hint)
+    say("error", str(error))
+    sys.exit(error.exit_code)

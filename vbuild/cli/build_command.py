@@ -1,0 +1,111 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vbuild.cli import common
+from vbuild.cli.common import machine_option
+
+_COUNT = click.IntRange(1, 4096)
+_EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _many(*names: str, **settings: Any) -> common.Decorator:
+    return click.option(*names, multiple=True, **settings)
+
+
+def _flag(name: str, help: str) -> common.Decorator:
+    return click.option(name, is_flag=True, help=help)
+
+
+def _attestation(name: str, what: str) -> common.Decorator:
+    help = f"Attach {what} to images, as docker's flag does."
+    return click.option(name, is_flag=False, flag_value="true", metavar="[=VALUE]", help=help)
+
+
+@click.command("build")
+@common.selection_options
+@click.option("--out-dir", type=common.PATH, help="Where wheels go. Default: the project's dist.")
+@_flag("--keep-going", "After a failure, finish the other targets.")
+@_flag("--require-clean", "Refuse a checkout with uncommitted changes.")
+@_flag("--dry-run", "Print docker's commands, and run nothing.")
+@common.json_option
+@machine_option(
+    "--progress",
+    type=click.Choice(["auto", "tty", "plain", "quiet"]),
+    default="auto",
+    help="Live rows, the whole log, or only the result.",
+)
+@_flag("--image", "Build runtime images too.")
+@_many("-t", "--tag", metavar="NAME", help="An image's name. Implies --image.")
+@_flag("--push", "Push the images. Implies --image.")
+@_attestation("--sbom", "an SBOM")
+@_attestation("--provenance", "provenance")
+@machine_option(
+    "--jobs", type=_COUNT, metavar="N", help="This build's compilers. Default: what fits."
+)
+@machine_option(
+    "--max-builds",
+    type=_COUNT,
+    default=8,
+    metavar="N",
+    help="Builds at once on this host. Default: 8.",
+)
+@common.lock_timeout_option
+@_flag("--no-cache", "Compile everything again, and leave the caches as they are.")
+@_flag("--pull", "Look for newer base images.")
+@_many("--cache-from", metavar="PLACE", help="Import layers and compiler caches.")
+@_many("--cache-to", metavar="PLACE", help="Export layers and compiler caches.")
+@machine_option("--ccache-remote", metavar="URL", help="ccache's remote storage.")
+@common.builder_option
+@_many("--build-arg", metavar="NAME=VALUE", help="Set a build argument.")
+@_many("--secret", metavar="id=ID,src=FILE", help="Give the build a secret.")
+@_many("--ssh", metavar="default", help="Give the build an SSH agent or key.")
+@machine_option("--network", metavar="MODE", help="The build's network: default, host or none.")
+@common.mirror_option
+@machine_option("--ca-bundle", type=_EXISTING_FILE, help="All the certificates that builds trust.")
+@machine_option("--index-url", metavar="URL", help="The package index, in place of PyPI.")
+@machine_option(
+    "--extra-index-url", multiple=True, metavar="URL", help="An index to ask before it."
+)
+@machine_option("--torch-index", metavar="URL", help="Where torch comes from.")
+@machine_option("--ccache-url", metavar="URL", help="Where ccache's archive comes from.")
+@machine_option("--rust-url", metavar="URL", help="A mirror of static.rust-lang.org.")
+@machine_option("--python-url", metavar="URL", help="Where an image's Python comes from.")
+@common.debug_option
+def command(manifest: Path | None, dry_run: bool, as_json: bool, **values: Any) -> None:
+    """Build checked wheels, and runtime images.
+
+    A TARGET is a name or a glob. With no variant named, the manifest's default one is built.
+
+    \b
+    Examples:
+      vbuild build --cuda 12.9 --python 3.12
+      vbuild build --all --keep-going
+      vbuild build --cpu -t mypkg:dev
+    """
+    from vbuild.build import conduct
+    from vbuild.build.options import Options
+    from vbuild.build.run import Run
+    from vbuild.plan import select
+    from vbuild.project import read_project
+    from vbuild.report.rows import Row, products
+
+    loaded, selection = common.load(manifest), common.take_selection(values)
+    targets = select(loaded, selection)
+    values["image"] = any(values[name] for name in ("image", "tag", "push", "sbom", "provenance"))
+    run = Run(loaded, read_project(loaded), Options(**values), common.warn)
+    if dry_run:
+        rows, lines = [Row(target.name) for target in targets], list(conduct.commands(run, targets))
+    else:
+        named = bool(selection.arch) or any(target.name in selection.names for target in targets)
+        rows = conduct.build(run, targets, archs_named=named)
+        lines = products(rows)
+    if as_json:
+        common.print_json(targets=[row.as_json() for row in rows])
+    elif lines:
+        click.echo("\n".join(lines))
+    if run.stop.signal:
+        sys.exit(128 + run.stop.signal)
+    sys.exit(max((row.error.exit_code for row in rows if row.error), default=0))

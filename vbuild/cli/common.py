@@ -1,0 +1,128 @@
+"""What the commands share: options, the manifest, and the two streams."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from vbuild.errors import VbuildError
+
+if TYPE_CHECKING:
+    from vbuild.manifest import Manifest
+    from vbuild.plan import Selection, Target
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+FILE = click.Path(dir_okay=False, path_type=Path)
+PATH = click.Path(path_type=Path)
+_COLOURS = {"error": "red", "warning": "yellow"}
+
+
+def say(kind: str, text: str) -> None:
+    label = (
+        f"{kind}:" if os.environ.get("NO_COLOR") else click.style(f"{kind}:", _COLOURS.get(kind))
+    )
+    click.echo(f"{label} {text}", err=True)
+
+
+def warn(text: str) -> None:
+    say("warning", text)
+
+
+def debugging() -> bool:
+    return "--debug" in sys.argv
+
+
+def print_json(**content: Any) -> None:
+    import json
+
+    click.echo(json.dumps({"format": 1, **content}, indent=2))
+
+
+def options(*decorators: Decorator) -> Decorator:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def machine_option(name: str, **settings: Any) -> Decorator:
+    """An option that describes the machine, and so can be set in the environment too."""
+    variable = "VBUILD_" + name.removeprefix("--").upper().replace("-", "_")
+    return click.option(name, envvar=variable, show_envvar=True, **settings)
+
+
+debug_option = click.option("--debug", is_flag=True, expose_value=False, hidden=True)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+manifest_option = click.option(
+    "--manifest", type=PATH, help="The manifest. Default: versions.json, here or above."
+)
+mirror_option = machine_option("--mirror", metavar="PREFIX", help="Put before base images' names.")
+builder_option = machine_option(
+    "--builder", multiple=True, metavar="NAME", help="A buildx builder; one for each architecture."
+)
+lock_timeout_option = machine_option(
+    "--lock-timeout",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="Give up on a lock after this long.",
+)
+
+
+def _completing(value: Callable[[Target], str | None]) -> Callable[..., list[str]]:
+    def complete(context: click.Context, _: click.Parameter, start: str) -> Iterable[str]:
+        from vbuild.manifest import load_manifest
+        from vbuild.plan import all_targets
+
+        with suppress(VbuildError):
+            targets = all_targets(load_manifest(context.params.get("manifest")))
+            yield from (text for text in map(value, targets) if text and text.startswith(start))
+
+    return lambda *arguments: list(dict.fromkeys(complete(*arguments)))
+
+
+def _selector(
+    name: str, metavar: str, help: str, value: Callable[[Target], str | None]
+) -> Decorator:
+    return click.option(
+        name, multiple=True, metavar=metavar, help=help, shell_complete=_completing(value)
+    )
+
+
+selection_options = options(
+    click.argument(
+        "names", nargs=-1, metavar="[TARGET]...", shell_complete=_completing(lambda t: t.name)
+    ),
+    _selector("--cuda", "X.Y", "Take this CUDA release.", lambda t: t.variant.release),
+    click.option("--cpu", is_flag=True, help="Take the CPU variant."),
+    click.option("--all", is_flag=True, help="Take every variant."),
+    _selector("--python", "X.Y", "Only this Python.", lambda t: t.python),
+    _selector("--torch", "X.Y", "Only this torch.", lambda t: t.variant.torch),
+    _selector("--arch", "ARCH", "Only this CPU architecture.", lambda t: t.arch),
+    manifest_option,
+)
+
+
+def take_selection(values: dict[str, Any]) -> Selection:
+    """Move the selectors out of a command's values."""
+    from dataclasses import fields
+
+    from vbuild.plan import Selection
+
+    return Selection(**{field.name: values.pop(field.name) for field in fields(Selection)})
+
+
+def load(path: Path | None) -> Manifest:
+    from vbuild.manifest import load_manifest
+
+    manifest = load_manifest(path)
+    for text in manifest.warnings:
+        warn(text)
+    return manifest

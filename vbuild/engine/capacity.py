@@ -1,0 +1,88 @@
+"""A builder's CPUs and memory. A RUN cannot see its limits, and the client's may differ."""
+
+import json
+import re
+import socket
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from vbuild.engine.client import Refusal, ask
+from vbuild.steps.limits import Cgroups
+
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+
+
+@dataclass
+class Capacity:
+    """None where only the build itself can look."""
+
+    cpus: int | None = None
+    cpus_from: str = "not known here: the build counts the cores that it sees"
+    memory: int | None = None
+    memory_from: str = "not known here: the build takes the memory that it sees"
+    notes: list[str] = field(default_factory=list)
+
+    def limit_cpus(self, cpus: float | None, source: str) -> None:
+        if cpus and cpus > 0 and (self.cpus is None or cpus < self.cpus):
+            self.cpus, self.cpus_from = max(1, int(cpus)), source
+
+    def limit_memory(self, memory: float | None, source: str) -> None:
+        if memory and memory > 0 and (self.memory is None or memory < self.memory):
+            self.memory, self.memory_from = int(memory), source
+
+
+def parse_size(text: str) -> int | None:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)i?b?", text.strip().lower())
+    return int(float(found[1]) * _UNITS[found[2]]) if found else None
+
+
+def count_cpuset(cpuset: str) -> int:
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", cpuset)
+    return sum(int(last or first) - int(first) + 1 for first, last in ranges)
+
+
+def limit_by_daemon(capacity: Capacity, address: str) -> bool:
+    """Apply the cgroups of the engine behind a socket. Say whether it runs on this machine."""
+    if not address.startswith("unix://") or not hasattr(socket, "SO_PEERCRED"):
+        return False
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(5)
+            connection.connect(address.removeprefix("unix://"))
+            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    except OSError as error:
+        capacity.notes.append(f"{address} does not say who listens: {error}")
+        return False
+    if not (pid := struct.unpack("3i", peer)[0]):
+        capacity.notes.append("the engine's process, and so its cgroup, cannot be seen from here")
+        return False
+    cgroups = Cgroups(pid)
+    if quota := cgroups.cpus():
+        capacity.limit_cpus(quota[0], f"the quota of {quota[1]}")
+    if limit := cgroups.memory():
+        capacity.limit_memory(limit[0], f"the limit of {limit[1]}")
+    capacity.notes += cgroups.notes
+    return True
+
+
+def limit_by_container(capacity: Capacity, docker: Sequence[str], name: str) -> None:
+    try:
+        config = json.loads(ask(docker, "container", "inspect", "-f", "{{json .HostConfig}}", name))
+    except (Refusal, ValueError) as error:
+        capacity.notes.append(f"the container {name} cannot be inspected: {error}")
+        return
+    source = f"the container {name}"
+    capacity.limit_cpus((config.get("NanoCpus") or 0) / 1e9, source)
+    capacity.limit_cpus(
+        (config.get("CpuQuota") or 0) / (config.get("CpuPeriod") or 100_000), source
+    )
+    capacity.limit_cpus(count_cpuset(config.get("CpusetCpus") or ""), source)
+    capacity.limit_memory(config.get("Memory"), source)
+
+
+def limit_by_pod(capacity: Capacity, driver_options: str) -> None:
+    options = dict(re.findall(r'(\S+)="([^"]*)"', driver_options))
+    if found := re.fullmatch(r"(\d+(?:\.\d+)?)(m?)", options.get("limits.cpu", "")):
+        capacity.limit_cpus(float(found[1]) / (1000 if found[2] else 1), "the pod's limits.cpu")
+    capacity.limit_memory(parse_size(options.get("limits.memory", "")), "the pod's limits.memory")

@@ -1,0 +1,85 @@
+"""The docker command, and short questions to it."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+
+from vbuild.errors import EngineError
+
+OLDEST_BUILDX = (0, 13)
+OLDEST_BUILDKIT = (0, 12)
+_ANSWER_SECONDS = 120
+_UNREACHABLE = re.compile(
+    r"Cannot connect to the Docker daemon|error during connect|failed to connect to the docker"
+    r"|permission denied while trying to connect|Error while dialing|driver not connecting",
+    re.IGNORECASE,
+)
+
+
+class Refusal(Exception):
+    """Docker ran, and said no. The text is its own."""
+
+
+def find_docker() -> list[str]:
+    if not shutil.which("docker"):
+        raise EngineError(
+            "Docker is not installed: there is no docker on PATH",
+            hint="Install Docker Engine with its buildx plugin: "
+            "https://docs.docker.com/engine/install/",
+        )
+    from python_on_whales import DockerClient
+
+    return [str(word) for word in DockerClient().docker_cmd]
+
+
+def ask(docker: Sequence[str], *arguments: str, seconds: float | None = _ANSWER_SECONDS) -> str:
+    try:
+        done = subprocess.run(
+            [*docker, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise EngineError(
+            f"`docker {' '.join(arguments[:2])}` gave no answer in {seconds} s",
+            hint="Check the engine and the network to it. `vbuild doctor` may say more.",
+        ) from error
+    if done.returncode:
+        raise Refusal(done.stderr.strip().removeprefix("ERROR: ") or done.stdout.strip())
+    return done.stdout
+
+
+def is_unreachable(text: str) -> bool:
+    return bool(_UNREACHABLE.search(text))
+
+
+def unreachable(text: str) -> EngineError:
+    hint = "Start it (`sudo systemctl start docker`, or Docker Desktop), or correct DOCKER_HOST."
+    if "permission denied" in text.lower():
+        hint = "Join the docker group (`sudo usermod -aG docker $USER`), and log in again."
+    return EngineError(f"Docker's engine cannot be reached: {text.splitlines()[0]}", hint=hint)
+
+
+def version_in(text: str) -> tuple[int, ...] | None:
+    """None also for the 0.0.0 of a build that was given no version."""
+    found = re.search(r"(\d+)\.(\d+)\.(\d+)", text)
+    numbers = tuple(map(int, found.groups())) if found else ()
+    return numbers if any(numbers) else None
+
+
+def check_buildx(docker: Sequence[str]) -> str:
+    """buildx's version."""
+    install = "Install a current docker-buildx-plugin: https://github.com/docker/buildx#installing"
+    try:
+        words = ask(docker, "buildx", "version").split()
+    except Refusal as error:
+        raise EngineError("Docker's buildx plugin is not installed", hint=install) from error
+    version = words[1] if len(words) > 1 else "unknown"
+    if (version_in(version) or OLDEST_BUILDX) < OLDEST_BUILDX:
+        needed = ".".join(map(str, OLDEST_BUILDX))
+        raise EngineError(f"buildx {version} is too old: {needed} is needed", hint=install)
+    return version

@@ -1,0 +1,111 @@
+"""buildx's `rawjson` progress, as steps and whole lines. Memory does not grow with the log."""
+
+import base64
+import json
+import re
+from collections import deque
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+_LONGEST_LINE = 2**16
+_NAME = re.compile(r"\[(?:\S+/\S+ )?([^ \]]+)(?: +\d+/\d+)?\] +(.*)", re.DOTALL)
+_FLAGS = re.compile(r" +--[a-z]+=\S+")
+
+
+@dataclass
+class Step:
+    stage: str
+    instruction: str
+    started: bool = False
+    done: bool = False
+    cached: bool = False
+    error: str = ""
+    progress: str = ""
+    partial: bytes = b""
+
+    @property
+    def is_run(self) -> bool:
+        return self.instruction.startswith("RUN ")
+
+
+class Listener(Protocol):
+    def on_step(self, step: Step) -> None:
+        """A step is new, or has changed."""
+
+    def on_line(self, step: Step, line: str) -> None: ...
+
+    def on_tick(self) -> None:
+        """Called several times a second. It may raise to end the build."""
+
+
+class EventReader:
+    def __init__(self, listener: Listener) -> None:
+        self.steps: dict[str, Step] = {}
+        self.text: deque[str] = deque(maxlen=60)
+        """What docker said outside the JSON, such as its last error."""
+        self._listener = listener
+        self._pending = b""
+        self._object: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> None:
+        *lines, self._pending = (self._pending + chunk).split(b"\n")
+        for line in lines:
+            # Until 0.15, buildx spreads each object over many lines.
+            if not self._object and not line.startswith(b"{"):
+                self.text.append(line.decode(errors="replace"))
+                continue
+            self._object.append(line)
+            if line.endswith(b"}") and not line.startswith((b" ", b"\t")):
+                data, self._object = b"".join(self._object), []
+                try:
+                    self._read(json.loads(data))
+                except ValueError:
+                    self.text.append(data.decode(errors="replace"))
+
+    def close(self) -> None:
+        self.feed(b"\n")
+        for step in self.steps.values():
+            self._flush(step)
+
+    def _read(self, record: dict[str, Any]) -> None:
+        # Until 0.15 the keys are capitalised too.
+        record = _lower(record)
+        updates = [_lower(vertex) for vertex in record.get("vertexes") or ()]
+        for vertex in updates:
+            self.steps.setdefault(vertex["digest"], _new_step(vertex.get("name") or ""))
+        for log in map(_lower, record.get("logs") or ()):
+            if step := self.steps.get(log["vertex"]):
+                self._add(step, base64.b64decode(log.get("data") or ""))
+        for status in map(_lower, record.get("statuses") or ()):
+            if (step := self.steps.get(status["vertex"])) and status.get("total"):
+                step.progress = f"{(status.get('current') or 0) * 100 // status['total']}%"
+                self._listener.on_step(step)
+        for vertex in updates:
+            step = self.steps[vertex["digest"]]
+            step.started, step.done = bool(vertex.get("started")), bool(vertex.get("completed"))
+            step.cached, step.error = bool(vertex.get("cached")), vertex.get("error") or ""
+            if step.done:
+                self._flush(step)
+            self._listener.on_step(step)
+
+    def _add(self, step: Step, data: bytes) -> None:
+        *lines, step.partial = (step.partial + data).replace(b"\r\n", b"\n").split(b"\n")
+        for line in lines:
+            self._listener.on_line(step, line.decode(errors="replace"))
+        if len(step.partial) > _LONGEST_LINE:
+            self._flush(step)
+
+    def _flush(self, step: Step) -> None:
+        line, step.partial = step.partial, b""
+        if line:
+            self._listener.on_line(step, line.decode(errors="replace"))
+
+
+def _lower(record: dict[str, Any]) -> dict[str, Any]:
+    return {name.lower(): value for name, value in record.items()}
+
+
+def _new_step(name: str) -> Step:
+    found = _NAME.fullmatch(name)
+    stage, instruction = found.groups() if found else ("", name)
+    return Step(stage, " ".join(_FLAGS.sub("", instruction).split()))

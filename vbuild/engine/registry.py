@@ -1,0 +1,27 @@
+"""Images in registries, reached with docker's own credentials."""
+
+import json
+from collections.abc import Sequence
+
+from vbuild.engine.client import Refusal, ask
+from vbuild.errors import BuildError
+
+PUSH_HINT = "Check the image's name, and log in with `docker login`."
+
+
+def digest(docker: Sequence[str], image: str) -> str:
+    """What a tag leads to now: the manifest list's digest, where there is one."""
+    try:
+        text = ask(docker, "buildx", "imagetools", "inspect", "--format={{json .Manifest}}", image)
+    except Refusal as error:
+        raise BuildError(f"{image} cannot be resolved: {error}", hint=PUSH_HINT) from error
+    return str(json.loads(text)["digest"])
+
+
+def join(docker: Sequence[str], tag: str, images: Sequence[str]) -> None:
+    """Push one manifest list over images of different architectures."""
+    try:
+        ask(docker, "buildx", "imagetools", "create", f"--tag={tag}", *images, seconds=None)
+    except Refusal as error:
+        why = str(error).splitlines()[-1].removeprefix("ERROR: ")
+        raise BuildError(f"the list {tag} was not pushed: {why}", hint=PUSH_HINT) from error

@@ -1,0 +1,99 @@
+"""One `docker buildx build`."""
+
+import csv
+import io
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vbuild.engine.builder import Builder
+from vbuild.engine.events import EventReader, Listener
+from vbuild.engine.failures import explain, is_transient
+from vbuild.engine.process import run_watched
+from vbuild.errors import InputError
+
+_TRIES = 4
+# Docker keeps these out of cache keys and out of an image's history.
+PROXY_VARIABLES = tuple(
+    spell(f"{kind}_proxy")
+    for kind in ("http", "https", "ftp", "all", "no")
+    for spell in (str.upper, str.lower)
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    dockerfile: Path
+    context: Path
+    platform: str
+    stage: str | None = None
+    output: str = "type=cacheonly"
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    contexts: Mapping[str, Path | str] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    """Values, by id. They travel in docker's environment, and so touch no disk."""
+    flags: Sequence[str] = ()
+
+
+def fields(**values: object) -> str:
+    """A flag's value in docker's CSV form, whatever a path in it holds."""
+    text = io.StringIO()
+    csv.writer(text).writerow(f"{name}={value}" for name, value in values.items())
+    return text.getvalue().removesuffix("\r\n")
+
+
+def read_fields(text: str, flag: str, known: Collection[str] | None = None) -> dict[str, str]:
+    """The inverse, for a flag that vbuild takes in docker's form. A value is never shown."""
+    try:
+        pairs = [word.split("=", 1) for word in next(csv.reader([text]), [])]
+        values = {name.strip().lower(): value for name, value in pairs}
+    except (ValueError, csv.Error):
+        hint = "Write it as docker does: NAME=VALUE,NAME=VALUE."
+        raise InputError("has a field that is not NAME=VALUE", where=flag, hint=hint) from None
+    for name in sorted(values.keys() - known) if known else ():
+        hint = f"The fields are: {', '.join(sorted(known or ()))}."
+        raise InputError(f'has no field "{name}"', where=flag, hint=hint)
+    return values
+
+
+def to_folder(path: Path) -> str:
+    return fields(type="local", dest=path)
+
+
+def _secret_variable(name: str) -> str:
+    return "VBUILD_SECRET_" + name.upper().replace("-", "_")
+
+
+def command_line(buildx: Sequence[str], request: Request) -> list[str]:
+    flags = [f"--file={request.dockerfile}", f"--platform={request.platform}"]
+    flags += [f"--target={request.stage}"] if request.stage else []
+    flags += [f"--output={request.output}", *request.flags]
+    if not any(flag.startswith("--provenance") for flag in flags):
+        flags.append("--provenance=false")
+    flags += [f"--build-context={name}={path}" for name, path in request.contexts.items()]
+    flags += [f"--secret=id={name},env={_secret_variable(name)}" for name in request.secrets]
+    # By name alone: a proxy's address may hold a password.
+    flags += [f"--build-arg={name}" for name in PROXY_VARIABLES if os.environ.get(name)]
+    flags += [f"--build-arg={name}={value}" for name, value in request.arguments.items()]
+    return [*buildx, *flags, str(request.context)]
+
+
+def solve(builder: Builder, request: Request, listener: Listener) -> None:
+    """Build, or raise an error that says why not."""
+    command = command_line([*builder.buildx("build"), "--progress=rawjson"], request)
+    env = {
+        # buildx would pass it on, into the cache key of every WORKDIR.
+        **{name: value for name, value in os.environ.items() if name != "SOURCE_DATE_EPOCH"},
+        **{_secret_variable(name): value for name, value in request.secrets.items()},
+        "BUILDX_GIT_INFO": "0",
+        "DOCKER_CLI_HINTS": "0",
+    }
+    for attempt in range(1, _TRIES + 1):
+        reader = EventReader(listener)
+        status = run_watched(command, env, reader.feed, listener.on_tick)
+        reader.close()
+        if not status:
+            return
+        if attempt == _TRIES or not is_transient("\n".join(reader.text)):
+            raise explain(builder, list(reader.steps.values()), list(reader.text))

@@ -1,0 +1,1 @@
+"""What vbuild keeps and guards on the machine that it runs on."""

@@ -1,0 +1,99 @@
+"""Who holds and who waits, for every user of this host to read.
+
+A claim is a small file that its process keeps locked. One that is not locked is a dead process's.
+"""
+
+import json
+import os
+import pwd
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from vbuild.errors import InputError
+from vbuild.host.flock import LockFile
+
+_VARIABLE = "VBUILD_LOCK_DIR"
+
+
+class Claim(NamedTuple):
+    lock: str
+    waiting: bool
+    target: str
+    limit: int
+    pid: int
+    user: str
+    folder: str
+    since: float
+
+    def __str__(self) -> str:
+        since = time.strftime("%H:%M:%S", time.localtime(self.since))
+        return f"process {self.pid} ({self.user}, in {self.folder}, since {since})"
+
+
+def lock_folder() -> Path:
+    # Not under TMPDIR, which differs between users and between CI jobs.
+    folder = Path(os.environ.get(_VARIABLE) or "/tmp/vbuild-locks")
+    try:
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            folder.chmod(0o1777)
+    except OSError as error:
+        raise _unusable(folder, str(error.strerror)) from error
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        raise _unusable(folder, "it is not a folder that this user can write to")
+    return folder
+
+
+def _unusable(folder: Path, why: str) -> InputError:
+    return InputError(
+        f"cannot hold locks: {why}",
+        where=str(folder),
+        hint=f"Give it mode 1777, or set {_VARIABLE} to one folder for all builds on this host.",
+    )
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+@contextmanager
+def claim(lock: str, target: str, *, waiting: bool = False, limit: int = 0) -> Iterator[None]:
+    record = Claim(lock, waiting, target, limit, os.getpid(), _user(), str(Path.cwd()), time.time())
+    path = lock_folder() / f"{os.urandom(8).hex()}.claim"
+    draft = path.with_suffix(".draft")
+    with LockFile(draft) as file:
+        try:
+            # Locked before it has its name, or a reader would take it for a dead one.
+            file.lock()
+            draft.write_text(json.dumps(record._asdict()))
+            draft.rename(path)
+            yield
+        finally:
+            draft.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
+
+
+def live_claims() -> list[Claim]:
+    """The oldest first."""
+    found = []
+    for path in lock_folder().glob("*.claim"):
+        with (
+            suppress(OSError, ValueError, KeyError, TypeError),
+            LockFile(path, create=False) as file,
+        ):
+            if file.try_lock(shared=True):
+                path.unlink()
+            else:
+                record = json.loads(os.read(file.descriptor, 2**16))
+                found.append(Claim(*(record[name] for name in Claim._fields)))
+    return sorted(found, key=lambda claim: claim.since)
+
+
+def holders(lock: str) -> list[Claim]:
+    return [claim for claim in live_claims() if claim.lock == lock and not claim.waiting]

@@ -1,0 +1,66 @@
+"""Progress as plain lines on stderr, each with its target's name in front."""
+
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from vbuild.report.rows import Row, summary
+
+
+class Display:
+    def __init__(self, rows: Sequence[Row], *, quiet: bool = False) -> None:
+        self.rows = rows
+        self._quiet = quiet
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def stage(self, row: Row, instruction: str) -> None:
+        self.output(row, f"=> {row.stage}: {instruction}")
+
+    def output(self, row: Row, line: str) -> None:
+        """A line of the build's own."""
+        if not self._quiet:
+            self.write(f"[{row.name}] {line}")
+
+    def waiting(self, row: Row) -> None:
+        self.note(row, f"waiting for {row.waiting}")
+
+    def note(self, row: Row, text: str) -> None:
+        if not self._quiet:
+            self.write(f"[{row.name}] {text}")
+
+    def warning(self, row: Row, text: str) -> None:
+        self.write(f"[{row.name}] {text}", "yellow")
+
+    def finished(self, row: Row) -> None:
+        if row.error:
+            log = f"\n  Full log: {row.log}" if row.log else ""
+            self.write(f"error: {row.name}: {row.error}{log}", "red")
+
+    def conclude(self) -> None:
+        self.write(f"\n{summary(self.rows)}")
+
+    def write(self, text: str, colour: str | None = None) -> None:
+        # A reader that has gone away is no reason to lose a build.
+        with self._lock, suppress(OSError):
+            print(text, file=sys.stderr, flush=True)
+
+
+def choose_display(rows: Sequence[Row], progress: str) -> Display:
+    terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    if progress == "auto" and os.environ.get("BUILDKITE") == "true":
+        from vbuild.report.buildkite import BuildkiteDisplay
+
+        return BuildkiteDisplay(rows)
+    if progress == "tty" or (progress == "auto" and terminal):
+        from vbuild.report.live import LiveDisplay
+
+        return LiveDisplay(rows)
+    return Display(rows, quiet=progress == "quiet")
