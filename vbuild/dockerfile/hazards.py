@@ -40,9 +40,9 @@ _WORD = re.compile(r"[a-z0-9]+")
 
 
 def cache_kind(mount: CacheMount) -> CacheKind:
-    """Whose cache this is, going by its target, or else by its id."""
-    clues = [(mount.target, _AT_END)]
-    if mount.id != mount.target.rstrip("/"):
+    """Whose cache this is, going by the ENV that names it, its target, or else its id."""
+    clues = [(mount.variable or "", _AT_END), (mount.target, _AT_END)]
+    if mount.has_own_id:
         clues.append((mount.id, _ANYWHERE))
     for text, patterns in clues:
         words = " ".join(_WORD.findall(text.lower()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from vbuild.dockerfile.deadlocks import deadlocks
 from vbuild.dockerfile.mounts import CacheMount, cache_mounts
 from vbuild.dockerfile.parser import parse
 from vbuild.errors import InputError
@@ -15,7 +16,7 @@ def inject_locks(
     """Append `,sharing=locked` to the cache mounts that have no mode, and change nothing else.
 
     All uses of an id are locked, or none. With `wanted`, an id is locked only if that accepts
-    at least one of its uses.
+    at least one of its uses, and if the lock cannot be part of a deadlock.
     """
     mounts = mounts_to_lock(cache_mounts(parse(text, name)), wanted)
     cuts = [mount.flag.end for mount in mounts]
@@ -30,6 +31,9 @@ def mounts_to_lock(
     ids = {mount.id for mount in mounts if wanted is None or wanted(mount)}
     # A shared RUN that meets a locked holder gets a second folder, which defeats the lock.
     ids -= {mount.id for mount in mounts if _may_stay_shared(mount)}
+    if wanted is not None:
+        locked = (m._replace(sharing=m.sharing or "locked") if m.id in ids else m for m in mounts)
+        ids -= {wait.awaited.id for waits in deadlocks(locked) for wait in waits}
     return [mount for mount in mounts if mount.id in ids and mount.sharing is None]
 
 

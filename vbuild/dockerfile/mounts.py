@@ -8,6 +8,10 @@ from vbuild.dockerfile.fields import mount_fields
 from vbuild.dockerfile.nodes import Dockerfile, Flag, Instruction, Stage
 
 _PATH_MAX = 4096
+_FOLDER_VARIABLES = {
+    *("CCACHE_DIR", "SCCACHE_DIR", "UV_CACHE_DIR", "PIP_CACHE_DIR"),
+    *("GOCACHE", "GOMODCACHE", "CARGO_TARGET_DIR"),
+}
 
 
 class CacheKey(NamedTuple):
@@ -29,11 +33,16 @@ class CacheMount(NamedTuple):
     flag: Flag
     instruction: Instruction  # the RUN, or the ONBUILD that holds it
     stage: Stage
+    variable: str | None  # the ENV that sends a tool to this path, such as CCACHE_DIR
 
     @property
     def id(self) -> str:
         """The id as written, or else the cleaned target."""
         return self.key.id
+
+    @property
+    def has_own_id(self) -> bool:
+        return self.id != _clean(self.target)
 
     @property
     def line(self) -> int:
@@ -47,27 +56,36 @@ class CacheMount(NamedTuple):
         return self.sharing if _is_expanded(self.sharing) else self.sharing.lower()
 
 
+class _Scope(NamedTuple):
+    """What is in effect at an instruction. A base image's own settings are unknown."""
+
+    workdir: str
+    folders: dict[str, str]  # by variable
+
+
 def cache_mounts(dockerfile: Dockerfile) -> list[CacheMount]:
     """Every cache mount, in the order of the file."""
     return [
         mount
-        for stage, instruction, workdir in _walk(dockerfile)
+        for stage, instruction, scope in _walk(dockerfile)
         for flag in _mount_flags(instruction.trigger or instruction)
-        if (mount := _cache_mount(flag, instruction, stage, workdir))
+        if (mount := _cache_mount(flag, instruction, stage, scope))
     ]
 
 
-def _walk(dockerfile: Dockerfile) -> Iterator[tuple[Stage, Instruction, str]]:
-    """Each instruction with its WORKDIR. A base image's own is unknown, and is left empty."""
-    last_workdirs: list[str] = []
+def _walk(dockerfile: Dockerfile) -> Iterator[tuple[Stage, Instruction, _Scope]]:
+    last_scopes: list[_Scope] = []
     for stage in dockerfile.stages:
-        workdir = "" if stage.parent is None else last_workdirs[stage.parent]
+        workdir, folders = ("", {}) if stage.parent is None else last_scopes[stage.parent]
         for instruction in stage.instructions:
             if instruction.keyword == "WORKDIR":
                 # No real path is longer, and without a bound a chain of them takes square time.
                 workdir = _resolve(workdir, instruction.arguments.strip("'\""))[:_PATH_MAX]
-            yield stage, instruction, workdir
-        last_workdirs.append(workdir)
+            for name, value, _ in instruction.declarations if instruction.keyword == "ENV" else ():
+                if name in _FOLDER_VARIABLES and value:
+                    folders = {**folders, name: _clean(value.strip("'\""))}
+            yield stage, instruction, _Scope(workdir, folders)
+        last_scopes.append(_Scope(workdir, folders))
 
 
 def _mount_flags(instruction: Instruction) -> list[Flag]:
@@ -77,7 +95,7 @@ def _mount_flags(instruction: Instruction) -> list[Flag]:
 
 
 def _cache_mount(
-    flag: Flag, instruction: Instruction, stage: Stage, workdir: str
+    flag: Flag, instruction: Instruction, stage: Stage, scope: _Scope
 ) -> CacheMount | None:
     fields = mount_fields(flag.value or "") or {}
     kind = fields.get("type", "bind")
@@ -88,15 +106,17 @@ def _cache_mount(
     # An ONBUILD is stored as text in the image, so an edit would change the image.
     deferred = instruction.trigger is not None
     has_empty_field = "" in fields
+    path = _resolve(scope.workdir, target)
     return CacheMount(
         key=_key(fields),
         target=target,
-        path=_resolve(workdir, target),
+        path=path,
         sharing=fields.get("sharing"),
         editable=is_cache and flag.appendable and not deferred and not has_empty_field,
         flag=flag,
         instruction=instruction,
         stage=stage,
+        variable=next((name for name, at in scope.folders.items() if at == _clean(path)), None),
     )
 
 

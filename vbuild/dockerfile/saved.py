@@ -1,0 +1,40 @@
+"""A Dockerfile on disk, read so that an edit can be written back with every other byte kept."""
+
+import codecs
+from pathlib import Path
+from typing import NamedTuple
+
+from vbuild.errors import InputError
+from vbuild.text import encoding_of, read_bytes, shown
+
+LIMIT_MB = 4
+
+
+class Saved(NamedTuple):
+    text: str  # with its BOM and its line ends
+    encoding: str
+
+    def encode(self, text: str) -> bytes:
+        return text.encode(self.encoding, _errors(self.encoding))
+
+
+def read_saved(path: Path) -> Saved:
+    data = read_bytes(path, LIMIT_MB)
+    encoding = encoding_of(data).removesuffix("-sig")
+    if encoding in ("utf-16", "utf-32"):  # these would drop the BOM, and forget its order
+        encoding += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
+    try:
+        return Saved(data.decode(encoding, _errors(encoding)), encoding)
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"is not valid {encoding[:6].upper()}", where=shown(path), hint="Save it as UTF-8."
+        ) from error
+
+
+def _errors(encoding: str) -> str:
+    return "surrogateescape" if encoding == "utf-8" else "strict"
+
+
+def visible(text: str) -> str:
+    """A file's text made fit to print: control characters and stray bytes become escapes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

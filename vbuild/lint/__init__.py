@@ -1,0 +1,1 @@
+"""Cache-mount hazards and drift, in anyone's Dockerfiles and CI scripts."""

@@ -1,0 +1,118 @@
+"""The rules that hold a build's arguments against its Dockerfile."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from vbuild.dockerfile.graph import bases, needed_for
+from vbuild.dockerfile.variables import PLATFORM_ARGUMENTS, global_values
+from vbuild.errors import did_you_mean
+from vbuild.lint import glibc
+from vbuild.lint.builds import Build
+from vbuild.lint.dockerfiles import Subject
+from vbuild.lint.findings import Finding, Rule, short
+from vbuild.lint.scripts import Script
+from vbuild.manifest.checks import cuda_of_image
+
+# BuildKit reads these with no ARG.
+_BUILT_IN = re.compile(r"(?i:(https?|ftp|no|all)_proxy)|BUILDKIT_\w+|SOURCE_DATE_EPOCH")
+_RELEASE = re.compile(r"(?:cu)?([0-9]{2})[.-]?([0-9])(\.[0-9]+)?")
+_MOST_SUGGESTED = 500
+
+
+def cuda_release(version: str | None) -> str | None:
+    match = _RELEASE.fullmatch(version or "")
+    return f"{match[1]}.{match[2]}" if match else None
+
+
+def dockerfile_of(build: Build, script: Path, root: Path) -> Path | None:
+    """A script starts in the project's root or in its own folder. If both fit, neither is sure."""
+    name = build.file or f"{build.context}/Dockerfile"
+    if "$" in name or "\0" in name + build.folder or is_remote(build):
+        return None
+    paths = {os.path.normpath(start / build.folder / name) for start in (root, script.parent)}
+    found = [Path(path) for path in filter(os.path.isfile, paths)]
+    return found[0] if len(found) == 1 and found[0].is_relative_to(root) else None
+
+
+def is_remote(build: Build) -> bool:
+    return bool(re.match(r"\w+://|git@|github\.com/", build.context or ""))
+
+
+def argument_findings(script: Script, build: Build, subject: Subject | None) -> Iterator[Finding]:
+    for rule, name, reason, cure in (*_names(build, subject), *_images(build, subject)):
+        yield Finding(rule, script.name, build.arguments[name].line, build.span, reason, cure)
+
+
+_Fault = tuple[Rule, str, str, str]  # the rule, the argument, the reason and the cure
+
+
+def _names(build: Build, subject: Subject | None) -> Iterator[_Fault]:
+    for name in build.arguments:
+        if name == "BUILD_OS":
+            reason = "BUILD_OS is retired: every wheel is compiled on a manylinux image"
+            yield (
+                Rule.RETIRED_ARGUMENT,
+                name,
+                reason,
+                "Remove it. BUILD_BASE_IMAGE names the image.",
+            )
+        elif name in PLATFORM_ARGUMENTS or _BUILT_IN.fullmatch(name):
+            continue
+        elif subject and name not in subject.declared:
+            reason = f"{subject.name} never declares {short(name)}, so passing it does nothing"
+            cure = _suggestion(name, subject.declared) or "Remove it, or add an ARG for it."
+            yield Rule.UNDECLARED_ARGUMENT, name, reason, cure
+
+
+def _suggestion(name: str, declared: set[str]) -> str | None:
+    if other := next((case for case in (name.lower(), name.upper()) if case in declared), None):
+        return f'Did you mean "{other}"? Letter case counts.'
+    return did_you_mean(name, declared) if len(declared) <= _MOST_SUGGESTED else None
+
+
+def _images(build: Build, subject: Subject | None) -> Iterator[_Fault]:
+    known = {name: value or "$" for name, (value, _) in build.arguments.items()}
+    cuda = next((name for name in known if name.upper() == "CUDA_VERSION"), None)
+    builder = next((name for name in known if name.upper() == "BUILD_BASE_IMAGE"), None)
+    release = cuda_release(known[cuda]) if cuda else None
+    images = {known[builder]} if builder else set()
+    compilers = set(images) if subject is None else set()
+    if subject and (cuda or builder or known.keys() & global_values(subject.dockerfile, {}).keys()):
+        used, compilers = _base_images(build, subject, known)
+        if cuda in subject.declared and not build.open_ended:
+            images |= used
+    for image in sorted(images):
+        if cuda and release and (other := cuda_of_image(image)) not in (None, release):
+            if builder and image == known[builder]:
+                reason = f"{cuda} is {known[cuda]}, but {builder} holds CUDA {other}"
+            else:
+                reason = f"{cuda} is {known[cuda]}, but the build is left on {short(image)}"
+            cure = f"Pass a CUDA {release} image, or let `vbuild build --cuda {release}` pick it."
+            yield Rule.MIXED_CUDA, cuda, reason, cure
+    if subject and builder and not cuda and not build.open_ended:
+        default = global_values(subject.dockerfile, known).get("CUDA_VERSION")
+        other = cuda_of_image(known[builder])
+        if other and cuda_release(default) not in (None, other):
+            reason = f"{builder} holds CUDA {other}, but CUDA_VERSION is left at {default}"
+            yield Rule.MIXED_CUDA, builder, reason, "Pass CUDA_VERSION too."
+    for name, image in known.items():
+        if image in compilers and glibc.raises_floor(image):
+            yield Rule.GLIBC_FLOOR, name, glibc.reason(image), glibc.CURE
+
+
+def _base_images(
+    build: Build, subject: Subject, passed: dict[str, str]
+) -> tuple[set[str], set[str]]:
+    """The images that the build is FROM, and those of them that a wheel is compiled on."""
+    pairs = zip(subject.graph, bases(subject.dockerfile, passed), strict=True)
+    graph = [node._replace(base=base) for node, base in pairs]
+    names = [node.name for node in graph]
+    target = build.target.lower() if build.target else names[-1]
+    if target not in names:
+        return set(), set()
+    needed, roots = needed_for(graph, names.index(target)), glibc.root_stages(graph)
+    images = {number: str(graph[roots[number]].base) for number in needed}
+    compiling = needed & glibc.wheel_runs(subject).keys()
+    return set(images.values()), {images[number] for number in compiling}

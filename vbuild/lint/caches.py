@@ -1,0 +1,86 @@
+"""The rules on locks, and the fix."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from vbuild.dockerfile import CacheMount, inject_locks
+from vbuild.dockerfile.deadlocks import deadlocks
+from vbuild.dockerfile.hazards import cache_kind, needs_lock
+from vbuild.dockerfile.locks import mounts_to_lock
+from vbuild.dockerfile.mounts import CacheKey
+from vbuild.lint.dockerfiles import Subject, span
+from vbuild.lint.findings import Finding, Rule, short
+
+
+def fixed_text(subject: Subject, lock_all: bool) -> str:
+    return inject_locks(subject.saved.text, subject.name, wanted=_wanted(subject, lock_all))
+
+
+def _wanted(subject: Subject, lock_all: bool) -> Callable[[CacheMount], bool]:
+    """One ignored use keeps its whole id as it is."""
+    ignored = {
+        mount.id
+        for mount in subject.mounts
+        if mount.sharing is None
+        and subject.ignores.cover(Rule.UNLOCKED_CACHE, span(mount.instruction))
+    }
+    return lambda mount: mount.id not in ignored and (lock_all or needs_lock(mount))
+
+
+def unlocked_caches(subject: Subject, lock_all: bool) -> Iterator[Finding]:
+    edits = {m.flag.end for m in mounts_to_lock(subject.mounts, _wanted(subject, lock_all))}
+    kept = {mount.id: mount for mount in subject.mounts if mount.sharing and mount.mode == "shared"}
+    for mount in subject.mounts:
+        kind, fixable = cache_kind(mount), mount.flag.end in edits
+        if mount.sharing is not None or not (kind.hazard or lock_all or fixable):
+            continue
+        if fixable:
+            cure = "Add ,sharing=locked, or let `vbuild lint --fix` do it."
+        elif not mount.editable:
+            cure = "Add sharing=locked by hand, to every use: --fix cannot safely edit this flag."
+        elif mount.id in kept:
+            cure = f"Write one mode on every use: line {kept[mount.id].line} keeps it shared."
+        else:
+            cure = (
+                "Add sharing=locked by hand, to every use, and give each id one target. --fix "
+                "leaves an id alone if a use is ignored or uneditable, or if it could deadlock."
+            )
+        why = kind.hazard or ("--lock-all asks for it" if lock_all else "its id is used elsewhere")
+        reason = f"the {kind.name} at {short(mount.target)} is not locked, and {why}"
+        yield subject.finding(Rule.UNLOCKED_CACHE, mount, reason, cure, fixable)
+
+
+def mixed_modes(subjects: Sequence[Subject]) -> Iterator[Finding]:
+    """An id that was written out is meant to be one cache, so it is followed across files."""
+    firsts: dict[tuple[CacheKey, str], tuple[Subject, CacheMount]] = {}
+    uses = [(subject, mount) for subject in subjects for mount in subject.mounts]
+    # A written mode is the author's word, so the others are held against it.
+    for subject, mount in sorted(uses, key=lambda use: use[1].sharing is None):
+        if "$" in mount.mode:
+            continue
+        local = not mount.has_own_id or "$" in mount.id
+        home, first = firsts.setdefault((mount.key, subject.name * local), (subject, mount))
+        if mount.mode != first.mode:
+            yield subject.finding(
+                Rule.MIXED_MODES,
+                mount,
+                f'the cache "{short(mount.id)}" is {short(mount.mode)} here '
+                f"but {short(first.mode)} at {home.name}:{first.line}, "
+                "so BuildKit may make a second, cold folder",
+                "Write the same sharing= on every use, or give each its own id=.",
+            )
+
+
+def lock_order(subjects: Sequence[Subject]) -> Iterator[Finding]:
+    homes = {id(mount): subject for subject in subjects for mount in subject.mounts}
+    for waits in deadlocks(mount for subject in subjects for mount in subject.mounts):
+        holders = {wait.held.key: wait.held for wait in waits}
+        for held, awaited in waits:
+            holder = holders[awaited.key]
+            yield homes[id(awaited)].finding(
+                Rule.LOCK_ORDER,
+                awaited,
+                f'this RUN holds "{short(held.id)}" while it waits for "{short(awaited.id)}", '
+                f"which {homes[id(holder)].name}:{holder.line} holds while it waits in turn: "
+                "they can deadlock",
+                "Give each id the same target everywhere: locks are taken in the order of paths.",
+            )

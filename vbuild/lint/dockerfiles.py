@@ -1,0 +1,66 @@
+"""A Dockerfile as the rules see it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from vbuild.dockerfile import CacheMount, Instruction, cache_mounts, parse
+from vbuild.dockerfile.graph import StageNode, stage_graph
+from vbuild.dockerfile.saved import Saved
+from vbuild.lint.findings import Finding, Rule
+from vbuild.lint.ignores import Ignores
+from vbuild.lint.shell import commands
+from vbuild.text import shown
+
+
+class Subject:
+    def __init__(self, path: Path, saved: Saved) -> None:
+        self.path = path
+        self.name = shown(path)
+        self.saved = saved
+        self.dockerfile = parse(saved.text, self.name)
+        self.mounts = cache_mounts(self.dockerfile)
+        self.ignores = Ignores(saved.text)
+
+    @cached_property
+    def graph(self) -> list[StageNode]:
+        return stage_graph(self.dockerfile)
+
+    @cached_property
+    def declared(self) -> set[str]:
+        return self.dockerfile.declared
+
+    def finding(
+        self, rule: Rule, mount: CacheMount, reason: str, cure: str, fixable: bool = False
+    ) -> Finding:
+        return Finding(rule, self.name, mount.line, span(mount.instruction), reason, cure, fixable)
+
+
+def span(instruction: Instruction) -> tuple[int, int]:
+    return instruction.line, instruction.end_line
+
+
+def run_commands(instruction: Instruction) -> Iterator[list[str]]:
+    """The commands of a RUN in any of its forms, without the keywords and settings before them."""
+    run = instruction.trigger or instruction
+    if run.keyword != "RUN":
+        return
+    if run.json is None:
+        scripts = [run.arguments]
+        if run.arguments.startswith(("<<", "bash", "sh", "/bin/")):  # else a heredoc is data
+            scripts += [heredoc.body.replace("\r\n", "\n") for heredoc in run.heredocs]
+    elif run.json[1:2] == ("-c",):
+        scripts = list(run.json[2:3])
+    else:
+        scripts = []
+        yield from [list(run.json)] if run.json else []
+    for script in scripts:
+        for words in commands(script):
+            texts = [word.text for word in words]
+            start = next((at for at, text in enumerate(texts) if not _is_prefix(text)), len(texts))
+            if texts[start:]:
+                yield texts[start:]
+
+
+def _is_prefix(word: str) -> bool:
+    return "=" in word or word in ("if", "then", "else", "do", "{", "!", "sudo", "env", "time")

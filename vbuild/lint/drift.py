@@ -1,0 +1,111 @@
+"""The rules that hold builds' versions and images against the manifest, and against each other."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from vbuild.lint.arguments import cuda_release
+from vbuild.lint.builds import Build
+from vbuild.lint.findings import Finding, Rule, short
+from vbuild.lint.manifests import Truth
+from vbuild.lint.scripts import Script
+from vbuild.manifest.checks import cuda_of_image
+from vbuild.manifest.values import split_image
+
+_VERSION, _BUILDER, _RUNTIME = "CUDA_VERSION", "BUILD_BASE_IMAGE", "FINAL_BASE_IMAGE"
+_ARM = re.compile(r"aarch64|arm64")
+
+
+class _Use(NamedTuple):
+    """One argument of one build."""
+
+    script: Script
+    build: Build
+    name: str
+    value: str
+    line: int
+    release: str
+
+    @property
+    def arch(self) -> str:
+        return "aarch64" if _ARM.search(f"{self.value} {self.build.platform}") else "x86_64"
+
+    @property
+    def system(self) -> str | None:
+        """A build that also names a distribution asks for another flavour on purpose."""
+        argument = self.build.arguments.get("UBUNTU_VERSION")
+        return (argument.value or "$") if argument and self.name.upper() == _RUNTIME else None
+
+    def finding(self, rule: Rule, but: str, cure: str) -> Finding:
+        reason = f"{self.name} is {short(self.value)}, but {but}"
+        return Finding(rule, self.script.name, self.line, self.build.span, reason, cure)
+
+
+def drift(builds: Iterable[tuple[Script, Build]], truth: Truth) -> Iterator[Finding]:
+    unsettled = []
+    cure = "Change one of them, or let `vbuild build` pass it."
+    for use in (use for script, build in builds for use in _uses(script, build)):
+        if expected := _expected(use, truth):
+            if not any(_same(use.value, value) for value in expected):
+                yield use.finding(Rule.MANIFEST_DRIFT, f"{truth.name} has {expected[0]}", cure)
+        elif truth.complete and use.release not in truth.releases:
+            there = f"only CUDA {', '.join(truth.releases)}" if truth.releases else "no CUDA"
+            yield use.finding(Rule.MANIFEST_DRIFT, f"{truth.name} has {there}", cure)
+        elif not use.script.ignores.cover(Rule.COMMAND_DRIFT, use.build.span):
+            unsettled.append(use)
+    yield from _disagreements(unsettled)
+
+
+def _uses(script: Script, build: Build) -> Iterator[_Use]:
+    given = {name.upper(): value for name, (value, _) in build.arguments.items()}
+    release = cuda_release(given.get(_VERSION))
+    for name, (value, line) in build.arguments.items():
+        if value and name.upper() in (_VERSION, _BUILDER, _RUNTIME):
+            own = release if name.upper() == _VERSION else cuda_of_image(value) or release
+            if own:
+                yield _Use(script, build, name, value, line, own)
+
+
+def _expected(use: _Use, truth: Truth) -> list[str]:
+    """The values that the manifest allows, or none if it says nothing about this one."""
+    targets, name = truth.releases.get(use.release, []), use.name.upper()
+    if name == _VERSION:
+        return [target.cuda_version for target in targets[:1] if target.cuda_version]
+    if name == _RUNTIME:
+        images = [target.runtime_image for target in targets if target.runtime_image]
+        system = use.system
+        return [image for image in images if system is None or f"ubuntu{system}" in image]
+    own = [target.builder_image for target in targets if target.arch == use.arch]
+    # An image that names no architecture may be any target's.
+    return own and own + [target.builder_image for target in targets]
+
+
+def _same(value: str, expected: str) -> bool:
+    """A release stands for its patches, a mirror may come first, and a digest may be left out."""
+    if release := cuda_release(expected):
+        return value == expected or value.count(".") < 2 or expected == release
+    (name, tag, digest), (other, other_tag, other_digest) = map(split_image, (value, expected))
+    if not f"/{name}".endswith("/" + other.removeprefix("docker.io/")):
+        return False
+    return digest == other_digest if digest and other_digest else tag == other_tag
+
+
+def _disagreements(uses: list[_Use]) -> Iterator[Finding]:
+    """What most builds pass is taken as right."""
+    groups = defaultdict(list)
+    for use in uses:
+        name = use.name.upper()
+        if name != _VERSION or use.value.count(".") == 2:
+            arch = use.arch if name == _BUILDER else None
+            groups[name, use.release, arch, use.system].append(use)
+    for group in groups.values():
+        [(usual, _)] = Counter(use.value for use in group).most_common(1)
+        first = next(use for use in group if use.value == usual)
+        for use in group:
+            if not (_same(use.value, usual) or _same(usual, use.value)):
+                yield use.finding(
+                    Rule.COMMAND_DRIFT,
+                    f"{first.script.name}:{first.line} passes {short(usual)}",
+                    f"Pass the same in both, or add this CUDA {use.release} build to the manifest.",
+                )

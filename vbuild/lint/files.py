@@ -1,0 +1,79 @@
+"""Which files are linted, and as what."""
+
+import os
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+from pathlib import Path
+
+from vbuild.errors import InputError
+from vbuild.project import git
+from vbuild.text import shown
+
+
+class Kind(Enum):
+    DOCKERFILE = auto()
+    SHELL = auto()
+    YAML = auto()
+    MARKDOWN = auto()
+
+
+_BY_SUFFIX = {
+    **dict.fromkeys((".sh", ".bash", ".zsh"), Kind.SHELL),
+    **dict.fromkeys((".yml", ".yaml"), Kind.YAML),
+    **dict.fromkeys((".md", ".mdx", ".markdown"), Kind.MARKDOWN),
+}
+_DOCKERFILE = re.compile(
+    r"(^|[-_.])(Docker|Container)file($|[-_.])|(^|\.)(docker|container)file$|^dockerfile\."
+)
+# Templates, copies, and files that are only about Dockerfiles.
+_NOT_DOCKERFILE = re.compile(
+    r"\.((docker|container)ignore|j2|jinja2?|te?mpl|template|tpl|in|erb|m4|bak|orig|rej|swp|tmp"
+    r"|patch|diff|pyc?|pyi|go|rs|rb|lua|vim|[jt]sx?|java|c|h|json|toml|hcl|txt|rst|html|png|svg)$|~$"
+)
+_SHEBANG = re.compile(rb"#!.*\b(ba|da|k|z)?sh\b")
+
+
+def files_in(path: Path) -> Iterator[tuple[Path, Kind]]:
+    """A file that is named is always read: as a Dockerfile, unless it shows another kind."""
+    if path.is_file():
+        yield path, _kind_of(path) or Kind.DOCKERFILE
+        return
+    if not path.is_dir():
+        raise InputError(
+            "there is no such file or folder", where=shown(path), hint="Check the path."
+        )
+    for file in sorted(_listing(path)):
+        # What a link leads to is either listed too, or not this folder's to fix.
+        if (kind := _kind_of(file)) and file.is_file() and not file.is_symlink():
+            yield file, kind
+
+
+def _listing(folder: Path) -> set[Path]:
+    """Submodules are left out: they are other projects."""
+    if git.in_git(folder):
+        names = git.git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        return {folder / name for name in (names or "").split("\0")[:-1]}
+    found: set[Path] = set()
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name != ".git"]
+        found.update(Path(parent, name) for name in files)
+    return found
+
+
+def _kind_of(path: Path) -> Kind | None:
+    if kind := _BY_SUFFIX.get(path.suffix.lower()):
+        return kind
+    if _DOCKERFILE.search(path.name) and not _NOT_DOCKERFILE.search(path.name):
+        return Kind.DOCKERFILE
+    return Kind.SHELL if not path.suffix and _has_shebang(path) else None
+
+
+def _has_shebang(path: Path) -> bool:
+    try:
+        if not path.is_file():  # opening a pipe would hang
+            return False
+        with path.open("rb") as file:
+            return bool(_SHEBANG.match(file.readline(100)))
+    except OSError:
+        return False

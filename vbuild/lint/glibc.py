@@ -1,0 +1,68 @@
+"""The rule on wheels that are compiled against a newer glibc than a manylinux image has."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from vbuild.dockerfile import Instruction
+from vbuild.dockerfile.graph import StageNode
+from vbuild.lint.dockerfiles import Subject, run_commands, span
+from vbuild.lint.findings import Finding, Rule, short
+
+CURE = "Compile on a manylinux image, as `vbuild list` shows, and keep this one for the runtime."
+_NEW_GLIBC = re.compile(r"ubuntu|-devel\b")
+# Enterprise Linux 8 has manylinux_2_28's glibc, also under a CUDA -devel image.
+_OLD_GLIBC = re.compile(r"manylinux|(ubi|rockylinux|almalinux|centos|oraclelinux)[-:]?[78]\b")
+_MAKES_WHEEL = re.compile(
+    r"(\S*/)?(uv run )?(python[\d.]*|\$\S+) (setup\.py .*bdist_wheel|-m (build|pip wheel))"
+    r"|(\S*/)?(pip[\d.]* wheel|uv build|maturin build|pyproject-build|vbuild-step build)"
+)
+
+
+def raises_floor(image: str) -> bool:
+    return bool(_NEW_GLIBC.search(image.lower())) and not _OLD_GLIBC.search(image.lower())
+
+
+def reason(image: str) -> str:
+    return f"a wheel is compiled on {short(image)}, and will need a glibc as new as that image's"
+
+
+@lru_cache(maxsize=32)
+def wheel_runs(subject: Subject) -> dict[int, Instruction]:
+    """The first RUN that makes a wheel, for each stage that has one."""
+    runs: dict[int, Instruction] = {}
+    for stage in subject.dockerfile.stages:
+        for instruction in stage.instructions:
+            if any(map(_makes_wheel, run_commands(instruction))):
+                runs.setdefault(stage.number, instruction)
+    return runs
+
+
+def _makes_wheel(words: list[str]) -> bool:
+    match = _MAKES_WHEEL.match(line := " ".join(words)[:500])
+    only_sdist = "--sdist" in words and "--wheel" not in words
+    return bool(match and line[match.end() : match.end() + 1] in ("", " ")) and not only_sdist
+
+
+def root_stages(graph: Sequence[StageNode]) -> list[int]:
+    """For each stage, the one of its ancestors that is FROM an image."""
+    roots: list[int] = []
+    for number, node in enumerate(graph):
+        roots.append(roots[node.base] if isinstance(node.base, int) else number)
+    return roots
+
+
+def glibc_floor(subject: Subject) -> Iterator[Finding]:
+    """One finding for each FROM, since that is where the cure is."""
+    roots = root_stages(subject.graph)
+    runs: dict[int, Instruction] = {}
+    for number, run in wheel_runs(subject).items():
+        runs.setdefault(roots[number], run)
+    for root, run in runs.items():
+        image, start = (
+            str(subject.graph[root].base),
+            subject.dockerfile.stages[root].instructions[0],
+        )
+        if raises_floor(image):
+            why = f"{reason(image)} (line {run.line})"
+            yield Finding(Rule.GLIBC_FLOOR, subject.name, start.line, span(start), why, CURE)

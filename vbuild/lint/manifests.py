@@ -1,0 +1,59 @@
+"""The manifest that a file falls under, if any. Many projects have an unrelated versions.json."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from vbuild.errors import InputError
+from vbuild.manifest import FILE_NAME, load_manifest
+from vbuild.plan import Target, all_targets
+from vbuild.text import encoding_of, read_bytes, shown
+
+# Told by their keys, not by parsing, so that a broken manifest is an error and not a stranger.
+_OURS = (re.compile(r'"format"\s*:\s*"?\d'), re.compile(r'"(cuda|cpu|python)"\s*:'))
+_BAKE_VARIABLES = (re.compile(r'"variable"\s*:'), re.compile(r'"CUDA_VERSION"\s*:'))
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What builds are held against."""
+
+    name: str
+    root: Path
+    releases: dict[str, list[Target]]
+    complete: bool
+    """False for a file of bake variables, which names only the default release."""
+
+
+def nearest_manifest(folder: Path) -> Path | None:
+    return next(filter(None, map(manifest_in, (folder, *folder.parents))), None)
+
+
+def manifest_in(folder: Path) -> Path | None:
+    for path in (folder / FILE_NAME, folder / "docker" / FILE_NAME):
+        if _has(path, _OURS) or holds_bake_variables(path):
+            return path
+    return None
+
+
+def holds_bake_variables(path: Path) -> bool:
+    return _has(path, _BAKE_VARIABLES)
+
+
+def _has(path: Path, keys: tuple[re.Pattern[str], ...]) -> bool:
+    try:
+        data = read_bytes(path, 1)
+    except InputError:
+        return False
+    text = data.decode(encoding_of(data), "replace")
+    return all(key.search(text) for key in keys)
+
+
+def read_truth(path: Path) -> Truth:
+    manifest = load_manifest(path)
+    releases: dict[str, list[Target]] = {}
+    for target in all_targets(manifest):
+        if target.variant.release:
+            releases.setdefault(target.variant.release, []).append(target)
+    complete = not holds_bake_variables(manifest.path)
+    return Truth(shown(manifest.path), manifest.root, releases, complete)

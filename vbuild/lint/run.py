@@ -1,0 +1,148 @@
+"""One run of lint: read the files, fix them if asked, and apply the rules."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from vbuild.dockerfile.saved import read_saved
+from vbuild.errors import InputError
+from vbuild.lint import caches
+from vbuild.lint.arguments import argument_findings, dockerfile_of, is_remote
+from vbuild.lint.dockerfiles import Subject
+from vbuild.lint.drift import drift
+from vbuild.lint.emptied import emptied_caches
+from vbuild.lint.files import Kind, files_in
+from vbuild.lint.findings import Finding, short
+from vbuild.lint.glibc import glibc_floor
+from vbuild.lint.ignores import Ignores
+from vbuild.lint.manifests import Truth, holds_bake_variables, manifest_in, read_truth
+from vbuild.lint.result import Edit, Result
+from vbuild.lint.scripts import Script, read_script
+from vbuild.text import shown, write_atomically
+
+
+def lint(
+    paths: Iterable[Path],
+    *,
+    fix: bool = False,
+    lock_all: bool = False,
+    manifest: Path | None = None,
+) -> Result:
+    """A file that cannot be used becomes one of the result's errors, and the rest go on."""
+    return _Run(fix, lock_all, manifest).over(paths)
+
+
+class _Run:
+    def __init__(self, fix: bool, lock_all: bool, manifest: Path | None) -> None:
+        self.fix, self.lock_all, self.manifest = fix, lock_all, manifest
+        self.result = Result()
+        self.subjects: dict[Path, Subject | None] = {}
+        self.manifests: dict[Path, Path | None] = {}
+        self.ignores: dict[str, Ignores] = {}
+
+    def over(self, paths: Iterable[Path]) -> Result:
+        files: dict[Path, Kind] = {}
+        for path in paths:
+            with self._noting_errors(path):
+                files.update((Path(os.path.realpath(f)), kind) for f, kind in files_in(path))
+        self.result.files = len(files)
+        governed: dict[Path | None, dict[Path, Kind]] = defaultdict(dict)
+        for path, kind in files.items():
+            governed[self.manifest or self._manifest_of(path.parent)][path] = kind
+            if kind is Kind.DOCKERFILE:
+                self.subjects[path] = None
+                with self._noting_errors(path):
+                    self._read_dockerfile(path)
+        found = list(self._cache_findings([s for s in self.subjects.values() if s]))
+        for manifest, own in governed.items():
+            if manifest and (truth := self._truth(manifest)):
+                found += self._drift_findings(own, truth)
+        return self._finish(found)
+
+    @contextmanager
+    def _noting_errors(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.result.errors.append(error)
+        except OSError as error:
+            hint = "Check the permissions of the file and its folder."
+            self.result.errors.append(InputError(str(error.strerror), where=shown(path), hint=hint))
+
+    def _read_dockerfile(self, path: Path) -> None:
+        subject = self.subjects[path] = Subject(path, read_saved(path))
+        saved = subject.saved
+        self.ignores[subject.name] = subject.ignores
+        if saved.encoding != "utf-8":
+            self.result.warnings.append(
+                f"{subject.name}: BuildKit cannot read {saved.encoding[:6].upper()}. "
+                "Save it as UTF-8 before building."
+            )
+        edit = Edit(subject.name, saved.text, caches.fixed_text(subject, self.lock_all))
+        if edit.locks and self.fix:
+            write_atomically(path, saved.encode(edit.new))
+            self.subjects[path] = Subject(path, saved._replace(text=edit.new))
+            self.result.written.append(edit)
+        elif edit.locks:
+            self.result.proposed.append(edit)
+
+    def _cache_findings(self, subjects: list[Subject]) -> Iterator[Finding]:
+        for subject in subjects:
+            yield from caches.unlocked_caches(subject, self.lock_all)
+            yield from emptied_caches(subject)
+        yield from caches.mixed_modes(subjects)
+        yield from caches.lock_order(subjects)
+
+    def _manifest_of(self, folder: Path) -> Path | None:
+        for above in (folder, *folder.parents):
+            if above not in self.manifests:
+                self.manifests[above] = manifest_in(above)
+            if self.manifests[above]:
+                return self.manifests[above]
+        return None
+
+    def _truth(self, path: Path) -> Truth | None:
+        try:
+            return read_truth(path)
+        except InputError as error:
+            if self.manifest or not holds_bake_variables(path):
+                self.result.errors.append(error)
+            else:  # it was not written for vbuild, and need not suit it
+                self.result.warnings.append(f"drift is not checked. {error}")
+            return None
+
+    def _drift_findings(self, files: dict[Path, Kind], truth: Truth) -> Iterator[Finding]:
+        scripts: list[Script] = []
+        for path, kind in files.items():
+            if kind is not Kind.DOCKERFILE:
+                with self._noting_errors(path):
+                    scripts.append(read_script(path, kind, self.result.warnings))
+                    self.ignores[scripts[-1].name] = scripts[-1].ignores
+            elif subject := self.subjects[path]:
+                yield from glibc_floor(subject)
+        builds = [(s, build) for s in scripts for build in s.builds if not is_remote(build)]
+        for script, build in builds:
+            dockerfile = dockerfile_of(build, script.path, truth.root)
+            subject = self._built(dockerfile) if dockerfile else None
+            yield from argument_findings(script, build, subject)
+        yield from drift(builds, truth)
+
+    def _built(self, path: Path) -> Subject | None:
+        """A Dockerfile that a script builds. If it was not asked for, its faults stay unsaid."""
+        if path not in self.subjects:
+            self.subjects[path] = None
+            with suppress(InputError):
+                self.subjects[path] = Subject(path, read_saved(path))
+        return self.subjects[path]
+
+    def _finish(self, found: list[Finding]) -> Result:
+        kept = (f for f in found if not self.ignores[f.file].cover(f.rule, f.span))
+        self.result.findings = sorted(kept, key=lambda f: (f.file, f.line, f.rule.value))
+        self.result.warnings += [
+            f"{name}:{line}: there is no rule {short(code)!r} to ignore"
+            for name, ignores in self.ignores.items()
+            for line, code in ignores.unknown
+        ]
+        return self.result
