@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from vbuild.errors import InputError, did_you_mean
@@ -96,12 +96,16 @@ class Selection:
     torch: Sequence[str] = ()
     arch: Sequence[str] = ()
 
+    @property
+    def names_a_variant(self) -> bool:
+        return bool(self.names or self.cuda or self.cpu)
+
 
 def mirrored(image: str, mirror: str | None) -> str:
     return f"{mirror.rstrip('/')}/{image}" if mirror else image
 
 
-def all_targets(manifest: Manifest) -> list[Target]:
+def all_targets(manifest: Manifest, *, pinned: bool = True) -> list[Target]:
     """Every target that is not excluded, with the oldest Python of each family first."""
     count = sum(len(v.settings.python) * len(v.settings.cpu_archs) for v in manifest.variants)
     if count > MAX_TARGETS:
@@ -109,7 +113,7 @@ def all_targets(manifest: Manifest) -> list[Target]:
             (), f"{count} targets are over the limit of {MAX_TARGETS}", "Name fewer versions."
         )
     targets = [
-        _target(manifest, variant, python, arch)
+        _target(variant, python, arch, manifest.document.digests if pinned else {})
         for variant in manifest.variants
         for arch in variant.settings.cpu_archs
         for python in sorted(variant.settings.python, key=_python_order)
@@ -125,7 +129,7 @@ def _python_order(python: str) -> tuple[bool, int]:
     return python.endswith("t"), int(python[2:].removesuffix("t"))
 
 
-def _target(manifest: Manifest, variant: Variant, python: str, arch: str) -> Target:
+def _target(variant: Variant, python: str, arch: str, digests: dict[str, str]) -> Target:
     settings, version = variant.settings, variant.cuda
     builder, runtime = for_arch(settings.builder_image, arch), settings.runtime_image
     gpus = for_arch(settings.gpu_archs, arch) or ()
@@ -142,7 +146,7 @@ def _target(manifest: Manifest, variant: Variant, python: str, arch: str) -> Tar
     assert builder, "the manifest's checks require one"
 
     def pinned(image: str) -> str:
-        digest = manifest.document.digests.get(image)
+        digest = digests.get(image)
         return f"{image}@{digest}" if digest and "@" not in image else image
 
     target = Target(
@@ -164,10 +168,23 @@ def _nearest_release(version: str) -> catalog.CudaRelease:
 
 def select(manifest: Manifest, selection: Selection) -> list[Target]:
     targets = all_targets(manifest)
+    if manifest.profile:
+        targets = _of_profile(manifest, targets, manifest.profile)
+        selection = replace(selection, all=selection.all or not selection.names_a_variant)
     targets = _choose_variants(manifest, targets, selection)
     targets = _narrow(targets, "--python", selection.python, values.python_version, _python_of)
     targets = _narrow(targets, "--arch", selection.arch, values.cpu_arch, _arch_of)
     return _narrow(targets, "--torch", selection.torch, values.release_of, _torch_of)
+
+
+def _of_profile(manifest: Manifest, targets: list[Target], profile: str) -> list[Target]:
+    try:
+        globs = manifest.document.profiles[profile].targets or ["*"]
+        names = {target.name for glob in globs for target in _named(targets, glob)}
+    except InputError as error:
+        error.where = manifest.source.where(("profiles", profile, "targets"))
+        raise
+    return [target for target in targets if target.name in names]
 
 
 def _python_of(target: Target) -> str:
@@ -216,7 +233,7 @@ def _narrow(
 
 
 def _choose_variants(manifest: Manifest, targets: list[Target], asked: Selection) -> list[Target]:
-    default = default_toolchain(manifest, targets)
+    default = default_toolchain(manifest)
     chosen = [target for glob in asked.names for target in _named(targets, glob)]
     if asked.cuda:
         chosen += _narrow(targets, "--cuda", asked.cuda, _cuda_release, _cuda_of)
@@ -239,9 +256,9 @@ def _named(targets: list[Target], glob: str) -> list[Target]:
     return found
 
 
-def default_toolchain(manifest: Manifest, targets: list[Target]) -> str:
+def default_toolchain(manifest: Manifest) -> str:
     """The manifest's `default`, else the newest CUDA release, else CPU."""
-    there = {target.variant.release or "cpu": target.variant.toolchain for target in targets}
+    there = {t.variant.release or "cpu": t.variant.toolchain for t in all_targets(manifest)}
     named = manifest.document.default
     if named is None:
         return max(there.values(), key=lambda toolchain: (toolchain != "cpu", toolchain))
@@ -251,6 +268,11 @@ def default_toolchain(manifest: Manifest, targets: list[Target]) -> str:
         raise manifest.source.error(
             ("default",), f'"{named}" is not a variant', f"Use one of: {', '.join(there)}."
         ) from None
+
+
+def rendered_targets(targets: Iterable[Target]) -> list[Target]:
+    """Those that have no Dockerfile of the project's own."""
+    return [target for target in targets if not target.settings.dockerfile]
 
 
 def wheel_maker(target: Target, targets: Iterable[Target]) -> Target:

@@ -13,6 +13,10 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+_WITHOUT_BOM = {
+    "\ufeff".encode(name): name
+    for name in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+}
 
 
 def shown(path: Path) -> str:
@@ -48,6 +52,14 @@ def encoding_of(data: bytes) -> str:
     if len(data) > 1 and (data[0] == 0) != (data[1] == 0):
         return "utf-16-be" if data[0] == 0 else "utf-16-le"
     return "utf-8"
+
+
+def split_encoding(data: bytes) -> tuple[bytes, str, bytes]:
+    """The BOM, the encoding and the rest, from which a file can be written back byte for byte."""
+    for bom, _ in _BOMS:
+        if data.startswith(bom):
+            return bom, _WITHOUT_BOM[bom], data[len(bom) :]
+    return b"", encoding_of(data), data
 
 
 def read_text(path: Path, limit_mb: int = 1) -> str:

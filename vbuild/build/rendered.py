@@ -1,30 +1,44 @@
 """A target's whole way through the rendered Dockerfile."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
-from vbuild.build import remote_cache, wheel
+from vbuild.build import image, remote_cache, wheel
 from vbuild.build.job import Job
 from vbuild.build.recipe import Recipe
 from vbuild.build.run import Run
+from vbuild.build.tags import tags_of
 from vbuild.engine.solve import Request
-from vbuild.plan import Target, check_distinct_wheels
+from vbuild.plan import Target, check_distinct_wheels, rendered_targets
 from vbuild.steps.common import only_wheel
 
 
 class Rendered:
     def __init__(self, run: Run, targets: Sequence[Target]) -> None:
-        check_distinct_wheels(run.all_targets)
-        self.recipe = Recipe(run, targets)
+        check_distinct_wheels(rendered_targets(run.all_targets))
+        for target in targets:
+            if run.options.image and not target.runtime_image:
+                raise target.variant.error(
+                    "runtime_image", "the catalog has none for this release", "Name one."
+                )
+        self._run, self._targets, self._recipe = run, targets, Recipe(run, targets)
 
     def stage(self) -> None:
-        self.recipe.stage()
+        self._recipe.stage()
 
     def requests(self, target: Target) -> list[Request]:
-        return [self.recipe.request(target)]
+        request = self._recipe.request(target)
+        if not self._run.options.image:
+            return [request]
+        tags = tags_of(self._run, target, self._targets, "VERSION")
+        return [
+            request,
+            image.as_image(self._run, replace(request, stage="runtime"), tags, "VERSION"),
+        ]
 
     def build(self, job: Job, family: Sequence[Job]) -> None:
-        recipe, earlier = self.recipe, family[: family.index(job)]
+        recipe, earlier = self._recipe, family[: family.index(job)]
         if not earlier:
             job.warn_of_overload()
         request = wheel.wheel_request(job, recipe, wheel.shared_wheel(job, earlier))
@@ -33,3 +47,14 @@ class Rendered:
         wheel.deliver(job, only_wheel(job.folder / "wheel"))
         remote_cache.export_layers(job, request)
         remote_cache.export_mounts(job, recipe, ccache=job is family[-1])
+        if job.run.options.image:
+            self._make_image(job, request)
+
+    def _make_image(self, job: Job, request: Request) -> None:
+        """From the very file that was delivered, so nothing can be compiled again."""
+        made = only_wheel(job.folder / "wheel")
+        folder, version = wheel.as_context(made, job.new_folder("image")), made.name.split("-")[1]
+        contexts = {**request.contexts, "repaired": folder, "wheel": folder}
+        request = replace(request, stage="runtime", contexts=contexts)
+        tags = tags_of(job.run, job.target, self._targets, version)
+        image.make_image(job, image.as_image(job.run, request, tags, version), tags)

@@ -50,6 +50,10 @@ class Run:
         """For docker."""
         return [*self.access.flags, *(["--pull"] if self.options.pull else [])]
 
+    def makes_image(self, target: Target) -> bool:
+        settings = target.settings
+        return self.options.image or bool(settings.dockerfile and not settings.wheel_dir)
+
     def with_mirror(self, arguments: dict[str, str]) -> dict[str, str]:
         return {
             name: mirrored(value, self.options.mirror) if name.upper() in IMAGE_ARGUMENTS else value

@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from vbuild.cli import common
 from vbuild.cli.common import machine_option
 
 _COUNT = click.IntRange(1, 4096)
+_DOCKERFILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 _EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -17,6 +19,12 @@ def _many(*names: str, **settings: Any) -> common.Decorator:
 
 def _flag(name: str, help: str) -> common.Decorator:
     return click.option(name, is_flag=True, help=help)
+
+
+def _stage(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    if name and not re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII):
+        raise click.BadParameter(f'"{name}" cannot name a stage')
+    return name
 
 
 def _attestation(name: str, what: str) -> common.Decorator:
@@ -37,9 +45,17 @@ def _attestation(name: str, what: str) -> common.Decorator:
     default="auto",
     help="Live rows, the whole log, or only the result.",
 )
+@click.option("-f", "--file", "dockerfile", type=_DOCKERFILE, help="Build your own Dockerfile.")
+@click.option("--target", "stage", metavar="STAGE", callback=_stage, help="Its stage to build.")
+@click.option("--wheel-dir", metavar="FOLDER", help="Where that stage has its wheels.")
 @_flag("--image", "Build runtime images too.")
 @_many("-t", "--tag", metavar="NAME", help="An image's name. Implies --image.")
 @_flag("--push", "Push the images. Implies --image.")
+@click.option(
+    "--join",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Build nothing: push manifest lists for the --json results in this folder.",
+)
 @_attestation("--sbom", "an SBOM")
 @_attestation("--provenance", "provenance")
 @machine_option(
@@ -74,7 +90,7 @@ def _attestation(name: str, what: str) -> common.Decorator:
 @machine_option("--rust-url", metavar="URL", help="A mirror of static.rust-lang.org.")
 @machine_option("--python-url", metavar="URL", help="Where an image's Python comes from.")
 @common.debug_option
-def command(manifest: Path | None, dry_run: bool, as_json: bool, **values: Any) -> None:
+def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> None:
     """Build checked wheels, and runtime images.
 
     A TARGET is a name or a glob. With no variant named, the manifest's default one is built.
@@ -85,6 +101,12 @@ def command(manifest: Path | None, dry_run: bool, as_json: bool, **values: Any) 
       vbuild build --all --keep-going
       vbuild build --cpu -t mypkg:dev
     """
+    if join:
+        from vbuild.build.manifest_lists import join_results
+
+        click.echo("\n".join(join_results(join)))
+        return
+
     from vbuild.build import conduct
     from vbuild.build.options import Options
     from vbuild.build.run import Run
@@ -92,7 +114,9 @@ def command(manifest: Path | None, dry_run: bool, as_json: bool, **values: Any) 
     from vbuild.project import read_project
     from vbuild.report.rows import Row, products
 
-    loaded, selection = common.load(manifest), common.take_selection(values)
+    own = {name: values.pop(name) for name in ("dockerfile", "stage", "wheel_dir")}
+    flags = {name: str(value) for name, value in own.items() if value}
+    loaded, selection = common.take_selection(values, **flags)
     targets = select(loaded, selection)
     values["image"] = any(values[name] for name in ("image", "tag", "push", "sbom", "provenance"))
     run = Run(loaded, read_project(loaded), Options(**values), common.warn)

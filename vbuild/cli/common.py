@@ -106,23 +106,26 @@ selection_options = options(
     _selector("--python", "X.Y", "Only this Python.", lambda t: t.python),
     _selector("--torch", "X.Y", "Only this torch.", lambda t: t.variant.torch),
     _selector("--arch", "ARCH", "Only this CPU architecture.", lambda t: t.arch),
+    click.option("--profile", metavar="NAME", help="Take a profile's targets and settings."),
     manifest_option,
 )
 
 
-def take_selection(values: dict[str, Any]) -> Selection:
-    """Move the selectors out of a command's values."""
+def take_selection(values: dict[str, Any], **flags: Any) -> tuple[Manifest, Selection]:
+    """Move the selection options out of a command's values, and load the manifest for them."""
     from dataclasses import fields
 
     from vbuild.plan import Selection
 
-    return Selection(**{field.name: values.pop(field.name) for field in fields(Selection)})
+    asked = Selection(**{field.name: values.pop(field.name) for field in fields(Selection)})
+    path, profile = values.pop("manifest"), values.pop("profile")
+    return load(path, profile=profile, flags=flags, cuda=asked.cuda, python=asked.python), asked
 
 
-def load(path: Path | None) -> Manifest:
+def load(path: Path | None, **how: Any) -> Manifest:
     from vbuild.manifest import load_manifest
 
-    manifest = load_manifest(path)
+    manifest = load_manifest(path, **how)
     for text in manifest.warnings:
         warn(text)
     return manifest

@@ -20,7 +20,7 @@ def command(mirror: str | None, as_json: bool, **values: Any) -> None:
     from vbuild.plan import mirrored, select
     from vbuild.report.words import table
 
-    targets = select(common.load(values["manifest"]), common.take_selection(values))
+    targets = select(*common.take_selection(values))
     if as_json:
         common.print_json(targets=[target.as_json(mirror) for target in targets])
         return

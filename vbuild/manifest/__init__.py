@@ -1,10 +1,13 @@
 """versions.json: find it, read it, and refuse it early if it cannot work."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from vbuild.errors import InputError
+from vbuild.manifest import bake_variables
 from vbuild.manifest.checks import check_variant
 from vbuild.manifest.models import Document
 from vbuild.manifest.source import Key, Source, read_source
@@ -22,6 +25,9 @@ class Manifest:
     document: Document
     variants: tuple[Variant, ...]
     warnings: tuple[str, ...]
+    profile: str | None = None
+    converted: bool = False
+    """It is a file of bake variables, read as a manifest."""
 
     def resolve(self, relative: str) -> Path:
         return Path(os.path.normpath(self.root / relative))
@@ -36,29 +42,58 @@ class Manifest:
         return path
 
 
+def manifest_here(start: Path) -> Path | None:
+    paths = (
+        top / name for top in (start, *start.parents) for name in (FILE_NAME, f"docker/{FILE_NAME}")
+    )
+    return next((path for path in paths if path.is_file()), None)
+
+
 def find_manifest(start: Path) -> Path:
-    for folder in (start, *start.parents):
-        for path in (folder / FILE_NAME, folder / "docker" / FILE_NAME):
-            if path.is_file():
-                return path
+    if path := manifest_here(start):
+        return path
     raise InputError(
         f"no {FILE_NAME} or docker/{FILE_NAME} in {start} or above it",
         hint="Run `vbuild init` in your project, or name the file with --manifest.",
     )
 
 
-def load_manifest(path: Path | None = None) -> Manifest:
+def load_manifest(
+    path: Path | None = None,
+    *,
+    profile: str | None = None,
+    flags: Mapping[str, Any] | None = None,
+    cuda: Sequence[str] = (),
+    python: Sequence[str] = (),
+) -> Manifest:
+    """`flags` are settings from the command line.
+
+    A file of bake variables names one CUDA release and one Python, and gains those asked for.
+    """
     if path is None:
         path = find_manifest(Path.cwd())
     elif path.is_dir():
         path = path / FILE_NAME
     path = path.parent.resolve() / path.name
-    return from_source(read_source(path), path)
+    source = read_source(path)
+    if not bake_variables.holds_variables(source):
+        return from_source(source, path, profile, flags)
+    source, notes = bake_variables.convert(source, path, _root(path), cuda, python)
+    manifest = from_source(source, path, profile, flags)
+    return replace(manifest, warnings=(*notes, *manifest.warnings), converted=True)
 
 
-def from_source(source: Source, path: Path) -> Manifest:
+def _root(path: Path) -> Path:
+    return path.parent.parent if path.parent.name == "docker" else path.parent
+
+
+def from_source(
+    source: Source, path: Path, profile: str | None = None, flags: Mapping[str, Any] | None = None
+) -> Manifest:
     document = validate(source)
-    variants = read_variants(source)
+    if profile is not None and profile not in document.profiles:
+        there = f"There is: {', '.join(document.profiles) or 'none'}."
+        raise source.error(("profiles",), f'there is no profile "{profile}"', there)
+    variants = read_variants(source, profile, dict(flags or {}))
     warnings = dict.fromkeys(text for variant in variants for text in check_variant(variant))
-    root = path.parent.parent if path.parent.name == "docker" else path.parent
-    return Manifest(path, root, source, document, variants, tuple(warnings))
+    return Manifest(path, _root(path), source, document, variants, tuple(warnings), profile)

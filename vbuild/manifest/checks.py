@@ -40,6 +40,9 @@ def check_variant(variant: Variant) -> Iterator[str]:
         raise variant.error("wheel.pin_torch", "no torch is named", 'Set "torch", or remove this.')
     if settings.setup.files and not settings.setup.run:
         raise variant.error("setup.files", "nothing is run on them", 'Add "run" beside "files".')
+    for key in ("stage", "wheel_dir"):
+        if getattr(settings, key) and not settings.dockerfile:
+            raise variant.error(key, "is for a Dockerfile of your own", 'Name it in "dockerfile".')
     if not variant.cuda and (*variant.key, "gpu_archs") in variant.source.spans:
         raise variant.error("gpu_archs", "the CPU variant has no GPUs", "Remove it.")
     for arch in settings.cpu_archs:

@@ -58,7 +58,9 @@ class Wheel(Model):
 
 class Test(Model):
     imports: v.Texts | None = Field(
-        None, alias="import", description="Modules to import, in place of every compiled one."
+        None,
+        alias="import",
+        description="Modules to import. `*`, the default, is every compiled one.",
     )
     requires: v.Texts = Field((), description="Requirements of `command`. `-r FILE` reads a file.")
     command: v.Text = Field("", description="Shell, run with the wheel installed.")
@@ -116,13 +118,38 @@ class Settings(Model):
     job_memory_gb: float = Field(
         2, gt=0, allow_inf_nan=False, description="GiB for each compiler or nvcc thread."
     )
+    dockerfile: v.Text | None = Field(None, description="Your own Dockerfile, in place of ours.")
+    stage: v.Name | None = Field(None, description="The stage of `dockerfile`. Default: its last.")
+    wheel_dir: v.Text | None = Field(
+        None, description="Where that stage has its wheels. Without it, the stage becomes an image."
+    )
     wheel: Wheel = Field(default_factory=Wheel)
     test: Test = Field(default_factory=Test)
     image: Image = Field(default_factory=Image)
 
 
+class Profile(Settings):
+    """Settings that win over the top level's and the variants'."""
+
+    targets: v.Texts = Field((), description="Globs for its targets. Default: all.")
+
+
+class Ci(Model):
+    install: v.PinnedSource | None = Field(
+        None, description="A path, wheel or git URL of vbuild. Default: the one on PATH."
+    )
+    before: v.Texts = Field((), description="Shell for the start of each step, such as a login.")
+    after: v.Texts = Field((), description="Shell that publishes the wheels, which are in `dist`.")
+    queues: dict[v.CpuArch, v.Text] = Field({}, description="The agents for each CPU architecture.")
+    cache: v.Image | None = Field(None, description="A registry's repository for the shared cache.")
+    timeout_minutes: int = Field(240, ge=1, description="The time limit of a build.")
+
+
 class Render(Model):
     dir: v.Text = Field("docker", description="Where Dockerfiles and the bake file go.")
+    pipeline: v.Text | Literal[False] = Field(
+        ".buildkite/pipeline.yml", description="Where the pipeline goes. `false`: nowhere."
+    )
     templates: v.Text | None = Field(None, description="A folder of templates that extend ours.")
 
 
@@ -141,4 +168,6 @@ class Document(Settings):
     default: v.Text | None = Field(None, description="The variant to take when none is named.")
     exclude: v.Texts = Field((), description="Globs for targets that are left out.")
     digests: dict[v.Image, v.Digest] = Field({}, description="Written by `vbuild pin`.")
+    profiles: dict[v.Name, Profile] = Field({}, description="Chosen with `--profile`.")
+    ci: Ci = Field(default_factory=Ci)
     render: Render = Field(default_factory=Render)

@@ -91,6 +91,12 @@ def _public_url(value: str) -> str:
     return value
 
 
+def _pinned_source(value: str) -> str:
+    if re.fullmatch(r"[A-Za-z][\w-]*(\[.*\])?\s*([<>=!~].*)?", value.strip()):
+        raise ValueError("is a name, and PyPI's vbuild is another program: give a path or a URL")
+    return value
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -127,6 +133,7 @@ _not_empty = AfterValidator(_some)
 Text = Annotated[str, AfterValidator(_text)]
 Texts = Annotated[tuple[Text, ...], _list]
 Url = Annotated[Text, AfterValidator(_public_url)]
+PinnedSource = Annotated[Text, AfterValidator(_pinned_source)]
 Urls = Annotated[tuple[Url, ...], _list]
 Variable = Annotated[str, AfterValidator(_matching(r"[A-Za-z_]\w*", "a variable's name"))]
 Name = Annotated[

@@ -1,6 +1,6 @@
 """A manifest's variants: each entry merged over the top level, with a torch list spread out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vbuild.errors import InputError
@@ -20,6 +20,7 @@ class Variant:
     settings: Settings
     source: Source
     key: Key
+    profile: Key = ()
 
     @property
     def name(self) -> str:
@@ -32,8 +33,10 @@ class Variant:
         return release_of(self.cuda) if self.cuda else None
 
     def key_of(self, *setting: str) -> Key:
-        """Where a setting is written: in this variant, or at the top level."""
+        """Where a setting is written: in the profile, in this variant, or at the top level."""
         own = (*self.key, *setting)
+        if self.profile and (*self.profile, *setting) in self.source.spans:
+            return (*self.profile, *setting)
         return setting if own not in self.source.spans and setting in self.source.spans else own
 
     def error(self, setting: str, message: str, hint: str) -> InputError:
@@ -52,9 +55,16 @@ def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def read_variants(source: Source) -> tuple[Variant, ...]:
-    """The variants of a valid manifest: CUDA releases from the oldest, then CPU."""
+def read_variants(
+    source: Source, profile: str | None, flags: dict[str, Any]
+) -> tuple[Variant, ...]:
+    """The variants of a valid manifest: CUDA releases from the oldest, then CPU.
+
+    A profile wins over a variant's own settings, and `flags` win over that.
+    """
     data = source.data
+    over = merge(data["profiles"][profile] if profile else {}, flags)
+    over.pop("targets", None)
     shared = {key: value for key, value in data.items() if key in Settings.model_fields}
     entries: list[tuple[Key, str | None, dict[str, Any]]] = [
         (("cuda", name), cuda_version(name), data["cuda"][name])
@@ -66,7 +76,8 @@ def read_variants(source: Source) -> tuple[Variant, ...]:
         raise source.error((), "names no variant", 'Add "cuda": {"12.9": {}}, or "cpu": {}.')
     variants: dict[str, Variant] = {}
     for key, cuda, entry in entries:
-        for variant in _spread(source, key, cuda, merge(shared, entry)):
+        for variant in _spread(source, key, cuda, merge(merge(shared, entry), over)):
+            variant = replace(variant, profile=("profiles", profile) if profile else ())
             _check_distinct(variant, variants.get(variant.name))
             variants[variant.name] = variant
     return tuple(variants.values())

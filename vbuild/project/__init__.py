@@ -136,7 +136,9 @@ def read_project(manifest: Manifest) -> Project:
         folder = manifest.folder(("package_dir",), document.package_dir)
         if not folder.is_relative_to(context):
             raise source.error(("package_dir",), "is outside the context", 'Widen "context".')
-    if not is_package(folder):
+    # A Dockerfile of the project's own may build anything.
+    needs_package = not all(variant.settings.dockerfile for variant in manifest.variants)
+    if needs_package and not is_package(folder):
         raise InputError(
             f"{folder} has no pyproject.toml or setup.py",
             where=source.name,
@@ -144,6 +146,8 @@ def read_project(manifest: Manifest) -> Project:
         )
     package = read_package(folder)
     name = document.name or package.name
+    if not (name or needs_package):
+        name = re.sub(r"[^A-Za-z0-9]+", "-", manifest.root.name).strip("-")
     if not name:
         raise source.error(
             ("name",), "the project's name cannot be read from its files", 'Add "name": "mypkg".'

@@ -35,6 +35,18 @@ class SetupPy:
                 modules.append(node.module)
         return {module.partition(".")[0].lower() for module in modules}
 
+    @property
+    def extensions(self) -> list[str]:
+        """The names of its compiled modules, where they are written out."""
+        calls = (node for node in self._nodes if isinstance(node, ast.Call))
+        names = (
+            self._value(value)
+            for call in calls
+            if ast.unparse(call.func).endswith("Extension")
+            for value in (*call.args[:1], *(k.value for k in call.keywords if k.arg == "name"))
+        )
+        return [name for name in names if isinstance(name, str)]
+
     def argument(self, name: str) -> Any:
         """An argument of `setup()` that is written out, there or in a variable. Else None."""
         for node in self._nodes:

@@ -14,6 +14,7 @@ from vbuild.manifest.variants import Variant
 from vbuild.plan import Target
 from vbuild.project import Project
 from vbuild.project.requirements import expand, requirement_name
+from vbuild.render.images import image_arguments
 
 
 def target_arguments(manifest: Manifest, project: Project, target: Target) -> dict[str, str]:
@@ -22,6 +23,10 @@ def target_arguments(manifest: Manifest, project: Project, target: Target) -> di
         **_dependencies(manifest, project, target),
         **_build(project, target),
         **_checks(manifest, target),
+        **image_arguments(manifest, target),
+        "VBUILD_IMAGE_REQUIRES": requirements(
+            manifest, target.variant, "image.requires", target.settings.image.requires
+        ),
     }
     own = {name: target.expand(value) for name, value in target.settings.build_args.items()}
     return {**{name: _text(value) for name, value in arguments.items() if value}, **own}

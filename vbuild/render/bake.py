@@ -54,7 +54,11 @@ def render_bake(manifest: Manifest, project: Project, targets: Sequence[Target])
         entries.update(_entries(manifest, project, target, wheel_maker(target, targets), own))
         for group in dict.fromkeys(("all", target.variant.toolchain, target.variant.name)):
             groups.setdefault(bake_name(group), []).append(bake_name(target.name))
-    groups = {"default": [default_toolchain(manifest, list(targets))], **groups}
+        if target.runtime_image:
+            groups.setdefault("images", []).append(f"{bake_name(target.name)}-image")
+            entries[groups["images"][-1]] = _image_entry(project, target)
+    default = default_toolchain(manifest)
+    groups = {"default": [default if default in groups else "all"], **groups}
     document = {
         "//": layout.NOTICE,
         "variable": {name: {"default": value} for name, value in _VARIABLES.items()},
@@ -68,6 +72,15 @@ def _arguments(manifest: Manifest, project: Project, target: Target) -> dict[str
     return {
         name: ("${_MIRROR}" if name in IMAGE_ARGUMENTS else "") + literal(value)
         for name, value in target_arguments(manifest, project, target).items()
+    }
+
+
+def _image_entry(project: Project, target: Target) -> dict[str, Any]:
+    return {
+        "inherits": [bake_name(target.name)],
+        "target": "runtime",
+        "tags": [f"{target.settings.image.repository or project.name}:{target.name}"],
+        "output": ["type=docker"],
     }
 
 

@@ -43,7 +43,8 @@ def _left_over(folder: Path) -> Iterator[Path]:
     """Only under the names that vbuild uses: a user's copy under another name is theirs."""
     for name in ("Dockerfile", "Dockerfile.cpu"):
         yield from (folder / name, folder / f"{name}.dockerignore")
-    yield from sorted((folder / layout.STEPS_DIR).glob("*.py"))
+    yield from sorted((folder / layout.STEPS_DIR).glob("*.*"))
+    yield folder / layout.BAKE_FILE
 
 
 def compare(files: dict[Path, str], folder: Path) -> list[Difference]:

@@ -14,7 +14,7 @@ from vbuild.errors import InputError, did_you_mean
 from vbuild.manifest import Manifest
 from vbuild.plan import Target, default_toolchain
 from vbuild.project import Project
-from vbuild.render import arguments, layout
+from vbuild.render import arguments, images, layout
 from vbuild.text import read_text, shown
 
 _PACKAGE = Path(__file__).parent.parent
@@ -37,7 +37,7 @@ def render_dockerfile(
     secrets: Iterable[str] = (),
 ) -> str:
     """`targets` are all of the manifest's, and `secrets` are mounted besides its own."""
-    default = default_toolchain(manifest, list(targets))
+    default = default_toolchain(manifest)
     targets = [target for target in targets if dockerfile_name(target) == name]
     first = next((t for t in targets if t.variant.toolchain == default), targets[0])
     variants = list({target.variant.name: target.variant for target in targets}.values())
@@ -54,6 +54,7 @@ def render_dockerfile(
         "rust": any(arguments.uses_rust(project, variant) for variant in variants),
         "setup": any(own.setup.run for own in settings),
         "setups": arguments.setups(manifest, project),
+        "image_configs": images.configs(manifest),
         "test_command": any(own.test.command for own in settings),
         "build_args": sorted({name for own in settings for name in own.build_args}),
         "secrets": sorted(
@@ -117,6 +118,7 @@ def _render(manifest: Manifest, template: str, values: dict[str, object]) -> str
         keep_trailing_newline=True,
     )
     environment.filters["copy_operands"] = _copy_operands
+    environment.filters["json"] = json.dumps
     environment.globals["cache_id"] = layout.cache_id
     try:
         return environment.get_template(template).render(values)

@@ -29,6 +29,8 @@ class Row:
     tags: list[str] = field(default_factory=list)
     lists: dict[str, str] = field(default_factory=dict)
     """For each pushed tag of one architecture, the manifest list that it belongs in."""
+    joined: list[str] = field(default_factory=list)
+    """Those lists that were pushed."""
     log: Path | None = None
     error: VbuildError | None = None
 
@@ -76,7 +78,5 @@ def summary(rows: Sequence[Row]) -> str:
 
 def products(rows: Sequence[Row]) -> list[str]:
     """Each wheel's path and each image's name."""
-    made = (
-        text for row in rows for text in (*map(shown, row.wheels), *row.tags, *row.lists.values())
-    )
+    made = (text for row in rows for text in (*map(shown, row.wheels), *row.tags, *row.joined))
     return list(dict.fromkeys(made))

@@ -17,6 +17,10 @@ STEPS = {
     "repair": ("repair", "repair"),
     "test-requirements": ("requirements", "install_for_test"),
     "test": ("test", "test"),
+    "runtime": ("runtime", "prepare"),
+    "runtime-torch": ("runtime", "install_torch"),
+    "runtime-requirements": ("runtime", "install_requirements"),
+    "runtime-package": ("runtime", "install_package"),
     "export-cache": ("transfer", "export_cache"),
     "import-cache": ("transfer", "import_cache"),
 }

@@ -12,6 +12,8 @@ from typing import Any
 
 HOME = Path("/opt/vbuild")
 BIN = HOME / "bin"
+# What the making of a runtime image borrows from the builder.
+LENT = HOME / "lent"
 VENV = Path("/opt/venv")
 PYTHON = VENV / "bin" / "python"
 SECRETS = Path("/run/secrets")

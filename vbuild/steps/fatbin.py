@@ -48,7 +48,7 @@ def _entries(file: BinaryIO, offset: int, end: int) -> Iterator[GpuArch]:
             return
         if kind in (_PTX, _CUBIN):
             suffix = next((letter for letter, bit in _SUFFIXES.items() if flags & bit), "")
-            yield GpuArch(*divmod(number, 10), suffix, ptx=kind == _PTX)
+            yield GpuArch(number // 10, number % 10, suffix, ptx=kind == _PTX)
         offset += header + length
 
 

@@ -21,7 +21,7 @@ from .gpu import GpuArch
 from .policy import TORCH_LIBS, Policy, external_patterns, load_policy, matches
 from .sources import walk
 
-_OLD_TAGS = {"manylinux1": "2_5", "manylinux2010": "2_12", "manylinux2014": "2_17"}
+OLD_TAGS = {"manylinux1": "2_5", "manylinux2010": "2_12", "manylinux2014": "2_17"}
 _PLATFORM = re.compile(r"(?:manylinux_(2_\d+)|(manylinux(?:1|2010|2014))|linux)_(\w+)")
 _MIB = 2**20
 
@@ -158,7 +158,7 @@ def _policies(tags: frozenset[Tag], expected: Expected, report: Report) -> list[
     policies = []
     for platform in sorted({tag.platform for tag in tags} - {"any"}):
         found = _PLATFORM.fullmatch(platform)
-        claimed = found and (found[1] or _OLD_TAGS.get(found[2]))
+        claimed = found and (found[1] or OLD_TAGS.get(found[2]))
         if not claimed:
             message = f"{platform} is not a manylinux tag"
             report.problems.append(Problem("tag", message, "Build it with `vbuild build`."))

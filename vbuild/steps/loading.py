@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import mmap
+import os
 import re
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,8 @@ from pathlib import Path
 
 from .common import PYTHON, VENV, StepError
 
+EVERY_COMPILED_MODULE = "*"
+DRIVER_LIBS = ("libcuda.so", "libnvidia-ml.so")
 _IMPORT = "import importlib, sys; importlib.import_module(sys.argv[1])"
 _DLOPEN = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
 
@@ -48,10 +51,28 @@ def discover(site: Path, files: list[str]) -> Iterator[tuple[str, str]]:
         yield (_IMPORT, ".".join(module)) if importable else (_DLOPEN, str(path))
 
 
+def with_stub_driver(folder: Path, stubs: Path) -> dict[str, str]:
+    """An environment in which the toolkit's stubs stand in for the GPU driver."""
+    folder.mkdir()
+    for name in DRIVER_LIBS:
+        if (stubs / name).exists():
+            (folder / f"{name}.1").symlink_to(stubs / name)
+    paths = filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(folder)])
+    return {**os.environ, "LD_LIBRARY_PATH": ":".join(paths)}
+
+
 def check_loading(
-    site: Path, files: list[str], imports: list[str] | None, env: Mapping[str, str]
+    site: Path,
+    files: list[str],
+    imports: list[str] | None,
+    env: Mapping[str, str],
+    user: int | None = None,
 ) -> None:
-    loads = discover(site, files) if imports is None else ((_IMPORT, name) for name in imports)
+    loads = dict.fromkeys(
+        load
+        for name in ([EVERY_COMPILED_MODULE] if imports is None else imports)
+        for load in (discover(site, files) if name == EVERY_COMPILED_MODULE else [(_IMPORT, name)])
+    )
     # torch loads the libraries that stay outside the wheel.
     first = "import torch; " if (site / "torch" / "version.py").exists() else ""
     for program, what in loads:
@@ -60,6 +81,7 @@ def check_loading(
             [PYTHON, "-I", "-B", "-c", first + program, what],
             env=env,
             cwd="/",
+            user=user,
             capture_output=True,
             text=True,
             errors="replace",

@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from .common import HOME, VENV, StepError, json_setting, output, run, setting
+from .common import HOME, LENT, VENV, StepError, json_setting, output, run, setting
 from .network import online, uv_install
 
 # New whenever a layer under the build is, which tells a kept build folder to start again.
 LAYER_ID = HOME / "layer-id"
 WHEEL_REQUIREMENTS = Path("/wheel-requirements.txt")
 
-_TORCH_OVERRIDE = HOME / "torch.txt"
+# A runtime image has the lent files in vbuild's folder itself.
+TORCH_OVERRIDE = (LENT if LENT.exists() else HOME) / "torch.txt"
 
 
 def installed() -> dict[str, str]:
@@ -24,7 +25,7 @@ def installed() -> dict[str, str]:
 
 def install(what: str, requirements: Iterable[str], *options: str | Path) -> None:
     """Install requirements. The variant's torch wins over any pin among them."""
-    override = ["--override", str(_TORCH_OVERRIDE)] if _TORCH_OVERRIDE.exists() else []
+    override = ["--override", str(TORCH_OVERRIDE)] if TORCH_OVERRIDE.exists() else []
     uv_install(what, requirements, *override, *options)
 
 
@@ -36,7 +37,7 @@ def install_torch() -> None:
     uv_install(f"{wanted} from {index}", [wanted], "--index", index)
     (version_file,) = VENV.glob("lib/*/site-packages/torch/version.py")
     check_torch_cuda(version_file.read_text(), setting("CUDA_VERSION"), index)
-    _TORCH_OVERRIDE.write_text(f"torch=={installed()['torch']}\n")
+    TORCH_OVERRIDE.write_text(f"torch=={installed()['torch']}\n")
 
 
 def check_torch_cuda(version_file: str, cuda: str, index: str) -> None:

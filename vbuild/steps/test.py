@@ -1,20 +1,16 @@
 """The gate: check the repaired wheel, install it, load it, and run the project's test on it."""
 
-import os
 import shutil
 import tempfile
 from pathlib import Path
 
 from . import gate, loading, sources
-from .common import BIN, PYTHON, StepError, json_setting, only_wheel, remove, run, setting
+from .common import BIN, LENT, PYTHON, StepError, json_setting, only_wheel, remove, run, setting
 from .environment import gpu_archs
 
 REPAIRED = Path("/repaired")
 SOURCE = Path("/source")
 OUT = Path("/out")
-
-_STUBS = Path("/usr/local/cuda/lib64/stubs")
-_DRIVER_LIBS = ("libcuda.so", "libnvidia-ml.so")
 
 
 def test() -> None:
@@ -36,7 +32,7 @@ def test() -> None:
     )
     site, files = loading.installed_files(wheel.name)
     with tempfile.TemporaryDirectory() as scratch:
-        env = with_stub_driver(Path(scratch, "driver"), _STUBS)
+        env = loading.with_stub_driver(Path(scratch, "driver"), LENT / "stubs")
         loading.check_loading(site, files, json_setting("VBUILD_TEST_IMPORT", None), env)
         if command := setting("VBUILD_TEST_COMMAND"):
             tree = Path(scratch, "project")
@@ -65,16 +61,6 @@ def _audit(wheel: Path) -> None:
     )
     if problems := gate.audit(wheel, expected).problems:
         raise StepError(f"{wheel.name} failed its checks:\n{gate.explain(problems)}")
-
-
-def with_stub_driver(folder: Path, stubs: Path) -> dict[str, str]:
-    """An environment in which the toolkit's stubs stand in for the GPU driver."""
-    folder.mkdir()
-    for name in _DRIVER_LIBS:
-        if (stubs / name).exists():
-            (folder / f"{name}.1").symlink_to(stubs / name)
-    paths = filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(folder)])
-    return {**os.environ, "LD_LIBRARY_PATH": ":".join(paths)}
 
 
 def _copy_without_package(tree: Path, installed: list[str]) -> None:

@@ -7,7 +7,8 @@ import shlex
 import shutil
 from pathlib import Path
 
-from .common import HOME, PYTHON, VENV, StepError, output, setting, write_script
+from .common import HOME, LENT, PYTHON, VENV, StepError, output, setting, write_script
+from .loading import DRIVER_LIBS
 from .tools import make_venv
 
 # What identifies the compilers, beyond the small driver that ccache looks at.
@@ -23,8 +24,12 @@ _OTHER_IMAGE = 'Name another image in "builder_image".'
 def prepare() -> None:
     python = _interpreter(setting("PYTHON_VERSION"))
     identity = {"gcc": _check_gcc()}
+    (LENT / "stubs").mkdir(parents=True)
     if setting("CUDA_VERSION"):
         identity["nvcc"] = _check_nvcc()
+        for name in DRIVER_LIBS:
+            if (stub := nvcc().resolve().parent.parent / "lib64" / "stubs" / name).exists():
+                shutil.copyfile(stub, LENT / "stubs" / name)
         _wrap_nvcc()
     IDENTITY.write_text(json.dumps(identity))
     make_venv(python, VENV)

@@ -1,0 +1,41 @@
+"""One manifest list over the pushed images of each architecture."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from vbuild.engine import client, registry
+from vbuild.errors import InputError
+from vbuild.text import read_text, shown
+
+
+def members(pushed: Iterable[Mapping[str, str]]) -> dict[str, list[str]]:
+    """Each list's images, from each image's list."""
+    lists: dict[str, list[str]] = {}
+    for tags in pushed:
+        for tag, name in tags.items():
+            lists.setdefault(name, []).append(tag)
+    return {name: sorted(set(tags)) for name, tags in lists.items()}
+
+
+def push_lists(docker: Sequence[str], lists: Mapping[str, Sequence[str]]) -> None:
+    for name, images in lists.items():
+        registry.join(docker, name, images)
+
+
+def join_results(folder: Path) -> list[str]:
+    """For builds that ran on different machines, and saved their `--json` in one folder."""
+    pushed = []
+    hint = "Save the output of each `vbuild build --push --json` in that folder."
+    for path in sorted(folder.glob("*.json")):
+        try:
+            pushed += [dict(t.get("lists", {})) for t in json.loads(read_text(path))["targets"]]
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise InputError("is not a build's result", where=shown(path), hint=hint) from error
+    if not (lists := members(pushed)):
+        raise InputError(
+            "names no image of one architecture among several", where=shown(folder), hint=hint
+        )
+    client.check_buildx(docker := client.find_docker())
+    push_lists(docker, lists)
+    return list(lists)

@@ -1,0 +1,80 @@
+"""A Dockerfile of the project's own: locked in a copy, and given the arguments that it declares."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from itertools import accumulate
+from pathlib import Path
+
+from vbuild.dockerfile import Instruction, cache_mounts, inject_locks, parse
+from vbuild.dockerfile.hazards import needs_lock
+from vbuild.errors import InputError, did_you_mean
+from vbuild.manifest import Manifest
+from vbuild.plan import Target
+from vbuild.text import read_text, shown
+
+WHEELS_STAGE = "vbuild-wheels"
+_MAX_SIZE_MB = 4
+
+
+class OwnDockerfile:
+    def __init__(self, manifest: Manifest, target: Target) -> None:
+        settings = target.settings
+        self.path = manifest.resolve(settings.dockerfile or "")
+        if not self.path.is_file():
+            hint = f"Paths are relative to {manifest.root}."
+            raise target.variant.error("dockerfile", f"there is no {settings.dockerfile}", hint)
+        name = shown(self.path)
+        self.text = inject_locks(read_text(self.path, _MAX_SIZE_MB), name, wanted=needs_lock)
+        parsed = parse(self.text, name)
+        self.declared = parsed.declared
+        names = [stage.name for stage in parsed.stages if stage.name]
+        self.stage = settings.stage and settings.stage.lower()
+        if not parsed.stages or (self.stage and self.stage not in names):
+            raise InputError(
+                f'has no stage "{self.stage}"' if self.stage else "has no FROM",
+                where=name,
+                hint=did_you_mean(self.stage or "", names) or f"Its stages: {', '.join(names)}.",
+            )
+        self._source = self.stage or str(len(parsed.stages) - 1)
+        self._wheel_dir = settings.wheel_dir
+
+    def forget_caches(self, nonce: str, scope: str) -> None:
+        """Have every RUN run again, on empty mounts whose ids start with `scope`.
+
+        Docker's own --no-cache would wipe the mounts for everyone on the builder.
+        """
+        parsed = parse(self.text, shown(self.path))
+        mounts = [mount for mount in cache_mounts(parsed) if mount.editable]
+        numbers = {key: n for n, key in enumerate(dict.fromkeys(mount.key for mount in mounts))}
+        # Of two ids in a flag, the last one counts.
+        edits = [(mount.flag.end, f",id={scope}/{numbers[mount.key]}") for mount in mounts]
+        ends = accumulate(len(node.raw) for node in parsed.nodes)
+        edits += [
+            (end, f"\nARG VBUILD_NONCE={nonce}\n")
+            for node, end in zip(parsed.nodes, ends, strict=True)
+            if isinstance(node, Instruction) and node.keyword == "FROM"
+        ]
+        for at, text in sorted(edits, reverse=True):
+            self.text = self.text[:at] + text + self.text[at:]
+
+    def text_for_wheels(self) -> str:
+        """With a last stage that holds the wheels alone, so that nothing else is sent back."""
+        operands = json.dumps([f"{str(self._wheel_dir).rstrip('/')}/*.whl", "/"])
+        stage = f"FROM scratch AS {WHEELS_STAGE}\nCOPY --from={self._source} {operands}"
+        return f"{self.text}\n\n{stage}\n"
+
+    def write(self, folder: Path) -> None:
+        for name, text in (("image", self.text), ("wheels", self.text_for_wheels())):
+            (folder / name).write_text(text, "utf-8")
+            # Docker looks for this beside the Dockerfile, before the context's own.
+            if (ignore := Path(f"{self.path}.dockerignore")).is_file():
+                shutil.copyfile(ignore, folder / f"{name}.dockerignore")
+
+    def spellings(self, values: Mapping[str, str | None]) -> dict[str, str]:
+        """The values that it declares, under its own names, in whichever letter case."""
+        upper = {name.upper(): value for name, value in values.items()}
+        found = {
+            name: values.get(name) or upper.get(name.upper()) for name in sorted(self.declared)
+        }
+        return {name: value for name, value in found.items() if value}

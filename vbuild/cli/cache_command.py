@@ -1,0 +1,90 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from vbuild.cli import common
+
+if TYPE_CHECKING:
+    from vbuild.caches import Cache
+
+_shared = common.options(
+    click.argument("globs", nargs=-1, metavar="[GLOB]..."),
+    common.builder_option,
+    common.manifest_option,
+    common.json_option,
+    common.debug_option,
+)
+
+
+@click.group("cache")
+def command() -> None:
+    """List and prune this project's caches.
+
+    \b
+    Example:
+      vbuild cache prune 'build/*'
+    """
+
+
+def _project(manifest: Path | None) -> str:
+    from vbuild.project import read_project
+
+    return read_project(common.load(manifest)).name
+
+
+def _show(caches: list[Cache], as_json: bool, verb: str) -> None:
+    from vbuild.report.words import size, table
+
+    if as_json:
+        common.print_json(caches=[cache.as_json() for cache in caches])
+    elif caches:
+        rows = [(c.name, c.builder.name, size(c.record.size), c.record.last_used) for c in caches]
+        click.echo(table(("cache", "builder", "size", "last used"), *rows))
+    total = size(sum(cache.record.size for cache in caches))
+    click.echo(f"{verb} {len(caches)} caches, {total}.", err=True)
+
+
+@command.command("list")
+@_shared
+def list_caches(
+    globs: tuple[str, ...], builder: tuple[str, ...], manifest: Path | None, as_json: bool
+) -> None:
+    """Show the caches, or those that match a glob.
+
+    \b
+    Example:
+      vbuild cache list 'ccache/*'
+    """
+    from vbuild.caches import find_caches
+    from vbuild.engine.builder import find_builders
+
+    _show(find_caches(_project(manifest), find_builders(builder), globs), as_json, "Found")
+
+
+@command.command("prune")
+@_shared
+@common.lock_timeout_option
+def prune_caches(
+    globs: tuple[str, ...],
+    builder: tuple[str, ...],
+    manifest: Path | None,
+    as_json: bool,
+    lock_timeout: float | None,
+) -> None:
+    """Remove the caches, once the project's builds have ended.
+
+    \b
+    Example:
+      vbuild cache prune '*/cu128-*'
+    """
+    from vbuild.caches import prune
+    from vbuild.engine.builder import find_builders
+
+    project, builders = _project(manifest), find_builders(builder)
+    removed, left = prune(project, builders, globs, lock_timeout, lambda t: click.echo(t, err=True))
+    for cache in left:
+        common.warn(f"{cache.name} stays: a build from elsewhere is using it")
+    _show(removed, as_json, "Removed")

@@ -1,0 +1,38 @@
+import sys
+from pathlib import Path
+
+import click
+
+from vbuild.cli import common
+
+
+@click.command("doctor")
+@common.builder_option
+@common.manifest_option
+@common.json_option
+@common.debug_option
+def command(builder: tuple[str, ...], manifest: Path | None, as_json: bool) -> None:
+    """Say whether this machine can build, and what to change.
+
+    \b
+    Example:
+      vbuild doctor --builder arm-box
+    """
+    from vbuild.doctor import examine
+    from vbuild.manifest import manifest_here
+    from vbuild.manifest.models import Settings
+    from vbuild.plan import Selection, select
+
+    settings = Settings()
+    if path := manifest or manifest_here(Path.cwd()):
+        settings = select(common.load(path), Selection())[0].settings
+    findings, notes, code = examine(builder, settings.job_memory_gb, settings.nvcc_threads)
+    for note in notes if common.debugging() else ():
+        common.say("debug", note)
+    if as_json:
+        common.print_json(findings=[finding._asdict() for finding in findings])
+    for finding in () if as_json else findings:
+        click.echo(f"{finding.status:<8} {finding.name:<11} {finding.found}")
+        if finding.cure:
+            click.echo(f"{'':<20} {finding.cure}")
+    sys.exit(code)

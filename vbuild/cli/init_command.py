@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import click
+
+from vbuild.cli import common
+
+
+@click.command("init")
+@click.option("--cuda", multiple=True, metavar="X.Y", help="Build for this CUDA release.")
+@click.option("--cpu", is_flag=True, help="Build without CUDA.")
+@click.option("--python", multiple=True, metavar="X.Y", help="Build for this Python.")
+@click.option("--torch", metavar="X.Y.Z", help="Build on this torch.")
+@common.debug_option
+def command(cuda: tuple[str, ...], cpu: bool, python: tuple[str, ...], torch: str | None) -> None:
+    """Write a versions.json that builds this project.
+
+    \b
+    Example:
+      vbuild init --cuda 12.9 --cpu --python 3.12 --python 3.13
+    """
+    from vbuild.init import Draft
+    from vbuild.report.words import table
+
+    draft = Draft(Path.cwd(), cuda, cpu, python, torch)
+    draft.write()
+    click.echo(table(*draft.findings), err=True)
+    for text in draft.manifest.warnings:
+        common.warn(text)
+    click.echo(f"\nWrote {draft.path.name}. Next: vbuild build", err=True)

@@ -1,0 +1,36 @@
+from typing import Any
+
+import click
+
+from vbuild.cli import common
+
+
+@click.command("pipeline")
+@common.selection_options
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["buildkite", "github"]),
+    default="buildkite",
+    help="Buildkite's steps, or a matrix for GitHub Actions.",
+)
+@common.debug_option
+def command(kind: str, **values: Any) -> None:
+    """Print CI steps for the selected targets.
+
+    \b
+    Example:
+      vbuild pipeline --profile nightly | buildkite-agent pipeline upload
+    """
+    import json
+
+    from vbuild.plan import select
+    from vbuild.project import read_project
+    from vbuild.render.pipeline import github_matrix, render_pipeline
+
+    manifest, selection = common.take_selection(values)
+    targets = select(manifest, selection)
+    if kind == "github":
+        click.echo(json.dumps(github_matrix(manifest, targets)))
+    else:
+        click.echo(render_pipeline(manifest, read_project(manifest), targets), nl=False)

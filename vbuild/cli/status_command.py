@@ -1,0 +1,36 @@
+import click
+
+from vbuild.cli import common
+
+
+@click.command("status")
+@common.json_option
+@common.debug_option
+def command(as_json: bool) -> None:
+    """Show who builds and who waits on this host.
+
+    \b
+    Example:
+      vbuild status
+    """
+    import time
+
+    from vbuild.host.claims import live_claims
+    from vbuild.report.words import duration, printable, table
+
+    claims = sorted(live_claims(), key=lambda claim: (claim.waiting, claim.pid))
+    if as_json:
+        common.print_json(locks=[claim._asdict() for claim in claims])
+    elif claims:
+        rows = [
+            (
+                str(claim.pid),
+                *map(printable, (claim.user, claim.folder, claim.target or "-")),
+                duration(time.time() - claim.since),
+                printable(f"{'waits for' if claim.waiting else 'holds'} {claim.lock}"),
+            )
+            for claim in claims
+        ]
+        click.echo(table(("process", "user", "folder", "target", "for", "lock"), *rows))
+    else:
+        click.echo("Nothing builds or waits on this host.", err=True)

@@ -1,0 +1,46 @@
+"""A project's cache mounts on a builder."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from vbuild.engine import client
+from vbuild.engine.builder import Builder
+from vbuild.engine.client import Refusal, ask
+
+_ID = re.compile(r' with id "/?([^"]+)"$')
+_DECIMAL = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
+
+
+class Record(NamedTuple):
+    record: str
+    mount: str
+    """The id that the Dockerfile gave it."""
+    size: int
+    last_used: str
+
+
+def _ask(builder: Builder, command: str, *arguments: str) -> str:
+    try:
+        return ask(builder.buildx(command), *arguments, seconds=None)
+    except Refusal as error:
+        raise client.unreachable(str(error)) from error
+
+
+def cache_mounts(builder: Builder, prefix: str) -> Iterator[Record]:
+    text = _ask(builder, "du", "--verbose", "--filter=type=exec.cachemount")
+    for block in text.split("\n\n"):
+        fields = dict(re.findall(r"^(\w[\w ]*):\s*(.*)$", block, re.MULTILINE))
+        found = _ID.search(fields.get("Description", ""))
+        if found and found[1].startswith(prefix):
+            size = re.match(r"([\d.]+)(\w+)", fields.get("Size", ""))
+            count = float(size[1]) * _DECIMAL.get(size[2], 1) if size else 0
+            yield Record(fields["ID"], found[1], round(count), fields.get("Last used", ""))
+
+
+def remove(builder: Builder, records: Sequence[Record]) -> None:
+    """One that a build is using stays."""
+    if records:
+        # buildx matches an id as a regular expression.
+        ids = "|".join(record.record for record in records)
+        _ask(builder, "prune", "--force", f"--filter=id={ids}")

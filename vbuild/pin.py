@@ -1,0 +1,48 @@
+"""`vbuild pin`: base images to digests, written into the manifest and changing nothing else."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from vbuild.errors import InputError
+from vbuild.manifest import Manifest, from_source
+from vbuild.manifest.source import MAX_SIZE_MB, parse_source
+from vbuild.plan import all_targets
+from vbuild.text import read_bytes, split_encoding, write_atomically
+
+
+def base_images(manifest: Manifest) -> list[str]:
+    """Under every profile. An image that is named with its digest needs no pin."""
+    if manifest.converted:
+        hint = "Run `vbuild init` to convert it."
+        raise InputError("has no place for digests", where=manifest.source.name, hint=hint)
+    profiles = [from_source(manifest.source, manifest.path, p) for p in manifest.document.profiles]
+    images = {
+        image
+        for one in (manifest, *profiles)
+        for target in all_targets(one, pinned=False)
+        for image in (target.builder_image, target.runtime_image)
+        if image and "@" not in image
+    }
+    return sorted(images)
+
+
+def with_digests(text: str, digests: Mapping[str, str]) -> str:
+    """A manifest's text with these digests, in its own indentation and line ends."""
+    spans = parse_source(text, "").spans
+    newline = "\r\n" if "\r\n" in text else "\n"
+    found = re.search(r'\n([ \t]*)"', text)
+    line, indent = (newline + found[1], found[1]) if found else ("", "")
+    entries = [f"{line}{indent}{json.dumps(name)}: {json.dumps(digests[name])}" for name in digests]
+    value = "{" + ("," if line else ", ").join(entries) + line + "}"
+    if ("digests",) in spans:
+        start, end = spans["digests",]
+        return text[:start] + value + text[end:]
+    end = max(end for key, (_, end) in spans.items() if len(key) == 1)
+    return f'{text[:end]},{line or " "}"digests": {value}{text[end:]}'
+
+
+def write_digests(manifest: Manifest, digests: Mapping[str, str]) -> None:
+    bom, encoding, data = split_encoding(read_bytes(manifest.path, MAX_SIZE_MB))
+    text = with_digests(data.decode(encoding), digests)
+    write_atomically(manifest.path, bom + text.encode(encoding))

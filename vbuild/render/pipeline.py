@@ -1,0 +1,172 @@
+"""Buildkite's steps for some targets. They name targets, so no image or version stands twice."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from vbuild.manifest import FILE_NAME, Manifest
+from vbuild.plan import Target
+from vbuild.project import Project
+
+# A pull request from a fork can be on a branch of any name.
+_PUBLISHES = (
+    "build.pull_request.id == null && "
+    "(build.branch == pipeline.default_branch || build.tag != null)"
+)
+_LOST_AGENT: list[dict[str, object]] = [
+    {"exit_status": -1, "signal_reason": "none"},
+    {"signal_reason": "agent_stop"},
+]
+_RESULTS = "dist/images"
+_SHORT_MINUTES = 30
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _key(*parts: str) -> str:
+    """The server takes no dots, though its schema does."""
+    return "-".join(parts).replace(".", "_")
+
+
+def escaped(command: str) -> str:
+    """Shell that reaches the agent as it is, after the upload has replaced variables."""
+    if re.search(r"(?<!\\)(\\\\)*\\\$", command):
+        # The upload has no way to write a backslash before a dollar, so printf makes them.
+        octal = command.replace("\\", r"\0134").replace("$", r"\0044")
+        command = f'eval "$(printf %b {shlex.quote(octal)})"'
+    return command.replace("$", "$$")
+
+
+class _Pipeline:
+    def __init__(self, manifest: Manifest, project: Project) -> None:
+        self._ci, self._project = manifest.document.ci, project.name
+        path = os.path.relpath(manifest.path, manifest.root)
+        self._manifest = (
+            [] if path in (FILE_NAME, f"docker/{FILE_NAME}") else [f"--manifest={path}"]
+        )
+        self._profile = [f"--profile={manifest.profile}"] if manifest.profile else []
+
+    def _step(
+        self, label: str, key: str, arch: str, commands: Sequence[str], **more: Any
+    ) -> dict[str, Any]:
+        install = []
+        if source := self._ci.install:
+            install = [
+                "vbuild_env=$(mktemp -d) && trap 'rm -rf \"$vbuild_env\"' EXIT",
+                'python3 -m venv "$vbuild_env"',
+                f'"$vbuild_env/bin/pip" install --quiet {shlex.quote(source)}',
+                'export PATH="$vbuild_env/bin:$PATH"',
+            ]
+        queue = self._ci.queues.get(arch)
+        return {
+            "label": label,
+            "key": key,
+            **({"agents": {"queue": queue.replace("$", "$$")}} if queue else {}),
+            "commands": [escaped(line) for line in (*install, *self._ci.before, *commands)],
+            "timeout_in_minutes": _SHORT_MINUTES,
+            "retry": {"automatic": [{**rule, "limit": 2} for rule in _LOST_AGENT]},
+            **more,
+        }
+
+    def _publishing(self, key: str) -> dict[str, Any]:
+        return {"if": _PUBLISHES, "concurrency": 1, "concurrency_group": f"{self._project}/{key}"}
+
+    def _build_command(self, target: Target) -> str:
+        cache = [f"--cache-from={self._ci.cache}"] if self._ci.cache else []
+        return shlex.join(["vbuild", "build", target.name, *self._manifest, *self._profile, *cache])
+
+    def check(self, arch: str) -> dict[str, Any]:
+        commands = [shlex.join(["vbuild", "render", "--check", *self._manifest]), "vbuild lint"]
+        return self._step("Check", "check", arch, commands)
+
+    def build(self, target: Target) -> dict[str, Any]:
+        commands = [self._build_command(target)]
+        if cache := self._ci.cache:
+            # A pull request reads the shared cache, and must not write it.
+            commands = [
+                f'case "${{BUILDKITE_PULL_REQUEST:-false}}" in false) set -- --cache-to={cache};; '
+                "*) set --;; esac",
+                f'{commands[0]} "$@"',
+            ]
+        makes_wheels = target.settings.wheel_dir or not target.settings.dockerfile
+        return self._step(
+            target.name,
+            _key("build", target.name),
+            target.arch,
+            commands,
+            depends_on="check",
+            timeout_in_minutes=self._ci.timeout_minutes,
+            **({"artifact_paths": ["dist/*.whl"]} if makes_wheels else {}),
+        )
+
+    def push(self, target: Target) -> dict[str, Any]:
+        key, result = _key("push", target.name), f"{_RESULTS}/{target.name}.json"
+        return self._step(
+            f"Push {target.name}",
+            key,
+            target.arch,
+            [f"mkdir -p {_RESULTS}", f"{self._build_command(target)} --push --json > {result}"],
+            depends_on=_key("build", target.name),
+            timeout_in_minutes=self._ci.timeout_minutes,
+            artifact_paths=[result],
+            **self._publishing(key),
+        )
+
+    def upload(self, targets: Sequence[Target], arch: str) -> dict[str, Any]:
+        commands = ["buildkite-agent artifact download 'dist/*.whl' .", *self._ci.after]
+        needs = [_key("build", target.name) for target in targets]
+        if all(target.settings.dockerfile and not target.settings.wheel_dir for target in targets):
+            commands.pop(0)
+        return self._step(
+            "Publish", "publish", arch, commands, depends_on=needs, **self._publishing("publish")
+        )
+
+    def join(self, targets: Sequence[Target], arch: str) -> dict[str, Any]:
+        commands = [
+            f"buildkite-agent artifact download '{_RESULTS}/*.json' .",
+            f"vbuild build --join {_RESULTS}",
+        ]
+        needs = [_key("push", target.name) for target in targets]
+        return self._step(
+            "Join the images", "join", arch, commands, depends_on=needs, **self._publishing("join")
+        )
+
+
+def render_pipeline(manifest: Manifest, project: Project, targets: Sequence[Target]) -> str:
+    pipeline, arch = _Pipeline(manifest, project), targets[0].arch
+    variants: dict[str, list[dict[str, Any]]] = {}
+    pushed = [target for target in targets if target.settings.image.repository]
+    for target in targets:
+        variants.setdefault(target.variant.name, []).append(pipeline.build(target))
+    for target in pushed:
+        variants[target.variant.name].append(pipeline.push(target))
+    steps = [
+        pipeline.check(arch),
+        *({"group": name, "key": _key(name), "steps": own} for name, own in variants.items()),
+    ]
+    if manifest.document.ci.after:
+        steps.append(pipeline.upload(targets, arch))
+    if len({(target.variant.name, target.python) for target in pushed}) < len(pushed):
+        steps.append(pipeline.join(pushed, arch))
+    return str(yaml.dump({"steps": steps}, Dumper=_Dumper, sort_keys=False, width=10_000))
+
+
+def github_matrix(manifest: Manifest, targets: Sequence[Target]) -> dict[str, Any]:
+    runners = {
+        "x86_64": "ubuntu-24.04",
+        "aarch64": "ubuntu-24.04-arm",
+        **manifest.document.ci.queues,
+    }
+    return {
+        "include": [
+            {"target": t.name, "variant": t.variant.name, "arch": t.arch, "runner": runners[t.arch]}
+            for t in targets
+        ]
+    }
