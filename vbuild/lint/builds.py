@@ -18,7 +18,9 @@ _SWITCHES = {
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.S)
 # Buildkite doubles the sign, to put the expansion off until the step runs.
 _VARIABLE = re.compile(r"\$\$?(?:(\w+)|\{(\w+)\}|\{\{ *env\.(\w+) *\}\})")
+_ARRAY = re.compile(r"\$\$?\{(\w+)\[@\]\}")
 _LONGEST = 1024
+_MOST_ITEMS = 200
 
 
 class Argument(NamedTuple):
@@ -72,15 +74,40 @@ def builds_in(
     own, hidden = constants(assigned), {name for name, _ in assigned}
     used = {m[1] or m[2] or m[3] for ws in script for w in ws for m in _VARIABLE.finditer(w.text)}
     values = {name: environment[name] for name in used - hidden if name in environment} | own
+    arrays: dict[str, list[Word]] = {}
     for words in script:
-        words = [filled(word, values) for word in words]
+        span = (words[0].line, words[-1].line)
+        words = [filled(item, values) for word in words for item in _spread(word, arrays)]
+        if not words or _note_array(words, arrays):
+            continue
         if words[0].text in ("cd", "pushd", "popd"):
             folder = _moved(folder, words[-1].text if len(words) > 1 else "$")
         for command in (words, *_nested(words)):
             if (start := _options_start(command)) is not None:
-                build = Build((words[0].line, command[-1].line), folder)
+                build = Build((span[0], max(span[1], command[-1].line)), folder)
                 _read_options(build, command[start:])
                 yield build
+
+
+def _note_array(words: list[Word], arrays: dict[str, list[Word]]) -> bool:
+    """Keep an array of options, if this is one."""
+    at = next((at for at, word in enumerate(words[:4]) if word.text.endswith("=(")), None)
+    if at is None:
+        return False
+    name, items = words[at].text.removesuffix("=(").removesuffix("+"), words[at + 1 :]
+    if name in arrays:
+        # Any branch may have run, so the names still count, but no value is sure.
+        items = [
+            item._replace(text=re.sub(r"^((?:--build-arg=)?\w+=).*", r"\1$", item.text))
+            for item in (*arrays[name], *items)
+        ]
+    arrays[name] = items if len(items) <= _MOST_ITEMS else [Word("$", words[at].line)]
+    return True
+
+
+def _spread(word: Word, arrays: dict[str, list[Word]]) -> list[Word]:
+    match = _ARRAY.fullmatch(word.text)
+    return arrays.get(match[1], [word]) if match else [word]
 
 
 def _assignments(words: list[Word]) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """A Dockerfile as the rules see it."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,9 @@ from vbuild.lint.findings import Finding, Rule
 from vbuild.lint.ignores import Ignores
 from vbuild.lint.shell import commands
 from vbuild.text import shown
+
+# After any other command, a heredoc is data.
+_RUNS_HEREDOC = re.compile(r"<<\S+$|(<<\S+ +)?(\S*/)?(ba)?sh\b")
 
 
 class Subject:
@@ -47,7 +51,7 @@ def run_commands(instruction: Instruction) -> Iterator[list[str]]:
         return
     if run.json is None:
         scripts = [run.arguments]
-        if run.arguments.startswith(("<<", "bash", "sh", "/bin/")):  # else a heredoc is data
+        if _RUNS_HEREDOC.match(run.arguments):
             scripts += [heredoc.body.replace("\r\n", "\n") for heredoc in run.heredocs]
     elif run.json[1:2] == ("-c",):
         scripts = list(run.json[2:3])

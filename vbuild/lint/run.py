@@ -137,9 +137,14 @@ class _Run:
                 self.subjects[path] = Subject(path, read_saved(path))
         return self.subjects[path]
 
+    def _ignored(self, finding: Finding) -> bool:
+        spans = (finding.span, (finding.line, finding.line))
+        return any(self.ignores[finding.file].cover(finding.rule, span) for span in spans)
+
     def _finish(self, found: list[Finding]) -> Result:
-        kept = (f for f in found if not self.ignores[f.file].cover(f.rule, f.span))
-        self.result.findings = sorted(kept, key=lambda f: (f.file, f.line, f.rule.value))
+        # An array that several commands pass would be reported once for each.
+        unique = {(f.rule, f.file, f.line, f.reason): f for f in found if not self._ignored(f)}
+        self.result.findings = sorted(unique.values(), key=lambda f: (f.file, f.line, f.rule.value))
         self.result.warnings += [
             f"{name}:{line}: there is no rule {short(code)!r} to ignore"
             for name, ignores in self.ignores.items()

@@ -36,6 +36,7 @@ class _Level:
     quoted: bool = False
     redirected: bool = False
     parentheses: int = 0
+    in_array: bool = False
 
     def add(self, text: str, line: int) -> None:
         if not self.parts:
@@ -50,19 +51,30 @@ class _Level:
 
     def end_command(self) -> Iterator[list[Word]]:
         self.end_word()
-        words, self.words, self.redirected = self.words, [], False
+        words, self.words = self.words, []
+        self.redirected = self.in_array = False
         if words:
             yield words
 
 
 def commands(text: str, line: int = 1) -> Iterator[list[Word]]:
-    """The commands of a text that starts on `line`, without redirections and heredoc bodies."""
+    """The commands of a text that starts on `line`, without redirections and heredoc bodies.
+
+    An array's assignment comes as a command: `NAME=(`, and then the items.
+    """
     levels = [_Level()]
     heredocs: list[str] = []
     position = 0
     while token := (_QUOTED if levels[-1].quoted else _BARE).match(text, position):
         level, end = levels[-1], token.end()
-        if token.lastgroup == "end":
+        if token[0] == "(" and not level.quoted and level.parts and level.parts[-1].endswith("="):
+            level.add("(", line)
+            level.end_word()
+            level.in_array = True
+            level.parentheses += 1
+        elif token[0] == "\n" and level.in_array and not level.quoted:
+            level.end_word()
+        elif token.lastgroup == "end":
             yield from level.end_command()
             if token[0] == "\n":
                 end = _after_heredocs(text, end, heredocs)

@@ -45,7 +45,7 @@ def yaml_builds(text: str, name: str) -> list[Build]:
         if "build-push-action" in _text(fields, "uses") and "with" in fields:
             builds.append(_action_build(node, fields["with"].fields(), environment))
         # The items of a list of commands run in one shell, where a cd or a variable lasts.
-        scripts = [[child] for child in fields.values()] if node.is_mapping else [node.children]
+        scripts = [[child] for child in node.children[1::2]] if node.is_mapping else [node.children]
         for scalars in scripts:
             script = [words for scalar in scalars for words in _commands(scalar)]
             builds += builds_in(script, environment, _text(fields, "working-directory") or ".")
