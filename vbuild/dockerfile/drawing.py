@@ -40,7 +40,7 @@ def _branches(numbers: list[int], margin: str) -> list[tuple[int, str, bool]]:
 
 def _notes(graph: list[StageNode], number: int) -> Iterator[str]:
     for kind, source in graph[number].edges:
-        yield f"{kind} from {source if isinstance(source, str) else graph[source].name}"
+        yield f"{kind} from {source if isinstance(source, str) else graph[source].name[:200]}"
     for lock in graph[number].locks:
         yield f"locks {lock}"
 

@@ -77,7 +77,9 @@ def builds_in(
     arrays: dict[str, list[Word]] = {}
     for words in script:
         span = (words[0].line, words[-1].line)
-        words = [filled(item, values) for word in words for item in _spread(word, arrays)]
+        if len(words) <= _MOST_ITEMS:  # which bounds the memory that one command can take
+            words = [item for word in words for item in _spread(word, arrays)]
+        words = [filled(word, values) for word in words]
         if not words or _note_array(words, arrays):
             continue
         if words[0].text in ("cd", "pushd", "popd"):

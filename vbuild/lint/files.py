@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
 
+from vbuild.dockerfile.saved import LIMIT_MB
 from vbuild.errors import InputError
 from vbuild.project import git
 from vbuild.text import shown
@@ -46,7 +47,10 @@ def files_in(path: Path) -> Iterator[tuple[Path, Kind]]:
     for file in sorted(_listing(path)):
         # What a link leads to is either listed too, or not this folder's to fix.
         if (kind := _kind_of(file)) and file.is_file() and not file.is_symlink():
-            yield file, kind
+            # YAML or Markdown of such a size is data, and must not fail every run.
+            is_data = kind in (Kind.YAML, Kind.MARKDOWN) and file.stat().st_size > LIMIT_MB * 2**20
+            if not is_data:
+                yield file, kind
 
 
 def _listing(folder: Path) -> set[Path]:

@@ -24,7 +24,7 @@ def raises_floor(image: str) -> bool:
 
 
 def reason(image: str) -> str:
-    return f"a wheel is compiled on {short(image)}, and will need a glibc as new as that image's"
+    return f"a wheel is compiled on {short(image)}, and may need a glibc as new as that image's"
 
 
 @lru_cache(maxsize=32)

@@ -35,6 +35,10 @@ class Ignores:
         self.unknown += [(line, code) for code in codes if code not in _CODES]
         return [_CODES[code] for code in codes if code in _CODES]
 
+    @property
+    def cover_everything(self) -> bool:
+        return self._whole_file == set(Rule)
+
     def cover(self, rule: Rule, span: tuple[int, int]) -> bool:
         lines = self._lines[rule]
         at = bisect_left(lines, span[0])

@@ -72,8 +72,10 @@ class _Run:
             self.result.errors.append(InputError(str(error.strerror), where=shown(path), hint=hint))
 
     def _read_dockerfile(self, path: Path) -> None:
-        subject = self.subjects[path] = Subject(path, read_saved(path))
-        saved = subject.saved
+        saved = read_saved(path)
+        if Ignores(saved.text).cover_everything:  # such a file need not even parse
+            return
+        subject = self.subjects[path] = Subject(path, saved)
         self.ignores[subject.name] = subject.ignores
         if saved.encoding != "utf-8":
             self.result.warnings.append(

@@ -1,6 +1,7 @@
 import codecs
 import json
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -118,6 +119,30 @@ def test_bad_files_do_not_hide_the_findings_in_others(vbuild, write):
         "missing: there is no",
     ):
         assert error in result.stderr
+
+
+def test_a_dockerfile_that_is_ignored_whole_need_not_parse(vbuild, write):
+    write("Dockerfile", "# vbuild: ignore-file\n{% for x in y %}\n")
+    assert vbuild("lint").exit_code == 0
+
+
+def test_oversized_yaml_is_refused_only_when_named(vbuild, write):
+    write("versions.json", '{"format": 1, "python": ["3.12"], "cpu": {}}')
+    write("data.yaml", b"#" * (4 * 2**20 + 1))
+    assert vbuild("lint").exit_code == 0
+    assert "limit of 4 MiB" in vbuild("lint", "data.yaml").stderr
+
+
+def test_time_grows_in_line_with_the_dockerfile(vbuild, write):
+    def seconds(lines):
+        run = "RUN --mount=type=cache,target=/{0} \\\n" + "make \\\n" * 37 + "all\n"
+        stages = (("FROM s{0} AS s{1}\n" + run).format(n, n + 1) for n in range(lines // 40))
+        write("Dockerfile", "".join(stages))
+        start = time.process_time()
+        assert (vbuild("lint").exit_code, vbuild("graph").exit_code) == (1, 0)
+        return time.process_time() - start
+
+    assert seconds(1_200) * 30 > seconds(12_000)
 
 
 def test_dockerfiles_are_found_by_name(vbuild, write):
