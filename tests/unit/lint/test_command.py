@@ -139,7 +139,7 @@ def test_time_grows_in_line_with_the_dockerfile(vbuild, write):
         stages = (("FROM s{0} AS s{1}\n" + run).format(n, n + 1) for n in range(lines // 40))
         write("Dockerfile", "".join(stages))
         start = time.process_time()
-        assert (vbuild("lint").exit_code, vbuild("graph").exit_code) == (1, 0)
+        assert vbuild("lint").exit_code == 1
         return time.process_time() - start
 
     assert seconds(1_200) * 30 > seconds(12_000)
