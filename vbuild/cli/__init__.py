@@ -1,5 +1,6 @@
 """The command line: a module for each command, which imports its work only when it runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -48,12 +49,17 @@ def _exit_on_signal(number: int, _: FrameType | None) -> NoReturn:
 
 
 def main() -> NoReturn:
+    # Start-up is mostly imports, which make many objects and no garbage. This saves a fifth of it.
+    gc.set_threshold(200_000)
+    # Or pydantic would read the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit_on_signal)
     try:
         try:
             _run()
         finally:
+            gc.freeze()
             sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

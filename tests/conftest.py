@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+# It must read XDG_CACHE_HOME before a test changes that.
+from tests import rig  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def own_state(tmp_path_factory, monkeypatch):
+    """Keep each test from the user's locks, logs and settings."""
+    state = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(state))
+    monkeypatch.setenv("VBUILD_LOCK_DIR", str(state / "locks"))
+    for name in list(os.environ):
+        if name.startswith(("BUILDKITE", "MAKE", "MAX_JOBS", "SOURCE_DATE", "PYTHONDONTWRITE")):
+            monkeypatch.delenv(name)
+    return state / "vbuild"

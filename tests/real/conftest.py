@@ -1,0 +1,25 @@
+import os
+
+import pytest
+
+from tests import rig
+from tests.support.projects import RUN
+from vbuild.engine import cache_records
+from vbuild.engine.builder import find_builders
+
+
+@pytest.fixture(scope="session", autouse=True)
+def engine():
+    if reason := rig.skip_reason():
+        pytest.skip(reason)
+    (builder, *_) = find_builders([], fresh=True)
+    yield
+    cache_records.remove(builder, list(cache_records.cache_mounts(builder, f"vbuild/{RUN}")))
+
+
+@pytest.fixture
+def registry():
+    """A repository of this test's own, in the rig's registry."""
+    if not rig.uses_standins():
+        pytest.skip("needs the rig's registry")
+    return f"{os.environ['VBUILD_MIRROR'].partition('/')[0]}/{RUN}-{os.urandom(3).hex()}"

@@ -1,0 +1,45 @@
+import gzip
+import os
+import shutil
+import tarfile
+from itertools import chain
+
+from tests.support import projects, pypi
+from tests.support.running import build, docker, vbuild
+
+
+def contents(path):
+    data = path.read_bytes()
+    return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+
+
+def test_a_password_and_a_secret_reach_the_build_and_nothing_else(tmp_path, own_state):
+    password, token = (f"marker{os.urandom(8).hex()}" for _ in range(2))
+    private = projects.setuptools(tmp_path / "private").configure(wheel={"label": False})
+    (tmp_path / "index").mkdir()
+    shutil.copy(build(private).wheel, tmp_path / "index")
+    project = projects.setuptools(tmp_path / "project")
+    careless = (
+        "import os; print(open('/run/secrets/token').read(), open(os.environ['NETRC']).read())\n"
+    )
+    project.write({"setup.py": careless + projects.SETUP_PY})
+    project.configure(build_requires=[private.name], before_build="cat /run/secrets/token")
+    project.configure(image={"requires": [private.name]})
+    vbuild(project, "render")
+    with pypi.serve(tmp_path / "index", f"user:{password}") as host:
+        flags = [f"--extra-index-url=http://user:{password}@{host}", "--secret=id=token,env=TOKEN"]
+        flags += [f"--tag={project.name}", f"--cache-to=type=local,dest={tmp_path / 'cache'}"]
+        env = {"TOKEN": token, "FTP_PROXY": f"http://user:{password}@127.0.0.1:9"}
+        done = build(project, *flags, env=env)
+        shown = vbuild(project, "build", "--dry-run", *flags, env=env).out
+    assert f"+ {private.name}==1.0" in done.err and "*** machine 127.0.0.1" in done.err
+    docker("save", "-o", tmp_path / "image.tar", project.name)
+    docker("rmi", project.name)
+    with tarfile.open(tmp_path / "image.tar") as archive:
+        archive.extractall(tmp_path / "image", filter="data")
+    folders = (project.root, own_state, tmp_path / "cache", tmp_path / "image")
+    files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    # The exported cache has every layer of the build, and they are being read.
+    assert any(b"opt/vbuild/layer-id" in contents(p) for p in files if p.stat().st_size < 2**25)
+    for data in chain(map(str.encode, (done.out, done.err, shown)), map(contents, files)):
+        assert password.encode() not in data and token.encode() not in data

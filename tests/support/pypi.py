@@ -1,0 +1,63 @@
+"""Packages from the index that pip uses, and a small index of our own on loopback."""
+
+import base64
+import io
+import re
+import subprocess
+import sys
+import tarfile
+import threading
+import urllib.request
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urljoin
+
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+
+def unpack_sdist(name, version, folder):
+    """Not with pip, which would run the project's backend to read its metadata."""
+    page = f"https://pypi.org/simple/{name}/"
+    with urllib.request.urlopen(page) as response:
+        links = re.findall(r'href="([^"#]+)', response.read().decode())
+    (link,) = (link for link in links if link.endswith(f"-{version}.tar.gz"))
+    with urllib.request.urlopen(urljoin(page, link)) as response:
+        content = io.BytesIO(response.read())
+    with tarfile.open(fileobj=content) as archive:
+        archive.extractall(folder, filter="data")
+    return next(folder.iterdir())
+
+
+def download(requirement, python, folder, *options):
+    command = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", "-d", folder]
+    subprocess.run([*command, f"--python-version={python}", *options, requirement], check=True)
+
+
+class _Index(SimpleHTTPRequestHandler):
+    login = None
+
+    def send_head(self):
+        if self.login and self.headers["Authorization"] != self.login:
+            return self.send_error(401)
+        return super().send_head()
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serve(folder, login=None):
+    """The wheels in a folder as an index. Gives its host and port."""
+    for wheel in folder.glob("*.whl"):
+        project = folder / canonicalize_name(parse_wheel_filename(wheel.name)[0])
+        project.mkdir(exist_ok=True)
+        wheel.rename(project / wheel.name)
+    header = login and f"Basic {base64.b64encode(login.encode()).decode()}"
+    handler = partial(type("Index", (_Index,), {"login": header}), directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

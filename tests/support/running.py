@@ -1,0 +1,131 @@
+"""Run vbuild and docker as a user would, and look inside what they make."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+from vbuild.plan import mirrored
+
+VBUILD = [sys.executable, "-m", "vbuild"]
+BUILDER = "pytorch/manylinux2_28-builder:cuda12.9"
+CPU_BUILDER = "quay.io/pypa/manylinux_2_28_x86_64:latest"
+
+
+def image(name):
+    return mirrored(name, os.environ.get("VBUILD_MIRROR"))
+
+
+def start(project, *arguments, env=None, command=VBUILD):
+    """Its output goes to files, so that it never waits for a reader."""
+    root = getattr(project, "root", project)
+    files = [Path(os.environ["XDG_CACHE_HOME"], os.urandom(4).hex()) for _ in range(2)]
+    with files[0].open("wb") as out, files[1].open("wb") as err:
+        child = subprocess.Popen(
+            [*command, *map(str, arguments)],
+            cwd=root,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=err,
+        )
+    return Process(child, *files)
+
+
+class Process:
+    def __init__(self, child, out, err):
+        self.child, self._out, self._err = child, out, err
+
+    @property
+    def out(self):
+        return self._out.read_text(errors="replace")
+
+    @property
+    def err(self):
+        return self._err.read_text(errors="replace")
+
+    @property
+    def targets(self):
+        return json.loads(self.out)["targets"]
+
+    @property
+    def target(self):
+        (target,) = self.targets
+        return target
+
+    @property
+    def wheel(self):
+        return Path(self.target["wheel"])
+
+    def finish(self, code=0):
+        try:
+            status = self.child.wait(1500)
+        finally:
+            self.child.kill()
+        assert status == code, self.err[-6000:]
+        return self
+
+    def await_line(self, text):
+        until(lambda: text in self.err or self.child.poll() is not None, 300)
+        assert text in self.err, self.err[-3000:]
+
+
+def vbuild(project, *arguments, code=0, **how):
+    return start(project, *arguments, **how).finish(code)
+
+
+def build(project, *arguments, **how):
+    return vbuild(project, "build", "--json", *arguments, **how)
+
+
+def until(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not come about in time"
+        time.sleep(0.05)
+    return result
+
+
+def docker(*arguments, check=True, **settings):
+    done = subprocess.run(
+        ["docker", *map(str, arguments)], capture_output=True, text=True, **settings
+    )
+    assert not check or done.returncode == 0, done.stderr[-4000:]
+    return done
+
+
+def in_image(name, wheel, *command):
+    """Run a command with the wheel unpacked in its folder."""
+    folder = Path(os.environ["XDG_CACHE_HOME"], os.urandom(4).hex())
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder)
+    mount = ["--volume", f"{folder}:/wheel:ro", "--workdir", "/wheel", "--entrypoint", ""]
+    return docker("run", "--rm", "--network=none", *mount, name, *command).stdout.strip()
+
+
+def value_of(wheel):
+    program = "import mod; print(mod.value())"
+    return int(
+        in_image(image(CPU_BUILDER), wheel, "/opt/python/cp312-cp312/bin/python", "-c", program)
+    )
+
+
+def member(wheel, ending):
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith(ending))
+        return archive.read(name).decode()
+
+
+def processes(marker):
+    """The command lines that hold a marker. A local engine's containers are among them."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            line = path.read_bytes().replace(b"\0", b" ").decode(errors="replace")
+        except OSError:
+            continue
+        found += [line] if marker in line else []
+    return found
