@@ -68,17 +68,17 @@ RUN --mount=type=bind,target=/source \
     vbuild-step build
 
 FROM scratch AS built
-COPY --from=build /out/ /
+COPY --from=build /vbuild/out/ /
 
 
 FROM deps AS repair
 ARG VBUILD_MANYLINUX VBUILD_EXTERNAL_LIBS VBUILD_REPAIR VBUILD_EPOCH VBUILD_NONCE
-RUN --mount=type=bind,from=build,source=/out,target=/built \
+RUN --mount=type=bind,from=build,source=/vbuild/out,target=/built \
     vbuild-step repair
 
 # Where one wheel serves several Pythons, the others are given it in this stage's place.
 FROM scratch AS repaired
-COPY --from=repair /out/ /
+COPY --from=repair /vbuild/out/ /
 
 
 # The requirements come first, so that a new wheel alone reinstalls nothing.
@@ -97,7 +97,7 @@ RUN --mount=type=bind,from=repaired,target=/repaired \
 
 
 FROM scratch AS wheel
-COPY --from=test /out/ /
+COPY --from=test /vbuild/out/ /
 
 
 # These are only ever mounted, so none of them ends up in the image.

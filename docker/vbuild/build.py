@@ -12,7 +12,7 @@ from pathlib import Path
 
 from . import budget, compilers, environment, requirements
 from .backend import Backend
-from .common import remove, say, secret, setting
+from .common import OUT, remove, say, secret, setting
 from .environment import CARGO_TARGET
 from .sources import Changes
 from .toolchain import IDENTITY
@@ -21,7 +21,6 @@ from .workspace import Workspace, describe
 SOURCE = Path("/source")
 ROOT = Path("/build")
 LOGS = ROOT / "logs"
-OUT = Path("/out")
 
 # These change how fast or from where a build goes, or are checked by other means.
 _NO_INPUT = (
@@ -67,7 +66,7 @@ def _build(workspace: Workspace, changes: Changes) -> None:
         say("note", "rebuilding: " + "; ".join(reasons))
     fresh_cargo = _prepare_cargo(workspace, changes, incremental=incremental)
     state.shipped, state.generates_sources = last.shipped, last.generates_sources
-    OUT.mkdir(exist_ok=True)
+    OUT.mkdir(parents=True, exist_ok=True)
     try:
         wheel = backend.build_wheel(OUT, config)
         with zipfile.ZipFile(wheel) as archive:

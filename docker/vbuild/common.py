@@ -9,9 +9,13 @@ import json
 import os
 import shutil
 import subprocess
+from collections import deque
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from .relay import relay
 
 HOME = Path("/opt/vbuild")
 BIN = HOME / "bin"
@@ -19,6 +23,8 @@ BIN = HOME / "bin"
 LENT = HOME / "lent"
 VENV = Path("/opt/venv")
 PYTHON = VENV / "bin" / "python"
+# Not at the top: to hash a folder, BuildKit first walks its parent, which would be the whole image.
+OUT = Path("/vbuild/out")
 SECRETS = Path("/run/secrets")
 
 # The host finds a step's messages in the log by this prefix.
@@ -58,15 +64,30 @@ def run(
     *,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
-    stdin: str | None = None,
 ) -> None:
     """Run a program with its output in the log. `failure` says what its failure means."""
     try:
-        done = subprocess.run(command, env=env, cwd=cwd, input=stdin, text=True)
+        done = subprocess.run(command, env=env, cwd=cwd)
     except OSError as error:
         raise StepError(f"{failure}\n{command[0]}: {error.strerror}") from error
     if done.returncode:
         raise StepError(failure)
+
+
+def run_shell(
+    script: str, failure: str, env: Mapping[str, str], cwd: Path, *arguments: str
+) -> None:
+    """Run a user's script. If it fails, the end of its output is part of the error."""
+    command = ["bash", "-e", "-o", "pipefail", "-c", script, *arguments]
+    last: deque[str] = deque(maxlen=15)
+    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=env, cwd=cwd, text=True, errors="replace", **pipes) as child:
+        assert child.stdout
+        for line in iter(partial(child.stdout.readline, 2**16), ""):
+            relay(line.encode())
+            last.append(line.rstrip()[:300])
+    if child.returncode:
+        raise StepError("\n".join([f"{failure}, with status {child.returncode}", *last]))
 
 
 def output(*command: str | Path) -> str | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import gpu
-from .common import EPOCH, StepError, json_setting, run, setting
+from .common import EPOCH, StepError, json_setting, run_shell, setting
 from .compilers import SCRATCH
 from .network import online
 from .toolchain import nvcc
@@ -66,12 +66,8 @@ def before_build(env: dict[str, str], folder: Path) -> dict[str, str]:
     # On exit, so that a script which ends with `exit 0` is heard too.
     save = f"trap '{sys.executable} -IS -c \"$0\" >{dump}' EXIT\n"
     program = "import json, os; print(json.dumps(dict(os.environ)))"
-    run(
-        ["bash", "-e", "-o", "pipefail", "-c", f'{save}eval "$1"', program, script],
-        'the manifest\'s "before_build" failed',
-        env={"LC_CTYPE": "C.UTF-8", **env},
-        cwd=folder,
-    )
+    failure = 'the manifest\'s "before_build" failed'
+    run_shell(f'{save}eval "$1"', failure, {"LC_CTYPE": "C.UTF-8", **env}, folder, program, script)
     if not dump.exists():
         raise StepError('"before_build" lost its exports\nDo not use exec or trap EXIT in it.')
     exported: dict[str, str] = json.loads(dump.read_bytes())

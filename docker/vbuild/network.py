@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -47,8 +48,17 @@ def uv_install(
     text = "\n".join(requirements)
     if text.strip():
         command = [BIN / "uv", "pip", "install", "--python", python, "--compile-bytecode"]
-        failure = f"could not install {what}\n{NETWORK_HINT}"
-        run([*map(str, command), *options, "-r", "-"], failure, env=online(), stdin=text)
+        done = subprocess.run(
+            [*map(str, command), *options, "-r", "-"],
+            env=online(),
+            input=text,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        print(done.stderr, end="", flush=True)
+        if done.returncode:
+            why = done.stderr.strip().splitlines()[-12:]
+            raise StepError("\n".join([f"could not install {what}:", *why, NETWORK_HINT]))
 
 
 def download(url: str, sha256: str, path: Path, variable: str) -> None:

@@ -13,14 +13,13 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from . import wheels
-from .common import BIN, EPOCH, StepError, json_setting, only_wheel, remove, run, say, setting
+from .common import BIN, EPOCH, OUT, StepError, json_setting, only_wheel, remove, run, say, setting
 from .elf import Binary, is_elf, is_portable_rpath, read_binary
 from .policy import Policy, external_patterns, load_policy, matches
 from .requirements import installed
 from .sources import walk
 
 BUILT = Path("/built")
-OUT = Path("/out")
 
 
 def repair() -> None:
@@ -44,7 +43,7 @@ def repair() -> None:
         if torch:
             _require_torch(wheels.dist_info(folder) / "METADATA", torch, pin=options["pin_torch"])
         tag = f"{policy.name}_{platform.machine()}"
-        OUT.mkdir(exist_ok=True)
+        OUT.mkdir(parents=True, exist_ok=True)
         wheel = OUT / _rename(folder, built.name, options["label"], tag if binaries else None)
         wheels.pack(folder, wheel, max(EPOCH, int(setting("VBUILD_EPOCH") or 0)))
     (OUT / "requirements.txt").write_text(wheels.requirements(wheel))

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from .common import HOME, LENT, VENV, StepError, json_setting, output, run, setting
+from .common import HOME, LENT, VENV, StepError, json_setting, output, run_shell, setting
 from .network import online, uv_install
 
 # New whenever a layer under the build is, which tells a kept build folder to start again.
@@ -56,12 +56,8 @@ def check_torch_cuda(version_file: str, cuda: str, index: str) -> None:
 
 def run_setup() -> None:
     if script := setting("VBUILD_SETUP"):
-        run(
-            ["bash", "-e", "-o", "pipefail", "-c", script],
-            'the manifest\'s "setup" failed\nIt sees only what "setup.files" names.',
-            env=online(),
-            cwd=Path("/setup"),
-        )
+        failure = 'the manifest\'s "setup", which sees only what "setup.files" names, failed'
+        run_shell(script, failure, online(), Path("/setup"))
 
 
 def install_for_build() -> None:

@@ -8,12 +8,23 @@ import tempfile
 from pathlib import Path
 
 from . import gate, loading, sources
-from .common import BIN, LENT, PYTHON, StepError, json_setting, only_wheel, remove, run, setting
+from .common import (
+    BIN,
+    LENT,
+    OUT,
+    PYTHON,
+    StepError,
+    json_setting,
+    only_wheel,
+    remove,
+    run,
+    run_shell,
+    setting,
+)
 from .environment import gpu_archs
 
 REPAIRED = Path("/repaired")
 SOURCE = Path("/source")
-OUT = Path("/out")
 
 
 def test() -> None:
@@ -40,9 +51,8 @@ def test() -> None:
         if command := setting("VBUILD_TEST_COMMAND"):
             tree = Path(scratch, "project")
             _copy_without_package(tree, files)
-            failure = '[test] the manifest\'s "test.command" failed'
-            run(["bash", "-e", "-o", "pipefail", "-c", command], failure, env=env, cwd=tree)
-    OUT.mkdir(exist_ok=True)
+            run_shell(command, '[test] the manifest\'s "test.command" failed', env, tree)
+    OUT.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(wheel, OUT / wheel.name)
 
 

@@ -15,7 +15,7 @@ import stat
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from .common import StepError, remove, say, setting
+from .common import OUT, StepError, remove, say, setting
 from .sources import walk
 
 FORMAT = 1
@@ -37,7 +37,7 @@ def _sha256(path: Path) -> str:
 
 
 def pack(mount: Path, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     with tarfile.open(folder / ARCHIVE, "w") as archive:
         for name in walk(mount, (".import",)):
             status = (mount / name).lstat()
@@ -107,7 +107,7 @@ def _extract(path: Path, mount: Path, draft: Path) -> set[str]:
 
 
 def export_cache() -> None:
-    pack(_MOUNT, Path("/out"))
+    pack(_MOUNT, OUT)
 
 
 def import_cache() -> None:

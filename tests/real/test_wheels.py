@@ -88,7 +88,7 @@ def test_plain_bake_builds_the_same_wheel_and_values_stay_text(tmp_path):
         build_args={"GIVEN": AWKWARD},
         setup={"run": "cp odd* /opt/from-setup", "files": ["odd $name [1].txt"]},
         before_build='printf "%s|" "$AWKWARD" "$GIVEN" "$FOR" "$(cat /opt/from-setup)" '
-'> mod/seen.txt',
+        "> mod/seen.txt",
         wheel={"must_contain": ["mod/seen.txt"]},
     )
     vbuild(project, "render")
@@ -162,8 +162,9 @@ def test_a_system_library_is_bundled_and_a_builder_rpath_is_stripped(tmp_path):
 
 
 def test_a_long_log_is_kept_whole_and_bad_bytes_do_no_harm(tmp_path):
-    noise = "import sys\nfor n in range(40000): "
-"sys.stdout.buffer.write(b'\\xff%d %s\\n' % (n, b'x' * 80))\n"
+    noise = "import os\nfor n in range(40000): os.write(1, b'\\xff%d %s\\n' % (n, b'x' * 80))\n"
     project = projects.setuptools(tmp_path).write({"setup.py": noise + projects.SETUP_PY})
-    log = Path(build(project, "--progress=quiet").target["log"]).read_text()
+    target = build(project, "--progress=quiet").target
+    log = Path(target["log"]).read_text()
+    assert target["cache_misses"] == 2, "the step's own last lines came through"
     assert len(set(re.findall(r"\ufffd(\d+) x{80}", log))) == 40000

@@ -21,7 +21,7 @@ def image(name):
 
 def start(project, *arguments, env=None, command=VBUILD):
     """Its output goes to files, so that it never waits for a reader."""
-    root = getattr(project, "root", project)
+    root = project if isinstance(project, Path) else project.root
     files = [Path(os.environ["XDG_CACHE_HOME"], os.urandom(4).hex()) for _ in range(2)]
     with files[0].open("wb") as out, files[1].open("wb") as err:
         child = subprocess.Popen(

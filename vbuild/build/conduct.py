@@ -17,7 +17,7 @@ from vbuild.engine.solve import Request, command_line
 from vbuild.errors import BuildError
 from vbuild.host import state
 from vbuild.plan import Target
-from vbuild.report.display import choose_display
+from vbuild.report.choice import choose_display
 from vbuild.report.rows import Row
 
 

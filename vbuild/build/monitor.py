@@ -15,13 +15,19 @@ from vbuild.report.display import Display
 from vbuild.report.rows import Row
 from vbuild.report.words import printable
 from vbuild.steps.common import PREFIX
+from vbuild.steps.relay import CLIPPED, PROGRESS
 
+# Not only at the start: a program's last line may have had no end.
 _MESSAGE = re.compile(rf"{PREFIX}(?:(error|warning|note): |  )(.*)")
-_PROGRESS = re.compile(r"\[ *(\d+/\d+|\d+%)\] ")
 _STATISTICS = re.compile(r"compiler cache: hits (\d+), misses (\d+)")
 _COMPILE = "RUN vbuild-step build"
 # A step that has not begun after this long is waiting, for a build on another host if none here.
 _START_SECONDS = 5
+
+
+def _short(instruction: str) -> str:
+    ours = re.search(r"-m steps ([\w-]+)", instruction)
+    return f"RUN vbuild-step {ours[1]}" if ours else instruction[:120]
 
 
 class Monitor:
@@ -69,7 +75,8 @@ class Monitor:
             self._begin(step)
 
     def _begin(self, step: Step) -> None:
-        self._log.write(self._redact(f"=> [{step.stage}] {step.instruction}\n"))
+        if step.stage not in ("", "internal"):
+            self._log.write(self._redact(f"=> {step.stage}: {step.instruction}\n"))
         if step.is_run or step.instruction.startswith(("FROM", "exporting")):
             self.row.stage, self.row.progress = step.stage or "export", ""
         if step.is_run:
@@ -77,18 +84,18 @@ class Monitor:
             if self._reasons:
                 self._display.note(self.row, "rebuilding: " + "; ".join(self._reasons))
                 self._reasons = ()
-            self._display.stage(self.row, self._redact(step.instruction[:120]))
+            self._display.stage(self.row, self._redact(_short(step.instruction)))
 
     def on_line(self, step: Step, line: str) -> None:
         line = self._redact(line)
         self._log.write(f"{line}\n")
         line = printable(line)
-        self.clipped = self.clipped or "[output clipped" in line
+        self.clipped = self.clipped or CLIPPED in line
         self.disk_full = self.disk_full or bool(DISK_FULL.search(line))
-        if message := _MESSAGE.match(line):
+        if message := _MESSAGE.search(line):
             self._on_message(message[1], message[2])
             return
-        if progress := _PROGRESS.match(line):
+        if progress := PROGRESS.match(line):
             self.row.progress = progress[1]
         self.tail.append(line[:300])
         self._display.output(self.row, line)

@@ -20,7 +20,19 @@ COMMANDS = (
 )
 
 
+def _leave_closed_pipe() -> NoReturn:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(128 + signal.SIGPIPE)
+
+
 class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # click would end with 1, which here means that a check failed.
+            _leave_closed_pipe()
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -57,13 +69,12 @@ def main() -> NoReturn:
         signal.signal(number, _exit_on_signal)
     try:
         try:
-            _run()
+            cli.main(prog_name="vbuild")
         finally:
             gc.freeze()
             sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
+        _leave_closed_pipe()
     except Exception as error:
         if "--debug" in sys.argv:
             import traceback
@@ -71,16 +82,6 @@ def main() -> NoReturn:
             traceback.print_exc()
         _fail(error)
     sys.exit(0)
-
-
-def _run() -> None:
-    try:
-        cli.main(prog_name="vbuild")
-    except SystemExit as end:
-        # click ends with 1 on a closed pipe, which here would mean that a check failed.
-        if isinstance(end.__context__, BrokenPipeError):
-            raise end.__context__ from None
-        raise
 
 
 def _fail(error: Exception) -> NoReturn:

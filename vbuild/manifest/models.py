@@ -13,7 +13,7 @@ class Model(BaseModel):
 
 
 class Setup(Model):
-    run: v.Text = Field("", description="Shell, run once in a cached layer.")
+    run: str = Field("", description="Shell, run once in a cached layer.")
     files: v.Texts = Field((), description="The only files and folders that `run` sees.")
 
 
@@ -36,7 +36,7 @@ class Tools(Model):
 
 
 class Wheel(Model):
-    label: v.Text | bool = Field(
+    label: str | bool = Field(
         True, description="The local version: `cu129`, `cpu` or `cu128.torch2.9`. `false`: none."
     )
     abi: Literal["abi3", "none"] | None = Field(
@@ -63,7 +63,7 @@ class Test(Model):
         description="Modules to import. `*`, the default, is every compiled one.",
     )
     requires: v.Texts = Field((), description="Requirements of `command`. `-r FILE` reads a file.")
-    command: v.Text = Field("", description="Shell, run with the wheel installed.")
+    command: str = Field("", description="Shell, run with the wheel installed.")
 
 
 class Image(Model):
@@ -74,7 +74,7 @@ class Image(Model):
     entrypoint: v.Texts = Field((), description="The program, and its first arguments.")
     system_packages: v.Texts = Field((), description="Packages for the base's apt or dnf.")
     requires: v.Texts = Field((), description="More requirements. `-r FILE` reads a file.")
-    env: dict[v.Variable, v.Text] = Field({}, description="The image's environment.")
+    env: dict[v.Variable, str] = Field({}, description="The image's environment.")
     governor: bool = Field(True, description="`false` leaves thread pools unsized.")
 
 
@@ -107,20 +107,20 @@ class Settings(Model):
     index_url: v.Url | None = Field(None, description="The package index, in place of PyPI.")
     extra_index_urls: v.Urls = Field((), description="Indexes that are asked before it.")
     secrets: v.Names = Field((), description="Ids of secrets to mount at `/run/secrets/ID`.")
-    before_build: v.Text = Field("", description="Shell, run before each build. Exports reach it.")
-    env: dict[v.Variable, v.Text] = Field({}, description="The build's environment.")
-    build_args: dict[v.Variable, v.Text] = Field(
+    before_build: str = Field("", description="Shell, run before each build. Exports reach it.")
+    env: dict[v.Variable, str] = Field({}, description="The build's environment.")
+    build_args: dict[v.Variable, str] = Field(
         {}, description="Build arguments, which `--build-arg` can override."
     )
-    config_settings: dict[v.Text, v.Texts] = Field({}, description="Settings for the backend.")
+    config_settings: dict[str, v.Texts] = Field({}, description="Settings for the backend.")
     incremental: bool = Field(True, description="`false` starts from a clean folder each time.")
     nvcc_threads: int = Field(1, ge=1, le=256, description="Threads of each nvcc.")
     job_memory_gb: float = Field(
         2, gt=0, allow_inf_nan=False, description="GiB for each compiler or nvcc thread."
     )
-    dockerfile: v.Text | None = Field(None, description="Your own Dockerfile, in place of ours.")
+    dockerfile: str | None = Field(None, description="Your own Dockerfile, in place of ours.")
     stage: v.Name | None = Field(None, description="The stage of `dockerfile`. Default: its last.")
-    wheel_dir: v.Text | None = Field(
+    wheel_dir: str | None = Field(
         None, description="Where that stage has its wheels. Without it, the stage becomes an image."
     )
     wheel: Wheel = Field(default_factory=Wheel)
@@ -140,32 +140,32 @@ class Ci(Model):
     )
     before: v.Texts = Field((), description="Shell for the start of each step, such as a login.")
     after: v.Texts = Field((), description="Shell that publishes the wheels, which are in `dist`.")
-    queues: dict[v.CpuArch, v.Text] = Field({}, description="The agents for each CPU architecture.")
+    queues: dict[v.CpuArch, str] = Field({}, description="The agents for each CPU architecture.")
     cache: v.Image | None = Field(None, description="A registry's repository for the shared cache.")
     timeout_minutes: int = Field(240, ge=1, description="The time limit of a build.")
 
 
 class Render(Model):
-    dir: v.Text = Field("docker", description="Where Dockerfiles and the bake file go.")
-    pipeline: v.Text | Literal[False] = Field(
+    dir: str = Field("docker", description="Where Dockerfiles and the bake file go.")
+    pipeline: str | Literal[False] = Field(
         ".buildkite/pipeline.yml", description="Where the pipeline goes. `false`: nowhere."
     )
-    templates: v.Text | None = Field(None, description="A folder of templates that extend ours.")
+    templates: str | None = Field(None, description="A folder of templates that extend ours.")
 
 
 class Document(Settings):
     """A vbuild manifest."""
 
-    json_schema: v.Text | None = Field(None, alias="$schema", description="For editors.")
+    json_schema: str | None = Field(None, alias="$schema", description="For editors.")
     format: int = Field(description="Always 1.")
     name: v.Name | None = Field(None, description="The distribution's name. Default: detected.")
-    context: v.Text = Field(".", description="The folder that builds see.")
-    package_dir: v.Text | None = Field(
+    context: str = Field(".", description="The folder that builds see.")
+    package_dir: str | None = Field(
         None, description="The package's folder, inside the context. Default: the context."
     )
     cuda: dict[v.CudaVersion, Settings] = Field({}, description="A variant for each CUDA release.")
     cpu: Settings | None = Field(None, description="The variant without CUDA.")
-    default: v.Text | None = Field(None, description="The variant to take when none is named.")
+    default: str | None = Field(None, description="The variant to take when none is named.")
     exclude: v.Texts = Field((), description="Globs for targets that are left out.")
     digests: dict[v.Image, v.Digest] = Field({}, description="Written by `vbuild pin`.")
     profiles: dict[v.Name, Profile] = Field({}, description="Chosen with `--profile`.")

@@ -66,6 +66,12 @@ def value_spans(text: str, name: str) -> dict[Key, tuple[int, int]]:
     wants_key = False
     for match in _TOKEN.finditer(text):
         token = match.group()
+        if "\\u" in token and re.search("[\0\ud800-\udfff]", json.loads(token)):
+            raise InputError(
+                "a string holds a NUL or half of a surrogate pair, which no build can be given",
+                where=f"{name}:{_line_at(text, match.start())}",
+                hint="Remove the \\u escape.",
+            )
         if token in ("]", "}"):
             key.pop()
             spans[tuple(key)] = (spans[tuple(key)][0], match.end())

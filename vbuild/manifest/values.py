@@ -73,12 +73,6 @@ def _manylinux(value: str) -> str:
     return f"2_{match[1]}"
 
 
-def _text(value: str) -> str:
-    if re.search("[\0\ud800-\udfff]", value):
-        raise ValueError("holds a NUL or half of a surrogate pair, which no build can be given")
-    return value
-
-
 def _public_url(value: str) -> str:
     parts = urlsplit(value)
     if parts.scheme not in ("http", "https", "file"):
@@ -130,10 +124,9 @@ _word_list = BeforeValidator(_words, json_schema_input_type=_OneOrMore)
 _no_repeats = AfterValidator(_unique)
 _not_empty = AfterValidator(_some)
 
-Text = Annotated[str, AfterValidator(_text)]
-Texts = Annotated[tuple[Text, ...], _list]
-Url = Annotated[Text, AfterValidator(_public_url)]
-PinnedSource = Annotated[Text, AfterValidator(_pinned_source)]
+Texts = Annotated[tuple[str, ...], _list]
+Url = Annotated[str, AfterValidator(_public_url)]
+PinnedSource = Annotated[str, AfterValidator(_pinned_source)]
 Urls = Annotated[tuple[Url, ...], _list]
 Variable = Annotated[str, AfterValidator(_matching(r"[A-Za-z_]\w*", "a variable's name"))]
 Name = Annotated[

@@ -18,7 +18,7 @@ from pathlib import Path
 from vbuild.errors import InputError
 from vbuild.project.context import Context
 from vbuild.steps.sources import LINK, read_entry
-from vbuild.text import shown
+from vbuild.text import encoding_of, shown
 
 _PACKS = 32
 # A file that changed this recently may change again within the same tick of the clock.
@@ -74,6 +74,14 @@ def _check_link(root: Path, name: str, warn: Callable[[str], None]) -> None:
         )
 
 
+def _as_utf_8(content: bytes) -> bytes:
+    """Backends read no BOM and no UTF-16, which editors and shells on Windows write."""
+    try:
+        return content.decode(encoding_of(content)).encode()
+    except UnicodeError:
+        return content
+
+
 def _write(root: Path, names: list[str], store: Path, signature: str) -> Path:
     draft, digest = store / "draft", hashlib.sha256()
     draft.unlink(missing_ok=True)
@@ -87,6 +95,8 @@ def _write(root: Path, names: list[str], store: Path, signature: str) -> Path:
                     where=shown(root / name),
                     hint="Make it readable, or have git ignore it.",
                 ) from error
+            if mode != LINK and Path(name).name == "pyproject.toml":
+                content = _as_utf_8(content)
             digest.update(os.fsencode(f"{name}\0{mode} {len(content)}\0"))
             digest.update(content)
             member = tarfile.TarInfo(name)

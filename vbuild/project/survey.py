@@ -28,8 +28,8 @@ class Survey:
 
 
 def survey(root: Path) -> Survey:
+    package = read_package(_package_folder(root))
     files = [PurePosixPath(name) for name in read_context(root, root / "dist").files]
-    package = read_package(_package_folder(root, files))
     suffixes = {path.suffix for path in files if not _NOT_SHIPPED.fullmatch(path.parts[0])}
     requires = [*package.requires, *_dependencies(package)]
     torch = [wanted for wanted in _parsed(requires) if wanted.name.lower() == "torch"]
@@ -43,7 +43,7 @@ def survey(root: Path) -> Survey:
     )
 
 
-def _package_folder(root: Path, files: Sequence[PurePosixPath]) -> Path:
+def _package_folder(root: Path) -> Path:
     def builds(folder: Path) -> bool:
         # A pyproject.toml may hold nothing but the settings of tools.
         tables = read_package(folder).pyproject.keys() if is_package(folder) else ()
@@ -51,8 +51,9 @@ def _package_folder(root: Path, files: Sequence[PurePosixPath]) -> Path:
 
     if builds(root):
         return root
-    near = (path.parent for path in files if len(path.parts) in (2, 3))
-    folders = sorted({root / path for path in near if not _NOT_SHIPPED.fullmatch(path.parts[0])})
+    tops = [top for top in root.glob("*/") if not _NOT_SHIPPED.fullmatch(top.name)]
+    near = (path for top in tops for depth in ("", "*/") for path in top.glob(f"{depth}[ps]*.*"))
+    folders = sorted({path.parent for path in near if path.name in ("pyproject.toml", "setup.py")})
     found = list(filter(builds, folders))
     if len(found) == 1:
         return found[0]

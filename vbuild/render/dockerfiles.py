@@ -74,7 +74,7 @@ def render_dockerfile(
 
 
 def render_mounts() -> str:
-    return inject_locks((_TEMPLATES / MOUNTS_FILE).read_text("utf-8"), MOUNTS_FILE)
+    return (_TEMPLATES / MOUNTS_FILE).read_text("utf-8")
 
 
 def _copy_operands(path: str) -> str:

@@ -1,6 +1,5 @@
 """Progress as plain lines on stderr, each with its target's name in front."""
 
-import os
 import sys
 import threading
 from collections.abc import Sequence
@@ -51,16 +50,3 @@ class Display:
         # A reader that has gone away is no reason to lose a build.
         with self._lock, suppress(OSError):
             print(text, file=sys.stderr, flush=True)
-
-
-def choose_display(rows: Sequence[Row], progress: str) -> Display:
-    terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-    if progress == "auto" and os.environ.get("BUILDKITE") == "true":
-        from vbuild.report.buildkite import BuildkiteDisplay
-
-        return BuildkiteDisplay(rows)
-    if progress == "tty" or (progress == "auto" and terminal):
-        from vbuild.report.live import LiveDisplay
-
-        return LiveDisplay(rows)
-    return Display(rows, quiet=progress == "quiet")

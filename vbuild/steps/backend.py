@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import sys
 from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -14,6 +13,7 @@ from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
 from .common import PYTHON, StepError, json_setting, setting
 from .redact import for_secrets
+from .relay import relay
 
 _ERROR = re.compile(
     r"(: (fatal |catastrophic )?error\b|^error(\[\w+\])?:|^CMake Error|: ERROR: "
@@ -101,8 +101,7 @@ class Backend:
                 # The project's scripts can read the secrets, and may print them.
                 line = os.fsencode(redact(os.fsdecode(raw)))
                 log.write(line)
-                sys.stdout.buffer.write(line)
-                sys.stdout.buffer.flush()
+                relay(line)
                 diagnosis.read(line.decode(errors="replace").replace(self._tree, ""))
         if child.returncode:
             raise StepError(OUT_OF_MEMORY if child.returncode == -9 else str(diagnosis))

@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .relay import relay
+
 HOME = Path("/opt/vbuild")
 BIN = HOME / "bin"
 # What the making of a runtime image borrows from the builder.
@@ -79,7 +81,7 @@ def run_shell(
     with subprocess.Popen(command, env=env, cwd=cwd, text=True, errors="replace", **pipes) as child:
         assert child.stdout
         for line in iter(partial(child.stdout.readline, 2**16), ""):
-            print(line, end="", flush=True)
+            relay(line.encode())
             last.append(line.rstrip()[:300])
     if child.returncode:
         raise StepError("\n".join([f"{failure}, with status {child.returncode}", *last]))

@@ -1,0 +1,116 @@
+"""Many builds on one host."""
+
+import json
+import re
+import threading
+from pathlib import Path
+
+from tests.support import projects
+from tests.support.running import build, start, until, value_of, vbuild
+
+
+def test_eight_checkouts_at_once_each_get_their_own_constant(tmp_path):
+    first = projects.setuptools(tmp_path / "0")
+    checkouts = [first.checkout(tmp_path / str(n)).set_value(n) for n in range(1, 9)]
+    builds = [start(checkout, "build", "--json") for checkout in checkouts]
+    assert [value_of(one.finish().wheel) for one in builds] == list(range(1, 9))
+    # extra.c is the same in all of them.
+    assert sum(one.target["cache_hits"] for one in builds) == 7
+
+
+def slow_project(root, files):
+    """Each source keeps the compiler busy for about a second."""
+    body = "".join(f"int f{n}_NAME(int x) {{ return x * {n} / (x + 3); }}\n" for n in range(900))
+    sources = {f"csrc/slow{n}.c": body.replace("NAME", str(n)) for n in range(files)}
+    return projects.cmake(root).write(sources)
+
+
+def running_compilers():
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            words = path.read_bytes().split(b"\0")
+        except OSError:
+            continue
+        found += [path] if words[0].endswith(b"/cc1") else []
+    # One may have ended, and the next begun, while the list was being read.
+    return sum(map(Path.exists, found))
+
+
+def test_four_projects_at_once_never_run_more_compilers_than_fit(tmp_path):
+    four = [slow_project(tmp_path / str(n), 4) for n in range(4)]
+    counts, ended = [], threading.Event()
+
+    def count():
+        while not ended.wait(0.05):
+            counts.append(running_compilers())
+
+    threading.Thread(target=count, daemon=True).start()
+    try:
+        for one in [start(project, "build", env={"VBUILD_CPUS": "2"}) for project in four]:
+            one.finish()
+    finally:
+        ended.set()
+    assert max(counts) == 2
+
+
+def test_variants_compile_together_and_a_true_conflict_names_its_holder(tmp_path):
+    both = {**projects.CUDA, "cpu": {}, "before_build": "echo HOLDING; sleep 600"}
+    project = projects.setuptools(tmp_path / "one", both)
+    holder = start(project, "build", "--all")
+    try:
+        for target in ("cpu", "cu129"):
+            holder.await_line(f"[{target}-cp312-x86_64] HOLDING")
+        who = rf"held by process {holder.child.pid} \(\w+, in {re.escape(str(project.root))}, since"
+        error = build(project, "--cpu", "--lock-timeout=0.5", code=1).target["error"]
+        assert re.search(rf"cpu-cp312-x86_64 in \S+/dist, {who}", error)
+        other = project.checkout(tmp_path / "other").set_value(2)
+        error = build(other, "--cpu", "--lock-timeout=2", code=1).target["error"]
+        assert re.search(rf"the compiler cache of \w+ cpu-x86_64, {who}", error)
+        assert "the caches of" in vbuild(project, "cache", "prune", "--lock-timeout=0", code=1).err
+        waiter = start(projects.setuptools(tmp_path / "third"), "build", "--max-builds=2")
+        waiter.await_line("waiting for a place among the builds, held by process")
+        locks = json.loads(vbuild(project, "status", "--json").out)["locks"]
+        assert {(lock["pid"], lock["waiting"]) for lock in locks if "place" in lock["lock"]} == {
+            (holder.child.pid, False),
+            (waiter.child.pid, True),
+        }
+    finally:
+        holder.child.terminate()
+    holder.finish(143)
+    waiter.finish()
+    until(lambda: not vbuild(project, "status").out, 5)
+
+
+def test_the_job_count_reaches_every_tool_and_rebuilds_nothing(tmp_path):
+    names = "$MAX_JOBS $CMAKE_BUILD_PARALLEL_LEVEL $CARGO_BUILD_JOBS $MAKEFLAGS $NVCC_THREADS"
+    project = projects.setuptools(tmp_path).write(
+        {"setup.py": f'import os; os.system("echo JOBS {names}")\n{projects.SETUP_PY}'}
+    )
+    small = {"VBUILD_CPUS": "8", "VBUILD_MEMORY": "6g"}
+    assert "JOBS 3 3 3 -j3 1" in build(project, env=small).err
+    assert "=> " not in build(project, "--jobs=1").err
+    done = build(project.set_value(2), env={**small, "MAX_JOBS": "5"})
+    assert "JOBS 5 5 5 -j5 1" in done.err and "MAX_JOBS asks for 5 compilers" in done.err
+
+
+def test_keep_going_finishes_the_rest_and_a_killed_compiler_is_named(tmp_path):
+    project = projects.setuptools(tmp_path).configure(python=["3.12", "3.13"])
+    project.write(
+        {"cc.sh": '#!/bin/sh\ncase "$*" in *extra.c*) kill -9 $$;; esac\nexec gcc "$@"\n'}
+    )
+    (project / "cc.sh").chmod(0o755)
+    project.configure(before_build='[ "$PYTHON_VERSION" = 3.13 ] || export CC=$PWD/cc.sh')
+    assert [t["status"] for t in build(project, code=1).targets] == ["failed", "skipped"]
+    failed, built = build(project, "--keep-going", code=1).targets
+    assert "lack of memory" in failed["error"] and "job_memory_gb" in failed["error"]
+    assert [path.name for path in (project / "dist").iterdir()] == [Path(built["wheel"]).name]
+
+
+def test_doctor_gives_its_figures_with_their_sources(tmp_path):
+    findings = json.loads(vbuild(tmp_path, "doctor", "--json", env={"VBUILD_CPUS": "3"}).out)
+    found = {finding["name"]: finding["found"] for finding in findings["findings"]}
+    assert found["cpus"] == "3, from VBUILD_CPUS" and re.match(
+        r"[\d.]+ GiB, from the", found["memory"]
+    )
+    assert {"engine", "buildx", "buildkit", "jobs", "disk", "collection"} < found.keys()

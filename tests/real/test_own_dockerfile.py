@@ -1,0 +1,82 @@
+"""Projects that keep their own Dockerfile."""
+
+import json
+import shutil
+
+from tests.support import projects
+from tests.support.running import build, docker, image, value_of, vbuild
+
+VARIABLES = {
+    "CUDA_VERSION": "13.0.3",
+    "PYTHON_VERSION": "3.12",
+    "UBUNTU_VERSION": "24.04",
+    "BUILD_BASE_IMAGE": "pytorch/manylinux2_28-builder:cuda13.0",
+    "FINAL_BASE_IMAGE": "nvidia/cuda:13.0.3-base-ubuntu24.04",
+    "TORCH_CUDA_ARCH_LIST": "8.0 9.0 11.0+PTX",
+    "MAX_JOBS": "64",
+    "NVCC_THREADS": "1",
+}
+DOCKERFILE = """\
+ARG BUILD_BASE_IMAGE FINAL_BASE_IMAGE
+FROM ${BUILD_BASE_IMAGE} AS build
+ARG CUDA_VERSION PYTHON_VERSION UBUNTU_VERSION torch_cuda_arch_list max_jobs=64 nvcc_threads=8
+COPY . /context
+RUN echo $(nvcc --version | grep -o 'release [0-9.]*') $CUDA_VERSION $PYTHON_VERSION \\
+    $UBUNTU_VERSION / $torch_cuda_arch_list / $max_jobs $nvcc_threads / $(ls /context) > /seen
+
+FROM ${FINAL_BASE_IMAGE} AS final
+COPY --from=build /seen /seen
+CMD cat /seen; ls /usr/local/cuda/lib64 | grep -o 'libcudart.so.[0-9]*$'
+"""
+
+
+def test_a_file_of_bake_variables_gives_two_releases_their_arguments(tmp_path):
+    variables = {"variable": {name: {"default": value} for name, value in VARIABLES.items()}}
+    project = projects.Project(tmp_path).write(
+        {
+            "docker/versions.json": json.dumps(variables),
+            "docker/Dockerfile": DOCKERFILE,
+            ".dockerignore": "docker\n",
+            "dist/kept": "git ignores this, and Docker does not",
+        }
+    )
+    (project / "versions.json").unlink()
+    seen = {
+        "13.0": "release 13.0 13.0.3 3.12 24.04 / 8.0 9.0 11.0+PTX / 2 1 / dist\nlibcudart.so.13\n",
+        "12.9": "release 12.9 12.9.1 3.12 24.04 / 8.0 9.0 / 2 1 / dist\nlibcudart.so.12\n",
+    }
+    for release, expected in seen.items():
+        done = build(
+            project, "-f", "docker/Dockerfile", "--cuda", release, "--jobs=2", "-t", project.name
+        )
+        assert docker("run", "--rm", "--network=none", project.name).stdout == expected
+        assert "max_jobs=2 nvcc_threads=1: as build arguments they are in the cache key" in done.err
+        docker("rmi", project.name)
+    assert "CUDA 12.9.1 cannot compile for 11.0+PTX: left out" in done.err
+
+
+def test_wheels_are_taken_from_a_stage_and_audited_and_no_cache_harms_nothing(tmp_path):
+    project = projects.Project(tmp_path / "own")
+    wheel = build(projects.setuptools(tmp_path / "made")).wheel
+    shutil.copy(wheel, project.root)
+    text = f"""\
+FROM {image("busybox")} AS wheels
+ARG N
+COPY ["*.whl", "/my wheels/"]
+RUN --mount=type=cache,id=vbuild/{project.name}/count,target=/count \\
+    echo >> /count/runs; echo RUNS $(wc -l < /count/runs)
+FROM wheels
+RUN false
+"""
+    project.write({"Dockerfile": text})
+    project.configure(dockerfile="Dockerfile", stage="wheels", wheel_dir="/my wheels")
+    done = build(project)
+    assert value_of(done.wheel) == 1 and "RUNS 1" in done.err
+    assert "RUNS 1" in build(project, "--no-cache").err
+    assert "RUNS 2" in build(project, "--build-arg=N=2").err
+    assert "Found 0 caches" in vbuild(project, "cache", "list").err
+    assert (project / "Dockerfile").read_text() == text
+    assert "has no wheel in /etc" in build(project, "--wheel-dir=/etc", code=1).err
+    (project / wheel.name).rename(project / wheel.name.replace("2_28", "2_17"))
+    assert "rejected wheel is kept" in build(project, code=1).err
+    assert list((project / "dist").iterdir()) == [done.wheel]

@@ -1,0 +1,161 @@
+"""A cache changes the time, never the wheel."""
+
+import json
+import os
+import random
+import re
+
+import pytest
+
+from tests.support import projects
+from tests.support.running import BUILDER, build, start, value_of, vbuild
+
+
+class Edits:
+    """The edits that have fooled build tools, for C and for Rust."""
+
+    def __init__(self, project):
+        self.project = project
+        self.rust = (project / "Cargo.toml").exists()
+        self.header = "part/src/lib.rs" if self.rust else "csrc/value.h"
+
+    def _change_value(self):
+        text = (self.project / self.header).read_text()
+        changed = re.sub(r"\d(;?\n)$", lambda m: f"{(int(m[0][0]) + 1) % 10}{m[1]}", text)
+        assert changed != text
+        self.project.write({self.header: changed})
+
+    def header_edit(self):
+        self._change_value()
+
+    def same_size_and_time(self):
+        before = (self.project / self.header).stat()
+        self._change_value()
+        os.utime(self.project / self.header, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    def generator_input(self):
+        self.project.write({"number.txt": str(int((self.project / "number.txt").read_text()) + 1)})
+
+    def older_branch(self):
+        self.project.git("checkout", "-q", "--force", "old")
+        for path in self.project.root.rglob("*"):
+            os.utime(path, (10**9, 10**9))
+
+    def deleted_and_renamed(self):
+        gone = [*self.project.root.glob("*/spare*")]
+        gone[0].unlink()
+        for path in gone[1:]:
+            path.rename(path.with_name(f"spare{os.urandom(2).hex()}{path.suffix}"))
+
+    def changed_flag(self):
+        self.project.configure(
+            env={"CFLAGS": "-fstack-protector-all", "RUSTFLAGS": "-Copt-level=1"}
+        )
+
+    def other_builder(self):
+        self.project.configure(builder_image=BUILDER)
+
+    def killed_build(self):
+        self._change_value()
+        running = start(self.project, "build")
+        running.await_line("rebuilding")
+        running.child.kill()
+        running.child.wait()
+        self._change_value()
+
+
+def with_generator(kind, root):
+    """Each turns number.txt into a source, and tells its build tool nothing of that."""
+    spares = {f"mod/spare{n}.py": f"N = {n}\n" for n in range(3)}
+    project = getattr(projects, kind)(root).write({"number.txt": "1", **spares})
+    if kind == "setuptools_rust":
+        script = """fn main() {
+            let number = std::fs::read_to_string("number.txt").unwrap();
+            std::fs::write(std::env::var("OUT_DIR").unwrap() + "/n.rs", number).unwrap();
+            println!("cargo:rerun-if-changed=build.rs");
+        }"""
+        included = 'part::VALUE + include!(concat!(env!("OUT_DIR"), "/n.rs"))'
+        return project.write({"build.rs": script}).replace("src/lib.rs", "part::VALUE", included)
+    project.write({f"csrc/spare{n}.c": f"int spare{n}(void) {{ return {n}; }}\n" for n in range(2)})
+    if kind == "cmake":
+        generate = (
+            "file(READ number.txt n)\nif(NOT EXISTS ${CMAKE_BINARY_DIR}/made.c)\n"
+            'file(WRITE ${CMAKE_BINARY_DIR}/made.c "int made(void) { return ${n}; }")\nendif()\n'
+            "list(APPEND sources ${CMAKE_BINARY_DIR}/made.c)\nPython_add"
+        )
+        return project.replace("CMakeLists.txt", "Python_add", generate)
+    generate = (
+        "open('csrc/made.c', 'w').write('int made() { return %s; }' % open('number.txt').read())"
+    )
+    return project.write({"setup.py": f"{generate}\n{projects.SETUP_PY}"})
+
+
+EVERY_EDIT = [name for name in vars(Edits) if not name.startswith("_")]
+QUICK = ["same_size_and_time", "generator_input", "older_branch", "deleted_and_renamed"]
+
+
+@pytest.mark.parametrize("kind", ["cmake", "setuptools", "setuptools_rust"])
+@pytest.mark.parametrize(
+    "names",
+    [pytest.param(QUICK, id="some"), pytest.param(EVERY_EDIT, id="all", marks=pytest.mark.slow)],
+)
+def test_warm_equals_cold_after_each_edit(kind, names, tmp_path):
+    project = with_generator(kind, tmp_path).commit()
+    project.git("branch", "old")
+    edits = Edits(project)
+    edits.header_edit()
+    last = build(project.commit()).target["sha256"]
+    for name in random.Random(kind).sample(names, len(names)):
+        getattr(edits, name)()
+        builds = [
+            start(project, "build", "--json", *more)
+            for more in ([], ["--no-cache", "--out-dir", tmp_path.with_suffix(".cold")])
+        ]
+        warm, cold = (one.finish().target["sha256"] for one in builds)
+        assert warm == cold, name
+        assert warm != last or name == "other_builder", name
+        last = warm
+
+
+def counts(done):
+    return [(target["cache_hits"], target["cache_misses"]) for target in done.targets]
+
+
+def test_only_what_changed_is_compiled_and_the_build_says_why(tmp_path):
+    project = projects.cuda(tmp_path).configure(python=["3.12", "3.13"]).commit()
+    # The second Python compiles only the file that includes Python.h.
+    assert counts(build(project)) == [(0, 3), (2, 1)]
+    one = "--python=3.12"
+    done = build(project.replace("csrc/kernel.cu", "7", "8"), one)
+    assert counts(done) == [(0, 1)] and "rebuilding: csrc/kernel.cu changed" in done.err
+    project.write({"README.md": "More."}).replace(
+        "pyproject.toml", "version =", "description = 'x'\nversion ="
+    )
+    done = build(project.commit(), one)
+    assert done.target["cache_misses"] == 0 and "=> deps" not in done.err
+    assert "test-requirements" not in done.err
+    done = build(project.configure(cuda={"12.9": {"gpu_archs": ["9.0"]}}), one)
+    assert counts(done) == [(2, 1)] and "GPU architectures 8.0 \u2192 9.0" in done.err
+    cold = build(project, one, "--no-cache")
+    assert counts(cold) == [(0, 3)] and cold.target["sha256"] == done.target["sha256"]
+    assert counts(build(project.set_value(2), one)) == [(0, 1)]
+
+
+def test_prune_takes_only_this_projects_caches(tmp_path):
+    ours, theirs = (projects.setuptools(tmp_path / name) for name in "ab")
+    theirs.replace("pyproject.toml", theirs.name, f"{ours.name}-more")
+
+    def names(project):
+        return {
+            c["name"] for c in json.loads(vbuild(project, "cache", "list", "--json").out)["caches"]
+        }
+
+    for one in [start(project, "build") for project in (ours, theirs)]:
+        one.finish()
+    before = names(theirs)
+    vbuild(ours, "cache", "prune", "build/*")
+    assert "ccache/cpu-x86_64" in names(ours) and "build/cpu-cp312-x86_64" not in names(ours)
+    vbuild(ours, "cache", "prune")
+    assert not names(ours) and names(theirs) == before and "ccache/cpu-x86_64" in before
+    done = build(ours.set_value(3))
+    assert counts(done) == [(0, 2)] and value_of(done.wheel) == 3

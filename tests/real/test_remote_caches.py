@@ -1,0 +1,109 @@
+"""Caches that travel between engines."""
+
+import socket
+import subprocess
+
+import pytest
+
+from tests import rig
+from tests.rig import debian
+from tests.support import projects
+from tests.support.running import CPU_BUILDER, build, docker, start, until, value_of, vbuild
+
+pytestmark = pytest.mark.skipif(not rig.uses_standins(), reason="needs a second engine")
+
+
+@pytest.fixture(scope="module")
+def second():
+    with rig.private_engine() as engine:
+        rig.copy_images(engine, CPU_BUILDER)
+        yield engine
+
+
+def test_a_registry_carries_layers_and_objects_to_an_empty_engine(tmp_path, registry, second):
+    project = projects.cmake(tmp_path)
+    done = build(project, f"--cache-from={registry}", f"--cache-to=type=registry,ref={registry}")
+    assert "warning: no compiler cache comes from" in done.err and done.target["cache_misses"] == 2
+    done = build(project.set_value(2), f"--cache-from={registry}", env=second.env)
+    assert (done.target["cache_hits"], done.target["cache_misses"], value_of(done.wheel)) == (
+        1,
+        1,
+        2,
+    )
+    assert "=> base" not in done.err and "=> deps" not in done.err and "warning" not in done.err
+
+
+def test_two_writers_leave_a_valid_folder_and_damage_is_a_warning(tmp_path, second):
+    project, cache = projects.setuptools(tmp_path / "one"), tmp_path / "a, cache"
+    writers = (project, project.checkout(tmp_path / "other").set_value(2))
+    for one in [start(p, "build", f'--cache-to=type=local,"dest={cache}"') for p in writers]:
+        assert "warning" not in one.finish().err
+    source = f'--cache-from=type=local,"src={cache}"'
+    for path in cache.glob("layers/blobs/*/*"):
+        if path.stat().st_size > 10**5:
+            path.chmod(0o644)
+            path.write_bytes(b"damaged")
+    done = build(project.set_value(3), source, env=second.env)
+    assert (done.target["cache_hits"], value_of(done.wheel)) == (1, 3)
+    vbuild(project, "cache", "prune", env=second.env)
+    (archive,) = cache.glob("*/cache.tar")
+    archive.write_bytes(archive.read_bytes()[:-600])
+    (cache / "layers/index.json").write_text("{")
+    done = build(project.set_value(4), source, env=second.env)
+    assert "it is damaged" in done.err and (done.target["cache_hits"], value_of(done.wheel)) == (
+        0,
+        4,
+    )
+
+
+@pytest.fixture
+def redis(tmp_path):
+    packages = ("redis-tools", "libjemalloc2", "liblzf1", "libatomic1")
+    debian.unpack(tmp_path / "redis", debian.host_suite(), *packages)
+    # Debian ships one program under several names.
+    server = tmp_path / "redis-server"
+    server.symlink_to(tmp_path / "redis/usr/bin/redis-check-rdb")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    settings = [
+        "--bind",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--requirepass",
+        "redis-password",
+        "--save",
+        "",
+    ]
+    env = {"LD_LIBRARY_PATH": str(tmp_path / "redis/usr/lib/x86_64-linux-gnu")}
+    with subprocess.Popen(
+        [server, *settings], env=env, cwd=tmp_path, stdout=subprocess.DEVNULL
+    ) as child:
+        with socket.socket() as probe:
+            until(lambda: not probe.connect_ex(("127.0.0.1", port)), 10)
+        yield f"redis://redis-password@127.0.0.1:{port}"
+        child.kill()
+
+
+def test_two_engines_share_objects_through_redis(tmp_path, redis, second):
+    project, env = projects.setuptools(tmp_path / "project"), {"VBUILD_CCACHE_REMOTE": redis}
+    first = build(project, env=env)
+    context = f"vbuild-{projects.RUN}"
+    docker("context", "create", context, "--docker", f"host={second.env['DOCKER_HOST']}")
+    try:
+        done = build(project, f"--builder={context}", env=env)
+    finally:
+        docker("context", "rm", context)
+    assert (first.target["cache_misses"], done.target["cache_hits"]) == (2, 2)
+    assert first.target["sha256"] == done.target["sha256"] and "redis-password" not in done.err
+    assert build(project, "--no-cache", env=env).target["cache_hits"] == 0
+
+
+@pytest.mark.slow
+def test_cargos_folder_travels_and_is_never_stale(tmp_path, registry, second):
+    project = projects.setuptools_rust(tmp_path)
+    build(project, f"--cache-to={registry}")
+    project.replace("part/src/lib.rs", "= 1", "= 2")
+    done = build(project, f"--cache-from={registry}", env=second.env)
+    assert "files of cargo-target" in done.err and value_of(done.wheel) == 2

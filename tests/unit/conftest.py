@@ -1,0 +1,47 @@
+import json
+import os
+import signal
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support import projects
+from vbuild import cli
+
+
+@pytest.fixture(autouse=True)
+def no_machine_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("VBUILD_") and name != "VBUILD_LOCK_DIR":
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A package in the current folder, with the least manifest."""
+    least = {"format": 1, "python": ["3.12"], "cuda": {"12.9": {}}, "cpu": {}}
+    made = projects.setuptools(tmp_path / "project", least)
+    monkeypatch.chdir(made.root)
+    return made
+
+
+@pytest.fixture
+def vbuild(monkeypatch, capsys):
+    """The whole command, in this process."""
+
+    def run(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["vbuild", *map(str, arguments)])
+        handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)}
+        with pytest.raises(SystemExit) as end:
+            cli.main()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        out, err = capsys.readouterr()
+        assert end.value.code == code, err
+        assert "Traceback" not in err and "fault in vbuild" not in err
+        return SimpleNamespace(
+            out=out, err=err, json="--json" in arguments and out and json.loads(out)
+        )
+
+    return run

@@ -1,0 +1,126 @@
+import ast
+import io
+import os
+import subprocess
+import sys
+from graphlib import TopologicalSorter
+
+import pytest
+from rich.console import Console
+
+from tests.support.projects import REPOSITORY
+from tests.support.running import VBUILD
+from vbuild import __version__, cli
+from vbuild.build.image import web_address
+from vbuild.pin import with_digests
+from vbuild.report.live import LiveDisplay
+from vbuild.report.rows import Row
+from vbuild.steps.common import StepError
+from vbuild.steps.toolchain import check_gcc_version
+from vbuild.steps.wheels import labelled
+
+
+@pytest.mark.parametrize("command", ["", *cli.COMMANDS, "cache list", "cache prune"])
+def test_every_help_has_an_example(command, vbuild):
+    assert f"vbuild {command}" in vbuild(*command.split(), "--help").out.partition("Example")[2]
+
+
+def test_version(vbuild):
+    assert vbuild("--version").out == f"vbuild {__version__}\n"
+
+
+def test_help_imports_none_of_the_work():
+    listing = subprocess.run(
+        [sys.executable, "-Ximporttime", *VBUILD[1:], "--help"], capture_output=True
+    )
+    assert b"click" in listing.stderr
+    assert not [name for name in (b"pydantic", b"jinja2", b" rich") if name in listing.stderr]
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [("build cp", "plain,cpu-cp312-x86_64\n"), ("list --cuda 1", "plain,12.9\n")],
+)
+def test_completion(words, expected, project, vbuild, monkeypatch):
+    monkeypatch.setenv("_VBUILD_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", f"vbuild {words}")
+    monkeypatch.setenv("COMP_CWORD", str(len(words.split())))
+    assert vbuild().out == expected
+
+
+def test_a_closed_pipe_is_quiet(project):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*VBUILD, "list"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--build-arg VBUILD_VERSON=1", 'Did you mean "VBUILD_VERSION"'),
+        ("--build-arg PYTHON_VERSION=3.9", "Choose it with --python"),
+        ("--secret id=token,env=NOT_SET", "NOT_SET is not set"),
+        ("--secret id=token,src=nowhere", "nowhere: cannot be read"),
+        ("--cache-to type=gha", "neither a registry nor a folder"),
+        ("--out-dir setup.py/dist", "not a folder that you can write to"),
+        ("--push", "--push needs a repository"),
+        ("--all -t mod:1", "would both be the image mod:1"),
+        ("-t Mod", "cannot name an image"),
+        ("--index-url me:secret@example.com", "is not a URL"),
+        ("--require-clean", "not a commit of a git checkout"),
+        ("-f setup.py", "setup.py:1"),
+    ],
+)
+def test_bad_usage_is_refused_before_docker_is_asked(flags, message, project, vbuild, monkeypatch):
+    monkeypatch.setenv("PATH", str(project.root))
+    error = vbuild("build", *flags.split(), code=2).err
+    assert message in error and "secret@" not in error
+
+
+def test_a_dry_run_writes_nothing_and_never_passes_no_cache(project, vbuild):
+    before = set(project.root.rglob("*"))
+    out = vbuild("build", "--dry-run", "--no-cache", "--build-arg=MAX_JOBS=3").out
+    assert "VBUILD_NONCE=" in out and "--no-cache" not in out and "MAX_JOBS" not in out
+    (target,) = vbuild("build", "--dry-run", "--json").json["targets"]
+    assert target["status"] == "skipped" and set(project.root.rglob("*")) == before
+
+
+@pytest.mark.parametrize("width", [30, 160])
+def test_the_live_rows_fit_the_terminal(width):
+    rows = [Row("cu129-cp312-x86_64", stage="build", progress="37/120", started=1.0), Row("cpu")]
+    rows.append(Row("cu130", started=1.0, waiting="a place, held by process 7"))
+    console = Console(file=io.StringIO(), width=width)
+    console.print(LiveDisplay(rows)._render())
+    lines = console.file.getvalue().splitlines()
+    assert max(map(len, lines)) <= width and "cu129-cp312-x86_64" in lines[0]
+    assert width < 80 or ("build 37/120" in lines[0] and "held by process 7" in lines[2])
+
+
+def test_small_rules():
+    assert labelled("1.0+cu129.abc", "cu129.torch2.9") == "1.0+cu129.abc.torch2.9"
+    assert web_address("git@example.com:us/mod.git") == "https://example.com/us/mod"
+    assert web_address("/home/me/mod") == ""
+    assert with_digests('{"a": [1] }', {"b": "c"}) == '{"a": [1], "digests": {"b": "c"} }'
+    with pytest.raises(StepError, match=r"torch needs 11\.3"):
+        check_gcc_version("11.2.1", "6-14", cuda="12.9", torch=True)
+
+
+def test_no_import_cycle_and_only_the_engine_runs_docker():
+    graph, paths = {}, list((REPOSITORY / "vbuild").rglob("*.py"))
+    names = {
+        p: ".".join(p.relative_to(REPOSITORY).with_suffix("").parts).removesuffix(".__init__")
+        for p in paths
+    }
+    for path, name in names.items():
+        imported = set()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                base = ".".join(filter(None, ["vbuild.steps" if node.level else "", node.module]))
+                inner = [f"{base}.{alias.name}" for alias in node.names]
+                imported |= {one if one in names.values() else base for one in inner}
+        graph[name] = imported
+        talks = imported & {"python_on_whales", "vbuild.engine.process"}
+        assert not talks or name.startswith("vbuild.engine")
+    TopologicalSorter(graph).prepare()

@@ -1,0 +1,107 @@
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+
+from vbuild.build.publish import publish
+from vbuild.errors import BuildError
+from vbuild.host import state
+from vbuild.host.claims import live_claims, lock_folder
+from vbuild.host.locks import Locks
+from vbuild.host.stop import Stop, Stopped
+
+
+def locks(timeout=0, on_wait=print):
+    return Locks("target", timeout, Stop(), on_wait)
+
+
+def test_builds_share_the_caches_and_a_prune_waits_for_them():
+    refused = pytest.raises(BuildError, match=f"caches of a, held by process {os.getpid()}")
+    with locks().caches("a"), locks().caches("a"), locks().caches("b", alone=True), refused:
+        locks().caches("a", alone=True).__enter__()
+    with locks().caches("a", alone=True):
+        assert [claim.lock for claim in live_claims()] == ["the caches of a"]
+
+
+def test_the_lowest_limit_on_builds_holds():
+    with locks().build(2), locks().build(8), pytest.raises(BuildError, match="a place among"):
+        locks().build(8).__enter__()
+
+
+def test_a_waiter_is_listed_and_gets_the_lock_in_the_end(tmp_path):
+    waits, got = threading.Event(), []
+
+    def wait():
+        with locks(10, lambda _: waits.set()).output("a", tmp_path):
+            got.append(True)
+
+    with locks().output("a", tmp_path):
+        (thread := threading.Thread(target=wait)).start()
+        assert waits.wait(10) and [claim.waiting for claim in live_claims()] == [False, True]
+    thread.join()
+    assert got and not live_claims()
+
+
+HOLDER = """
+import gc, sys
+from vbuild.host.locks import Locks
+from vbuild.host.stop import Stop
+gc.disable()
+held = Locks("target", 0, Stop(), print).caches("a", alone=True)
+held.__enter__()
+# A cycle that only the interpreter's last collection finds, after modules are torn down.
+cycle = [held]
+cycle.append(cycle)
+sys.late = cycle
+del held, cycle
+"""
+
+
+@pytest.mark.parametrize("end", ["", "import os; os.kill(os.getpid(), 9)"], ids=["exit", "kill"])
+def test_a_process_that_ends_with_a_lock_prints_nothing_and_frees_it(end):
+    done = subprocess.run([sys.executable, "-Xdev", "-c", HOLDER + end], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (-9 if end else 0, b"", b"")
+    assert not live_claims()
+    with locks().caches("a", alone=True):
+        assert len(list(lock_folder().glob("*.claim"))) == 1
+
+
+@pytest.mark.skipif(os.geteuid(), reason="needs to become another user")
+def test_another_user_is_counted_and_can_take_a_lock_after_us(monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o755)
+        monkeypatch.setenv("VBUILD_LOCK_DIR", f"{folder}/locks")
+        mask = os.umask(0o077)
+        try:
+            with locks().build(1), locks().caches("a"):
+                os.seteuid(65534)
+                try:
+                    with locks().caches("a"), pytest.raises(BuildError, match="root"):
+                        locks().build(8).__enter__()
+                finally:
+                    os.seteuid(0)
+        finally:
+            os.umask(mask)
+
+
+def test_a_dead_runs_folder_is_swept_and_a_live_ones_is_not():
+    dead = state.folder("work", "dead")
+    with state.work_folder() as live, state.work_folder():
+        assert live.exists() and not dead.exists()
+    assert not live.exists()
+
+
+def test_a_stopped_build_writes_no_output(tmp_path):
+    (wheel := tmp_path / "a.whl").write_text("new")
+    (out := tmp_path / "dist").mkdir()
+    (out / "a.whl").write_text("old")
+    (stop := Stop()).requested = True
+    with pytest.raises(Stopped):
+        publish(wheel, out, stop)
+    assert [path.read_text() for path in out.iterdir()] == ["old"]
+    publish(wheel, out, Stop())
+    assert [path.read_text() for path in out.iterdir()] == ["new"]

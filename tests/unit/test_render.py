@@ -1,0 +1,134 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.support import buildkite
+from tests.support.fuzz import FULL
+from vbuild.dockerfile import cache_mounts, parse
+from vbuild.render.pipeline import escaped
+
+
+def files(project):
+    folders = (project / "docker", project / ".buildkite")
+    return {
+        p.relative_to(project.root): p.read_text()
+        for f in folders
+        for p in f.rglob("*")
+        if p.is_file()
+    }
+
+
+def test_every_mount_but_the_slots_is_locked(project, vbuild):
+    vbuild("render")
+    for name in ("Dockerfile", "Dockerfile.cpu"):
+        mounts = cache_mounts(parse((project / "docker" / name).read_text(), name))
+        assert {m.id for m in mounts if m.mode != "locked"} == {"vbuild-slots"}
+        tools = {m.id.split("/")[2] for m in mounts if m.mode == "locked"}
+        assert tools == {
+            "dnf",
+            "uv",
+            "ccache",
+            "build",
+            "cargo-registry",
+            "cargo-git",
+            "cargo-target",
+        }
+
+
+def test_output_holds_nothing_of_the_machine(project, vbuild, monkeypatch, tmp_path):
+    other = project.checkout(tmp_path / "elsewhere").commit()
+    vbuild("render")
+    monkeypatch.setenv("VBUILD_MIRROR", "mirror.example.com")
+    vbuild("render", "--manifest", other.root)
+    assert files(project) == files(other)
+
+
+def test_check_finds_stale_missing_and_left_over_files(project, vbuild):
+    assert "docker/Dockerfile is missing" in vbuild("render", "--check", code=1).out
+    vbuild("render")
+    vbuild("render", "--check")
+    project.configure(cuda={"13.0": {}}, cpu=None)
+    out = vbuild("render", "--check", code=1).out
+    assert "-ARG CUDA_VERSION=12.9.1\n+ARG CUDA_VERSION=13.0.3" in out
+    assert "docker/Dockerfile.cpu is left over" in out
+    vbuild("render")
+    assert not (project / "docker/Dockerfile.cpu").exists()
+
+
+def test_a_file_of_the_users_is_overwritten_only_by_force(project, vbuild):
+    project.write({"docker/Dockerfile": "FROM mine\n"})
+    assert "did not generate docker/Dockerfile" in vbuild("render", code=2).err
+    assert list(files(project).values()) == ["FROM mine\n"]
+    vbuild("render", "--force")
+    vbuild("render", "--check")
+
+
+def test_a_projects_template_fills_blocks_and_gets_locks(project, vbuild):
+    block = "{% block deps %}\nRUN --mount=type=cache,target=/mine true\n{% endblock %}\n"
+    project.configure(render={"templates": "own"})
+    project.write({"own/base.j2": '{% extends "vbuild/base.j2" %}\n' + block})
+    vbuild("render")
+    assert "target=/mine,sharing=locked true" in (project / "docker/Dockerfile.cpu").read_text()
+    project.replace("own/base.j2", "true", "{{ nothing }}")
+    assert "own/base.j2:3: 'nothing' is undefined" in vbuild("render", code=2).err
+    project.replace("own/base.j2", "block deps", "block dpes")
+    assert 'own/base.j2:2: there is no block "dpes"' in vbuild("render", code=2).err
+
+
+def test_one_edit_of_an_image_changes_every_entry_point(project, vbuild):
+    vbuild("render")
+    project.configure(cuda={"12.9": {"builder_image": "example.com/ours:1"}})
+    vbuild("render")
+    assert not [name for name, text in files(project).items() if "builder:cuda12.9" in text]
+    texts = [(project / "docker" / name).read_text() for name in ("Dockerfile", "docker-bake.json")]
+    texts += [vbuild("list").out, vbuild("build", "--dry-run").out]
+    assert all("example.com/ours:1" in text for text in texts)
+
+
+def test_the_pipeline_passes_the_schema_and_the_key_rules(project, vbuild):
+    ci = {
+        "install": "git+https://example.com/vbuild@v1",
+        "after": "echo $X",
+        "cache": "example.com/c",
+    }
+    project.write({"versions.json": json.dumps({**FULL, "ci": {**ci, "queues": {"arm64": "arm"}}})})
+    text = vbuild("pipeline", "--all").out
+    project.write({"pipeline.yml": text})
+    check = [sys.executable, "-m", "check_jsonschema", "--builtin-schema=vendor.buildkite"]
+    subprocess.run([*check, "pipeline.yml"], check=True)
+    pipeline = yaml.safe_load(text)
+    steps = {step["key"]: step for step in buildkite.commands_steps(pipeline)}
+    keys = [*(s["key"] for s in pipeline["steps"] if "group" in s), *steps]
+    assert len(set(keys)) == len(keys) == 4 + 1 + 16 * 2 + 2
+    assert all(key.replace("-", "_").isidentifier() and len(key) <= 100 for key in keys)
+    assert (pipeline["steps"][0]["key"], pipeline["steps"][-1]["key"]) == ("check", "join")
+    for key, step in steps.items():
+        assert set(buildkite.needs(step)) <= steps.keys() and step["timeout_in_minutes"]
+        assert ("if" in step) == ("concurrency_group" in step) == key.startswith(("pu", "join"))
+        assert step.get("agents") == ({"queue": "arm"} if key.endswith("aarch64") else None)
+        subprocess.run(["sh", "-nc", buildkite.script(step)], check=True)
+    assert "--profile=nightly" in vbuild("pipeline", "--profile=nightly").out
+
+
+@pytest.mark.parametrize("text", ["$A ${A%x} $$ $1", r"\$A", r"\\$A", r"\\\$A it's", "a\n\\$b\\"])
+def test_a_command_reaches_the_shell_as_it_was_written(text):
+    command = f"cat <<'END'\n{text}\nEND"
+    script = buildkite.interpolate(escaped(command))
+    assert subprocess.check_output(["bash", "-c", script], text=True) == f"{text}\n"
+
+
+def test_the_github_matrix(project, vbuild):
+    matrix = json.loads(vbuild("pipeline", "--format=github", "--cpu").out)
+    assert matrix == {
+        "include": [
+            {
+                "target": "cpu-cp312-x86_64",
+                "variant": "cpu",
+                "arch": "x86_64",
+                "runner": "ubuntu-24.04",
+            }
+        ]
+    }

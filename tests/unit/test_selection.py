@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from tests.support.fuzz import FULL
+
+
+@pytest.fixture
+def names(project, vbuild):
+    project.write({"versions.json": json.dumps(FULL)})
+    return lambda *flags: [
+        target["name"] for target in vbuild("list", "--json", *flags).json["targets"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--python 3.14t", "cu130-cp314t-x86_64 cu130-cp314t-aarch64"),
+        ("--cuda cu128 --python 3.12 --torch 2.9", "cu128-torch2.9-cp312-x86_64"),
+        ("--cuda 13.0.3 --cpu --python 3.13 --arch arm64", "cu130-cp313-aarch64 cpu-cp313-aarch64"),
+        ("cu128-*-cp313-*", "cu128-torch2.9-cp313-x86_64 cu128-torch2.10-cp313-x86_64"),
+        ("--all --python 3.14t --arch x86_64", "cu130-cp314t-x86_64 cpu-cp314t-x86_64"),
+        ("--profile nightly --python 3.12 --arch x86_64", "cu130-cp312-x86_64"),
+    ],
+)
+def test_selecting(flags, expected, names):
+    assert names(*flags.split()) == expected.split()
+
+
+def test_an_unknown_choice_lists_those_there_are(names, vbuild):
+    assert len(names("--all")) == 16
+    assert "There is: 12.8, 13.0." in vbuild("list", "--cuda=12.4", code=2).err
+    assert 'Did you mean "cpu-cp312-x86_64"' in vbuild("list", "cpu-cp312-x8664", code=2).err
+    assert "There is: nightly." in vbuild("list", "--profile=pr", code=2).err
+
+
+def test_a_profile_wins_over_a_variant_and_a_flag_over_that(names, project, vbuild, monkeypatch):
+    project.configure(torch_index="https://top.example.com")
+    command = ["build", "--dry-run", "cu130-cp312-x86_64", "--profile=nightly"]
+    assert "VBUILD_TORCH_INDEX=https://top.example.com " in vbuild(*command[:-1]).out
+    assert "VBUILD_TORCH_INDEX=https://example.com/cu130 " in vbuild(*command).out
+    monkeypatch.setenv("VBUILD_TORCH_INDEX", "https://env.example.com")
+    assert "=https://env.example.com " in vbuild(*command).out
+    assert (
+        "=https://flag.example.com "
+        in vbuild(*command, "--torch-index=https://flag.example.com").out
+    )
+
+
+def test_images_are_listed_as_they_will_be_used(project, vbuild):
+    digest = "sha256:" + "a" * 64
+    project.configure(digests={"ubuntu:24.04": digest})
+    (target,) = vbuild("list", "--cpu", "--json", "--mirror=mirror.example.com/hub/").json[
+        "targets"
+    ]
+    assert target["runtime_image"] == f"mirror.example.com/hub/ubuntu:24.04@{digest}"
+    assert target["builder_image"].startswith("mirror.example.com/hub/quay.io/pypa/manylinux_2_28")
+
+
+VARIABLES = {
+    "CUDA_VERSION": "12.9.1",
+    "PYTHON_VERSION": "3.12",
+    "BUILD_BASE_IMAGE": "pytorch/manylinux2_28-builder:cuda12.9@sha256:" + "a" * 64,
+    "FINAL_BASE_IMAGE": "nvidia/cuda:${CUDA_VERSION}-base-ubuntu22.04",
+    "TORCH_CUDA_ARCH_LIST": "7.0 8.0",
+    "BUILD_OS": "manylinux",
+    "DEEPGEMM_REF": "abc",
+}
+
+
+def test_bake_variables_are_a_manifest_and_init_converts_them(project, vbuild):
+    text = json.dumps({"variable": {name: {"default": value} for name, value in VARIABLES.items()}})
+    project.write({"docker/versions.json": text, "docker/Dockerfile": "FROM scratch\n"})
+    (project / "versions.json").unlink()
+    done = vbuild("list", "--json", "--cuda=13.0")
+    (target,) = done.json["targets"]
+    assert target["builder_image"] == "pytorch/manylinux2_28-builder:cuda13.0"
+    assert target["runtime_image"] == "nvidia/cuda:13.0.3-base-ubuntu22.04"
+    assert target["gpu_archs"] == ["8.0"] and "cannot compile for 7.0" in done.err
+    before = vbuild("list", "--json").json
+    vbuild("init")
+    written = json.loads((project / "versions.json").read_text())
+    assert (written["dockerfile"], written["build_args"]) == (
+        "docker/Dockerfile",
+        {"DEEPGEMM_REF": "abc"},
+    )
+    assert vbuild("list", "--json").json == before
+    assert vbuild("render").err == "wrote .buildkite/pipeline.yml\n"
+    assert (project / "docker/versions.json").read_text() == text

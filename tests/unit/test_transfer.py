@@ -1,0 +1,64 @@
+"""Exported compiler caches."""
+
+import hashlib
+import json
+import tarfile
+
+import pytest
+
+from vbuild.steps import transfer
+from vbuild.steps.common import StepError
+
+
+@pytest.fixture
+def folders(tmp_path):
+    made = [tmp_path / name for name in ("exported", "mount")]
+    for folder in made:
+        folder.mkdir()
+    return made
+
+
+def format_1(folder, *members, version=1):
+    """Written here and not by `pack`, so that a change to the format cannot pass unseen."""
+    with tarfile.open(folder / "cache.tar", "w") as archive:
+        for name, kind in members:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = kind, "/etc"
+            archive.addfile(member)
+    digest = hashlib.sha256((folder / "cache.tar").read_bytes()).hexdigest()
+    (folder / "cache.json").write_text(json.dumps({"format": version, "sha256": digest}))
+
+
+def test_format_1_adds_what_is_missing_and_cargos_only_fills_an_empty_mount(folders):
+    exported, mount = folders
+    format_1(exported, ("a/new", tarfile.REGTYPE), ("old", tarfile.REGTYPE))
+    (mount / "old").write_text("kept")
+    assert transfer.unpack(exported, mount, cargo=True) == 0
+    assert transfer.unpack(exported, mount, cargo=False) == 1
+    assert (mount / "old").read_text() == "kept" and (mount / "a/new").exists()
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        ("../out", tarfile.REGTYPE),
+        ("/out", tarfile.REGTYPE),
+        ("l", tarfile.SYMTYPE),
+        ("h", tarfile.LNKTYPE),
+    ],
+)
+def test_nothing_is_written_outside_and_nothing_of_a_bad_archive_stays(member, folders):
+    format_1(folders[0], ("good", tarfile.REGTYPE), member)
+    with pytest.raises(StepError, match="not a plain file inside"):
+        transfer.unpack(*folders, cargo=False)
+    assert not list(folders[1].iterdir())
+
+
+def test_a_newer_format_and_the_limits(folders, monkeypatch):
+    format_1(folders[0], version=2)
+    with pytest.raises(StepError, match="needs a newer vbuild"):
+        transfer.unpack(*folders, cargo=False)
+    format_1(folders[0], *((str(n), tarfile.REGTYPE) for n in range(3)))
+    monkeypatch.setattr(transfer, "MAX_MEMBERS", 2)
+    with pytest.raises(StepError, match="over the limit"):
+        transfer.unpack(*folders, cargo=False)

@@ -1,0 +1,21 @@
+"""Which display suits where vbuild runs. The others are not imported."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from vbuild.report.display import Display
+from vbuild.report.rows import Row
+
+
+def choose_display(rows: Sequence[Row], progress: str) -> Display:
+    terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    if progress == "auto" and os.environ.get("BUILDKITE") == "true":
+        from vbuild.report.buildkite import BuildkiteDisplay
+
+        return BuildkiteDisplay(rows)
+    if progress == "tty" or (progress == "auto" and terminal):
+        from vbuild.report.live import LiveDisplay
+
+        return LiveDisplay(rows)
+    return Display(rows, quiet=progress == "quiet")
