@@ -7,7 +7,7 @@ RIG := $(BIN)/python -m tests.rig
 # Two steps, because `eval "$(...)"` would hide a failure to come up.
 WITH_RIG := exports=$$($(RIG) up) && eval "$$exports" &&
 
-.PHONY: demo lint unit test test-slow rig rig-down rig-clean
+.PHONY: demo lint unit test test-slow benchmark docs rig rig-down rig-clean
 
 demo: $(VENV)
 	$(WITH_RIG) vbuild build --cuda 12.9 --python 3.12
@@ -22,10 +22,16 @@ unit: $(VENV)
 	$(BIN)/pytest tests/unit
 
 test: lint unit
-	$(WITH_RIG) pytest tests/real
+	$(WITH_RIG) pytest -n 2 --dist loadfile tests/real
 
 test-slow: $(VENV)
-	$(WITH_RIG) pytest -m slow tests/real
+	$(WITH_RIG) pytest -n 2 --dist loadfile -m slow tests/real
+
+benchmark: $(VENV)
+	$(WITH_RIG) python -m benchmarks
+
+docs: $(VENV)
+	$(BIN)/python -m tests.support.generated_docs
 
 rig: $(VENV)
 	@$(RIG) up

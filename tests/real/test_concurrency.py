@@ -32,7 +32,7 @@ def running_compilers():
             words = path.read_bytes().split(b"\0")
         except OSError:
             continue
-        found += [path] if words[0].endswith(b"/cc1") else []
+        found += [path] if words[0].endswith(b"/cc1") and b"csrc/slow" in b"".join(words) else []
     # One may have ended, and the next begun, while the list was being read.
     return sum(map(Path.exists, found))
 

@@ -157,7 +157,7 @@ class Document(Settings):
     """A vbuild manifest."""
 
     json_schema: str | None = Field(None, alias="$schema", description="For editors.")
-    format: int = Field(description="Always 1.")
+    format: int = Field(ge=1, le=1, description="Always 1.")
     name: v.Name | None = Field(None, description="The distribution's name. Default: detected.")
     context: str = Field(".", description="The folder that builds see.")
     package_dir: str | None = Field(

@@ -1,0 +1,25 @@
+"""`python -m benchmarks [NAME]...` prints the tables of docs/benchmarks.md."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import governor, rebuilds, scale, sharing
+
+BENCHMARKS = {
+    "rebuilds": rebuilds.measure,
+    "files": scale.many_files,
+    "start-up": scale.start_up,
+    "growth": scale.growth,
+    "sharing": sharing.measure,
+    "governor": governor.measure,
+}
+
+if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    sys.exit(f"There is no {', '.join(unknown)}. The benchmarks are: {', '.join(BENCHMARKS)}.")
+# An installed vbuild has its bytecode.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+for name in sys.argv[1:] or BENCHMARKS:
+    with tempfile.TemporaryDirectory() as folder:
+        BENCHMARKS[name](Path(folder))

@@ -1,0 +1,83 @@
+"""cibuildwheel, stock and tuned, on the builder that vbuild uses."""
+
+import os
+import sys
+from pathlib import Path
+
+from benchmarks.common import run
+from benchmarks.projects import GPU_ARCHS
+from tests.support.running import BUILDER, image
+from vbuild.manifest import catalog
+from vbuild.steps import gpu
+
+VERSION = "4.4.0"
+_IMAGE = "vbuild-benchmark-peer"
+_CCACHE = catalog.TOOLS["ccache"]
+_CCACHE_URL = (
+    f"https://github.com/ccache/ccache/releases/download/v{_CCACHE}/"
+    f"ccache-{_CCACHE}-linux-x86_64-musl-static.tar.gz"
+)
+# What pypa's images bring, and ccache. With them in the image, no timed run has to fetch them.
+_DOCKERFILE = """\
+FROM {builder}
+RUN --mount=type=secret,id=ca set -e; \\
+    [ ! -f /run/secrets/ca ] || export PIP_CERT=/run/secrets/ca; \\
+    for own in /opt/python/cp31[123]-cp31?; do $own/bin/python -m pip install build; done; \\
+    /opt/python/cp312-cp312/bin/python -m venv /opt/tools; \\
+    /opt/tools/bin/pip install auditwheel patchelf cmake uv; \\
+    for tool in auditwheel patchelf cmake uv; do ln -sf /opt/tools/bin/$tool /usr/bin/; done; \\
+    [ -e /opt/python/cp39-cp39 ] || ln -s cp312-cp312 /opt/python/cp39-cp39; \\
+    curl -fsSL {ccache} | tar -xz --strip-components=1 -C /usr/local/bin
+"""
+
+
+class Peer:
+    def __init__(self, folder: Path, jobs: int) -> None:
+        self._folder = folder
+        run(sys.executable, "-m", "venv", folder / "venv")
+        run(folder / "venv/bin/pip", "install", f"cibuildwheel=={VERSION}")
+        ccache = os.environ.get("VBUILD_CCACHE_URL", _CCACHE_URL).partition("#")[0]
+        (folder / "image").mkdir()
+        (folder / "image/Dockerfile").write_text(
+            _DOCKERFILE.format(builder=image(BUILDER), ccache=ccache)
+        )
+        bundle = os.environ.get("VBUILD_CA_BUNDLE")
+        secret = [f"--secret=id=ca,src={bundle}"] if bundle else []
+        run(
+            "docker",
+            "buildx",
+            "build",
+            "--network=host",
+            "--load",
+            "-t",
+            _IMAGE,
+            *secret,
+            folder / "image",
+        )
+        archs = gpu.for_cmake(map(gpu.GpuArch.parse, GPU_ARCHS))
+        self._variables = f"CUDAARCHS='{archs}' CMAKE_BUILD_PARALLEL_LEVEL={jobs}"
+        self._docker = "--network=host"
+        if bundle:
+            self._variables += " PIP_CERT=/ca.pem SSL_CERT_FILE=/ca.pem"
+            self._docker += f" --volume={bundle}:/ca.pem:ro"
+
+    def build(self, project: Path, *pythons: str, tuned: bool = False) -> None:
+        variables, docker = self._variables, self._docker
+        env = {}
+        if tuned:
+            docker += f" --volume={self._folder}/ccache:/ccache --volume={self._folder}/uv:/uv"
+            variables += " CCACHE_DIR=/ccache UV_CACHE_DIR=/uv UV_LINK_MODE=copy"
+            variables += " CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache"
+            env = {"CIBW_BUILD_FRONTEND": "build[uv]", "CIBW_CONFIG_SETTINGS": "build-dir=/build"}
+        env.update(
+            CIBW_BUILD=" ".join(f"cp{p.replace('.', '')}-manylinux_x86_64" for p in pythons),
+            CIBW_MANYLINUX_X86_64_IMAGE=_IMAGE,
+            CIBW_DEPENDENCY_VERSIONS="latest",
+            CIBW_CONTAINER_ENGINE=f"docker; create_args: {docker}; disable_host_mount: true",
+            CIBW_ENVIRONMENT=variables,
+        )
+        command = [self._folder / "venv/bin/cibuildwheel", "--output-dir", self._folder / "wheels"]
+        run(*command, cwd=project, env=env)
+
+    def close(self) -> None:
+        run("docker", "rmi", _IMAGE)

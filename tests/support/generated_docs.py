@@ -1,0 +1,96 @@
+"""The parts of the docs that come from the code. `make docs` writes them."""
+
+import json
+import re
+import subprocess
+from typing import get_args
+
+import click
+
+from tests.support.projects import REPOSITORY
+from tests.support.running import VBUILD
+from vbuild import cli
+from vbuild.manifest import catalog
+from vbuild.manifest.models import Document, Model, Profile, Settings
+
+DOCS = REPOSITORY / "docs"
+_SECTION = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(
+        "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |\n" for line in lines
+    )
+
+
+def _keys(model, prefix="", skip=()):
+    for name, field in model.model_fields.items():
+        key, kind = prefix + (field.alias or name), field.annotation
+        if name in skip:
+            continue
+        if isinstance(kind, type) and issubclass(kind, Model):
+            yield from _keys(kind, f"{key}.")
+            continue
+        empty = field.is_required() or field.default in (None, "", (), {})
+        yield f"`{key}`", "" if empty else f"`{json.dumps(field.default)}`", field.description
+        if Profile in get_args(kind):
+            yield from _keys(Profile, f"{key}.NAME.", Settings.model_fields)
+
+
+def _options(command):
+    for option in command.params:
+        if isinstance(option, click.Option) and not option.hidden:
+            usage = option.get_help_record(click.Context(command))[0]
+            yield f"`{usage}`", option.help, f"`{option.envvar}`" if option.envvar else ""
+
+
+def _commands():
+    for name in cli.COMMANDS:
+        command = cli.cli.get_command(None, name)
+        for own in getattr(command, "commands", {"": command}).values():
+            title = name if own is command else f"{name} {own.name}"
+            arguments = " ".join(own.collect_usage_pieces(click.Context(own))[1:])
+            yield f"### `{f'vbuild {title} {arguments}'.strip()}`\n\n{own.help.splitlines()[0]}\n\n"
+            yield _table(("option", "meaning", "variable"), _options(own)) + "\n"
+
+
+def _releases():
+    for release in catalog.CUDA.values():
+        gpus = (release.gpu_archs.get(arch, "no image") for arch in ("x86_64", "aarch64"))
+        yield release.release, "{} to {}".format(*release.gcc), *gpus
+
+
+def _graph():
+    command = [*VBUILD, "graph", "docker/Dockerfile", "--format=mermaid"]
+    return f"```mermaid\n{subprocess.check_output(command, cwd=REPOSITORY, text=True)}```\n"
+
+
+_KEY_HEADER = ("key", "default", "meaning")
+_SECTIONS = {
+    "top-level": lambda: _table(_KEY_HEADER, _keys(Document, skip=Settings.model_fields)),
+    "settings": lambda: _table(_KEY_HEADER, _keys(Settings)),
+    "catalog": lambda: _table(("CUDA", "GCC", "GPUs on x86_64", "GPUs on aarch64"), _releases()),
+    "commands": lambda: "".join(_commands()),
+    "graph": _graph,
+}
+
+
+def files():
+    """Each file as it should be."""
+    made = {
+        path: _SECTION.sub(
+            lambda match: match[1] + _SECTIONS[match[2]]() + match[3], path.read_text()
+        )
+        for path in DOCS.glob("*.md")
+    }
+    schema = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **Document.model_json_schema(),
+    }
+    return {**made, DOCS / "versions.schema.json": json.dumps(schema, indent=1) + "\n"}
+
+
+if __name__ == "__main__":
+    for path, text in files().items():
+        path.write_text(text)

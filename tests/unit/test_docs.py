@@ -1,0 +1,76 @@
+"""The docs against the code. A `build` is run dry, and what needs Docker stops at its absence."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import generated_docs
+from tests.support.fuzz import FULL
+from tests.support.projects import REPOSITORY
+
+PAGES = {
+    path: path.read_text() for path in (REPOSITORY / "README.md", *generated_docs.DOCS.glob("*.md"))
+}
+
+
+def blocks(language):
+    return [
+        b for text in PAGES.values() for b in re.findall(rf"```{language}\n(.*?)```", text, re.S)
+    ]
+
+
+MANIFESTS = [
+    block for block in blocks("json") if '"format": 1' in block and '"targets": [{' not in block
+]
+LINES = (line for block in blocks("sh") for line in block.replace("\\\n", "").splitlines())
+COMMANDS = sorted({re.split(r" +[#|>]", line)[0] for line in LINES if line.startswith("vbuild ")})
+
+
+def test_the_generated_parts_are_current():
+    stale = [path.name for path, text in generated_docs.files().items() if path.read_text() != text]
+    assert not stale, "run `make docs`"
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for path, text in PAGES.items():
+        for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+            assert (path.parent / link).exists(), (path.name, link)
+        assert path.parent == REPOSITORY or f"(docs/{path.name})" in PAGES[REPOSITORY / "README.md"]
+
+
+def test_every_manifest_renders_and_meets_the_schema(project, vbuild):
+    project.write({"docker/Dockerfile.own": "FROM scratch AS build\n", "tools/protoc.sh": ""})
+    project.write({"docker/templates/base.j2": blocks("jinja")[0]})
+    for number, text in enumerate([*MANIFESTS, json.dumps(FULL)]):
+        project.write({"versions.json": text, f"{number}.manifest.json": text})
+        vbuild("render")
+    schema = ["--schemafile", generated_docs.DOCS / "versions.schema.json"]
+    files = [*project.root.glob("*.manifest.json"), REPOSITORY / "versions.json"]
+    subprocess.run([sys.executable, "-m", "check_jsonschema", *schema, *files], check=True)
+    assert len(MANIFESTS) > 3
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_every_command_runs(line, project, vbuild, monkeypatch):
+    words = shlex.split(line)[1:]
+    project.configure(profiles={"nightly": {}}, image={"repository": "example.com/mod"})
+    project.write(
+        {"docker/Dockerfile.own": "FROM scratch AS build\n", "token.txt": "", "ca.pem": ""}
+    )
+    project.write({"dist/mod-1.0-py3-none-any.whl": ""}).commit()
+    if words[0] == "init":
+        (project / "versions.json").unlink()
+    if words[:2] == ["render", "--check"]:
+        vbuild("render")
+    needs_docker = words[0] in ("pin", "cache", "doctor")
+    if needs_docker:
+        monkeypatch.setenv("PATH", str(project.root))
+    if words[0] == "audit":
+        words = [word.replace("*", "mod-1.0-py3-none-any") for word in words]
+        assert "not a valid zip" in vbuild(*words, code=2).out
+    else:
+        vbuild(*words, *(["--dry-run"] if words[0] == "build" else []), code=3 * needs_docker)
