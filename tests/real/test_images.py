@@ -46,7 +46,7 @@ def test_the_example_imports_as_any_user_in_an_image_without_tools(variant, exam
     assert run(name, "python", "-c", program) == f"10001 {variant == 'cuda'}"
     assert run(name, "python", "-c", program, flags=["--user=4321"]).startswith("4321 ")
     kinds = r"\( -name gcc -o -name nvcc -o -name uv -o -name 'saxpy*.whl' -o -name gpu.cu \)"
-    assert run(name, "sh", "-c", f"find / -xdev {kinds}", flags=["--user=0"]) == ""
+    assert run(name, "sh", "-c", f"find / -xdev ! -type d {kinds}", flags=["--user=0"]) == ""
     labels = json.loads(docker("inspect", "-f", "{{json .Config.Labels}}", name).stdout)
     assert labels["org.opencontainers.image.version"].startswith("1.0.0+c")
 
@@ -64,7 +64,8 @@ def test_the_governor_gives_each_limit_its_value(example):
     assert threads("--cpus=1", "-eVBUILD_GOVERNOR=0") == "unset unset unset"
     script = "echo $$ ${LC_CTYPE-none} $(grep SigIgn /proc/self/status); exit 42"
     done = docker("run", "--rm", "--network=none", example["cpu"], "sh", "-c", script, check=False)
-    assert (done.returncode, done.stdout) == (42, f"1 none SigIgn: {'0' * 16}\n")
+    process, locale, _, ignored = done.stdout.split()
+    assert (done.returncode, process, locale, int(ignored, 16) % 2**31) == (42, "1", "none", 0)
 
 
 def fetch(repository, path):

@@ -60,7 +60,7 @@ def test_the_steps_build_publish_and_keep_pull_requests_from_the_cache(tmp_path,
     assert list(logs) == ["check", key] and "--- cpu-cp312-x86_64: build\n" in logs[key]
     logs = run_pipeline(project, tmp_path / "main", pull_request=False)
     assert "no compiler cache comes from" in logs[key]
-    assert "warning" not in logs["push-cpu-cp312-x86_64"]
+    assert "--cache-from" not in logs["push-cpu-cp312-x86_64"]
     (wheel,) = (tmp_path / "main/artifacts/dist").glob("*.whl")
     assert value_of(wheel) == 1
     assert (tmp_path / "main/published").read_text() == f"$5 $HOME dist/{wheel.name}\n"

@@ -36,7 +36,10 @@ def test_a_registry_carries_layers_and_objects_to_an_empty_engine(tmp_path, regi
 def test_two_writers_leave_a_valid_folder_and_damage_is_a_warning(tmp_path, second):
     project, cache = projects.setuptools(tmp_path / "one"), tmp_path / "a, cache"
     writers = (project, project.checkout(tmp_path / "other").set_value(2))
-    for one in [start(p, "build", f'--cache-to=type=local,"dest={cache}"') for p in writers]:
+    for one in [
+        start(p, "build", f'--cache-to=type=local,"dest={cache}"', "--progress=quiet")
+        for p in writers
+    ]:
         assert "warning" not in one.finish().err
     source = f'--cache-from=type=local,"src={cache}"'
     for path in cache.glob("layers/blobs/*/*"):

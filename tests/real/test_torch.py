@@ -26,7 +26,7 @@ def test_torchsort_builds_with_init_and_no_edit(variant, torch, index, tmp_path)
     vbuild(root, "init", variant, "--python=3.11", f"--torch={torch}")
     done = build(root, env=index)
     record = member(done.wheel, "/RECORD")
-    assert ("isotonic_cuda" in record) == (variant != "--cpu") and ".libs" not in record
+    assert ("isotonic_cuda.cpython" in record) == (variant != "--cpu") and ".libs" not in record
     assert done.target["cache_misses"] and "could not cache" not in done.err
 
 

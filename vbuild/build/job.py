@@ -30,6 +30,7 @@ class Job:
         self.folder = run.work / target.name
         self.locks = Locks(target.name, run.options.lock_timeout, run.stop, self._on_wait)
         self.log_clipped = False
+        self._warned: set[str] = set()
 
     def _on_wait(self, what: str) -> None:
         new, self.row.waiting = what != self.row.waiting, what
@@ -40,7 +41,9 @@ class Job:
         self.display.note(self.row, text)
 
     def warn(self, text: str) -> None:
-        self.display.warning(self.row, f"warning: {self.run.access.redact(text)}")
+        if text not in self._warned:
+            self._warned.add(text)
+            self.display.warning(self.row, f"warning: {self.run.access.redact(text)}")
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -101,7 +104,7 @@ class Job:
             finally:
                 monitor.close()
                 self.log_clipped = self.log_clipped or monitor.clipped
-        for failure in monitor.failed_imports[:1]:
+        for failure in monitor.failed_imports:
             self.warn(f"no layers come from --cache-from: {failure}")
 
     def new_folder(self, name: str) -> Path:

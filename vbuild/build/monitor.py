@@ -51,6 +51,7 @@ class Monitor:
         self.failed_imports: list[str] = []
         self._kind = ""
         self._seen: set[int] = set()
+        self._unsaid: dict[int, tuple[Step, float]] = {}
         self._claim = ExitStack()
         self._asked_at: float | None = None
 
@@ -63,7 +64,7 @@ class Monitor:
         if step.error and step.instruction.startswith("importing cache"):
             self.failed_imports.append(step.error)
         if step.instruction == _COMPILE:
-            if step.done:
+            if step.done or step.progress:
                 self._claim.close()
                 self._asked_at, self.row.waiting = None, ""
             elif step.started and id(step) not in self._seen:
@@ -72,21 +73,26 @@ class Monitor:
             self.row.progress = step.progress
         if step.started and not step.cached and id(step) not in self._seen:
             self._seen.add(id(step))
-            self._begin(step)
+            self._unsaid[id(step)] = step, time.monotonic()
+            if step.is_run or step.instruction.startswith(("FROM", "exporting")):
+                self.row.stage, self.row.progress = step.stage or "export", ""
+        if step.done:
+            self._announce(step)
 
-    def _begin(self, step: Step) -> None:
-        if step.stage not in ("", "internal"):
-            self._log.write(self._redact(f"=> {step.stage}: {step.instruction}\n"))
-        if step.is_run or step.instruction.startswith(("FROM", "exporting")):
-            self.row.stage, self.row.progress = step.stage or "export", ""
+    def _announce(self, step: Step) -> None:
+        """Not at its start: a step whose layer is being fetched from a cache starts too."""
+        if not self._unsaid.pop(id(step), None) or step.cached or step.stage in ("", "internal"):
+            return
+        self._log.write(self._redact(f"=> {step.stage}: {step.instruction}\n"))
         if step.is_run:
             self.tail.clear()
             if self._reasons:
                 self._display.note(self.row, "rebuilding: " + "; ".join(self._reasons))
                 self._reasons = ()
-            self._display.stage(self.row, self._redact(_short(step.instruction)))
+            self._display.stage(self.row, step.stage, self._redact(_short(step.instruction)))
 
     def on_line(self, step: Step, line: str) -> None:
+        self._announce(step)
         line = self._redact(line)
         self._log.write(f"{line}\n")
         line = printable(line)
@@ -118,6 +124,9 @@ class Monitor:
 
     def on_tick(self) -> None:
         self._locks.stop.check()
+        for step, began in list(self._unsaid.values()):
+            if not step.progress and time.monotonic() - began > _START_SECONDS:
+                self._announce(step)
         waited = time.monotonic() - self._asked_at if self._asked_at else 0
         if waited > 0.5 and (self.row.waiting or holders(self._mounts) or waited > _START_SECONDS):
             if not self.row.waiting:

@@ -14,7 +14,8 @@ def digest(docker: Sequence[str], image: str) -> str:
     try:
         text = ask(docker, "buildx", "imagetools", "inspect", "--format={{json .Manifest}}", image)
     except Refusal as error:
-        raise BuildError(f"{image} cannot be resolved: {error}", hint=PUSH_HINT) from error
+        why = str(error).removeprefix(f"{image}: ")
+        raise BuildError(f"{image} cannot be resolved: {why}", hint=PUSH_HINT) from error
     return str(json.loads(text)["digest"])
 
 

@@ -18,7 +18,7 @@ class BuildkiteDisplay(Display):
         super().__init__(rows)
         self._groups: dict[str, str] = {}
 
-    def stage(self, row: Row, instruction: str) -> None:
+    def stage(self, row: Row, stage: str, instruction: str) -> None:
         self.output(row, f"=> {instruction}")
 
     def output(self, row: Row, line: str) -> None:

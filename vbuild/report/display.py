@@ -20,8 +20,8 @@ class Display:
     def __exit__(self, *_: object) -> None:
         pass
 
-    def stage(self, row: Row, instruction: str) -> None:
-        self.output(row, f"=> {row.stage}: {instruction}")
+    def stage(self, row: Row, stage: str, instruction: str) -> None:
+        self.output(row, f"=> {stage}: {instruction}")
 
     def output(self, row: Row, line: str) -> None:
         """A line of the build's own."""
