@@ -165,6 +165,12 @@ def _describe(found: Survey, data: dict[str, Any]) -> Iterator[tuple[str, str]]:
     allowed = " ".join(_allowed_pythons(found.pythons))
     yield "python", f"{' '.join(data['python'])} (the project allows {allowed or 'none'})"
     yield "imports", " ".join(found.imports) or "not found: every compiled module is loaded"
+    for version in torch:
+        if version not in found.torch_versions:
+            yield "warning", f"the project asks for torch{found.torch_versions}, and {version} wins"
+    for python in data["python"]:
+        if not any(f"{python.rstrip('t')}.{micro}" in found.pythons for micro in (0, 99)):
+            yield "warning", f"the project's requires-python does not allow {python}"
     if "cuda" in data and "CUDA" not in found.languages:
         yield "warning", 'no .cu file was found: without device code, see "wheel.device_code"'
 

@@ -25,6 +25,8 @@ VENV = Path("/opt/venv")
 PYTHON = VENV / "bin" / "python"
 # Not at the top: to hash a folder, BuildKit first walks its parent, which would be the whole image.
 OUT = Path("/vbuild/out")
+# Beside the built wheel: where the build found its libraries, for the repair to bundle them.
+LIBRARY_PATH = "library-path"
 SECRETS = Path("/run/secrets")
 
 # The host finds a step's messages in the log by this prefix.

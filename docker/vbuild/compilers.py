@@ -10,17 +10,16 @@ import shlex
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 
-from . import budget, limits
+from . import blind_spots, budget, limits
 from .common import HOME, secret, setting, write_script
-from .toolchain import ALIASES, IDENTITY
+from .toolchain import ALIASES, FEATURES, IDENTITY
 from .tools import CCACHE
 
 CACHE = Path("/cache/ccache")
 SCRATCH = Path("/tmp/vbuild")
-HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl")
 
 _SLOTS = "/cache/slots/slots"
 _SHIMS = HOME / "shims"
@@ -69,15 +68,20 @@ def size_build(env: dict[str, str]) -> budget.Budget:
     return plan
 
 
-def install_launcher(env: dict[str, str], sources: Iterable[Path]) -> None:
+def install_launcher(env: dict[str, str], tree: Path, marks: Mapping[str, list[str]]) -> None:
     """Change `env` so that compilers start through the launcher."""
     write_script(SCRATCH / "slot", f'exec {_program("slots.py")} "$@"')
     write_script(SCRATCH / "rustc-slot", _RUSTC_WRAPPER)
-    _write_namesakes(sources)
+    env.update(blind_spots.describe(tree, marks, SCRATCH))
+    toolchain = json.loads(FEATURES.read_bytes())
+    given = [env.get(name, "") for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")]
+    system = [*toolchain["includes"], *filter(None, os.pathsep.join(given).split(os.pathsep))]
+    (SCRATCH / "system").write_text("\n".join(system))
     _write_shims(env)
     env.update(
         VBUILD_LAUNCHER=_program("launcher.py"),
         VBUILD_SCRATCH=str(SCRATCH),
+        VBUILD_NVCC_SEED="1" if toolchain["seed"] else "",
         VBUILD_CCACHE=str(CCACHE),
         VBUILD_ALIASES=" ".join(_aliases()),
         CCACHE_DIR=str(_cache_dir()),
@@ -117,13 +121,6 @@ def _aliases() -> list[str]:
     ]
 
 
-def _write_namesakes(sources: Iterable[Path]) -> None:
-    headers = [path for path in sources if path.suffix in HEADERS]
-    uses = Counter(path.name for path in headers)
-    names = "".join(f"{path}\n" for path in headers if uses[path.name] > 1)
-    (SCRATCH / "namesakes").write_bytes(os.fsencode(names))
-
-
 def _write_shims(env: dict[str, str]) -> None:
     def shim(folder: Path, name: str) -> str:
         if real := shutil.which(name, path=env["PATH"]):
@@ -132,8 +129,8 @@ def _write_shims(env: dict[str, str]) -> None:
             return str(path)
         return name
 
-    if "CXX" in env and setting("CUDA_VERSION"):
-        env.setdefault("CUDAHOSTCXX", shlex.split(env["CXX"])[-1])
+    if env.get("CXX") and setting("CUDA_VERSION"):
+        env.setdefault("CUDAHOSTCXX", shlex.split(env["CXX"].removeprefix("ccache "))[0])
     for name in _COMPILERS:
         shim(_SHIMS, name)
     for variable in ("CC", "CXX"):

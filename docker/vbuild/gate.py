@@ -140,12 +140,14 @@ def _check_metadata(
 
 def _check_tags(binaries: dict[str, Binary], tags: frozenset[Tag]) -> Iterator[Problem]:
     platforms, abis = {tag.platform for tag in tags}, {tag.abi for tag in tags}
+    # Such a wheel may bring an optional module for some Pythons too, as vLLM's does.
+    has_abi3 = "abi3" in abis and any(name.endswith(".abi3.so") for name in binaries)
     for name, binary in binaries.items():
         if wrong := sorted(p for p in platforms if not p.endswith(f"_{binary.arch}")):
             message = f"{name} is for {binary.arch}, but the wheel is tagged {wrong[0]}"
             yield Problem("tag", message, "Leave the file out, or build for that CPU.")
         built_for = re.search(r"\.cpython-(\d+t?)-[^/]*\.so$", name)
-        if built_for and not {f"cp{built_for[1]}", f"cp{built_for[1]}m"} & abis:
+        if built_for and not has_abi3 and not {f"cp{built_for[1]}", f"cp{built_for[1]}m"} & abis:
             message = f"{name} is for cp{built_for[1]} alone, but the wheel's ABI is {min(abis)}"
             yield Problem("tag", message, "Leave the file out, or correct the project's wheel tag.")
     if not binaries and platforms != {"any"}:

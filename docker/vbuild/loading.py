@@ -45,7 +45,9 @@ def discover(site: Path, files: list[str]) -> Iterator[tuple[str, str]]:
     for name in libraries(site, files):
         path = site / name
         module = [*Path(name).parent.parts, path.name.partition(".")[0]]
-        if module[0].endswith(".libs"):
+        built_for = re.search(r"\.cpython-(\d+t?)-", path.name)
+        other_python = built_for and built_for[1] != re.sub(r"[^\dt]", "", site.parent.name[6:])
+        if module[0].endswith(".libs") or other_python:
             continue
         module = module[:-1] if module[-1] == "__init__" else module
         entries = [f"{hook}_{module[-1]}\0".encode() for hook in ("PyInit", "PyModExport")]

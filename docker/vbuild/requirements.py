@@ -19,6 +19,8 @@ WHEEL_REQUIREMENTS = Path("/wheel-requirements.txt")
 
 # A runtime image has the lent files in vbuild's folder itself.
 TORCH_OVERRIDE = (LENT if LENT.exists() else HOME) / "torch.txt"
+# PyPI has these for one CUDA release only, so they come from torch's own index.
+_COMPANION = re.compile(r"torch(vision|audio|codec)(?![\w.-])", re.IGNORECASE)
 
 
 def installed() -> dict[str, str]:
@@ -29,6 +31,9 @@ def installed() -> dict[str, str]:
 def install(what: str, requirements: Iterable[str], *options: str | Path) -> None:
     """Install requirements. The variant's torch wins over any pin among them."""
     override = ["--override", str(TORCH_OVERRIDE)] if TORCH_OVERRIDE.exists() else []
+    requirements = list(requirements)
+    if override and (companions := list(filter(_COMPANION.match, requirements))):
+        uv_install(what, companions, "--index", setting("VBUILD_TORCH_INDEX"), *override, *options)
     uv_install(what, requirements, *override, *options)
 
 

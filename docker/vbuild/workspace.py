@@ -15,11 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from . import sources
+from .blind_spots import COMPILED
 from .common import remove
-from .compilers import HEADERS
 from .sources import Changes, Record
 
-COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", *HEADERS)
 _PROSE = (".md", ".rst")
 _BYSTANDERS = {"benchmarks", "docs", "examples", "test", "tests"}
 # cargo follows these itself, or has nothing to do with them.

@@ -38,7 +38,12 @@ def test_meson_compiles_through_ccache_and_only_what_changed(tmp_path):
 
 
 def test_a_maturin_wheel_for_every_python_is_built_once_and_tested_on_each(tmp_path):
-    done = build(projects.maturin(tmp_path).configure(python=["3.12", "3.13"]))
+    project = projects.maturin(tmp_path).configure(python=["3.12", "3.13"])
+    failing = {"requires": ["cffi"], "command": "test $PYTHON_VERSION = 3.12"}
+    done = build(project.configure(test=failing), code=1)
+    assert [target["status"] for target in done.targets] == ["skipped", "failed"]
+    assert not (project / "dist").exists()
+    done = build(project.configure(test={"requires": ["cffi"]}))
     first, second = done.targets
     assert first["wheel"] == second["wheel"] and "-py3-none-manylinux_2_28" in first["wheel"]
     log = Path(second["log"]).read_text()
@@ -62,6 +67,8 @@ def test_a_bare_setup_py_in_a_subfolder_with_dynamic_and_listed_requirements(tmp
     (project / "csrc/value.h").symlink_to("../../value.h")
     assert re.search(r"folder +python", vbuild(tmp_path, "init").err)
     project.root = tmp_path
+    project.configure(setup={"run": "pip install --no-deps iniconfig"})
+    project.configure(before_build="python -c 'import iniconfig'")
     done = build(project.configure(build_requires=["-r build.txt"]))
     assert "-2.0+own.cpu-" in done.wheel.name and "+ six==" in done.err
 

@@ -78,7 +78,9 @@ def test_symbols_are_stripped_unless_they_are_wanted(strip, tmp_path):
 def test_two_cold_builds_of_a_cuda_commit_are_the_same_bytes(tmp_path):
     first = projects.cuda(tmp_path / "here").commit()
     first.write({"csrc/when.c": 'const char* when = __DATE__ " " __TIME__ " " __FILE__;'}).commit()
+    anonymous = "namespace { __global__ void k() {} struct S { S() { (void)&k; } } s; }"
+    first.write({"csrc/anonymous.cu": anonymous}).commit()
     first.git("clone", ".", tmp_path / "somewhere else")
     one, other = (build(root, "--no-cache").target for root in (first, tmp_path / "somewhere else"))
-    assert (one["cache_hits"], other["cache_hits"], other["cache_misses"]) == (0, 0, 4)
+    assert (one["cache_hits"], other["cache_hits"], other["cache_misses"]) == (0, 0, 5)
     assert one["sha256"] == other["sha256"]

@@ -77,6 +77,8 @@ RUN false
     assert "Found 0 caches" in vbuild(project, "cache", "list").err
     assert (project / "Dockerfile").read_text() == text
     assert "has no wheel in /etc" in build(project, "--wheel-dir=/etc", code=1).err
+    assert "not for cpu-cp313" in build(project.configure(python="3.13"), code=1).err
+    project.configure(python="3.12")
     (project / wheel.name).rename(project / wheel.name.replace("2_28", "2_17"))
     assert "rejected wheel is kept" in build(project, code=1).err
     assert list((project / "dist").iterdir()) == [done.wheel]

@@ -141,6 +141,33 @@ def test_only_what_changed_is_compiled_and_the_build_says_why(tmp_path):
     assert counts(build(project.set_value(2), one)) == [(0, 1)]
 
 
+def test_what_ccache_does_not_read_is_not_stale(tmp_path):
+    source = """\
+#include <glob.h>
+#if __has_include("optional.h")
+#include "optional.h"
+#else
+#define OPTIONAL 0
+#endif
+int embedded(void);
+int extra(void) { return GLOB_ERR + OPTIONAL + embedded(); }
+"""
+    embeds = """\
+__asm__(".section .rodata; digit: .incbin \\"digit.txt\\"; .text");
+extern const char digit __attribute__((visibility("hidden")));
+int embedded(void) { return digit - '0'; }
+"""
+    project = projects.setuptools(tmp_path).set_value(0).configure(env={"CFLAGS": "-Icsrc"})
+    project.write({"csrc/extra.c": source, "csrc/embeds.c": embeds, "digit.txt": "2"})
+    done = build(project)
+    assert value_of(done.wheel) == 3 and "could not cache 1 of the compiles: an incbin" in done.err
+    project.write({"csrc/glob.h": "#define GLOB_ERR 10\n", "digit.txt": "4"})
+    assert value_of(build(project).wheel) == 14
+    assert (
+        value_of(build(project.write({"csrc/optional.h": "#define OPTIONAL 100\n"})).wheel) == 114
+    )
+
+
 def test_prune_takes_only_this_projects_caches(tmp_path):
     ours, theirs = (projects.setuptools(tmp_path / name) for name in "ab")
     theirs.replace("pyproject.toml", theirs.name, f"{ours.name}-more")

@@ -101,7 +101,7 @@ def test_a_stopped_build_writes_no_output(tmp_path):
     (out / "a.whl").write_text("old")
     (stop := Stop()).requested = True
     with pytest.raises(Stopped):
-        publish(wheel, out, stop)
+        publish(wheel, out, "target", stop)
     assert [path.read_text() for path in out.iterdir()] == ["old"]
-    publish(wheel, out, Stop())
+    publish(wheel, out, "target", Stop())
     assert [path.read_text() for path in out.iterdir()] == ["new"]

@@ -78,6 +78,8 @@ def test_bake_variables_are_a_manifest_and_init_converts_them(project, vbuild):
     assert target["builder_image"] == "pytorch/manylinux2_28-builder:cuda13.0"
     assert target["runtime_image"] == "nvidia/cuda:13.0.3-base-ubuntu22.04"
     assert target["gpu_archs"] == ["8.0"] and "cannot compile for 7.0" in done.err
+    step = vbuild("pipeline", "--cuda=13.0").out.partition("- vbuild build ")[2].splitlines()[0]
+    assert "# cu130-cp312-x86_64" in vbuild("build", *step.split(), "--dry-run").out
     before = vbuild("list", "--json").json
     vbuild("init")
     written = json.loads((project / "versions.json").read_text())
@@ -88,3 +90,10 @@ def test_bake_variables_are_a_manifest_and_init_converts_them(project, vbuild):
     assert vbuild("list", "--json").json == before
     assert vbuild("render").err == "wrote .buildkite/pipeline.yml\n"
     assert (project / "docker/versions.json").read_text() == text
+
+
+def test_with_an_own_dockerfile_a_flag_wins_over_the_manifest_in_any_case(project, vbuild):
+    project.write({"Dockerfile": "FROM scratch\nARG max_jobs FLAVOUR=a\n"})
+    project.configure(dockerfile="Dockerfile", build_args={"max_jobs": "16", "FLAVOUR": ""})
+    out = vbuild("build", "--dry-run", "--build-arg=MAX_JOBS=2").out
+    assert "=max_jobs=2 " in out and "=FLAVOUR= " in out

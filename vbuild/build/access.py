@@ -47,7 +47,7 @@ class Access:
             self.flags.append(f"--secret={fields(id='ca-bundle', src=options.ca_bundle)}")
         if options.network:
             self.flags.append(f"--network={options.network}")
-        proxies = (os.environ.get(name, "") for name in PROXY_VARIABLES)
+        proxies = (*(os.environ.get(name, "") for name in PROXY_VARIABLES), *options.build_arg)
         inside = [
             word for text in (*proxies, *self.secrets.values()) for word in credentials_in(text)
         ]
@@ -56,11 +56,16 @@ class Access:
     def _without_login(self, url: str) -> str:
         try:
             parts = urlsplit(url)
-            if parts.scheme not in ("http", "https", "file"):
+            if parts.scheme not in ("http", "https", "file") or url.count("@") > parts.netloc.count(
+                "@"
+            ):
                 raise ValueError
         except ValueError:
             shown = url.rpartition("@")[2]
-            raise InputError(f'"{shown}" is not a URL', hint="Start it with https://.") from None
+            raise InputError(
+                f'"{shown}" is not a URL',
+                hint="Start it with https://, and write /, # and ? in a password as %2F, %23 and %3F.",
+            ) from None
         if parts.username is None:
             return url
         user, password = (_netrc_word(unquote(w or "")) for w in (parts.username, parts.password))

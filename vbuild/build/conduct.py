@@ -12,6 +12,7 @@ from vbuild.build.rendered import Rendered
 from vbuild.build.run import Run
 from vbuild.build.schedule import run_jobs
 from vbuild.build.tags import check_tags
+from vbuild.engine import registry
 from vbuild.engine.builder import find_builders
 from vbuild.engine.solve import Request, command_line
 from vbuild.errors import BuildError
@@ -86,7 +87,7 @@ def _join_images(run: Run, jobs: Sequence[Job]) -> None:
             job.note(f"{name} is not pushed until it has every architecture: see --join")
             continue
         try:
-            manifest_lists.push_lists(job.builder.docker, {name: images})
+            registry.join(job.builder.docker, name, images)
             job.row.joined.append(name)
         except BuildError as error:
             job.row.status, job.row.error = "failed", error

@@ -1,5 +1,6 @@
 """A target's whole way through a Dockerfile of the project's own."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from vbuild.plan import Target
 from vbuild.project.version import version_from_git
 from vbuild.render.layout import cache_id
 from vbuild.steps import gate, gpu
+from vbuild.steps.budget import JOB_VARIABLES
 from vbuild.steps.common import StepError
 
 
@@ -50,24 +52,30 @@ class HandWritten:
 
     def _request(self, target: Target, jobs: dict[str, str]) -> Request:
         run, file, settings = self._run, self._files[target.name], target.settings
-        values = {
+        ours = {
             "BUILD_BASE_IMAGE": target.builder_image,
             "FINAL_BASE_IMAGE": target.runtime_image,
             "CUDA_VERSION": target.cuda_version,
             "PYTHON_VERSION": target.python,
             "TORCH_VERSION": target.variant.torch,
             "TORCH_CUDA_ARCH_LIST": " ".join(target.gpu_archs),
+            "SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH"),
             **{name: target.expand(url) for name, url in run.access.urls.items()},
             **jobs,
-            **{name: target.expand(value) for name, value in settings.build_args.items()},
-            **run.job_variables,
         }
+        layers = (
+            {name: value for name, value in ours.items() if value},
+            {name: target.expand(value) for name, value in settings.build_args.items()},
+            {name: jobs[name] for name in JOB_VARIABLES if run.options.jobs and name in jobs},
+            run.job_variables,
+        )
+        values = {name: value for layer in layers for name, value in file.spellings(layer).items()}
         return Request(
             run.work / "dockerfiles" / target.name / "image",
             run.project.context,
             target.platform,
             file.stage,
-            arguments={**run.with_mirror(file.spellings(values)), **run.build_args},
+            arguments={**run.with_mirror(values), **run.build_args},
             secrets=run.access.secrets,
             flags=run.flags,
         )
@@ -133,11 +141,17 @@ class HandWritten:
                     hint="Label the version in the Dockerfile, or give each its own --out-dir.",
                 )
         for made in wheels:
-            wheel.deliver(job, made)
+            wheel.deliver(made, job)
         return wheels
 
 
 def _audit(target: Target, made: Path) -> str:
+    pythons, abi, platform = ["", "", *made.stem.split("-")][-3:]
+    exact = abi == target.python_tag or (abi == "none" and target.python_tag in pythons.split("."))
+    if not (exact or wheel.serves(made.name, target)) or not platform.endswith(
+        (target.arch, "any")
+    ):
+        return f"[tag] it is not for {target.name}\n  Have the Dockerfile follow PYTHON_VERSION."
     rules = target.settings.wheel
     expected = gate.Expected(
         manylinux=target.settings.manylinux,

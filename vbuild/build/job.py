@@ -10,7 +10,7 @@ from pathlib import Path
 from vbuild.build.monitor import Monitor
 from vbuild.build.run import Run
 from vbuild.engine.builder import Builder
-from vbuild.engine.failures import SolveError, disk_full
+from vbuild.engine.failures import DISK_FULL, SolveError, disk_full
 from vbuild.engine.solve import Request, solve
 from vbuild.errors import VbuildError
 from vbuild.host import state
@@ -29,6 +29,8 @@ class Job:
         self.row, self.display = row, display
         self.folder = run.work / target.name
         self.locks = Locks(target.name, run.options.lock_timeout, run.stop, self._on_wait)
+        self.wheel: Path | None = None
+        """The one that it made, or that it shares with an earlier Python."""
         self.log_clipped = False
         self._warned: set[str] = set()
 
@@ -97,9 +99,9 @@ class Job:
                 error.message = redact(error.message)
                 log.write(f"error: {error}\n")
                 if isinstance(error, SolveError):
-                    if monitor.disk_full:
-                        raise disk_full(self.builder) from error
                     _give_cause(error, monitor)
+                    if DISK_FULL.search(error.message):
+                        error.hint = f"It seems that {disk_full(self.builder)}"
                 raise
             finally:
                 monitor.close()

@@ -1,7 +1,7 @@
 """One manifest list over the pushed images of each architecture."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from vbuild.engine import client, registry
@@ -18,11 +18,6 @@ def members(pushed: Iterable[Mapping[str, str]]) -> dict[str, list[str]]:
     return {name: sorted(set(tags)) for name, tags in lists.items()}
 
 
-def push_lists(docker: Sequence[str], lists: Mapping[str, Sequence[str]]) -> None:
-    for name, images in lists.items():
-        registry.join(docker, name, images)
-
-
 def join_results(folder: Path) -> list[str]:
     """For builds that ran on different machines, and saved their `--json` in one folder."""
     pushed = []
@@ -36,6 +31,9 @@ def join_results(folder: Path) -> list[str]:
         raise InputError(
             "names no image of one architecture among several", where=shown(folder), hint=hint
         )
+    if alone := [name for name, images in lists.items() if len(images) < 2]:
+        raise InputError(f"has only one architecture of {alone[0]}", where=shown(folder), hint=hint)
     client.check_buildx(docker := client.find_docker())
-    push_lists(docker, lists)
+    for name, images in lists.items():
+        registry.join(docker, name, images)
     return list(lists)

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from typing import TextIO
 
 from vbuild.engine.events import Step
-from vbuild.engine.failures import DISK_FULL
 from vbuild.host.claims import claim, holders
 from vbuild.host.locks import Locks, describe_wait
 from vbuild.report.display import Display
@@ -47,7 +46,7 @@ class Monitor:
         self.error: list[str] = []
         """What a step gave as the cause of its failure."""
         self.tail: deque[str] = deque(maxlen=15)
-        self.clipped = self.disk_full = False
+        self.clipped = False
         self.failed_imports: list[str] = []
         self._kind = ""
         self._seen: set[int] = set()
@@ -97,7 +96,6 @@ class Monitor:
         self._log.write(f"{line}\n")
         line = printable(line)
         self.clipped = self.clipped or CLIPPED in line
-        self.disk_full = self.disk_full or bool(DISK_FULL.search(line))
         if message := _MESSAGE.search(line):
             self._on_message(message[1], message[2])
             return

@@ -26,7 +26,9 @@ def check_build_args(arguments: Collection[str], declared: Collection[str]) -> N
         if name in _SELECTED:
             hint = f"Choose it with {_SELECTED[name]}."
             raise InputError("is part of the target", where=f"--build-arg {name}", hint=hint)
-        if name not in declared and not name.upper().endswith("_PROXY"):
+        if name not in declared and not (
+            name.upper().endswith("_PROXY") or name.startswith("BUILDKIT_")
+        ):
             raise InputError(
                 "the Dockerfile has no such argument",
                 where=f"--build-arg {name}",

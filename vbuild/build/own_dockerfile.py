@@ -71,10 +71,8 @@ class OwnDockerfile:
             if (ignore := Path(f"{self.path}.dockerignore")).is_file():
                 shutil.copyfile(ignore, folder / f"{name}.dockerignore")
 
-    def spellings(self, values: Mapping[str, str | None]) -> dict[str, str]:
+    def spellings(self, values: Mapping[str, str]) -> dict[str, str]:
         """The values that it declares, under its own names, in whichever letter case."""
         upper = {name.upper(): value for name, value in values.items()}
-        found = {
-            name: values.get(name) or upper.get(name.upper()) for name in sorted(self.declared)
-        }
-        return {name: value for name, value in found.items() if value}
+        known = (name for name in sorted(self.declared) if name.upper() in upper)
+        return {name: values.get(name, upper[name.upper()]) for name in known}

@@ -21,9 +21,9 @@ def check_writable(folder: Path) -> None:
         )
 
 
-def publish(wheel: Path, folder: Path, stop: Stop) -> tuple[Path, str]:
+def publish(wheel: Path, folder: Path, target: str, stop: Stop) -> tuple[Path, str]:
     """The wheel's new path, and its SHA-256. The caller holds the target's lock."""
-    final, draft = folder / wheel.name, folder / f".{wheel.name}.tmp"
+    final, draft = folder / wheel.name, folder / f".{target}.tmp"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         draft.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ from vbuild.build.job import Job
 from vbuild.build.recipe import Recipe
 from vbuild.build.run import Run
 from vbuild.build.tags import tags_of
+from vbuild.engine.failures import SolveError
 from vbuild.engine.solve import Request
 from vbuild.plan import Target, check_distinct_wheels, rendered_targets
 from vbuild.steps.common import only_wheel
@@ -41,10 +42,15 @@ class Rendered:
         recipe, earlier = self._recipe, family[: family.index(job)]
         if not earlier:
             job.warn_of_overload()
-        request = wheel.wheel_request(job, recipe, wheel.shared_wheel(job, earlier))
+        request = wheel.wheel_request(job, recipe, earlier)
         remote_cache.import_mounts(job, recipe, ccache=not earlier)
-        request = remote_cache.with_layers(job, request, partial(wheel.make_wheel, job, recipe))
-        wheel.deliver(job, only_wheel(job.folder / "wheel"))
+        try:
+            request = remote_cache.with_layers(job, request, partial(wheel.make_wheel, job, recipe))
+        except SolveError:
+            # What was compiled is worth keeping, most of all on a short-lived agent.
+            remote_cache.export_mounts(job, recipe, ccache=True)
+            raise
+        wheel.deliver_when_tested(job, family)
         remote_cache.export_layers(job, request)
         remote_cache.export_mounts(job, recipe, ccache=job is family[-1])
         if job.run.options.image:

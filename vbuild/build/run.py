@@ -35,15 +35,15 @@ class Run:
         self.access = Access(self.options)
         self.build_args, self.job_variables = read_build_args(self.options.build_arg)
         self.out_dir = (self.options.out_dir or self.manifest.root / "dist").absolute()
+        self._cache_folders = local_folders(self.options)
         self.all_targets: list[Target] = all_targets(self.manifest)
+        if self.options.require_clean:
+            _check_clean(self.context)
 
     @cached_property
     def context(self) -> Context:
         outputs = (self.out_dir, self.manifest.root / "dist", state.root())
-        context = read_context(self.project.context, *outputs, *local_folders(self.options))
-        if self.options.require_clean:
-            _check_clean(context)
-        return context
+        return read_context(self.project.context, *outputs, *self._cache_folders)
 
     @property
     def flags(self) -> list[str]:

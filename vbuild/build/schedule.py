@@ -23,6 +23,10 @@ def run_jobs(jobs: Sequence[Job], work: Work) -> None:
         for job in family:
             if not job.run.stop.requested:
                 _run_job(job, family, work)
+        for job in family:
+            if job.row.status == "ok" and job.wheel and not job.row.wheels:
+                job.row.status = "skipped"
+                job.note("its wheel is held back: it has not passed on every Python that it serves")
 
     with ThreadPoolExecutor(jobs[0].run.options.max_builds) as pool:
         futures = [pool.submit(run_family, family) for family in families.values()]
@@ -40,7 +44,8 @@ def _run_job(job: Job, family: Sequence[Job], work: Work) -> None:
             work(job, family)
         row.status = "ok"
     except Stopped:
-        pass
+        # It may have been exporting its caches, with its work done.
+        row.status = "ok" if row.wheels and not run.makes_image(job.target) else "skipped"
     except VbuildError as error:
         row.status, row.error = "failed", error
     except OSError as error:

@@ -17,6 +17,7 @@ from vbuild.errors import BuildError
 from vbuild.host import state
 from vbuild.plan import Target
 from vbuild.steps.common import only_wheel
+from vbuild.steps.wheels import requirements
 
 # The stage that holds the wheel as it was before the one that failed.
 _BEFORE = {"repair": "built", "test": "repaired"}
@@ -30,28 +31,24 @@ def serves(wheel_name: str, target: Target) -> bool:
     return abi == "none" and "py3" in pythons.split(".")
 
 
-def shared_wheel(job: Job, earlier: Sequence[Job]) -> Path | None:
-    for other in earlier:
-        same = other.target.label == job.target.label and other.row.wheels
-        if same and serves(other.row.wheels[0].name, job.target):
-            return only_wheel(other.folder / "wheel")
-    return None
+def _can_share(maker: Job, job: Job) -> bool:
+    same = maker.target.label == job.target.label
+    return bool(same and maker.wheel and serves(maker.wheel.name, job.target))
 
 
 def as_context(wheel: Path, folder: Path) -> Path:
     """Fill a folder to stand in for the stage `repaired`."""
-    from vbuild.steps.wheels import requirements
-
     (folder / wheel.name).hardlink_to(wheel)
     (folder / "requirements.txt").write_text(requirements(wheel), "utf-8")
     (folder / "requirements.txt").chmod(0o644)
     return folder
 
 
-def wheel_request(job: Job, recipe: Recipe, shared: Path | None) -> Request:
+def wheel_request(job: Job, recipe: Recipe, earlier: Sequence[Job]) -> Request:
     request = recipe.request(job.target)
     secrets = {**request.secrets, "vbuild-run": job.sizing_secret()}
-    if not shared:
+    job.wheel = next((other.wheel for other in earlier if _can_share(other, job)), None)
+    if not (shared := job.wheel):
         return replace(request, secrets=secrets)
     job.note(f"{shared.name} serves this Python too, so it is only tested")
     contexts = {**request.contexts, "repaired": as_context(shared, job.new_folder("shared"))}
@@ -74,11 +71,21 @@ def make_wheel(job: Job, recipe: Recipe, request: Request) -> None:
     history.save()
 
 
-def deliver(job: Job, wheel: Path) -> None:
-    path, digest = publish(wheel, job.run.out_dir, job.run.stop)
-    if not job.row.wheels:
-        job.row.sha256, job.row.size = digest, wheel.stat().st_size
-    job.row.wheels.append(path)
+def deliver_when_tested(job: Job, family: Sequence[Job]) -> None:
+    """A wheel that serves several Pythons goes out once it has passed on all of them."""
+    job.wheel = job.wheel or only_wheel(job.folder / "wheel")
+    users = [other for other in family if other.wheel == job.wheel]
+    untested = [other for other in family[family.index(job) + 1 :] if _can_share(job, other)]
+    if not untested and not any(other.row.error for other in users):
+        deliver(job.wheel, job, *(other for other in users if other is not job))
+
+
+def deliver(wheel: Path, job: Job, *others: Job) -> None:
+    path, digest = publish(wheel, job.run.out_dir, job.target.name, job.run.stop)
+    for row in (one.row for one in (job, *others)):
+        if not row.wheels:
+            row.sha256, row.size = digest, wheel.stat().st_size
+        row.wheels.append(path)
 
 
 def set_aside(job: Job, wheel: Path) -> str:

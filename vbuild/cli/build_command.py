@@ -37,7 +37,7 @@ def _attestation(name: str, what: str) -> common.Decorator:
 @click.option("--out-dir", type=common.PATH, help="Where wheels go. Default: the project's dist.")
 @_flag("--keep-going", "After a failure, finish the other targets.")
 @_flag("--require-clean", "Refuse a checkout with uncommitted changes.")
-@_flag("--dry-run", "Print docker's commands, and run nothing.")
+@_flag("--dry-run", "Print the build's docker commands, less caches and job counts.")
 @common.json_option
 @machine_option(
     "--progress",
@@ -102,6 +102,8 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
       vbuild build --cpu -t mypkg:dev
     """
     if join:
+        if dry_run or as_json:
+            raise click.UsageError("--join cannot go with --dry-run or --json.")
         from vbuild.build.manifest_lists import join_results
 
         click.echo("\n".join(join_results(join)))
@@ -118,7 +120,7 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     flags = {name: str(value) for name, value in own.items() if value}
     loaded, selection = common.take_selection(values, **flags)
     targets = select(loaded, selection)
-    values["image"] = any(values[name] for name in ("image", "tag", "push", "sbom", "provenance"))
+    values["image"] = any(values[name] for name in ("image", "tag", "push"))
     run = Run(loaded, read_project(loaded), Options(**values), common.warn)
     if dry_run:
         rows, lines = [Row(target.name) for target in targets], list(conduct.commands(run, targets))

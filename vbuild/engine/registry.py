@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from vbuild.engine.client import Refusal, ask
-from vbuild.errors import BuildError
+from vbuild.errors import BuildError, EngineError
 
 PUSH_HINT = "Check the image's name, and log in with `docker login`."
 
@@ -13,8 +13,8 @@ def digest(docker: Sequence[str], image: str) -> str:
     """What a tag leads to now: the manifest list's digest, where there is one."""
     try:
         text = ask(docker, "buildx", "imagetools", "inspect", "--format={{json .Manifest}}", image)
-    except Refusal as error:
-        why = str(error).removeprefix(f"{image}: ")
+    except (Refusal, EngineError) as error:
+        why = str(error).splitlines()[0].removeprefix(f"{image}: ")
         raise BuildError(f"{image} cannot be resolved: {why}", hint=PUSH_HINT) from error
     return str(json.loads(text)["digest"])
 

@@ -39,7 +39,7 @@ def _check_format(source: Source) -> None:
         raise source.error((), "the manifest must be a JSON object", "`vbuild init` writes one.")
     if "format" not in source.data:
         raise source.error(("format",), "is missing", f'Add "format": {FORMAT}.')
-    if source.data["format"] != FORMAT:
+    if source.data["format"] not in (FORMAT, f"{FORMAT}.0"):
         raise source.error(
             ("format",),
             f"this vbuild reads format {FORMAT} only",

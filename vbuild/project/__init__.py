@@ -50,7 +50,9 @@ class Package:
 
     @property
     def uses_cmake(self) -> bool:
-        backends = self.needs("scikit-build-core") or self.needs("scikit-build")
+        # A build.rs or a backend of the project's own may call it, and a builder's is too old.
+        unknown = self.uses_rust or bool(self.backend_path)
+        backends = self.needs("scikit-build-core") or self.needs("scikit-build") or unknown
         return backends or (self.folder / "CMakeLists.txt").exists() or self.setup_py.names("cmake")
 
     def metadata(self, project_key: str, setup_key: str, header: str) -> str | None:

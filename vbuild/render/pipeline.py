@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from vbuild.manifest import FILE_NAME, Manifest
-from vbuild.plan import Target
+from vbuild.plan import Target, wheel_maker
 from vbuild.project import Project
 
 # A pull request from a fork can be on a branch of any name.
@@ -51,6 +51,7 @@ class _Pipeline:
         self._manifest = (
             [] if path in (FILE_NAME, f"docker/{FILE_NAME}") else [f"--manifest={path}"]
         )
+        self._converted = manifest.converted
         self._profile = [f"--profile={manifest.profile}"] if manifest.profile else []
 
     def _step(
@@ -78,16 +79,20 @@ class _Pipeline:
     def _publishing(self, key: str) -> dict[str, Any]:
         return {"if": _PUBLISHES, "concurrency": 1, "concurrency_group": f"{self._project}/{key}"}
 
-    def _build_command(self, target: Target) -> str:
+    def _build_command(self, targets: Sequence[Target]) -> str:
         cache = [f"--cache-from={self._ci.cache}"] if self._ci.cache else []
-        return shlex.join(["vbuild", "build", target.name, *self._manifest, *self._profile, *cache])
+        words = [target.name for target in targets]
+        if self._converted:
+            # Such a file has a target only once these have asked for it.
+            words += [f"--cuda={targets[0].cuda_version}", f"--python={targets[0].python}"]
+        return shlex.join(["vbuild", "build", *words, *self._manifest, *self._profile, *cache])
 
     def check(self, arch: str) -> dict[str, Any]:
         commands = [shlex.join(["vbuild", "render", "--check", *self._manifest]), "vbuild lint"]
         return self._step("Check", "check", arch, commands)
 
-    def build(self, target: Target) -> dict[str, Any]:
-        commands = [self._build_command(target)]
+    def build(self, targets: Sequence[Target]) -> dict[str, Any]:
+        target, commands = targets[0], [self._build_command(targets)]
         if cache := self._ci.cache:
             # A pull request reads the shared cache, and must not write it.
             commands = [
@@ -106,14 +111,14 @@ class _Pipeline:
             **({"artifact_paths": ["dist/*.whl"]} if makes_wheels else {}),
         )
 
-    def push(self, target: Target) -> dict[str, Any]:
+    def push(self, target: Target, maker: Target) -> dict[str, Any]:
         key, result = _key("push", target.name), f"{_RESULTS}/{target.name}.json"
         return self._step(
             f"Push {target.name}",
             key,
             target.arch,
-            [f"mkdir -p {_RESULTS}", f"{self._build_command(target)} --push --json > {result}"],
-            depends_on=_key("build", target.name),
+            [f"mkdir -p {_RESULTS}", f"{self._build_command([target])} --push --json > {result}"],
+            depends_on=_key("build", maker.name),
             timeout_in_minutes=self._ci.timeout_minutes,
             artifact_paths=[result],
             **self._publishing(key),
@@ -139,20 +144,28 @@ class _Pipeline:
         )
 
 
+def _by_wheel(targets: Sequence[Target]) -> list[list[Target]]:
+    """Targets that share a wheel are one job, or each would compile it."""
+    groups: dict[str, list[Target]] = {}
+    for target in targets:
+        groups.setdefault(wheel_maker(target, targets).name, []).append(target)
+    return list(groups.values())
+
+
 def render_pipeline(manifest: Manifest, project: Project, targets: Sequence[Target]) -> str:
     pipeline, arch = _Pipeline(manifest, project), targets[0].arch
     variants: dict[str, list[dict[str, Any]]] = {}
     pushed = [target for target in targets if target.settings.image.repository]
-    for target in targets:
-        variants.setdefault(target.variant.name, []).append(pipeline.build(target))
+    for sharing in (builds := _by_wheel(targets)):
+        variants.setdefault(sharing[0].variant.name, []).append(pipeline.build(sharing))
     for target in pushed:
-        variants[target.variant.name].append(pipeline.push(target))
+        variants[target.variant.name].append(pipeline.push(target, wheel_maker(target, targets)))
     steps = [
         pipeline.check(arch),
         *({"group": name, "key": _key(name), "steps": own} for name, own in variants.items()),
     ]
     if manifest.document.ci.after:
-        steps.append(pipeline.upload(targets, arch))
+        steps.append(pipeline.upload([sharing[0] for sharing in builds], arch))
     if len({(target.variant.name, target.python) for target in pushed}) < len(pushed):
         steps.append(pipeline.join(pushed, arch))
     return str(yaml.dump({"steps": steps}, Dumper=_Dumper, sort_keys=False, width=10_000))
@@ -164,9 +177,13 @@ def github_matrix(manifest: Manifest, targets: Sequence[Target]) -> dict[str, An
         "aarch64": "ubuntu-24.04-arm",
         **manifest.document.ci.queues,
     }
-    return {
-        "include": [
-            {"target": t.name, "variant": t.variant.name, "arch": t.arch, "runner": runners[t.arch]}
-            for t in targets
-        ]
-    }
+    jobs = [
+        {
+            "target": " ".join(target.name for target in sharing),
+            "variant": sharing[0].variant.name,
+            "arch": sharing[0].arch,
+            "runner": runners[sharing[0].arch],
+        }
+        for sharing in _by_wheel(targets)
+    ]
+    return {"include": jobs}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from . import budget, compilers, environment, requirements
 from .backend import Backend
-from .common import OUT, remove, say, secret, setting
+from .common import LIBRARY_PATH, OUT, remove, say, secret, setting
 from .environment import CARGO_TARGET
 from .sources import Changes
 from .toolchain import IDENTITY
@@ -66,6 +66,7 @@ def _build(workspace: Workspace, changes: Changes) -> None:
     OUT.mkdir(parents=True, exist_ok=True)
     try:
         wheel = backend.build_wheel(OUT, config)
+        (OUT / LIBRARY_PATH).write_text(backend.env.get("LD_LIBRARY_PATH", ""))
         with zipfile.ZipFile(wheel) as archive:
             workspace.note_result(archive.namelist())
     finally:
@@ -106,11 +107,10 @@ def _prepare(workspace: Workspace, *, clean: bool) -> tuple[Backend, dict[str, o
     given = environment.base_environment()
     env = environment.before_build(given, workspace.tree)
     exports = {f"${k}": _digest(v) for k, v in env.items() if v != given.get(k) and _counts(k)}
-    sources = [workspace.tree / name for name in state.files]
     plan = compilers.size_build(env)
-    compilers.install_launcher(env, sources)
+    compilers.install_launcher(env, workspace.tree, {n: r.marks for n, r in state.files.items()})
     if "setuptools_scm" in requirements.installed():
-        environment.offer_file_list(env, sources)
+        environment.offer_file_list(env, (workspace.tree / name for name in state.files))
     config = environment.config_settings(workspace.work, plan.processes)
     folder = workspace.tree / setting("VBUILD_PACKAGE_DIR")
     backend = Backend(folder, env, _log_file(), workspace.tree)

@@ -7,6 +7,8 @@ import os
 import sys
 import zlib
 
+_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".s", ".S")
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 _COMPILES = {"-c", "--compile", "-dc", "--device-c"}
 _QUESTIONS = ("--version", "-dump", "-print-", "--print-", "--help", "--list-gpu")
 _WRITES_DEPENDENCIES = {"-MD", "--generate-dependencies-with-compile"}
@@ -35,18 +37,42 @@ def cacheable(arguments: list[str], aliases: list[str], depfile: str) -> list[st
     return arguments
 
 
-def rivals(arguments: list[str], namesakes: list[str]) -> list[str]:
-    """The project's headers that compete for one `#include` in this compile.
-
-    ccache remembers the headers that were read, not those that were looked for. So it would not
-    notice a new one that comes first in the search, unless the rivals are in its key.
-    """
-    folders = []
+def search_folders(arguments: list[str]) -> list[str]:
+    """Where this compile looks for headers, by its arguments: beside its source too."""
+    folders = [path.rpartition("/")[0] or "." for path in arguments if path.endswith(_SOURCES)]
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
         for flag in ("-I", "-isystem", "-iquote", "--include-path"):
             if argument.startswith(flag):
-                folder = argument[len(flag) :].lstrip("=") or following
-                folders.append(os.path.realpath(folder) + "/")
+                folders.append(argument[len(flag) :].lstrip("=") or following)
+    return [os.path.realpath(folder) + "/" for folder in dict.fromkeys(folders)]
+
+
+def shadows(headers: list[str], own: list[str], outside: list[str]) -> list[str]:
+    """The project's headers that an `#include` could find in place of one from outside it."""
+    tops = {name for folder in outside for name in _listing(folder)}
+    found = []
+    for folder in own:
+        for path in headers:
+            if path.startswith(folder):
+                name = path[len(folder) :]
+                beside = name.rpartition("/")[2] in tops
+                if beside or (
+                    name.partition("/")[0] in tops
+                    and any(os.access(f"{other}/{name}", os.R_OK) for other in outside)
+                ):
+                    found.append(path)
+    return found
+
+
+def _listing(folder: str) -> list[str]:
+    try:
+        return [entry.name for entry in os.scandir(folder)]
+    except OSError:
+        return []
+
+
+def rivals(folders: list[str], namesakes: list[str]) -> list[str]:
+    """The project's headers that compete with each other for one `#include`."""
     includes: dict[str, set[str]] = {}
     for path in namesakes:
         for folder in folders:
@@ -58,9 +84,30 @@ def rivals(arguments: list[str], namesakes: list[str]) -> list[str]:
     return sorted({path for paths in includes.values() if len(paths) > 1 for path in paths})
 
 
-def _read_lines(path: str) -> list[str]:
-    file = os.open(path, os.O_RDONLY)
-    return os.fsdecode(os.read(file, os.fstat(file).st_size)).splitlines()
+def _read(path: str) -> str:
+    try:
+        file = os.open(path, os.O_RDONLY)
+    except OSError:
+        return ""
+    return os.fsdecode(os.read(file, os.fstat(file).st_size))
+
+
+def _namespace(arguments: list[str], env: dict[str, str]) -> str:
+    """A part of ccache's key, for the headers that a compile may look for and not read."""
+    headers, namesakes, probed, system = (
+        _read(f"{env['VBUILD_SCRATCH']}/{name}").splitlines()
+        for name in ("headers", "namesakes", "probed", "system")
+    )
+    folders = search_folders(arguments)
+    own = [folder for folder in folders if folder.startswith(env["VBUILD_TREE"])]
+    outside = [*(folder for folder in folders if folder not in own), *system]
+    paths = sorted({*rivals(folders, namesakes), *shadows(headers, own, outside), *probed})
+    flags = [env.get(f"NVCC_{name}", "") for name in ("PREPEND_FLAGS", "APPEND_FLAGS", "CCBIN")]
+    return _hash([*paths, *flags])
+
+
+def _hash(words: list[str]) -> str:
+    return str(zlib.crc32(os.fsencode("\n".join(words))))
 
 
 def main() -> None:
@@ -77,11 +124,23 @@ def main() -> None:
     trial = any(folder in place for folder in _TRIALS)
     if not trial:
         os.close(os.open(f"{scratch}/called", os.O_CREAT))
+    sources = [os.path.realpath(path) for path in arguments if path.endswith(_SOURCES)]
+    seeded = any("-frandom-seed" in argument for argument in arguments)
+    if (
+        compiler.endswith("nvcc.real")
+        and env["VBUILD_NVCC_SEED"]
+        and len(sources) == 1
+        and not seeded
+    ):
+        # Or its process id would be in the names of kernels, which `strip` leaves alone.
+        defines = [argument for argument in arguments if argument.startswith("-D")]
+        arguments.append(f"--frandom-seed={_hash([*sources, *defines])}")
     if trial or not _COMPILES.intersection(arguments):
         os.execve(slot, [slot, compiler, *arguments], env)
-    competing = "\n".join(rivals(arguments, _read_lines(f"{scratch}/namesakes")))
-    flags = "".join(env.get(f"NVCC_{n}", "") for n in ("PREPEND_FLAGS", "APPEND_FLAGS", "CCBIN"))
-    env["CCACHE_NAMESPACE"] = f"{zlib.crc32(os.fsencode(competing + flags)):x}"
+    if env["VBUILD_EMBEDS"] or any(".incbin" in _read(path) for path in sources):
+        os.write(os.open(env["CCACHE_STATSLOG"], _APPEND), b"an_incbin_directive\n")
+        os.execve(slot, [slot, compiler, *arguments], env)
+    env["CCACHE_NAMESPACE"] = _namespace(arguments, env)
     if compiler.endswith("nvcc.real"):
         env["CCACHE_COMPILERTYPE"] = "nvcc"
     arguments = cacheable(arguments, env["VBUILD_ALIASES"].split(), f"{scratch}/{os.getpid()}.d")

@@ -25,6 +25,8 @@ _CA_VARIABLES = (
 def online() -> dict[str, str]:
     """This step's environment, with every tool told of the indexes and the certificates."""
     env = {**os.environ, "UV_LINK_MODE": "copy", "UV_NO_CONFIG": "1", "UV_NO_PROGRESS": "1"}
+    # PyTorch's builder has conda, and CMake looks for libraries beside each folder on PATH.
+    env["PATH"] = ":".join(p for p in env["PATH"].split(":") if not p.startswith("/opt/conda/"))
     if CA_BUNDLE.is_file():
         env.update(dict.fromkeys(_CA_VARIABLES, str(CA_BUNDLE)))
     if NETRC.is_file():

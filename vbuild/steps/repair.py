@@ -10,7 +10,19 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from . import wheels
-from .common import BIN, EPOCH, OUT, StepError, json_setting, only_wheel, remove, run, say, setting
+from .common import (
+    BIN,
+    EPOCH,
+    LIBRARY_PATH,
+    OUT,
+    StepError,
+    json_setting,
+    only_wheel,
+    remove,
+    run,
+    say,
+    setting,
+)
 from .elf import Binary, is_elf, is_portable_rpath, read_binary
 from .policy import Policy, external_patterns, load_policy, matches
 from .requirements import installed
@@ -82,11 +94,12 @@ def _bundle(folder: Path, wheel: Path, external: list[str]) -> None:
     run(
         [*command, *(f"--exclude={pattern}" for pattern in (*external, *sorted(inside))), wheel],
         "a library that the wheel needs could not be bundled\n"
-        'Install it with "system_packages", or leave it to users with "wheel.external_libs".',
+        'Install it in "system_packages" or "setup", or name it in "wheel.external_libs".',
         env={
             **{name: value for name, value in os.environ.items() if name != "AUDITWHEEL_PLAT"},
             "PATH": f"{BIN}:{os.environ['PATH']}",
             "SOURCE_DATE_EPOCH": str(EPOCH),
+            "LD_LIBRARY_PATH": (BUILT / LIBRARY_PATH).read_text(),
         },
     )
     remove(folder)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from .blind_spots import marks_of
 from .common import remove
 
 # `vbuild build` sends the sources in this folder, as archives named by their content.
@@ -24,6 +25,7 @@ class Record(NamedTuple):
     pack: str
     digest: str
     stamp: str
+    marks: list[str]
 
 
 @dataclass
@@ -99,7 +101,7 @@ def sync(source: Path, tree: Path, known: dict[str, Record]) -> tuple[dict[str, 
                 (changes.restored if same else changes.edited if old else changes.added).append(
                     name
                 )
-            files[name] = Record(pack, digest, stamp(tree / name))
+            files[name] = Record(pack, digest, stamp(tree / name), marks_of(name, content))
     changes.removed = sorted(known.keys() - files.keys())
     for name in changes.removed:
         # Otherwise the name now leads to something new, such as a folder in a file's place.

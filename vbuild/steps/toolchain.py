@@ -7,12 +7,14 @@ import shlex
 import shutil
 from pathlib import Path
 
+from .blind_spots import system_folders
 from .common import HOME, LENT, PYTHON, VENV, StepError, output, setting, write_script
 from .loading import DRIVER_LIBS
 from .tools import make_venv
 
 # What identifies the compilers, beyond the small driver that ccache looks at.
 IDENTITY = HOME / "toolchain.json"
+FEATURES = HOME / "features.json"
 # Links that give every Python's folders one name. They are short, because GCC writes a system
 # header's real path instead wherever that is shorter.
 ALIASES = Path("/py")
@@ -32,11 +34,31 @@ def prepare() -> None:
                 shutil.copyfile(stub, LENT / "stubs" / name)
         _wrap_nvcc()
     IDENTITY.write_text(json.dumps(identity))
+    cuda = nvcc() if setting("CUDA_VERSION") else None
+    features = {
+        "includes": system_folders(_host_compiler(), cuda),
+        "seed": bool(cuda and "--frandom-seed" in (output(cuda, "--help") or "")),
+    }
+    FEATURES.write_text(json.dumps(features))
     make_venv(python, VENV)
+    _lend_pip(python)
     ALIASES.mkdir()
     for alias, name in (("h", "include"), ("s", "platlib")):
         path = output(PYTHON, "-c", f"import sysconfig; print(sysconfig.get_path({name!r}))")
         (ALIASES / alias).symlink_to(path or "")
+
+
+def _lend_pip(python: Path) -> None:
+    """Or a script's `pip install` would find another Python's pip, and install there."""
+    (site,) = VENV.glob("lib/*/site-packages")
+    for package in python.parent.parent.glob("lib/*/site-packages/pip"):
+        (site / "pip").symlink_to(package)
+        for name in ("pip", "pip3"):
+            write_script(VENV / "bin" / name, f'exec {PYTHON} -m pip "$@"')
+
+
+def _host_compiler() -> str:
+    return shlex.split(setting("VBUILD_HOST_COMPILER") or "g++")[0]
 
 
 def _interpreter(version: str) -> Path:
@@ -52,7 +74,7 @@ def _interpreter(version: str) -> Path:
 
 
 def _check_gcc() -> str:
-    compiler = shlex.split(setting("VBUILD_HOST_COMPILER") or "g++")[0]
+    compiler = _host_compiler()
     version = output(compiler, "-dumpfullversion", "-dumpversion")
     if not version:
         raise StepError(f"the builder image has no working {compiler}\n{_OTHER_IMAGE}")
