@@ -25,7 +25,6 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
 
 ARG VBUILD_TOOLCHAIN VBUILD_SYSTEM_PACKAGES
 RUN --mount=type=cache,id=vbuild/saxpy/dnf/${VBUILD_TOOLCHAIN},target=/var/cache/dnf,sharing=locked \
-    --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     vbuild-step system-packages
 
 # Check the interpreter and the compilers, and make /opt/venv.

@@ -51,12 +51,14 @@ def test_a_maturin_wheel_for_every_python_is_built_once_and_tested_on_each(tmp_p
     assert value_of(first["wheel"]) == 1
 
 
+@pytest.mark.slow
 def test_setuptools_rust_with_cuda(tmp_path):
     project = projects.rust_with_cuda(tmp_path)
     wheel = build(project).wheel
     assert "(sm_80)" in vbuild(project, "audit", wheel).out and value_of(wheel) == 1
 
 
+@pytest.mark.slow
 def test_a_bare_setup_py_in_a_subfolder_with_dynamic_and_listed_requirements(tmp_path):
     project = projects.setuptools(tmp_path / "python")
     for name in ("pyproject.toml", "versions.json"):

@@ -40,6 +40,7 @@ def test_a_cuda_wheel_that_came_out_cpu_only(tmp_path):
     assert build(project.configure(wheel={"device_code": "optional"})).wheel.exists()
 
 
+@pytest.mark.slow
 def test_a_project_that_chooses_its_own_gpus_and_links_to_the_driver(tmp_path):
     own = "\nset_target_properties(_core PROPERTIES CUDA_ARCHITECTURES 90-real)\n"
     own += "find_package(CUDAToolkit)\ntarget_link_libraries(_core PRIVATE CUDA::cuda_driver)\n"

@@ -113,6 +113,7 @@ def test_a_second_push_uploads_only_the_package(tmp_path, registry):
     docker("rmi", nowhere, f"{registry}:attested")
 
 
+@pytest.mark.slow
 def test_an_image_that_lacks_a_library_is_not_tagged(tmp_path):
     project = projects.setuptools(tmp_path).replace(
         "setup.py", '.c")))', '.c")), libraries=["yaml"])'

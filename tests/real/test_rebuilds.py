@@ -94,10 +94,15 @@ EVERY_EDIT = [name for name in vars(Edits) if not name.startswith("_")]
 QUICK = ["same_size_and_time", "generator_input", "older_branch", "deleted_and_renamed"]
 
 
-@pytest.mark.parametrize("kind", ["cmake", "setuptools", "setuptools_rust"])
 @pytest.mark.parametrize(
-    "names",
-    [pytest.param(QUICK, id="some"), pytest.param(EVERY_EDIT, id="all", marks=pytest.mark.slow)],
+    ("kind", "names"),
+    [
+        pytest.param("cmake", QUICK, id="cmake-some"),
+        *(
+            pytest.param(kind, EVERY_EDIT, id=kind, marks=pytest.mark.slow)
+            for kind in ("cmake", "setuptools", "setuptools_rust")
+        ),
+    ],
 )
 def test_warm_equals_cold_after_each_edit(kind, names, tmp_path):
     project = with_generator(kind, tmp_path).commit()

@@ -33,6 +33,7 @@ def test_a_registry_carries_layers_and_objects_to_an_empty_engine(tmp_path, regi
     assert "=> base" not in done.err and "=> deps" not in done.err and "warning" not in done.err
 
 
+@pytest.mark.slow
 def test_two_writers_leave_a_valid_folder_and_damage_is_a_warning(tmp_path, second):
     project, cache = projects.setuptools(tmp_path / "one"), tmp_path / "a, cache"
     writers = (project, project.checkout(tmp_path / "other").set_value(2))

@@ -59,6 +59,7 @@ def test_sigkill_ends_a_running_step(tmp_path):
 
 
 @pytest.mark.skipif(not rig.uses_standins(), reason="needs an engine that may be broken")
+@pytest.mark.slow
 def test_a_dead_engine_and_a_full_disk_are_named_and_the_next_build_succeeds(tmp_path):
     project = projects.setuptools(tmp_path)
     with rig.private_engine(tmpfs_size="5g") as engine:

@@ -55,7 +55,9 @@ def sources(tmp_path_factory):
     return {"git": f"git+{copy.root.as_uri()}", **files}
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git", "sdist"])
+@pytest.mark.parametrize(
+    "kind", ["wheel", *(pytest.param(k, marks=pytest.mark.slow) for k in ("git", "sdist"))]
+)
 def test_an_installed_vbuild_builds_a_project_elsewhere(kind, sources, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python", "install", "-q"]
@@ -137,6 +139,7 @@ def test_a_failed_compile_shows_its_first_error_and_leaves_the_folder_alone(tmp_
     assert done.target["status"] == "failed" and not (project / "dist").exists()
 
 
+@pytest.mark.slow
 def test_the_first_stage_refuses_an_image_that_does_not_fit(tmp_path):
     project = projects.cuda(tmp_path)
     assert "has no Python 3.27" in build(project.configure(python="3.27"), code=1).err

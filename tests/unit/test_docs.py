@@ -64,7 +64,7 @@ def test_every_command_runs(line, project, vbuild, monkeypatch):
     project.write({"dist/mod-1.0-py3-none-any.whl": ""}).commit()
     if words[0] == "init":
         (project / "versions.json").unlink()
-    if words[:2] == ["render", "--check"]:
+    if words[0] == "graph" or "--check" in words:
         vbuild("render")
     needs_docker = words[0] in ("pin", "cache", "doctor")
     if needs_docker:

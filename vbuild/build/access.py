@@ -64,7 +64,7 @@ class Access:
             shown = url.rpartition("@")[2]
             raise InputError(
                 f'"{shown}" is not a URL',
-                hint="Start it with https://, and write /, # and ? in a password as %2F, %23 and %3F.",
+                hint="Start it with https://. In a password, write / as %2F, # as %23, ? as %3F.",
             ) from None
         if parts.username is None:
             return url

@@ -52,6 +52,7 @@ def render_dockerfile(
         "cuda_version": first.cuda_version,
         "torch": any(variant.torch for variant in variants),
         "rust": any(arguments.uses_rust(project, variant) for variant in variants),
+        "system_packages": any(own.system_packages for own in settings),
         "setup": any(own.setup.run for own in settings),
         "setups": arguments.setups(manifest, project),
         "image_configs": images.configs(manifest),
