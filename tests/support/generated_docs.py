@@ -29,7 +29,7 @@ def _keys(model, prefix="", skip=()):
         key, kind = prefix + (field.alias or name), field.annotation
         if name in skip:
             continue
-        if isinstance(kind, type) and issubclass(kind, Model):
+        if type(kind) is type(Model):
             yield from _keys(kind, f"{key}.")
             continue
         empty = field.is_required() or field.default in (None, "", (), {})

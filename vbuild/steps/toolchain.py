@@ -51,7 +51,7 @@ def prepare() -> None:
 def _lend_pip(python: Path) -> None:
     """Or a script's `pip install` would find another Python's pip, and install there."""
     (site,) = VENV.glob("lib/*/site-packages")
-    for package in python.parent.parent.glob("lib/*/site-packages/pip"):
+    if (package := python.parent.parent / site.relative_to(VENV) / "pip").exists():
         (site / "pip").symlink_to(package)
         for name in ("pip", "pip3"):
             write_script(VENV / "bin" / name, f'exec {PYTHON} -m pip "$@"')
