@@ -25,7 +25,7 @@ test: lint unit
 	$(WITH_RIG) pytest -n 2 --dist loadfile tests/real
 
 test-slow: $(VENV)
-	$(WITH_RIG) pytest -n 2 --dist loadfile -m slow tests/real
+	$(WITH_RIG) pytest -n 2 -m slow tests/real
 
 benchmark: $(VENV)
 	$(WITH_RIG) python -m benchmarks

@@ -38,6 +38,7 @@ class Edits:
 
     def older_branch(self):
         self.project.git("checkout", "-q", "--force", "old")
+        self.project.git("clean", "-qf")
         for path in self.project.root.rglob("*"):
             os.utime(path, (10**9, 10**9))
 

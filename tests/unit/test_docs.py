@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -30,6 +31,13 @@ LINES = (line for block in blocks("sh") for line in block.replace("\\\n", "").sp
 COMMANDS = sorted({re.split(r" +[#|>]", line)[0] for line in LINES if line.startswith("vbuild ")})
 
 
+PINNED = (REPOSITORY / "constraints.txt").read_text().split()
+
+
+@pytest.mark.skipif(
+    not all(f"{name}=={version(name)}" in PINNED for name in ("click", "pydantic")),
+    reason="other versions word the schema and the usage lines differently",
+)
 def test_the_generated_parts_are_current():
     stale = [path.name for path, text in generated_docs.files().items() if path.read_text() != text]
     assert not stale, "run `make docs`"

@@ -153,14 +153,3 @@ def _on_engine(builder: Builder, endpoint: str, node: str) -> Builder:
         versions={"engine": info.get("ServerVersion") or "unknown", **builder.versions},
         data_folder=info.get("DockerRootDir") if local else None,
     )
-
-
-def check_alive(builder: Builder) -> None:
-    """Raise if the builder no longer answers."""
-    try:
-        _, nodes = read_inspection(ask(builder.buildx("inspect")))
-        for node in nodes:
-            if node.fields.get("status") != "running":
-                raise Refusal(node.fields.get("error") or f"{builder.name} is not running")
-    except Refusal as error:
-        raise client.unreachable(str(error)) from error

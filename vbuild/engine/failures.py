@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from vbuild.engine import client
-from vbuild.engine.builder import Builder, check_alive
+from vbuild.engine.builder import Builder
 from vbuild.engine.events import Step
 from vbuild.errors import BuildError, EngineError, VbuildError
 
 DISK_FULL = re.compile(r"no space left on device|disk quota exceeded", re.IGNORECASE)
-_LOST = re.compile(r"code = Unavailable|error reading from server|unexpected EOF|graceful_stop")
+_LOST = re.compile(r"code = Unavailable|error reading from server|graceful_stop")
 # BuildKit runs a step once for all who ask for it. If the client whose files or secrets it uses
 # is stopped, the step fails for the others too.
 _TRANSIENT = re.compile(
@@ -70,14 +70,11 @@ def explain(builder: Builder, steps: Sequence[Step], text: Sequence[str]) -> Vbu
         return disk_full(builder)
     if client.is_unreachable(said) and not steps:
         return client.unreachable(said)
-    if not said or _LOST.search(said) or client.is_unreachable(said):
-        try:
-            check_alive(builder)
-        except EngineError:
-            return EngineError(
-                "Docker's engine stopped during the build",
-                hint="Start it and build again. Its log says why: `journalctl -u docker`.",
-            )
+    if _LOST.search(said) or client.is_unreachable(said):
+        return EngineError(
+            "Docker's engine stopped during the build, or the connection to it broke",
+            hint="Start it and build again. Its log says why: `journalctl -u docker`.",
+        )
     failed = [step for step in steps if step.error and "cancel" not in step.error]
     step = next((step for step in failed if step.is_run), failed[-1] if failed else None)
     hint = next((cure for cause, cure in _CAUSES if re.search(cause, said)), None)
