@@ -20,7 +20,7 @@ from .relay import relay
 
 _ERROR = re.compile(
     r"(: (fatal |catastrophic )?error\b|^error(\[\w+\])?:|^CMake Error|: ERROR: "
-    r"|undefined reference|^nvcc fatal|^ptxas (fatal|error))"
+    r"|undefined reference|multiple definition|^nvcc fatal|^ptxas (fatal|error))"
 )
 _KILLED = re.compile(
     r"Killed signal terminated|died due to signal 9|signal: 9, SIGKILL|^Killed$|: Killed\b"

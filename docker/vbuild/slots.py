@@ -17,9 +17,11 @@ import time
 # which each need several can never hold a part each.
 POOL_SIZE = 2**20
 CPU_POOL, MEMORY_POOL, FIRST_OWN_POOL = 0, 1, 2
+# Compilers that were started together with this one have their slots by then.
+_SIBLINGS_SECONDS = 0.2
 
 
-def take(file: int, pool: int, size: int, count: int) -> None:
+def take(file: int, pool: int, size: int, count: int) -> set[int]:
     start = pool * POOL_SIZE
     held: set[int] = set()
     while not _try_lock(file, start):
@@ -30,8 +32,26 @@ def take(file: int, pool: int, size: int, count: int) -> None:
                 held.add(slot)
             if len(held) == min(count, size):
                 fcntl.lockf(file, fcntl.LOCK_UN, 1, start)
-                return
+                return held
         time.sleep(0.02)
+
+
+def take_spare(file: int, pools: list[tuple[int, int, int]], held: set[int]) -> bool:
+    """Room for one more thread, if it is free now and no compiler waits for it."""
+    taken: list[int] = []
+    for pool, size, count in pools:
+        start, wanted = pool * POOL_SIZE, len(taken) + count
+        if _try_lock(file, start):
+            for slot in range(start + 1, start + 1 + size):
+                if len(taken) < wanted and slot not in held and _try_lock(file, slot):
+                    taken.append(slot)
+            fcntl.lockf(file, fcntl.LOCK_UN, 1, start)
+        if len(taken) < wanted:
+            for slot in taken:
+                fcntl.lockf(file, fcntl.LOCK_UN, 1, slot)
+            return False
+    held.update(taken)
+    return True
 
 
 def _try_lock(file: int, offset: int) -> bool:
@@ -44,8 +64,8 @@ def _try_lock(file: int, offset: int) -> bool:
     return True
 
 
-def with_threads(command: list[str], default: int, most: int) -> tuple[list[str], int]:
-    """An nvcc command with its threads within the budget, and their number.
+def without_threads(command: list[str], default: int, most: int) -> tuple[list[str], int]:
+    """An nvcc command less its threads, and their number within the budget.
 
     ccache has made its key by now, and the count does not change what nvcc writes.
     """
@@ -63,21 +83,30 @@ def with_threads(command: list[str], default: int, most: int) -> tuple[list[str]
                 rest.append(next(words, ""))
             continue
         threads = (int(value) or most) if value.isdigit() else default
-    threads = min(threads, most)
-    return ([rest[0], f"--threads={threads}", *rest[1:]] if threads > 1 else rest), threads
+    return rest, min(threads, most)
 
 
 def main() -> int:
     command, threads = sys.argv[1:], 1
     path, *numbers = os.environ["VBUILD_SLOTS"].split()
     own_pool, own, cpus, memory, job_memory, nvcc_threads = map(int, numbers)
-    if command[0].endswith("nvcc.real"):
-        command, threads = with_threads(command, nvcc_threads, own)
+    is_nvcc = command[0].endswith("nvcc.real")
+    if is_nvcc:
+        command, threads = without_threads(command, nvcc_threads, own)
     file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    take(file, FIRST_OWN_POOL + own_pool, own, threads)
-    take(file, CPU_POOL, cpus, threads)
-    if job_memory:
-        take(file, MEMORY_POOL, memory, job_memory * threads)
+    pools = [(FIRST_OWN_POOL + own_pool, own, 1), (CPU_POOL, cpus, 1)]
+    pools += [(MEMORY_POOL, memory, job_memory)] if job_memory else []
+    held = {slot for pool, size, each in pools for slot in take(file, pool, size, each * threads)}
+    # nvcc can give each GPU a thread. When one kernel was edited, the other cores are idle.
+    gpus = {
+        word.partition("arch=")[2].partition(",")[0] for word in command if "arch=compute_" in word
+    }
+    if is_nvcc and threads < len(gpus):
+        time.sleep(_SIBLINGS_SECONDS)
+        while threads < len(gpus) and take_spare(file, pools, held):
+            threads += 1
+    if threads > 1:
+        command.insert(1, f"--threads={threads}")
     # The compilers that this one starts work in its slot. Waiting for their own would deadlock.
     env = {name: value for name, value in os.environ.items() if name != "VBUILD_LAUNCHER"}
     _, status = os.waitpid(os.posix_spawnp(command[0], command, env), 0)

@@ -85,6 +85,17 @@ def test_slots_bound_the_compilers_of_different_builds(tmp_path):
     assert [build.wait() for build in builds] == [0] * 4
 
 
+@pytest.mark.parametrize(("limits", "threads"), [("8 8 8 1", 3), ("2 8 8 1", 2), ("8 8 5 2", 2)])
+def test_a_lone_nvcc_gets_a_thread_for_each_gpu_within_the_budget(limits, threads, tmp_path):
+    (nvcc := tmp_path / "nvcc.real").symlink_to("/bin/echo")
+    gpus = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 86, 90)]
+    env = {**os.environ, "VBUILD_SLOTS": f"{tmp_path}/slots 0 {limits} 1"}
+    said = subprocess.check_output(
+        [sys.executable, slots.__file__, nvcc, *gpus], env=env, text=True
+    )
+    assert said.split() == [f"--threads={threads}", *gpus]
+
+
 @pytest.mark.parametrize(
     ("env", "cpus", "expected"),
     [

@@ -4,12 +4,14 @@ import os
 from collections.abc import Sequence
 from functools import cached_property
 
+from vbuild import __version__
 from vbuild.build import staging
 from vbuild.build.overrides import check_build_args
 from vbuild.build.run import Run
 from vbuild.dockerfile import parse
 from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import InputError
+from vbuild.host import state
 from vbuild.plan import Target
 from vbuild.project.version import version_from_git
 from vbuild.render import arguments
@@ -25,9 +27,10 @@ class Recipe:
         self.steps = run.work / "steps"
         # BuildKit knows a context by its folder's name, and then sends only what is new in it.
         self.sources = run.work / "sources" / run.project.name
+        compiled = state.folder("templates", __version__)
         self.dockerfiles = {
             name: render_dockerfile(
-                run.manifest, run.project, run.all_targets, name, run.access.secret_ids
+                run.manifest, run.project, run.all_targets, name, run.access.secret_ids, compiled
             )
             for name in dict.fromkeys(map(dockerfile_name, targets))
         }

@@ -17,7 +17,6 @@ from vbuild.errors import BuildError
 from vbuild.host import state
 from vbuild.plan import Target
 from vbuild.steps.common import only_wheel
-from vbuild.steps.wheels import requirements
 
 # The stage that holds the wheel as it was before the one that failed.
 _BEFORE = {"repair": "built", "test": "repaired"}
@@ -38,6 +37,9 @@ def _can_share(maker: Job, job: Job) -> bool:
 
 def as_context(wheel: Path, folder: Path) -> Path:
     """Fill a folder to stand in for the stage `repaired`."""
+    # Few builds need this, and its imports are slow.
+    from vbuild.steps.wheels import requirements
+
     (folder / wheel.name).hardlink_to(wheel)
     (folder / "requirements.txt").write_text(requirements(wheel), "utf-8")
     (folder / "requirements.txt").chmod(0o644)

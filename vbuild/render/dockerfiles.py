@@ -35,8 +35,12 @@ def render_dockerfile(
     targets: Sequence[Target],
     name: str,
     secrets: Iterable[str] = (),
+    compiled: Path | None = None,
 ) -> str:
-    """`targets` are all of the manifest's, and `secrets` are mounted besides its own."""
+    """`targets` are all of the manifest's, and `secrets` are mounted besides its own.
+
+    `compiled` is a folder in which compiled templates are kept.
+    """
     default = default_toolchain(manifest)
     targets = [target for target in targets if dockerfile_name(target) == name]
     first = next((t for t in targets if t.variant.toolchain == default), targets[0])
@@ -62,7 +66,7 @@ def render_dockerfile(
             {*secrets, *(id for own in settings for id in own.secrets)} - layout.OWN_SECRETS
         ),
     }
-    text = f"# {layout.NOTICE}\n{_render(manifest, f'{name}.j2', values)}"
+    text = f"# {layout.NOTICE}\n{_render(manifest, f'{name}.j2', values, compiled)}"
     where = f"the rendered {name}"
     try:
         text = inject_locks(text, where)
@@ -100,7 +104,9 @@ def _own_templates(manifest: Manifest) -> dict[str, Path]:
     return found
 
 
-def _render(manifest: Manifest, template: str, values: dict[str, object]) -> str:
+def _render(
+    manifest: Manifest, template: str, values: dict[str, object], compiled: Path | None
+) -> str:
     own = _own_templates(manifest)
 
     def load(name: str) -> tuple[str, str, None] | None:
@@ -114,6 +120,7 @@ def _render(manifest: Manifest, template: str, values: dict[str, object]) -> str
 
     environment = SandboxedEnvironment(
         loader=jinja2.FunctionLoader(load),
+        bytecode_cache=jinja2.FileSystemBytecodeCache(str(compiled)) if compiled else None,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
