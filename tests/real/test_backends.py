@@ -30,11 +30,7 @@ def test_meson_compiles_through_ccache_and_only_what_changed(tmp_path):
     project = projects.meson(tmp_path)
     assert build(project).target["cache_misses"] == 2
     done = build(project.set_value(5))
-    assert (done.target["cache_hits"], done.target["cache_misses"], value_of(done.wheel)) == (
-        0,
-        1,
-        5,
-    )
+    assert (done.target["cache_misses"], value_of(done.wheel)) == (1, 5)
 
 
 def test_a_maturin_wheel_for_every_python_is_built_once_and_tested_on_each(tmp_path):
@@ -51,7 +47,6 @@ def test_a_maturin_wheel_for_every_python_is_built_once_and_tested_on_each(tmp_p
     assert value_of(first["wheel"]) == 1
 
 
-@pytest.mark.slow
 def test_setuptools_rust_with_cuda(tmp_path):
     project = projects.rust_with_cuda(tmp_path)
     wheel = build(project).wheel

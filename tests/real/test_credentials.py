@@ -4,8 +4,6 @@ import shutil
 import tarfile
 from itertools import chain
 
-import pytest
-
 from tests.support import projects, pypi
 from tests.support.running import build, docker, vbuild
 
@@ -15,7 +13,6 @@ def contents(path):
     return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
 
 
-@pytest.mark.slow
 def test_a_password_and_a_secret_reach_the_build_and_nothing_else(tmp_path, own_state):
     password, token = (f"marker{os.urandom(8).hex()}" for _ in range(2))
     private = projects.setuptools(tmp_path / "private").configure(wheel={"label": False})

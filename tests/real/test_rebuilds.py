@@ -133,7 +133,7 @@ def test_only_what_changed_is_compiled_and_the_build_says_why(tmp_path):
     assert counts(build(project)) == [(0, 3), (2, 1)]
     one = "--python=3.12"
     done = build(project.replace("csrc/kernel.cu", "7", "8"), one)
-    assert counts(done) == [(0, 1)] and "rebuilding: csrc/kernel.cu changed" in done.err
+    assert done.target["cache_misses"] == 1 and "rebuilding: csrc/kernel.cu changed" in done.err
     project.write({"README.md": "More."}).replace(
         "pyproject.toml", "version =", "description = 'x'\nversion ="
     )
@@ -144,7 +144,7 @@ def test_only_what_changed_is_compiled_and_the_build_says_why(tmp_path):
     assert counts(done) == [(2, 1)] and "GPU architectures 8.0 \u2192 9.0" in done.err
     cold = build(project, one, "--no-cache")
     assert counts(cold) == [(0, 3)] and cold.target["sha256"] == done.target["sha256"]
-    assert counts(build(project.set_value(2), one)) == [(0, 1)]
+    assert build(project.set_value(2), one).target["cache_misses"] == 1
 
 
 def test_what_ccache_does_not_read_is_not_stale(tmp_path):

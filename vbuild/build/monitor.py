@@ -63,7 +63,7 @@ class Monitor:
         if step.error and step.instruction.startswith("importing cache"):
             self.failed_imports.append(step.error)
         if step.instruction == _COMPILE:
-            if step.done or step.progress:
+            if step.done or step.transfers:
                 self._claim.close()
                 self._asked_at, self.row.waiting = None, ""
             elif step.started and id(step) not in self._seen:
@@ -75,7 +75,7 @@ class Monitor:
             self._unsaid[id(step)] = step, time.monotonic()
             if step.is_run or step.instruction.startswith(("FROM", "exporting")):
                 self.row.stage, self.row.progress = step.stage or "export", ""
-        if step.done:
+        if step.done and not step.transfers:
             self._announce(step)
 
     def _announce(self, step: Step) -> None:
@@ -123,7 +123,7 @@ class Monitor:
     def on_tick(self) -> None:
         self._locks.stop.check()
         for step, began in list(self._unsaid.values()):
-            if not step.progress and time.monotonic() - began > _START_SECONDS:
+            if not step.transfers and time.monotonic() - began > _START_SECONDS:
                 self._announce(step)
         waited = time.monotonic() - self._asked_at if self._asked_at else 0
         if waited > 0.5 and (self.row.waiting or holders(self._mounts) or waited > _START_SECONDS):

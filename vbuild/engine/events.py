@@ -20,6 +20,8 @@ class Step:
     done: bool = False
     cached: bool = False
     error: str = ""
+    transfers: bool = False
+    """It moves data. For a RUN, that means that its layer comes from a cache."""
     progress: str = ""
     partial: bytes = b""
 
@@ -77,7 +79,9 @@ class EventReader:
             if step := self.steps.get(log["vertex"]):
                 self._add(step, base64.b64decode(log.get("data") or ""))
         for status in map(_lower, record.get("statuses") or ()):
-            if (step := self.steps.get(status["vertex"])) and status.get("total"):
+            if step := self.steps.get(status["vertex"]):
+                step.transfers = True
+            if step and status.get("total"):
                 step.progress = f"{(status.get('current') or 0) * 100 // status['total']}%"
                 self._listener.on_step(step)
         for vertex in updates:
