@@ -13,7 +13,7 @@ from benchmarks.peer import Peer
 from tests import rig
 from tests.support.running import BUILDER
 
-KERNELS = 7
+KERNELS = 12
 PYTHONS = ("3.11", "3.12", "3.13")
 
 

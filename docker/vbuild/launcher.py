@@ -34,10 +34,17 @@ def cacheable(arguments: list[str], aliases: list[str], depfile: str) -> list[st
     arguments = [_ALL_HEADERS.get(argument, argument) for argument in arguments]
     for alias in aliases:
         short, _, path = alias.partition("=")
-        arguments = [a if a.startswith("-D") else a.replace(path, short) for a in arguments]
+        arguments = [_aliased(argument, path, short) for argument in arguments]
     if not any(a in _WRITES_DEPENDENCIES or a.startswith("-Wp,-M") for a in arguments):
         arguments += ["-MD", "-MF", depfile]
     return arguments
+
+
+def _aliased(argument: str, path: str, short: str) -> str:
+    """Only where a path starts: CMake names an object after the whole path of its source."""
+    flag, found, rest = argument.partition(path)
+    starts = not flag or (flag[0] == "-" and "/" not in flag and not flag.startswith("-D"))
+    return flag + short + rest if found and starts else argument
 
 
 def search_folders(arguments: list[str]) -> list[str]:

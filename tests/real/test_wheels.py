@@ -14,7 +14,17 @@ import pytest
 from tests import rig
 from tests.support import projects
 from tests.support.projects import REPOSITORY
-from tests.support.running import BUILDER, build, docker, image, in_image, member, value_of, vbuild
+from tests.support.running import (
+    BUILDER,
+    PYTHON,
+    build,
+    docker,
+    image,
+    in_image,
+    member,
+    value_of,
+    vbuild,
+)
 from vbuild.dockerfile import inject_locks
 
 
@@ -34,9 +44,7 @@ def test_the_example_has_exactly_its_gpus_and_imports_on_glibc_2_28(tmp_path):
     assert device_code(cpu) == set()
     program = "import os, saxpy; print(os.confstr('CS_GNU_LIBC_VERSION'), saxpy.saxpy(2, [3], [1]))"
     for wheel in (cuda, cpu):
-        assert (
-            in_image(rig.old_linux_image(), wheel, "python3", "-c", program) == "glibc 2.28 [7.0]"
-        )
+        assert in_image(rig.old_linux_image(), wheel, PYTHON, "-c", program) == "glibc 2.28 [7.0]"
     assert "sm_80 sm_90 compute_90" in vbuild(tmp_path, "audit", cuda, cpu).out
 
 

@@ -13,6 +13,7 @@ from vbuild.plan import mirrored
 VBUILD = [sys.executable, "-m", "vbuild"]
 BUILDER = "pytorch/manylinux2_28-builder:cuda12.9"
 CPU_BUILDER = "quay.io/pypa/manylinux_2_28_x86_64:latest"
+PYTHON = "/opt/python/cp312-cp312/bin/python"
 
 
 def image(name):
@@ -108,9 +109,7 @@ def in_image(name, wheel, *command):
 
 def value_of(wheel):
     program = "import mod; print(mod.value())"
-    return int(
-        in_image(image(CPU_BUILDER), wheel, "/opt/python/cp312-cp312/bin/python", "-c", program)
-    )
+    return int(in_image(image(CPU_BUILDER), wheel, PYTHON, "-c", program))
 
 
 def member(wheel, ending):

@@ -102,6 +102,11 @@ def test_a_contradictory_manifest_names_its_key(settings, message, project, vbui
     assert "error: versions.json:1" in error and message in error and "secret@" not in error
 
 
+def test_a_path_that_no_filesystem_can_hold(project, vbuild):
+    project.configure(setup={"run": "true", "files": ["a" * 300]})
+    assert "is too long for a path" in vbuild("render", code=2).err
+
+
 def test_a_missing_manifest(tmp_path, monkeypatch, vbuild):
     monkeypatch.chdir(tmp_path)
     assert "vbuild init" in vbuild("build", code=2).err

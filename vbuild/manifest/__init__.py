@@ -30,6 +30,13 @@ class Manifest:
     """It is a file of bake variables, read as a manifest."""
 
     def resolve(self, relative: str) -> Path:
+        if len(relative) > 2000 or any(
+            len(os.fsencode(part)) > 255 for part in relative.split("/")
+        ):
+            hint = "Correct the path."
+            raise InputError(
+                f"{relative[:40]}... is too long for a path", where=self.source.name, hint=hint
+            )
         return Path(os.path.normpath(self.root / relative))
 
     def folder(self, key: Key, relative: str) -> Path:
