@@ -6,13 +6,16 @@ use the quota up. In an image this is the package `vbuild_governor`, and the ent
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import os
-import signal
 import sys
-from collections.abc import Mapping
-from pathlib import Path
 
 from . import limits
+
+# Here and above, what is slow to import is left out: this runs at each start of a container.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
 __all__ = ["single_thread"]
 
@@ -81,6 +84,7 @@ def single_thread() -> bool:
 def _shrink_loaded_pools() -> None:
     """A library reads its variable once, as it loads."""
     import ctypes
+    from pathlib import Path
 
     lines = Path("/proc/self/maps").read_text(errors="replace").splitlines()
     for path in {Path(line[line.index("/") :]) for line in lines if "/" in line}:
@@ -97,13 +101,14 @@ def main() -> None:
     if len(sys.argv) < 2:
         sys.exit("usage: vbuild-governor PROGRAM [ARGUMENT]...")
     # As it was given: Python adds a locale to its own.
-    pairs = (os.fsdecode(pair) for pair in Path("/proc/self/environ").read_bytes().split(b"\0"))
+    with open("/proc/self/environ", "rb") as file:  # noqa: PTH123
+        pairs = os.fsdecode(file.read()).split("\0")
     env = dict(pair.split("=", 1) for pair in pairs if "=" in pair[1:])
     cores = limits.affinity()
     env = governed(env, limits.usable_cpus(limits.Cgroups(), cores), cores)
     # Python ignores these, and the program would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
     try:
         os.execvpe(sys.argv[1], sys.argv[1:], env)
     except OSError as error:

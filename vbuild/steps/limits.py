@@ -1,10 +1,17 @@
-"""The CPUs and memory that a process can really use. Builds and runtime images both ask here."""
+"""The CPUs and memory that a process can really use. Builds and runtime images both ask here.
+
+It is loaded at each start of an image, so it does without pathlib, whose imports take longer than
+Python's own start.
+"""
+# ruff: noqa: PTH123
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping
 
 # Holds `NAME=VALUE` for each variable that vbuild set, as opposed to the user.
 OWN_MARK = "VBUILD_AUTO"
@@ -22,25 +29,34 @@ def marked(values: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
     return {**values, OWN_MARK: " ".join([*kept, *(f"{k}={v}" for k, v in values.items())])}
 
 
+def _text(path: str) -> str:
+    with open(path, "rb") as file:
+        return os.fsdecode(file.read())
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    return tuple(filter(None, path.split("/")))
+
+
 class Cgroups:
     """A process's cgroups, v1 and v2. What cannot be read goes to `notes` and is no limit."""
 
-    def __init__(self, pid: int | str = "self", root: Path = Path("/")) -> None:
+    def __init__(self, pid: int | str = "self", root: str | os.PathLike[str] = "/") -> None:
         self.notes: list[str] = []
-        self._root = root
-        self._mounts = self._read(root / "proc/self/mountinfo").splitlines()
-        self._groups = self._read(root / f"proc/{pid}/cgroup").splitlines()
+        self._root = os.fspath(root).rstrip("/")
+        self._mounts = self._read(f"{self._root}/proc/self/mountinfo").splitlines()
+        self._groups = self._read(f"{self._root}/proc/{pid}/cgroup").splitlines()
 
-    def cpus(self) -> tuple[float, Path] | None:
+    def cpus(self) -> tuple[float, str] | None:
         """The tightest CPU quota up the hierarchy, and the folder that sets it."""
         return self._tightest("cpu", self._quota)
 
-    def memory(self) -> tuple[float, Path] | None:
+    def memory(self) -> tuple[float, str] | None:
         return self._tightest("memory", self._memory_limit)
 
     def _tightest(
-        self, controller: str, read: Callable[[Path, bool], float | None]
-    ) -> tuple[float, Path] | None:
+        self, controller: str, read: Callable[[str, bool], float | None]
+    ) -> tuple[float, str] | None:
         limits = []
         for folder, v2 in self._folders(controller):
             try:
@@ -55,19 +71,19 @@ class Cgroups:
         return min(limits, default=None)
 
     @staticmethod
-    def _quota(folder: Path, v2: bool) -> float | None:
+    def _quota(folder: str, v2: bool) -> float | None:
         if v2:
-            quota, period = (folder / "cpu.max").read_text().split()
+            quota, period = _text(f"{folder}/cpu.max").split()
         else:
-            quota, period = ((folder / f"cpu.cfs_{n}_us").read_text() for n in ("quota", "period"))
+            quota, period = (_text(f"{folder}/cpu.cfs_{n}_us") for n in ("quota", "period"))
         return None if quota == "max" else int(quota) / int(period)
 
     @staticmethod
-    def _memory_limit(folder: Path, v2: bool) -> float | None:
-        limit = (folder / ("memory.max" if v2 else "memory.limit_in_bytes")).read_text().strip()
+    def _memory_limit(folder: str, v2: bool) -> float | None:
+        limit = _text(folder + ("/memory.max" if v2 else "/memory.limit_in_bytes")).strip()
         return None if limit == "max" else int(limit)
 
-    def _folders(self, controller: str) -> Iterator[tuple[Path, bool]]:
+    def _folders(self, controller: str) -> Iterator[tuple[str, bool]]:
         for line in self._mounts:
             mount, _, filesystem = (part.split() for part in line.partition(" - "))
             if len(mount) < 5 or len(filesystem) < 3:
@@ -75,24 +91,24 @@ class Cgroups:
             v2 = filesystem[0] == "cgroup2"
             if not v2 and (filesystem[0] != "cgroup" or controller not in filesystem[2].split(",")):
                 continue
-            top = self._root / mount[4].replace("\\040", " ").lstrip("/")
-            group, mounted = self._group("" if v2 else controller), Path(mount[3]).parts
+            top = self._root + mount[4].replace("\\040", " ")
+            group, mounted = self._group("" if v2 else controller), _parts(mount[3])
             # In a container the group may lie outside the mount, whose top is then its own.
             inside = group[: len(mounted)] == mounted and ".." not in group
             below = group[len(mounted) :] if inside else ()
             for depth in range(len(below) + 1):
-                yield top.joinpath(*below[:depth]), v2
+                yield "/".join([top, *below[:depth]]), v2
 
     def _group(self, controller: str) -> tuple[str, ...]:
         for line in self._groups:
             fields = line.split(":", 2)
             if len(fields) == 3 and controller in fields[1].split(","):
-                return Path(fields[2]).parts
+                return _parts(fields[2])
         return ()
 
-    def _read(self, path: Path) -> str:
+    def _read(self, path: str) -> str:
         try:
-            return path.read_text(errors="replace")
+            return _text(path)
         except OSError as error:
             self.notes.append(f"{path} cannot be read: {error.strerror}")
             return ""
