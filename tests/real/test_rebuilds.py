@@ -50,7 +50,7 @@ class Edits:
 
     def changed_flag(self):
         self.project.configure(
-            env={"CFLAGS": "-fstack-protector-all", "RUSTFLAGS": "-Copt-level=1"}
+            env={"CFLAGS": "-fstack-protector-all", "RUSTFLAGS": "-Copt-level=0"}
         )
 
     def other_builder(self):
