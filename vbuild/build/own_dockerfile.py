@@ -8,13 +8,13 @@ from pathlib import Path
 
 from vbuild.dockerfile import Instruction, cache_mounts, inject_locks, parse
 from vbuild.dockerfile.hazards import needs_lock
+from vbuild.dockerfile.saved import LIMIT_MB
 from vbuild.errors import InputError, did_you_mean
 from vbuild.manifest import Manifest
 from vbuild.plan import Target
 from vbuild.text import read_text, shown
 
 WHEELS_STAGE = "vbuild-wheels"
-_MAX_SIZE_MB = 4
 
 
 class OwnDockerfile:
@@ -25,7 +25,7 @@ class OwnDockerfile:
             hint = f"Paths are relative to {manifest.root}."
             raise target.variant.error("dockerfile", f"there is no {settings.dockerfile}", hint)
         name = shown(self.path)
-        self.text = inject_locks(read_text(self.path, _MAX_SIZE_MB), name, wanted=needs_lock)
+        self.text = inject_locks(read_text(self.path, LIMIT_MB), name, wanted=needs_lock)
         parsed = parse(self.text, name)
         self.declared = parsed.declared
         names = [stage.name for stage in parsed.stages if stage.name]

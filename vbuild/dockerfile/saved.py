@@ -1,11 +1,10 @@
 """A Dockerfile on disk, read so that an edit can be written back with every other byte kept."""
 
-import codecs
 from pathlib import Path
 from typing import NamedTuple
 
 from vbuild.errors import InputError
-from vbuild.text import encoding_of, read_bytes, shown
+from vbuild.text import read_bytes, shown, split_encoding
 
 LIMIT_MB = 4
 
@@ -20,9 +19,7 @@ class Saved(NamedTuple):
 
 def read_saved(path: Path) -> Saved:
     data = read_bytes(path, LIMIT_MB)
-    encoding = encoding_of(data).removesuffix("-sig")
-    if encoding in ("utf-16", "utf-32"):  # these would drop the BOM, and forget its order
-        encoding += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
+    _, encoding, _ = split_encoding(data)
     try:
         return Saved(data.decode(encoding, _errors(encoding)), encoding)
     except UnicodeDecodeError as error:
