@@ -58,6 +58,7 @@ def _builder(builder: Builder, job_memory_gb: float, nvcc_threads: int) -> Itera
     for name, version in builder.versions.items():
         said = version if client.version_in(version) else "does not say its version"
         yield Finding("ok", name, f"{said} (needs {'.'.join(map(str, _OLDEST[name]))})")
+    yield from hashing(builder.versions["buildkit"])
     capacity = builder.capacity
     for name, figure, source, example in (
         ("cpus", capacity.cpus, capacity.cpus_from, "VBUILD_CPUS=8"),
@@ -78,6 +79,17 @@ def _builder(builder: Builder, job_memory_gb: float, nvcc_threads: int) -> Itera
         yield _jobs(capacity.cpus, capacity.memory, job_memory_gb, nvcc_threads)
     yield _disk(builder)
     yield collection(builder.gc_rules)
+
+
+def hashing(buildkit: str) -> Iterator[Finding]:
+    """Some releases take a secret's mount for a bind mount of the root, and hash all of that."""
+    if (0, 13) <= (client.version_in(buildkit) or ()) < (0, 15, 2):
+        yield Finding(
+            "warning",
+            "hashing",
+            f"BuildKit {buildkit} hashes the whole builder image at each step of a first build",
+            "Upgrade to Docker 27.2 or BuildKit 0.15.2.",
+        )
 
 
 def _jobs(cpus: int, memory: int, job_memory_gb: float, nvcc_threads: int) -> Finding:

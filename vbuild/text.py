@@ -62,6 +62,15 @@ def split_encoding(data: bytes) -> tuple[bytes, str, bytes]:
     return b"", encoding_of(data), data
 
 
+def _with_lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_leniently(data: bytes) -> str:
+    """As `read_text`, for readers to whom a stray byte is no reason to stop."""
+    return _with_lf(data.decode(encoding_of(data), "replace"))
+
+
 def read_text(path: Path, limit_mb: int = 1) -> str:
     """The text of a UTF-8 or UTF-16 file, without its BOM and with LF line ends."""
     data = read_bytes(path, limit_mb)
@@ -72,7 +81,7 @@ def read_text(path: Path, limit_mb: int = 1) -> str:
         raise InputError(
             "this line is not valid UTF-8", where=f"{shown(path)}:{line}", hint="Save it as UTF-8."
         ) from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return _with_lf(text)
 
 
 def write_atomically(path: Path, data: bytes) -> None:

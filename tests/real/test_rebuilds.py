@@ -7,8 +7,22 @@ import re
 
 import pytest
 
-from tests.support import projects
+from tests.support import projects, pypi
 from tests.support.running import BUILDER, build, start, value_of, vbuild
+
+TORCHES = ("2.8.0", "2.9.0")
+TORCH_HEADER = "/opt/venv/lib/python3.12/site-packages/torch/include/minor.h"
+
+
+@pytest.fixture(scope="module")
+def two_torches(tmp_path_factory):
+    """Packages of torch's name, whose one header differs and keeps its size."""
+    folder = tmp_path_factory.mktemp("torches")
+    for version in TORCHES:
+        files = {"__init__.py": "", "version.py": "cuda = None\n", "include/minor.h": version[2]}
+        pypi.write_wheel(folder, "torch", version, {f"torch/{k}": v for k, v in files.items()})
+    with pypi.serve(folder) as host:
+        yield f"http://{host}"
 
 
 class Edits:
@@ -56,6 +70,10 @@ class Edits:
     def other_builder(self):
         self.project.configure(builder_image=BUILDER)
 
+    def other_torch(self):
+        now = json.loads((self.project / "versions.json").read_text())["torch"]
+        self.project.configure(torch=next(version for version in TORCHES if version != now))
+
     def killed_build(self):
         self._change_value()
         running = start(self.project, "build")
@@ -66,18 +84,21 @@ class Edits:
 
 
 def with_generator(kind, root):
-    """Each turns number.txt into a source, and tells its build tool nothing of that."""
+    """Each uses torch's header, and makes a source of number.txt unknown to its build tool."""
     spares = {f"mod/spare{n}.py": f"N = {n}\n" for n in range(3)}
     project = getattr(projects, kind)(root).write({"number.txt": "1", **spares})
+    project.configure(torch=TORCHES[0])
     if kind == "setuptools_rust":
         script = """fn main() {
             let number = std::fs::read_to_string("number.txt").unwrap();
-            std::fs::write(std::env::var("OUT_DIR").unwrap() + "/n.rs", number).unwrap();
+            let sum = number + "+" + &std::fs::read_to_string("HEADER").unwrap();
+            std::fs::write(std::env::var("OUT_DIR").unwrap() + "/n.rs", sum).unwrap();
             println!("cargo:rerun-if-changed=build.rs");
-        }"""
+        }""".replace("HEADER", TORCH_HEADER)
         included = 'part::VALUE + include!(concat!(env!("OUT_DIR"), "/n.rs"))'
         return project.write({"build.rs": script}).replace("src/lib.rs", "part::VALUE", included)
     project.write({f"csrc/spare{n}.c": f"int spare{n}(void) {{ return {n}; }}\n" for n in range(2)})
+    project.write({"csrc/minor.c": f'int minor =\n#include "{TORCH_HEADER}"\n;\n'})
     if kind == "cmake":
         generate = (
             "file(READ number.txt n)\nif(NOT EXISTS ${CMAKE_BINARY_DIR}/made.c)\n"
@@ -92,7 +113,13 @@ def with_generator(kind, root):
 
 
 EVERY_EDIT = [name for name in vars(Edits) if not name.startswith("_")]
-QUICK = ["same_size_and_time", "generator_input", "older_branch", "deleted_and_renamed"]
+QUICK = [
+    "same_size_and_time",
+    "generator_input",
+    "older_branch",
+    "deleted_and_renamed",
+    "other_torch",
+]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +132,8 @@ QUICK = ["same_size_and_time", "generator_input", "older_branch", "deleted_and_r
         ),
     ],
 )
-def test_warm_equals_cold_after_each_edit(kind, names, tmp_path):
+def test_warm_equals_cold_after_each_edit(kind, names, tmp_path, two_torches, monkeypatch):
+    monkeypatch.setenv("VBUILD_TORCH_INDEX", two_torches)
     project = with_generator(kind, tmp_path).commit()
     project.git("branch", "old")
     edits = Edits(project)
@@ -119,6 +147,7 @@ def test_warm_equals_cold_after_each_edit(kind, names, tmp_path):
         ]
         warm, cold = (one.finish().target["sha256"] for one in builds)
         assert warm == cold, name
+        assert name != "other_torch" or re.search(r"torch 2\.\d\.0 \u2192 2", builds[0].err)
         assert warm != last or name == "other_builder", name
         last = warm
 

@@ -8,6 +8,7 @@ import sys
 import tarfile
 import threading
 import urllib.request
+import zipfile
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -32,6 +33,19 @@ def unpack_sdist(name, version, folder):
 def download(requirement, python, folder, *options):
     command = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", "-d", folder]
     subprocess.run([*command, f"--python-version={python}", *options, requirement], check=True)
+
+
+def write_wheel(folder, name, version, files):
+    info = f"{name}-{version}.dist-info"
+    files = {
+        **files,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    record = "".join(f"{path},,\n" for path in (*files, f"{info}/RECORD"))
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        for path, text in {**files, f"{info}/RECORD": record}.items():
+            wheel.writestr(path, text)
 
 
 class _Index(SimpleHTTPRequestHandler):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from vbuild.doctor import collection
+from vbuild.doctor import collection, hashing
 from vbuild.steps import governor, limits, slots
 from vbuild.steps.budget import GIB, plan_budget, users_variables
 
@@ -127,6 +127,11 @@ def test_the_serving_call_shrinks_a_loaded_pool_unless_the_user_chose(mark, expe
     env = {**os.environ, "OMP_NUM_THREADS": "3", "VBUILD_AUTO": mark}
     done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert done.stdout == f"{expected}\n" and ("your own choice" in done.stderr) == (not mark)
+
+
+def test_doctor_warns_of_the_buildkits_that_hash_the_whole_image():
+    versions = ["v0.12.5", "v0.13.0", "v0.15.1", "v0.15.2", "v0.25.0", "v0.0.0+unknown"]
+    assert [version for version in versions if list(hashing(version))] == ["v0.13.0", "v0.15.1"]
 
 
 def test_doctor_warns_of_a_policy_that_drops_caches():

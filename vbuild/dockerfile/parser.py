@@ -37,6 +37,9 @@ def parse(text: str, name: str = "Dockerfile") -> Dockerfile:
 
 
 def _parse(text: str, name: str) -> Dockerfile:
+    if "\n" not in text.rstrip() and "\r" in text.rstrip():
+        message = "its lines end in CR alone, so BuildKit reads them as one"
+        raise ParseError(message, 1, "Save it with LF line ends.")
     reader = LineReader(text)
     directives = Directives()
     nodes = tuple(_read_node(line, reader, directives) for line in reader)

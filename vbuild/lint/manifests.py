@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vbuild.errors import InputError
-from vbuild.manifest import FILE_NAME, load_manifest
+from vbuild.manifest import load_manifest, places_in
 from vbuild.plan import Target, all_targets
-from vbuild.text import encoding_of, read_bytes, shown
+from vbuild.text import decode_leniently, read_bytes, shown
 
 # Told by their keys, not by parsing, so that a broken manifest is an error and not a stranger.
 _OURS = (re.compile(r'"format"\s*:\s*"?\d'), re.compile(r'"(cuda|cpu|python)"\s*:'))
@@ -30,7 +30,7 @@ def nearest_manifest(folder: Path) -> Path | None:
 
 
 def manifest_in(folder: Path) -> Path | None:
-    for path in (folder / FILE_NAME, folder / "docker" / FILE_NAME):
+    for path in places_in(folder):
         if _has(path, _OURS) or holds_bake_variables(path):
             return path
     return None
@@ -42,10 +42,9 @@ def holds_bake_variables(path: Path) -> bool:
 
 def _has(path: Path, keys: tuple[re.Pattern[str], ...]) -> bool:
     try:
-        data = read_bytes(path, 1)
+        text = decode_leniently(read_bytes(path, 1))
     except InputError:
         return False
-    text = data.decode(encoding_of(data), "replace")
     return all(key.search(text) for key in keys)
 
 
@@ -55,5 +54,4 @@ def read_truth(path: Path) -> Truth:
     for target in all_targets(manifest):
         if target.variant.release:
             releases.setdefault(target.variant.release, []).append(target)
-    complete = not holds_bake_variables(manifest.path)
-    return Truth(shown(manifest.path), manifest.root, releases, complete)
+    return Truth(shown(manifest.path), manifest.root, releases, not manifest.converted)

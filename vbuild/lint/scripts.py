@@ -12,7 +12,7 @@ from vbuild.lint.ignores import Ignores
 from vbuild.lint.markdown import markdown_builds
 from vbuild.lint.shell import commands
 from vbuild.lint.workflows import yaml_builds
-from vbuild.text import encoding_of, read_bytes, shown
+from vbuild.text import decode_leniently, read_bytes, shown
 
 _YAML_LEAD = re.compile(r"^[ \t]*(?:- +)?(?:[\w-]+: +)?(?:([\"'])(.*)\1[ \t]*$)?", re.M)
 
@@ -26,9 +26,7 @@ class Script:
 
 
 def read_script(path: Path, kind: Kind, warnings: list[str]) -> Script:
-    data, name = read_bytes(path, LIMIT_MB), shown(path)
-    # Only ASCII matters here, so a comment in Latin-1 is no reason to stop.
-    text = data.decode(encoding_of(data), "replace").replace("\r\n", "\n").replace("\r", "\n")
+    text, name = decode_leniently(read_bytes(path, LIMIT_MB)), shown(path)
     if "build-arg" not in text:  # every rule is about arguments
         return Script(path, name, [], Ignores(""))
     return Script(path, name, _builds(text, name, kind, warnings), Ignores(text))

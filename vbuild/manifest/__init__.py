@@ -49,10 +49,13 @@ class Manifest:
         return path
 
 
+def places_in(folder: Path) -> tuple[Path, Path]:
+    """Where a project whose root is `folder` may have its manifest."""
+    return folder / FILE_NAME, folder / "docker" / FILE_NAME
+
+
 def manifest_here(start: Path) -> Path | None:
-    paths = (
-        top / name for top in (start, *start.parents) for name in (FILE_NAME, f"docker/{FILE_NAME}")
-    )
+    paths = (path for folder in (start, *start.parents) for path in places_in(folder))
     return next((path for path in paths if path.is_file()), None)
 
 

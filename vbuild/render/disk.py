@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vbuild.errors import InputError
 from vbuild.render import layout
-from vbuild.text import encoding_of, shown, write_atomically
+from vbuild.text import decode_leniently, shown, write_atomically
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,8 @@ class Difference:
 
 
 def _read(path: Path) -> str | None:
-    if not path.exists():
-        return None
-    data = path.read_bytes()
     # git may have checked it out with CRLF.
-    return data.decode(encoding_of(data), "replace").replace("\r\n", "\n")
+    return decode_leniently(path.read_bytes()) if path.exists() else None
 
 
 def is_generated(text: str) -> bool:

@@ -63,6 +63,13 @@ def test_fix_changes_no_other_byte(vbuild, write, save):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_lines_that_end_in_cr_alone_are_not_passed_as_clean(vbuild, write):
+    write("Dockerfile", BEFORE.replace("\n", "\r").encode())
+    result = vbuild("lint")
+    assert result.exit_code == 2
+    assert "Dockerfile:1: its lines end in CR alone" in result.stderr
+
+
 def test_fix_keeps_a_named_link_and_does_not_follow_a_found_one(vbuild, write):
     real = write("outside/recipe", UNLOCKED)
     link = write("project/x", "").with_name("Dockerfile")
