@@ -11,7 +11,7 @@ steps:
   - export PATH="$$vbuild_env/bin:$$PATH"
   - vbuild render --check
   - vbuild lint
-  timeout_in_minutes: 30
+  timeout_in_minutes: 240
   retry:
     automatic:
     - exit_status: -1

@@ -15,7 +15,7 @@ FROM ${BUILD_BASE_IMAGE} AS base
 COPY --from=steps . /opt/vbuild/steps/
 ENV PATH=/opt/venv/bin:/opt/vbuild/bin:${PATH} VIRTUAL_ENV=/opt/venv
 
-ARG VBUILD_INDEX_URL VBUILD_EXTRA_INDEX_URLS
+ARG VBUILD_INDEX_URL VBUILD_EXTRA_INDEX_URL
 ARG VBUILD_TOOLS VBUILD_CCACHE_VERSION VBUILD_CCACHE_SHA256 VBUILD_CCACHE_URL
 RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     cd /opt/vbuild && for python in /opt/python/cp31[2-9]-cp31?/bin/python /opt/python/cp31[01]-cp31?/bin/python; do \
@@ -37,12 +37,12 @@ RUN vbuild-step toolchain
 
 # The build and the test both start from here, and so have the same torch.
 FROM base AS torch
-ARG VBUILD_VARIANT
+ARG VBUILD_FAMILY
 
 
 FROM torch AS deps
 ARG VBUILD_BUILD_REQUIRES VBUILD_BUILD_TOOLS
-RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_VARIANT},target=/root/.cache/uv,sharing=locked \
+RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     vbuild-step build-requirements
 
@@ -54,12 +54,12 @@ ARG VBUILD_TARGET VBUILD_PACKAGE_DIR VBUILD_BACKEND VBUILD_BACKEND_PATH VBUILD_C
 ARG VBUILD_ENV VBUILD_BEFORE_BUILD VBUILD_INCREMENTAL VBUILD_JOB_MEMORY_GB
 ARG TORCH_CUDA_ARCH_LIST VBUILD_NVCC_THREADS
 ARG VBUILD_VERSION VBUILD_COMMIT VBUILD_DIRTY VBUILD_EPOCH VBUILD_NONCE
-ARG VBUILD_COMPILER_CACHE=${VBUILD_VARIANT} VBUILD_BUILD_FOLDER=${VBUILD_TARGET}
+ARG VBUILD_COMPILER_CACHE=${VBUILD_FAMILY} VBUILD_BUILD_FOLDER=${VBUILD_TARGET}
 RUN --mount=type=bind,target=/source \
     --mount=type=cache,id=vbuild/saxpy/build/${VBUILD_BUILD_FOLDER},target=/build,sharing=locked \
     --mount=type=cache,id=vbuild/saxpy/ccache/${VBUILD_COMPILER_CACHE},target=/cache/ccache,sharing=locked \
-    --mount=type=cache,id=vbuild/saxpy/cargo-registry/${VBUILD_VARIANT},target=/cache/cargo/registry,sharing=locked \
-    --mount=type=cache,id=vbuild/saxpy/cargo-git/${VBUILD_VARIANT},target=/cache/cargo/git,sharing=locked \
+    --mount=type=cache,id=vbuild/saxpy/cargo-registry/${VBUILD_FAMILY},target=/cache/cargo/registry,sharing=locked \
+    --mount=type=cache,id=vbuild/saxpy/cargo-git/${VBUILD_FAMILY},target=/cache/cargo/git,sharing=locked \
     --mount=type=cache,id=vbuild/saxpy/cargo-target/${VBUILD_BUILD_FOLDER},target=/cache/cargo/target,sharing=locked \
     --mount=type=cache,id=vbuild-slots,target=/cache/slots,sharing=shared \
     --mount=type=secret,id=vbuild-run --mount=type=secret,id=ccache-remote \
@@ -83,8 +83,8 @@ COPY --from=repair /vbuild/out/ /
 # The requirements come first, so that a new wheel alone reinstalls nothing.
 FROM torch AS test
 ARG VBUILD_TEST_REQUIRES
-RUN --mount=type=bind,from=repaired,source=requirements.txt,target=/wheel-requirements.txt \
-    --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_VARIANT},target=/root/.cache/uv,sharing=locked \
+COPY --from=repaired requirements.txt /wheel-requirements.txt
+RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     vbuild-step test-requirements
 ARG TORCH_CUDA_ARCH_LIST VBUILD_NVCC_THREADS
@@ -119,11 +119,11 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     --mount=type=bind,from=runtime-tools,target=/opt/vbuild \
     cd /opt/vbuild && /opt/venv/bin/python -B -m steps runtime
 
-ARG VBUILD_VARIANT VBUILD_INDEX_URL VBUILD_EXTRA_INDEX_URLS
+ARG VBUILD_FAMILY VBUILD_INDEX_URL VBUILD_EXTRA_INDEX_URL
 
 ARG VBUILD_IMAGE_REQUIRES
 RUN --mount=type=bind,from=repaired,source=requirements.txt,target=/wheel-requirements.txt \
-    --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_VARIANT},target=/root/.cache/uv,sharing=locked \
+    --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     --mount=type=bind,from=runtime-tools,target=/opt/vbuild \
     cd /opt/vbuild && /opt/venv/bin/python -B -m steps runtime-requirements

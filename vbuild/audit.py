@@ -58,7 +58,7 @@ def audit_wheel(wheel: Path, manylinux: str | None, external_libs: Sequence[str]
     # A label such as +cu129 promises device code, though not for which GPUs.
     label = re.search(r"\+(?:[^-]*\.)?cu(\d\d)(\d)\b", wheel.name)
     cuda = f"{label[1]}.{label[2]}" if label else ""
-    expected = gate.Expected(manylinux, cuda, device_code="any", external_libs=external_libs)
+    expected = gate.Expected(manylinux, cuda=cuda, device_code="any", external_libs=external_libs)
     try:
         return Verdict(wheel, gate.audit(wheel, expected))
     except StepError as error:

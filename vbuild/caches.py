@@ -19,8 +19,7 @@ class Cache(NamedTuple):
     record: Record
 
     def as_json(self) -> dict[str, object]:
-        figures = {"bytes": self.record.size, "last_used": self.record.last_used}
-        return {"name": self.name, "builder": self.builder.name, **figures}
+        return {"name": self.name, "builder": self.builder.name, "bytes": self.record.size}
 
 
 def find_caches(project: str, builders: Sequence[Builder], globs: Sequence[str]) -> list[Cache]:

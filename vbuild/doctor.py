@@ -25,8 +25,8 @@ _OLDEST = {"buildx": client.OLDEST_BUILDX, "buildkit": client.OLDEST_BUILDKIT, "
 class Finding(NamedTuple):
     status: Literal["ok", "warning", "error"]
     name: str
-    found: str
-    cure: str = ""
+    message: str
+    hint: str = ""
 
 
 def examine(
@@ -104,8 +104,8 @@ def _jobs(cpus: int, memory: int, job_memory_gb: float, nvcc_threads: int) -> Fi
     )
     found = f"{plan.compilers} compilers at once, with {job_memory_gb:g} GiB for each"
     if plan.compilers > plan.fit:
-        cure = f"Unset {', '.join(user) or 'VBUILD_JOBS'}."
-        return Finding("warning", "jobs", f"{found}, but only {plan.fit} fit", cure)
+        hint = f"Unset {', '.join(user) or 'VBUILD_JOBS'}."
+        return Finding("warning", "jobs", f"{found}, but only {plan.fit} fit", hint)
     if memory < job_memory_gb * budget.GIB:
         return Finding("warning", "jobs", f"{found}, but not even one fits", "Give it more memory.")
     return Finding("ok", "jobs", found)
@@ -124,14 +124,14 @@ def _disk(builder: Builder) -> Finding:
             continue
     found = f"{size(free)} free for {folder}"
     if free < _ENOUGH_DISK:
-        cure = f"CUDA builds want {size(_ENOUGH_DISK)}. Try `docker system prune`."
-        return Finding("warning", "disk", found, cure)
+        hint = f"CUDA builds want {size(_ENOUGH_DISK)}. Try `docker system prune`."
+        return Finding("warning", "disk", found, hint)
     return Finding("ok", "disk", found)
 
 
 def collection(rules: Sequence[dict[str, str]]) -> Finding:
     """Whether the builder's garbage collection would drop the compiler caches."""
-    cure = "Give the builder a policy of its own: see docs/caching.md."
+    hint = "Give the builder a policy of its own: see docs/caching.md."
     for rule in rules:
         filters = rule.get("filters", "")
         if "type==" in filters and "exec.cachemount" not in filters:
@@ -142,10 +142,10 @@ def collection(rules: Sequence[dict[str, str]]) -> Finding:
         hours = int(found[1]) if (found := re.match(r"(\d+)h", idle)) else 0
         if idle and hours < _LONG_ENOUGH_HOURS and room < _ENOUGH_DISK:
             return Finding(
-                "warning", "collection", f"drops caches that were idle for {hours} h", cure
+                "warning", "collection", f"drops caches that were idle for {hours} h", hint
             )
         if not idle and 0 < room < _ENOUGH_DISK:
-            return Finding("warning", "collection", f"keeps only {size(room)} of caches", cure)
+            return Finding("warning", "collection", f"keeps only {size(room)} of caches", hint)
     return Finding(
         "ok", "collection", "keeps the caches" if rules else "off: caches stay until pruned"
     )

@@ -12,6 +12,7 @@ from vbuild.errors import InputError
 from vbuild.manifest import FILE_NAME, catalog, from_source, load_manifest, values
 from vbuild.manifest.source import parse_source
 from vbuild.plan import all_targets
+from vbuild.project import name_of_folder
 from vbuild.project.survey import Survey, survey
 from vbuild.steps.loading import EVERY_COMPILED_MODULE
 from vbuild.text import shown
@@ -32,7 +33,7 @@ class Draft:
         if self.path.exists():
             raise _exists(self.path)
         if other.exists():
-            data = self._convert(other, cuda, cpu, python)
+            data = self._convert(other, cuda, cpu, python) | ({"torch": torch} if torch else {})
         else:
             data = self._infer(root, cuda, cpu, python, torch)
         self.text = _format(data)
@@ -63,7 +64,7 @@ class Draft:
         package = found.package
         data: dict[str, Any] = {"format": 1}
         if not package.name:
-            data["name"] = re.sub(r"[^A-Za-z0-9]+", "-", root.name).strip("-") or "project"
+            data["name"] = name_of_folder(root)
         if package.folder != root:
             data["package_dir"] = package.folder.relative_to(root).as_posix()
         if not (cuda or cpu):

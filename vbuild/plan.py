@@ -47,6 +47,16 @@ class Target:
         return f"{self.variant.name}-{self.arch}"
 
     @property
+    def free_threaded(self) -> bool:
+        return self.python.endswith("t")
+
+    @property
+    def abi(self) -> str | None:
+        """That of a wheel which serves several Pythons, where the manifest promises one."""
+        abi = self.settings.wheel.abi
+        return None if abi == "abi3" and self.free_threaded else abi
+
+    @property
     def label(self) -> str:
         label = self.settings.wheel.label
         if isinstance(label, bool):
@@ -119,10 +129,14 @@ def all_targets(manifest: Manifest, *, pinned: bool = True) -> list[Target]:
         for python in sorted(variant.settings.python, key=_python_order)
     ]
     globs = manifest.document.exclude
-    targets = [t for t in targets if not any(fnmatchcase(t.name, glob) for glob in globs)]
+    targets = [t for t in targets if not any(_matches(t, glob) for glob in globs)]
     if not targets:
         raise manifest.source.error(("exclude",), "leaves no target", "Narrow its patterns.")
     return targets
+
+
+def _matches(target: Target, glob: str) -> bool:
+    return fnmatchcase(target.name, glob) or target.variant.name == glob
 
 
 def _python_order(python: str) -> tuple[bool, int]:
@@ -249,7 +263,7 @@ def _choose_variants(manifest: Manifest, targets: list[Target], asked: Selection
 
 
 def _named(targets: list[Target], glob: str) -> list[Target]:
-    found = [t for t in targets if fnmatchcase(t.name, glob) or t.variant.name == glob]
+    found = [t for t in targets if _matches(t, glob)]
     if not found:
         hint = did_you_mean(glob, (target.name for target in targets))
         raise InputError(f'no target matches "{glob}"', hint=hint or "See `vbuild list --all`.")
@@ -277,8 +291,7 @@ def rendered_targets(targets: Iterable[Target]) -> list[Target]:
 
 def wheel_maker(target: Target, targets: Iterable[Target]) -> Target:
     """The target that compiles this one's wheel: itself, unless `wheel.abi` says they share."""
-    abi = target.settings.wheel.abi
-    if not abi or (abi == "abi3" and target.python.endswith("t")):
+    if not target.abi:
         return target
     return next(t for t in targets if t.family == target.family and t.label == target.label)
 
@@ -286,8 +299,7 @@ def wheel_maker(target: Target, targets: Iterable[Target]) -> Target:
 def check_distinct_wheels(targets: Iterable[Target]) -> None:
     writers: dict[tuple[str, ...], Target] = {}
     for target in targets:
-        settings = target.settings
-        file = (target.label, settings.wheel.abi or target.python, settings.manylinux, target.arch)
+        file = (target.label, target.abi or target.python, target.settings.manylinux, target.arch)
         other = writers.setdefault(file, target)
         if other.family != target.family:
             raise target.variant.error(

@@ -94,5 +94,5 @@ def check_loading(
         print(done.stdout + done.stderr, end="")
         if done.returncode:
             why = done.stderr.strip().splitlines()[-6:] or [f"exit status {done.returncode}"]
-            cure = 'Declare what it needs, or name the modules to load in "test.import".'
-            raise StepError("\n".join([f"[import] {what} does not load:", *why, cure]))
+            hint = 'Declare what it needs, or name the modules to load in "test.import".'
+            raise StepError("\n".join([f"[import] {what} does not load:", *why, hint]))

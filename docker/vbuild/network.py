@@ -38,7 +38,7 @@ def online() -> dict[str, str]:
         env.setdefault("GIT_SSH_COMMAND", f"ssh -o UserKnownHostsFile={SECRETS / 'known_hosts'}")
     if index := setting("VBUILD_INDEX_URL"):
         env.update(PIP_INDEX_URL=index, UV_DEFAULT_INDEX=index)
-    if extra := setting("VBUILD_EXTRA_INDEX_URLS"):
+    if extra := setting("VBUILD_EXTRA_INDEX_URL"):
         env.update(PIP_EXTRA_INDEX_URL=extra, UV_INDEX=extra)
     return env
 

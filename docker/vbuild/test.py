@@ -13,6 +13,7 @@ from .common import (
     LENT,
     OUT,
     PYTHON,
+    SOURCE,
     StepError,
     json_setting,
     only_wheel,
@@ -24,7 +25,6 @@ from .common import (
 from .environment import gpu_archs
 
 REPAIRED = Path("/repaired")
-SOURCE = Path("/source")
 
 
 def test() -> None:
@@ -58,12 +58,6 @@ def test() -> None:
 
 def _audit(wheel: Path) -> None:
     checks = json_setting("VBUILD_CHECKS", {})
-    abi = checks.pop("abi", None)
-    if abi and wheel.name.split("-")[-2] != abi:
-        raise StepError(
-            f'[tag] "wheel.abi" says {abi}, but the project built {wheel.name}\n'
-            "Remove the setting, or configure the project's backend for that ABI."
-        )
     expected = gate.Expected(
         manylinux=setting("VBUILD_MANYLINUX"),
         cuda=setting("CUDA_VERSION"),

@@ -92,3 +92,13 @@ def test_a_build_that_calls_no_compiler_is_warned_about(tmp_path):
     assert "CALLED NO COMPILER" in done.err
     done = build(project.configure(**projects.CUDA), code=1)
     assert "came out pure Python" in done.err
+
+
+def test_two_variants_never_write_one_file(tmp_path):
+    project = projects.setuptools(tmp_path).configure(
+        cuda={"12.9": {"python": "3.13"}}, wheel={"label": False, "device_code": "optional"}
+    )
+    project.write({"setup.py": "import setuptools; setuptools.setup(packages=['mod'])"})
+    targets = build(project, "--all", "--keep-going", code=1).targets
+    (failed,) = (target for target in targets if target["status"] == "failed")
+    assert re.search(r"has written \S+-py3-none-any.whl too", failed["error"])

@@ -109,7 +109,7 @@ def test_keep_going_finishes_the_rest_and_a_killed_compiler_is_named(tmp_path):
 
 def test_doctor_gives_its_figures_with_their_sources(tmp_path):
     findings = json.loads(vbuild(tmp_path, "doctor", "--json", env={"VBUILD_CPUS": "3"}).out)
-    found = {finding["name"]: finding["found"] for finding in findings["findings"]}
+    found = {finding["name"]: finding["message"] for finding in findings["findings"]}
     assert found["cpus"] == "3, from VBUILD_CPUS" and re.match(
         r"[\d.]+ GiB, from the", found["memory"]
     )

@@ -8,7 +8,7 @@ import re
 import pytest
 
 from tests.support import projects, pypi
-from tests.support.running import BUILDER, build, start, value_of, vbuild
+from tests.support.running import BUILDER, build, member, start, value_of, vbuild
 
 TORCHES = ("2.8.0", "2.9.0")
 TORCH_HEADER = "/opt/venv/lib/python3.12/site-packages/torch/include/minor.h"
@@ -50,11 +50,17 @@ class Edits:
     def generator_input(self):
         self.project.write({"number.txt": str(int((self.project / "number.txt").read_text()) + 1)})
 
+    def link_to_an_older_file(self):
+        link = self.project / ("src/linked.rs" if self.rust else "csrc/linked.h")
+        other = "b" if link.readlink().stem == "a" else "a"
+        link.unlink()
+        link.symlink_to(f"../{other}.txt")
+
     def older_branch(self):
         self.project.git("checkout", "-q", "--force", "old")
         self.project.git("clean", "-qf")
         for path in self.project.root.rglob("*"):
-            os.utime(path, (10**9, 10**9))
+            os.utime(path, (10**9, 10**9), follow_symlinks=False)
 
     def deleted_and_renamed(self):
         gone = [*self.project.root.glob("*/spare*")]
@@ -87,8 +93,9 @@ def with_generator(kind, root):
     """Each uses torch's header, and makes a source of number.txt unknown to its build tool."""
     spares = {f"mod/spare{n}.py": f"N = {n}\n" for n in range(3)}
     project = getattr(projects, kind)(root).write({"number.txt": "1", **spares})
-    project.configure(torch=TORCHES[0])
+    project.configure(torch=TORCHES[0]).write({"a.txt": "10", "b.txt": "20"})
     if kind == "setuptools_rust":
+        (project / "src/linked.rs").symlink_to("../a.txt")
         script = """fn main() {
             let number = std::fs::read_to_string("number.txt").unwrap();
             let sum = number + "+" + &std::fs::read_to_string("HEADER").unwrap();
@@ -96,9 +103,12 @@ def with_generator(kind, root):
             println!("cargo:rerun-if-changed=build.rs");
         }""".replace("HEADER", TORCH_HEADER)
         included = 'part::VALUE + include!(concat!(env!("OUT_DIR"), "/n.rs"))'
+        included += ' + include!("linked.rs")'
         return project.write({"build.rs": script}).replace("src/lib.rs", "part::VALUE", included)
     project.write({f"csrc/spare{n}.c": f"int spare{n}(void) {{ return {n}; }}\n" for n in range(2)})
     project.write({"csrc/minor.c": f'int minor =\n#include "{TORCH_HEADER}"\n;\n'})
+    project.write({"csrc/linked.c": 'int linked =\n#include "linked.h"\n;\n'})
+    (project / "csrc/linked.h").symlink_to("../a.txt")
     if kind == "cmake":
         generate = (
             "file(READ number.txt n)\nif(NOT EXISTS ${CMAKE_BINARY_DIR}/made.c)\n"
@@ -133,7 +143,7 @@ QUICK = [
     ],
 )
 def test_warm_equals_cold_after_each_edit(kind, names, tmp_path, two_torches, monkeypatch):
-    monkeypatch.setenv("VBUILD_TORCH_INDEX", two_torches)
+    monkeypatch.setenv("VBUILD_TORCH_INDEX_URL", two_torches)
     project = with_generator(kind, tmp_path).commit()
     project.git("branch", "old")
     edits = Edits(project)
@@ -201,6 +211,46 @@ int embedded(void) { return digit - '0'; }
     assert (
         value_of(build(project.write({"csrc/optional.h": "#define OPTIONAL 100\n"})).wheel) == 114
     )
+
+
+def test_a_header_that_comes_from_outside_the_project_is_not_missed(tmp_path):
+    source = """\
+#define HAS(header) __has_include(header)
+#if HAS(<system_one.h>) && __has_include(<other_one.h>)
+int extra(void) { return 100; }
+#elif HAS(<system_one.h>)
+int extra(void) { return 10; }
+#else
+int extra(void) { return 0; }
+#endif
+"""
+    project = projects.setuptools(tmp_path).write({"csrc/extra.c": source})
+    project.configure(env={"CPATH": "/opt/system", "CFLAGS": "-I/opt/other"})
+    script = "mkdir -p /opt/system /opt/other"
+    for header, value in ((".", 1), ("system/system_one.h", 11), ("other/other_one.h", 101)):
+        script += f"; touch /opt/{header}"
+        assert value_of(build(project.configure(before_build=script)).wheel) == value
+
+
+def test_what_a_build_script_wrote_is_neither_lost_nor_left_over(tmp_path):
+    script = """\
+use std::{env, fs};
+fn main() {
+    let out = env::var("OUT_DIR").unwrap();
+    for entry in fs::read_dir("parts").unwrap().flatten() {
+        fs::copy(entry.path(), std::path::Path::new(&out).join(entry.file_name())).unwrap();
+    }
+    let count = fs::read_dir(&out).unwrap().count();
+    fs::write("mod/made.py", format!("PARTS = {count}")).unwrap();
+    println!("cargo:rerun-if-changed=parts");
+}
+"""
+    project = projects.setuptools_rust(tmp_path)
+    project.write({"build.rs": script, "parts/a": "", "parts/b": "", "mod/made.py": "PARTS = 0"})
+    build(project)
+    assert member(build(project.write({"README.md": "New."})).wheel, "made.py") == "PARTS = 2"
+    (project / "parts/b").unlink()
+    assert member(build(project).wheel, "made.py") == "PARTS = 1"
 
 
 def test_prune_takes_only_this_projects_caches(tmp_path):

@@ -17,7 +17,7 @@ def index(tmp_path_factory):
     for version in (CPU, CUDA):
         pypi.download(f"torch=={version}", "3.11", folder, "--no-deps")
     with pypi.serve(folder) as host:
-        yield {"VBUILD_TORCH_INDEX": f"http://{host}"}
+        yield {"VBUILD_TORCH_INDEX_URL": f"http://{host}"}
 
 
 @pytest.mark.parametrize(("variant", "torch"), [("--cpu", CPU), ("--cuda=13.0", CUDA)])

@@ -46,7 +46,7 @@ FULL = {
     "test": {"import": ["mod"], "requires": ["pytest"], "command": "pytest"},
     "image": {"repository": "example.com/mod", "entrypoint": ["mod"], "env": {"A": "b"}},
     "profiles": {
-        "nightly": {"targets": ["cu130-*"], "torch_index": "https://example.com/{cuda_tag}"}
+        "nightly": {"targets": ["cu130-*"], "torch_index_url": "https://example.com/{cuda_tag}"}
     },
     "ci": {"queues": {"aarch64": "arm"}, "after": ["true"]},
     "render": {"dir": "docker", "pipeline": "ci.yml"},

@@ -70,7 +70,11 @@ def test_a_closed_pipe_is_quiet(project):
         ("-t Mod", "cannot name an image"),
         ("--index-url me:secret@example.com", "is not a URL"),
         ("--index-url https://me:a/secret@example.com", "%2F"),
-        ("--join . --dry-run", "cannot go with"),
+        ("--join . --dry-run", "cannot go with '--dry-run'"),
+        ("--join . --cpu", "cannot go with '--cpu'"),
+        ("--out-dir mod", "holds __init__.py, which the build would not see"),
+        ("--build-arg TORCH_CUDA_ARCH_LIST=fast", "--build-arg TORCH_CUDA_ARCH_LIST"),
+        ("--build-arg TORCH_CUDA_ARCH_LIST=3.5", "cannot compile for 3.5"),
         ("-f setup.py --wheel-dir / --require-clean", "not a commit of a git checkout"),
         ("--require-clean", "not a commit of a git checkout"),
         ("-f setup.py", "setup.py:1"),
@@ -80,6 +84,16 @@ def test_bad_usage_is_refused_before_docker_is_asked(flags, message, project, vb
     monkeypatch.setenv("PATH", str(project.root))
     error = vbuild("build", *flags.split(), code=2).err
     assert message in error and "secret@" not in error
+
+
+def test_a_time_in_milliseconds_is_refused_before_the_compile(project, vbuild, monkeypatch):
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "1700000000000")
+    assert "is not a time" in vbuild("build", "--dry-run", code=2).err
+
+
+def test_an_attestation_asks_for_an_image(project, vbuild):
+    out = vbuild("build", "--dry-run", "--sbom=true", "cpu").out
+    assert "--target=runtime" in out and "--sbom=true" in out
 
 
 def test_a_dry_run_writes_nothing_and_never_passes_no_cache(project, vbuild):

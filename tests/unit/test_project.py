@@ -101,3 +101,12 @@ def test_the_version_comes_from_git(table, project, vbuild, tmp_path, monkeypatc
     project.commit().git("clone", "--depth=1", project.root.as_uri(), tmp_path / "shallow")
     monkeypatch.chdir(tmp_path / "shallow")
     assert "git fetch --unshallow" in vbuild("build", "--dry-run", code=2).err
+
+
+def test_values_of_the_wrong_kind_in_pyproject_give_no_traceback(project, vbuild):
+    more = "import-names = [1]\n[tool.setuptools_scm]\nroot = 1\n"
+    project.pyproject(["setuptools-scm"], "setuptools.build_meta", more)
+    project.replace("pyproject.toml", "version = '1.0'", "dynamic = ['version']").commit()
+    (project / "versions.json").unlink()
+    vbuild("init")
+    assert "the version comes from git" in vbuild("build", "--dry-run", code=2).err

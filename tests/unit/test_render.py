@@ -74,6 +74,8 @@ def test_a_projects_template_fills_blocks_and_gets_locks(project, vbuild):
     assert "target=/mine,sharing=locked true" in (project / "docker/Dockerfile.cpu").read_text()
     project.replace("own/base.j2", "true", "{{ nothing }}")
     assert "own/base.j2:3: 'nothing' is undefined" in vbuild("render", code=2).err
+    project.replace("own/base.j2", "{{ nothing }}", "{% set a, b, c = python.split('.') %}")
+    assert "own/base.j2:3: not enough values" in vbuild("render", code=2).err
     project.replace("own/base.j2", "block deps", "block dpes")
     assert 'own/base.j2:2: there is no block "dpes"' in vbuild("render", code=2).err
 
@@ -121,11 +123,13 @@ def test_a_command_reaches_the_shell_as_it_was_written(text):
 
 
 def test_the_github_matrix(project, vbuild):
-    matrix = json.loads(vbuild("pipeline", "--format=github", "--cpu").out)
+    project.configure(profiles={"pr": {}})
+    matrix = json.loads(vbuild("pipeline", "--format=github", "--cpu", "--profile=pr").out)
     assert matrix == {
         "include": [
             {
-                "target": "cpu-cp312-x86_64",
+                "name": "cpu-cp312-x86_64",
+                "arguments": "cpu-cp312-x86_64 --profile=pr",
                 "variant": "cpu",
                 "arch": "x86_64",
                 "runner": "ubuntu-24.04",

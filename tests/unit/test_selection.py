@@ -36,15 +36,15 @@ def test_an_unknown_choice_lists_those_there_are(names, vbuild):
 
 
 def test_a_profile_wins_over_a_variant_and_a_flag_over_that(names, project, vbuild, monkeypatch):
-    project.configure(torch_index="https://top.example.com")
+    project.configure(torch_index_url="https://top.example.com")
     command = ["build", "--dry-run", "cu130-cp312-x86_64", "--profile=nightly"]
-    assert "VBUILD_TORCH_INDEX=https://top.example.com " in vbuild(*command[:-1]).out
-    assert "VBUILD_TORCH_INDEX=https://example.com/cu130 " in vbuild(*command).out
-    monkeypatch.setenv("VBUILD_TORCH_INDEX", "https://env.example.com")
+    assert "VBUILD_TORCH_INDEX_URL=https://top.example.com " in vbuild(*command[:-1]).out
+    assert "VBUILD_TORCH_INDEX_URL=https://example.com/cu130 " in vbuild(*command).out
+    monkeypatch.setenv("VBUILD_TORCH_INDEX_URL", "https://env.example.com")
     assert "=https://env.example.com " in vbuild(*command).out
     assert (
         "=https://flag.example.com "
-        in vbuild(*command, "--torch-index=https://flag.example.com").out
+        in vbuild(*command, "--torch-index-url=https://flag.example.com").out
     )
 
 
@@ -97,3 +97,28 @@ def test_with_an_own_dockerfile_a_flag_wins_over_the_manifest_in_any_case(projec
     project.configure(dockerfile="Dockerfile", build_args={"max_jobs": "16", "FLAVOUR": ""})
     out = vbuild("build", "--dry-run", "--build-arg=MAX_JOBS=2").out
     assert "=max_jobs=2 " in out and "=FLAVOUR= " in out
+
+
+def test_settings_that_an_own_dockerfile_cannot_follow_are_named(project, vbuild):
+    project.write({"Dockerfile": "FROM scratch\n"}).configure(dockerfile="Dockerfile")
+    assert not vbuild("build", "--dry-run").err
+    project.configure(test={"command": "pytest"}, image={"entrypoint": "serve"})
+    assert "have no effect: image.entrypoint, test\n" in vbuild("build", "--dry-run").err
+
+
+def test_gpus_given_as_a_build_argument_replace_the_manifests_everywhere(project, vbuild):
+    project.configure(gpu_archs=["8.0", "9.0"], env={"ARCHS": "{gpu_archs_cmake}"})
+    out = vbuild("build", "--dry-run", "--build-arg=TORCH_CUDA_ARCH_LIST=sm_86").out
+    assert "=TORCH_CUDA_ARCH_LIST=8.6 " in out and '{"ARCHS": "86-real"}' in out
+
+
+@pytest.mark.parametrize("name", ["PYTHON_VERSION", "TORCH_CUDA_ARCH_LIST"])
+def test_the_manifests_build_arguments_cannot_change_a_target(name, project, vbuild):
+    project.configure(build_args={name: "3.10"})
+    assert f"build_args.{name}: is part of the target" in vbuild("list", code=2).err
+
+
+def test_exclude_takes_a_variants_name(project, vbuild):
+    project.configure(exclude=["cu129"])
+    (target,) = vbuild("list", "--all", "--json").json["targets"]
+    assert target["variant"] == "cpu"

@@ -136,6 +136,6 @@ def test_doctor_warns_of_the_buildkits_that_hash_the_whole_image():
 
 def test_doctor_warns_of_a_policy_that_drops_caches():
     idle = {"filters": "type==source.local,type==exec.cachemount", "keep duration": "48h0m0s"}
-    assert "idle for 48 h" in collection([{**idle, "max used space": "488.3MiB"}]).found
-    assert "only 20.0 GiB" in collection([{"all": "true", "keep bytes": "20GiB"}]).found
+    assert "idle for 48 h" in collection([{**idle, "max used space": "488.3MiB"}]).message
+    assert "only 20.0 GiB" in collection([{"all": "true", "keep bytes": "20GiB"}]).message
     assert collection([{"keep duration": "1440h0m0s"}, {"max used space": "200GiB"}]).status == "ok"

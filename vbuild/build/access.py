@@ -25,8 +25,8 @@ class Access:
         """Of the user's own secrets."""
         urls: dict[str, list[str | None]] = {
             "VBUILD_INDEX_URL": [options.index_url],
-            "VBUILD_EXTRA_INDEX_URLS": list(options.extra_index_url),
-            "VBUILD_TORCH_INDEX": [options.torch_index],
+            "VBUILD_EXTRA_INDEX_URL": list(options.extra_index_url),
+            "VBUILD_TORCH_INDEX_URL": [options.torch_index_url],
             "VBUILD_CCACHE_URL": [options.ccache_url],
             "VBUILD_RUST_URL": [options.rust_url],
             "VBUILD_PYTHON_URL": [options.python_url],

@@ -17,7 +17,7 @@ from vbuild.engine.builder import find_builders
 from vbuild.engine.solve import Request, command_line
 from vbuild.errors import BuildError
 from vbuild.host import state
-from vbuild.plan import Target
+from vbuild.plan import Target, rendered_targets
 from vbuild.report.choice import choose_display
 from vbuild.report.rows import Row
 
@@ -36,7 +36,7 @@ def _ways(run: Run, targets: Sequence[Target]) -> dict[str, Way]:
     """By target name."""
     check_tags(run, [target for target in targets if run.makes_image(target)])
     ways: dict[str, Way] = {}
-    if ours := [target for target in targets if not target.settings.dockerfile]:
+    if ours := rendered_targets(targets):
         ways.update(dict.fromkeys((target.name for target in ours), Rendered(run, ours)))
     if theirs := [target for target in targets if target.settings.dockerfile]:
         # Its imports are slow, and few builds need them.

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 from vbuild.build import image, remote_cache, wheel
@@ -15,12 +16,21 @@ from vbuild.build.tags import tags_of
 from vbuild.engine import cache_records
 from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import BuildError, EngineError
+from vbuild.manifest.models import Settings
 from vbuild.plan import Target
 from vbuild.project.version import version_from_git
 from vbuild.render.layout import cache_id
 from vbuild.steps import gate, gpu
 from vbuild.steps.budget import JOB_VARIABLES
 from vbuild.steps.common import StepError
+
+# Only the rendered Dockerfiles read these.
+_RENDERED_ONLY = (
+    *("system_packages", "setup", "build_requires", "before_build", "env", "config_settings"),
+    *("index_url", "extra_index_urls", "torch_index_url", "rust", "incremental", "test"),
+    *("wheel.strip", "wheel.pin_torch", "image.entrypoint", "image.system_packages"),
+    *("image.requires", "image.env", "image.governor"),
+)
 
 
 class HandWritten:
@@ -29,7 +39,8 @@ class HandWritten:
         self._files = {target.name: OwnDockerfile(run.manifest, target) for target in targets}
         declared = {name for file in self._files.values() for name in file.declared}
         check_build_args(run.build_args, declared)
-        self._writers: dict[str, str] = {}
+        if unused := sorted({key for target in targets for key in _unused_settings(target)}):
+            run.warn(f"with a Dockerfile of your own, these have no effect: {', '.join(unused)}")
 
     def stage(self) -> None:
         for name, file in self._files.items():
@@ -134,15 +145,15 @@ class HandWritten:
             if problems := _audit(job.target, made):
                 message = "\n  ".join([f"{made.name} failed its checks:", *problems.splitlines()])
                 raise BuildError(f"{message}\n  {wheel.set_aside(job, made)}")
-            writer = self._writers.setdefault(made.name, job.target.family)
-            if writer != job.target.family:
-                raise BuildError(
-                    f"{writer} has written {made.name} too\n  {wheel.set_aside(job, made)}",
-                    hint="Label the version in the Dockerfile, or give each its own --out-dir.",
-                )
+            wheel.reserve_name(made, job)
         for made in wheels:
             wheel.deliver(made, job)
         return wheels
+
+
+def _unused_settings(target: Target) -> list[str]:
+    default = Settings()
+    return [k for k in _RENDERED_ONLY if attrgetter(k)(target.settings) != attrgetter(k)(default)]
 
 
 def _audit(target: Target, made: Path) -> str:
@@ -155,6 +166,7 @@ def _audit(target: Target, made: Path) -> str:
     rules = target.settings.wheel
     expected = gate.Expected(
         manylinux=target.settings.manylinux,
+        abi=target.abi,
         cuda=target.cuda_version or "",
         gpu_archs=[gpu.GpuArch.parse(name) for name in target.gpu_archs],
         device_code=rules.device_code,

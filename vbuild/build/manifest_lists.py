@@ -24,7 +24,9 @@ def join_results(folder: Path) -> list[str]:
     hint = "Save the output of each `vbuild build --push --json` in that folder."
     for path in sorted(folder.glob("*.json")):
         try:
-            pushed += [dict(t.get("lists", {})) for t in json.loads(read_text(path))["targets"]]
+            pushed += [
+                dict(t.get("manifest_lists", {})) for t in json.loads(read_text(path))["targets"]
+            ]
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError("is not a build's result", where=shown(path), hint=hint) from error
     if not (lists := members(pushed)):

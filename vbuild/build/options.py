@@ -29,7 +29,7 @@ class Options:
     ca_bundle: Path | None
     index_url: str | None
     extra_index_url: Sequence[str]
-    torch_index: str | None
+    torch_index_url: str | None
     ccache_remote: str | None
     ccache_url: str | None
     rust_url: str | None

@@ -4,27 +4,45 @@ import os
 from collections.abc import Collection, Sequence
 
 from vbuild.errors import InputError, did_you_mean
-from vbuild.steps import budget
-
-# These name the target. Changing one alone would give a wheel that its name lies about.
-_SELECTED = {"PYTHON_VERSION": "--python", "CUDA_VERSION": "--cuda", "TORCH_VERSION": "--torch"}
+from vbuild.manifest.checks import GPU_ARGUMENT, TARGET_ARGUMENTS
+from vbuild.steps import budget, gpu
 
 
-def read_build_args(texts: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The build arguments, and apart from them the user's job variables."""
+def _read(texts: Sequence[str]) -> dict[str, str]:
     arguments = {}
     for text in texts:
         name, equals, value = text.partition("=")
         if equals or name in os.environ:
             arguments[name] = value if equals else os.environ[name]
+    return arguments
+
+
+def gpu_setting(texts: Sequence[str]) -> dict[str, list[str]]:
+    """The GPUs of a `--build-arg` replace the manifest's, so that the checks follow them too."""
+    setting = {}
+    for name, value in _read(texts).items():
+        if name.upper() == GPU_ARGUMENT:
+            try:
+                if not (gpus := gpu.parse_list(value)):
+                    raise ValueError("names no GPU")
+            except ValueError as error:
+                hint = 'Write it as "8.0 9.0+PTX".'
+                raise InputError(str(error), where=f"--build-arg {name}", hint=hint) from error
+            setting["gpu_archs"] = list(map(str, gpus))
+    return setting
+
+
+def read_build_args(texts: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The other build arguments, and apart from them the user's job variables."""
+    arguments = {name: v for name, v in _read(texts).items() if name.upper() != GPU_ARGUMENT}
     jobs = {name: arguments.pop(name) for name in budget.VARIABLES if name in arguments}
     return arguments, {**budget.users_variables(os.environ), **jobs}
 
 
 def check_build_args(arguments: Collection[str], declared: Collection[str]) -> None:
     for name in arguments:
-        if name in _SELECTED:
-            hint = f"Choose it with {_SELECTED[name]}."
+        if name in TARGET_ARGUMENTS:
+            hint = f"Choose it with --{TARGET_ARGUMENTS[name]}."
             raise InputError("is part of the target", where=f"--build-arg {name}", hint=hint)
         if name not in declared and not (
             name.upper().endswith("_PROXY") or name.startswith("BUILDKIT_")

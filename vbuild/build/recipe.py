@@ -1,6 +1,7 @@
 """The rendered Dockerfiles, and each target's request to the engine."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -19,6 +20,8 @@ from vbuild.render.dockerfiles import MOUNTS_FILE, dockerfile_name, render_docke
 
 # One scope for every run, so that the throwaway caches do not pile up.
 _THROWAWAY = "no-cache"
+# 2108-01-01
+_END_OF_ZIP_TIME = 4354819200
 
 
 class Recipe:
@@ -77,7 +80,7 @@ class Recipe:
     @cached_property
     def _revision(self) -> dict[str, str]:
         run, epoch = self.run, os.environ.get("SOURCE_DATE_EPOCH", "")
-        if epoch and not epoch.isdecimal():
+        if epoch and not (re.fullmatch("[0-9]{1,10}", epoch) and int(epoch) < _END_OF_ZIP_TIME):
             hint = "Give seconds since 1970, as `git log -1 --format=%ct` prints them."
             raise InputError(f'"{epoch}" is not a time', where="SOURCE_DATE_EPOCH", hint=hint)
         revision = run.context.revision

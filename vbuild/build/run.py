@@ -18,6 +18,8 @@ from vbuild.plan import Target, all_targets, mirrored
 from vbuild.project import Project
 from vbuild.project.context import Context, read_context
 from vbuild.render.bake import IMAGE_ARGUMENTS
+from vbuild.steps.blind_spots import COMPILED
+from vbuild.text import shown
 
 
 @dataclass
@@ -36,7 +38,11 @@ class Run:
         self.build_args, self.job_variables = read_build_args(self.options.build_arg)
         self.out_dir = (self.options.out_dir or self.manifest.root / "dist").absolute()
         self._cache_folders = local_folders(self.options)
+        self.writers: dict[str, str] = {}
+        """The family that has made each wheel, by file name."""
         self.all_targets: list[Target] = all_targets(self.manifest)
+        if self.options.out_dir:
+            _check_no_sources(self.out_dir, self.project.context)
         if self.options.require_clean:
             _check_clean(self.context)
 
@@ -59,6 +65,18 @@ class Run:
             name: mirrored(value, self.options.mirror) if name.upper() in IMAGE_ARGUMENTS else value
             for name, value in arguments.items()
         }
+
+
+def _check_no_sources(out_dir: Path, context: Path) -> None:
+    folder, top = out_dir.resolve(), context.resolve()
+    if folder.is_dir() and top in folder.parents and folder.name != "dist":
+        for name in read_context(folder).files:
+            if name.endswith((*COMPILED, ".py", ".rs")):
+                raise InputError(
+                    f"holds {name}, which the build would not see",
+                    where=f"--out-dir {shown(out_dir)}",
+                    hint="Choose a folder that has no sources.",
+                )
 
 
 def _check_clean(context: Context) -> None:

@@ -26,7 +26,7 @@ def serves(wheel_name: str, target: Target) -> bool:
     """Whether a wheel that an older Python made installs on this target's too."""
     pythons, abi = wheel_name.split("-")[-3:-1]
     if abi == "abi3":
-        return not target.python.endswith("t")
+        return not target.free_threaded
     return abi == "none" and "py3" in pythons.split(".")
 
 
@@ -79,7 +79,18 @@ def deliver_when_tested(job: Job, family: Sequence[Job]) -> None:
     users = [other for other in family if other.wheel == job.wheel]
     untested = [other for other in family[family.index(job) + 1 :] if _can_share(job, other)]
     if not untested and not any(other.row.error for other in users):
+        reserve_name(job.wheel, job)
         deliver(job.wheel, job, *(other for other in users if other is not job))
+
+
+def reserve_name(wheel: Path, job: Job) -> None:
+    """The plan cannot know the name of a wheel that serves several Pythons."""
+    writer = job.run.writers.setdefault(wheel.name, job.target.family)
+    if writer != job.target.family:
+        raise BuildError(
+            f"{writer} has written {wheel.name} too\n  {set_aside(job, wheel)}",
+            hint="Give the variants different labels, or each its own --out-dir.",
+        )
 
 
 def deliver(wheel: Path, job: Job, *others: Job) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from vbuild.cli import common
 from vbuild.cli.common import machine_option
@@ -28,8 +29,15 @@ def _stage(context: click.Context, option: click.Parameter, name: str | None) ->
 
 
 def _attestation(name: str, what: str) -> common.Decorator:
-    help = f"Attach {what} to images, as docker's flag does."
-    return click.option(name, is_flag=False, flag_value="true", metavar="[=VALUE]", help=help)
+    help = f"Attach {what} to images, as docker's flag does. Implies --image."
+    return click.option(name, metavar="VALUE", help=help)
+
+
+def _check_alone(context: click.Context, name: str) -> None:
+    for other in context.command.params:
+        source = context.get_parameter_source(other.name or "")
+        if other.name not in (name, "debug") and source is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name} cannot go with {other.get_error_hint(context)}.")
 
 
 @click.command("build")
@@ -85,7 +93,7 @@ def _attestation(name: str, what: str) -> common.Decorator:
 @machine_option(
     "--extra-index-url", multiple=True, metavar="URL", help="An index to ask before it."
 )
-@machine_option("--torch-index", metavar="URL", help="Where torch comes from.")
+@machine_option("--torch-index-url", metavar="URL", help="Where torch comes from.")
 @machine_option("--ccache-url", metavar="URL", help="Where ccache's archive comes from.")
 @machine_option("--rust-url", metavar="URL", help="A mirror of static.rust-lang.org.")
 @machine_option("--python-url", metavar="URL", help="Where an image's Python comes from.")
@@ -102,8 +110,7 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
       vbuild build --cpu -t mypkg:dev
     """
     if join:
-        if dry_run or as_json:
-            raise click.UsageError("--join cannot go with --dry-run or --json.")
+        _check_alone(click.get_current_context(), "join")
         from vbuild.build.manifest_lists import join_results
 
         click.echo("\n".join(join_results(join)))
@@ -111,6 +118,7 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
 
     from vbuild.build import conduct
     from vbuild.build.options import Options
+    from vbuild.build.overrides import gpu_setting
     from vbuild.build.run import Run
     from vbuild.plan import select
     from vbuild.project import read_project
@@ -118,9 +126,9 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
 
     own = {name: values.pop(name) for name in ("dockerfile", "stage", "wheel_dir")}
     flags = {name: str(value) for name, value in own.items() if value}
-    loaded, selection = common.take_selection(values, **flags)
+    loaded, selection = common.take_selection(values, **flags, **gpu_setting(values["build_arg"]))
     targets = select(loaded, selection)
-    values["image"] = any(values[name] for name in ("image", "tag", "push"))
+    values["image"] = any(values[name] for name in ("image", "tag", "push", "sbom", "provenance"))
     run = Run(loaded, read_project(loaded), Options(**values), common.warn)
     if dry_run:
         rows, lines = [Row(target.name) for target in targets], list(conduct.commands(run, targets))

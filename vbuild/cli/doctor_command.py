@@ -32,7 +32,7 @@ def command(builder: tuple[str, ...], manifest: Path | None, as_json: bool) -> N
     if as_json:
         common.print_json(findings=[finding._asdict() for finding in findings])
     for finding in () if as_json else findings:
-        click.echo(f"{finding.status:<8} {finding.name:<11} {finding.found}")
-        if finding.cure:
-            click.echo(f"{'':<20} {finding.cure}")
+        click.echo(f"{finding.status:<8} {finding.name:<11} {finding.message}")
+        if finding.hint:
+            click.echo(f"{'':<20} {finding.hint}")
     sys.exit(code)

@@ -29,7 +29,7 @@ def cuda_release(version: str | None) -> str | None:
 def dockerfile_of(build: Build, script: Path, root: Path) -> Path | None:
     """A script starts in the project's root or in its own folder. If both fit, neither is sure."""
     name = build.file or f"{build.context}/Dockerfile"
-    if "$" in name or "\0" in name + build.folder or is_remote(build):
+    if "$" in name or "\0" in name + build.folder:
         return None
     paths = {os.path.normpath(start / build.folder / name) for start in (root, script.parent)}
     found = [Path(path) for path in filter(os.path.isfile, paths)]
@@ -41,29 +41,29 @@ def is_remote(build: Build) -> bool:
 
 
 def argument_findings(script: Script, build: Build, subject: Subject | None) -> Iterator[Finding]:
-    for rule, name, reason, cure in (*_names(build, subject), *_images(build, subject)):
-        yield Finding(rule, script.name, build.arguments[name].line, build.span, reason, cure)
+    for rule, name, message, hint in (*_names(build, subject), *_images(build, subject)):
+        yield Finding(rule, script.name, build.arguments[name].line, build.span, message, hint)
 
 
-_Fault = tuple[Rule, str, str, str]  # the rule, the argument, the reason and the cure
+_Fault = tuple[Rule, str, str, str]  # the rule, the argument, the message and the hint
 
 
 def _names(build: Build, subject: Subject | None) -> Iterator[_Fault]:
     for name in build.arguments:
         if name == "BUILD_OS":
-            reason = "BUILD_OS is retired: every wheel is compiled on a manylinux image"
+            message = "BUILD_OS is retired: every wheel is compiled on a manylinux image"
             yield (
                 Rule.RETIRED_ARGUMENT,
                 name,
-                reason,
+                message,
                 "Remove it. BUILD_BASE_IMAGE names the image.",
             )
         elif name in PLATFORM_ARGUMENTS or _BUILT_IN.fullmatch(name):
             continue
         elif subject and name not in subject.declared:
-            reason = f"{subject.name} never declares {short(name)}, so passing it does nothing"
-            cure = _suggestion(name, subject.declared) or "Remove it, or add an ARG for it."
-            yield Rule.UNDECLARED_ARGUMENT, name, reason, cure
+            message = f"{subject.name} never declares {short(name)}, so passing it does nothing"
+            hint = _suggestion(name, subject.declared) or "Remove it, or add an ARG for it."
+            yield Rule.UNDECLARED_ARGUMENT, name, message, hint
 
 
 def _suggestion(name: str, declared: set[str]) -> str | None:
@@ -86,20 +86,20 @@ def _images(build: Build, subject: Subject | None) -> Iterator[_Fault]:
     for image in sorted(images):
         if cuda and release and (other := cuda_of_image(image)) not in (None, release):
             if builder and image == known[builder]:
-                reason = f"{cuda} is {known[cuda]}, but {builder} holds CUDA {other}"
+                message = f"{cuda} is {known[cuda]}, but {builder} holds CUDA {other}"
             else:
-                reason = f"{cuda} is {known[cuda]}, but the build is left on {short(image)}"
-            cure = f"Pass a CUDA {release} image, or let `vbuild build --cuda {release}` pick it."
-            yield Rule.MIXED_CUDA, cuda, reason, cure
+                message = f"{cuda} is {known[cuda]}, but the build is left on {short(image)}"
+            hint = f"Pass a CUDA {release} image, or let `vbuild build --cuda {release}` pick it."
+            yield Rule.MIXED_CUDA, cuda, message, hint
     if subject and builder and not cuda and not build.open_ended:
         default = global_values(subject.dockerfile, known).get("CUDA_VERSION")
         other = cuda_of_image(known[builder])
         if other and cuda_release(default) not in (None, other):
-            reason = f"{builder} holds CUDA {other}, but CUDA_VERSION is left at {default}"
-            yield Rule.MIXED_CUDA, builder, reason, "Pass CUDA_VERSION too."
+            message = f"{builder} holds CUDA {other}, but CUDA_VERSION is left at {default}"
+            yield Rule.MIXED_CUDA, builder, message, "Pass CUDA_VERSION too."
     for name, image in known.items():
         if image in compilers and glibc.raises_floor(image):
-            yield Rule.GLIBC_FLOOR, name, glibc.reason(image), glibc.CURE
+            yield Rule.GLIBC_FLOOR, name, glibc.message(image), glibc.HINT
 
 
 def _base_images(
@@ -109,8 +109,8 @@ def _base_images(
     pairs = zip(subject.graph, bases(subject.dockerfile, passed), strict=True)
     graph = [node._replace(base=base) for node, base in pairs]
     names = [node.name for node in graph]
-    target = build.target.lower() if build.target else names[-1]
-    if target not in names:
+    target = build.target.lower() if build.target else next(reversed(names), None)
+    if target is None or target not in names:
         return set(), set()
     needed, roots = needed_for(graph, names.index(target)), glibc.root_stages(graph)
     images = {number: str(graph[roots[number]].base) for number in needed}

@@ -34,19 +34,19 @@ def unlocked_caches(subject: Subject, lock_all: bool) -> Iterator[Finding]:
         if mount.sharing is not None or not (kind.hazard or lock_all or fixable):
             continue
         if fixable:
-            cure = "Add ,sharing=locked, or let `vbuild lint --fix` do it."
+            hint = "Add ,sharing=locked, or let `vbuild lint --fix` do it."
         elif not mount.editable:
-            cure = "Add sharing=locked by hand, to every use: --fix cannot safely edit this flag."
+            hint = "Add sharing=locked by hand, to every use: --fix cannot safely edit this flag."
         elif mount.id in kept:
-            cure = f"Write one mode on every use: line {kept[mount.id].line} keeps it shared."
+            hint = f"Write one mode on every use: line {kept[mount.id].line} keeps it shared."
         else:
-            cure = (
+            hint = (
                 "Add sharing=locked by hand, to every use, and give each id one target. --fix "
                 "leaves an id alone if a use is ignored or uneditable, or if it could deadlock."
             )
         why = kind.hazard or ("--lock-all asks for it" if lock_all else "its id is used elsewhere")
-        reason = f"the {kind.name} at {short(mount.target)} is not locked, and {why}"
-        yield subject.finding(Rule.UNLOCKED_CACHE, mount, reason, cure, fixable)
+        message = f"the {kind.name} at {short(mount.target)} is not locked, and {why}"
+        yield subject.finding(Rule.UNLOCKED_CACHE, mount, message, hint, fixable)
 
 
 def mixed_modes(subjects: Sequence[Subject]) -> Iterator[Finding]:

@@ -35,9 +35,9 @@ class Subject:
         return self.dockerfile.declared
 
     def finding(
-        self, rule: Rule, mount: CacheMount, reason: str, cure: str, fixable: bool = False
+        self, rule: Rule, mount: CacheMount, message: str, hint: str, fixable: bool = False
     ) -> Finding:
-        return Finding(rule, self.name, mount.line, span(mount.instruction), reason, cure, fixable)
+        return Finding(rule, self.name, mount.line, span(mount.instruction), message, hint, fixable)
 
 
 def span(instruction: Instruction) -> tuple[int, int]:

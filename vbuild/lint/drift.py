@@ -37,21 +37,21 @@ class _Use(NamedTuple):
         argument = self.build.arguments.get("UBUNTU_VERSION")
         return (argument.value or "$") if argument and self.name.upper() == _RUNTIME else None
 
-    def finding(self, rule: Rule, but: str, cure: str) -> Finding:
-        reason = f"{self.name} is {short(self.value)}, but {but}"
-        return Finding(rule, self.script.name, self.line, self.build.span, reason, cure)
+    def finding(self, rule: Rule, but: str, hint: str) -> Finding:
+        message = f"{self.name} is {short(self.value)}, but {but}"
+        return Finding(rule, self.script.name, self.line, self.build.span, message, hint)
 
 
 def drift(builds: Iterable[tuple[Script, Build]], truth: Truth) -> Iterator[Finding]:
     unsettled = []
-    cure = "Change one of them, or let `vbuild build` pass it."
+    hint = "Change one of them, or let `vbuild build` pass it."
     for use in (use for script, build in builds for use in _uses(script, build)):
         if expected := _expected(use, truth):
             if not any(_same(use.value, value) for value in expected):
-                yield use.finding(Rule.MANIFEST_DRIFT, f"{truth.name} has {expected[0]}", cure)
+                yield use.finding(Rule.MANIFEST_DRIFT, f"{truth.name} has {expected[0]}", hint)
         elif truth.complete and use.release not in truth.releases:
             there = f"only CUDA {', '.join(truth.releases)}" if truth.releases else "no CUDA"
-            yield use.finding(Rule.MANIFEST_DRIFT, f"{truth.name} has {there}", cure)
+            yield use.finding(Rule.MANIFEST_DRIFT, f"{truth.name} has {there}", hint)
         elif not use.script.ignores.cover(Rule.COMMAND_DRIFT, use.build.span):
             unsettled.append(use)
     yield from _disagreements(unsettled)

@@ -26,13 +26,13 @@ class Finding:
     line: int
     span: tuple[int, int]
     """The first and last line of its instruction or command, where an ignore may stand."""
-    reason: str
-    cure: str
+    message: str
+    hint: str
     fixable: bool = False
 
     def __str__(self) -> str:
-        first = f"{self.file}:{self.line}: {self.rule.value} {self.reason}"
-        return f"{visible(first)}\n  {visible(self.cure)}"
+        first = f"{self.file}:{self.line}: {self.rule.value} {self.message}"
+        return f"{visible(first)}\n  {visible(self.hint)}"
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -40,8 +40,8 @@ class Finding:
             "rule": self.rule.name.lower().replace("_", "-"),
             "file": self.file,
             "line": self.line,
-            "reason": self.reason,
-            "cure": self.cure,
+            "message": self.message,
+            "hint": self.hint,
             "fixable": self.fixable,
         }
 

@@ -9,7 +9,7 @@ from vbuild.dockerfile.graph import StageNode
 from vbuild.lint.dockerfiles import Subject, run_commands, span
 from vbuild.lint.findings import Finding, Rule, short
 
-CURE = "Compile on a manylinux image, as `vbuild list` shows, and keep this one for the runtime."
+HINT = "Compile on a manylinux image, as `vbuild list` shows, and keep this one for the runtime."
 _NEW_GLIBC = re.compile(r"ubuntu|-devel\b")
 # Enterprise Linux 8 has manylinux_2_28's glibc, also under a CUDA -devel image.
 _OLD_GLIBC = re.compile(r"manylinux|(ubi|rockylinux|almalinux|centos|oraclelinux)[-:]?[78]\b")
@@ -23,7 +23,7 @@ def raises_floor(image: str) -> bool:
     return bool(_NEW_GLIBC.search(image.lower())) and not _OLD_GLIBC.search(image.lower())
 
 
-def reason(image: str) -> str:
+def message(image: str) -> str:
     return f"a wheel is compiled on {short(image)}, and may need a glibc as new as that image's"
 
 
@@ -64,5 +64,5 @@ def glibc_floor(subject: Subject) -> Iterator[Finding]:
             subject.dockerfile.stages[root].instructions[0],
         )
         if raises_floor(image):
-            why = f"{reason(image)} (line {run.line})"
-            yield Finding(Rule.GLIBC_FLOOR, subject.name, start.line, span(start), why, CURE)
+            why = f"{message(image)} (line {run.line})"
+            yield Finding(Rule.GLIBC_FLOOR, subject.name, start.line, span(start), why, HINT)

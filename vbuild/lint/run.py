@@ -145,7 +145,7 @@ class _Run:
 
     def _finish(self, found: list[Finding]) -> Result:
         # An array that several commands pass would be reported once for each.
-        unique = {(f.rule, f.file, f.line, f.reason): f for f in found if not self._ignored(f)}
+        unique = {(f.rule, f.file, f.line, f.message): f for f in found if not self._ignored(f)}
         self.result.findings = sorted(unique.values(), key=lambda f: (f.file, f.line, f.rule.value))
         self.result.warnings += [
             f"{name}:{line}: there is no rule {short(code)!r} to ignore"

@@ -12,6 +12,9 @@ from vbuild.steps.policy import policy_names
 
 T = TypeVar("T")
 
+# Changing one of these alone would give a wheel that its name lies about. Each has its key.
+TARGET_ARGUMENTS = {"PYTHON_VERSION": "python", "CUDA_VERSION": "cuda", "TORCH_VERSION": "torch"}
+GPU_ARGUMENT = "TORCH_CUDA_ARCH_LIST"
 _CUDA_IN_IMAGE = re.compile(r"cuda[-_:]?([0-9]{2})[._]([0-9])")
 
 
@@ -43,6 +46,9 @@ def check_variant(variant: Variant) -> Iterator[str]:
     for key in ("stage", "wheel_dir"):
         if getattr(settings, key) and not settings.dockerfile:
             raise variant.error(key, "is for a Dockerfile of your own", 'Name it in "dockerfile".')
+    for name, key in {**TARGET_ARGUMENTS, GPU_ARGUMENT: "gpu_archs"}.items():
+        if name in settings.build_args and not settings.dockerfile:
+            raise variant.error(f"build_args.{name}", "is part of the target", f'Use "{key}".')
     if not variant.cuda and (*variant.key, "gpu_archs") in variant.source.spans:
         raise variant.error("gpu_archs", "the CPU variant has no GPUs", "Remove it.")
     for arch in settings.cpu_archs:
@@ -105,7 +111,7 @@ def _warnings(variant: Variant) -> Iterator[str]:
             f"{variant.source.where(variant.key)}: the catalog has not heard of CUDA {release}, "
             "so its GPU architectures and GCC version go unchecked"
         )
-    if variant.torch and release and not settings.torch_index:
+    if variant.torch and release and not settings.torch_index_url:
         published = catalog.torch_cuda_releases(variant.torch)
         if release not in (published or ()):
             yield variant.warning(

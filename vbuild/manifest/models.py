@@ -22,7 +22,8 @@ class Tools(Model):
     auditwheel: v.ToolVersion = Field(catalog.TOOLS["auditwheel"], description="Bundles libraries.")
     patchelf: v.ToolVersion = Field(catalog.TOOLS["patchelf"], description="Edits RPATHs.")
     ccache: v.ToolVersion = Field(
-        catalog.TOOLS["ccache"], description="Used unless the image has 4.12.3 or newer."
+        catalog.TOOLS["ccache"],
+        description="Used unless the image has 4.12.3 or newer. No other has a known checksum.",
     )
     cmake: v.ToolVersion = Field(
         catalog.TOOLS["cmake"], description="For CMake projects that do not require their own."
@@ -40,7 +41,7 @@ class Wheel(Model):
         True, description="The local version: `cu129`, `cpu` or `cu128.torch2.9`. `false`: none."
     )
     abi: Literal["abi3", "none"] | None = Field(
-        None, description="Says beforehand that one wheel serves every Python."
+        None, description="`abi3` or `none`: says beforehand that one wheel serves every Python."
     )
     strip: bool = Field(True, description="`false` keeps symbols, and gives up equal bytes.")
     pin_torch: bool = Field(False, description="Makes the wheel require the torch it was built on.")
@@ -90,7 +91,7 @@ class Settings(Model):
     torch: v.Torches | None = Field(
         None, description="The torch to build on. In a list, each version makes a variant."
     )
-    torch_index: v.Url | None = Field(
+    torch_index_url: v.Url | None = Field(
         None, description="Where torch comes from, in place of PyTorch's index for the variant."
     )
     builder_image: v.ImagePerArch = Field(
@@ -106,7 +107,9 @@ class Settings(Model):
     )
     index_url: v.Url | None = Field(None, description="The package index, in place of PyPI.")
     extra_index_urls: v.Urls = Field((), description="Indexes that are asked before it.")
-    secrets: v.Names = Field((), description="Ids of secrets to mount at `/run/secrets/ID`.")
+    secrets: v.Names = Field(
+        (), description="Ids of secrets that the rendered files mount, for plain bake."
+    )
     before_build: str = Field("", description="Shell, run before each build. Exports reach it.")
     env: dict[v.Variable, str] = Field({}, description="The build's environment.")
     build_args: dict[v.Variable, str] = Field(
@@ -142,7 +145,7 @@ class Ci(Model):
     after: v.Texts = Field((), description="Shell that publishes the wheels, which are in `dist`.")
     queues: dict[v.CpuArch, str] = Field({}, description="The agents for each CPU architecture.")
     cache: v.Image | None = Field(None, description="A registry's repository for the shared cache.")
-    timeout_minutes: int = Field(240, ge=1, description="The time limit of a build.")
+    timeout_minutes: int = Field(240, ge=1, description="The time limit of each step.")
 
 
 class Render(Model):
@@ -166,7 +169,7 @@ class Document(Settings):
     cuda: dict[v.CudaVersion, Settings] = Field({}, description="A variant for each CUDA release.")
     cpu: Settings | None = Field(None, description="The variant without CUDA.")
     default: str | None = Field(None, description="The variant to take when none is named.")
-    exclude: v.Texts = Field((), description="Globs for targets that are left out.")
+    exclude: v.Texts = Field((), description="Variants, and globs for targets, to leave out.")
     digests: dict[v.Image, v.Digest] = Field({}, description="Written by `vbuild pin`.")
     profiles: dict[v.Name, Profile] = Field({}, description="Chosen with `--profile`.")
     ci: Ci = Field(default_factory=Ci)

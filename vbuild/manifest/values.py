@@ -9,7 +9,6 @@ from pydantic import AfterValidator, BeforeValidator
 
 from vbuild.steps.gpu import GpuArch
 
-ARCHS = ("x86_64", "aarch64")
 DOCKER_ARCHS = {"x86_64": "amd64", "aarch64": "arm64"}
 EVERY_ARCH = "*"
 

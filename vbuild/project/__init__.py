@@ -131,6 +131,10 @@ def read_package(folder: Path) -> Package:
     return Package(folder, pyproject, SetupPy(folder / "setup.py"), backend, *lists)
 
 
+def name_of_folder(folder: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", folder.name).strip("-") or "project"
+
+
 def read_project(manifest: Manifest) -> Project:
     document, source = manifest.document, manifest.source
     context = folder = manifest.folder(("context",), document.context)
@@ -149,7 +153,7 @@ def read_project(manifest: Manifest) -> Project:
     package = read_package(folder)
     name = document.name or package.name
     if not (name or needs_package):
-        name = re.sub(r"[^A-Za-z0-9]+", "-", manifest.root.name).strip("-")
+        name = name_of_folder(manifest.root)
     if not name:
         raise source.error(
             ("name",), "the project's name cannot be read from its files", 'Add "name": "mypkg".'

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from vbuild.errors import InputError
 from vbuild.text import read_text, shown
 
@@ -14,7 +16,7 @@ _CREDENTIALS = re.compile(r"https?://(?![^/@\s]*\$\{)[^/@\s]+@")
 
 def requirement_name(line: str) -> str:
     found = re.match(r"[A-Za-z0-9][\w.-]*", line.strip())
-    return re.sub(r"[-_.]+", "-", found[0]).lower() if found else ""
+    return canonicalize_name(found[0]) if found else ""
 
 
 def check_public(line: str, where: str) -> None:

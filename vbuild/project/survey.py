@@ -93,9 +93,9 @@ def _requires_python(package: Package) -> SpecifierSet:
 
 def _import_names(package: Package) -> list[str]:
     """Only those that are sure: a wrong one would fail every build."""
-    if stated := package.table("project").get("import-names"):
-        return [name.partition(";")[0].strip() for name in stated]
-    if module := package.table("tool", "maturin").get("module-name"):
+    if isinstance(stated := package.table("project").get("import-names"), list) and stated:
+        return [name.partition(";")[0].strip() for name in stated if isinstance(name, str)]
+    if isinstance(module := package.table("tool", "maturin").get("module-name"), str):
         return [module.partition(".")[0]]
     found = {
         (root, path.parent.name)

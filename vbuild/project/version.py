@@ -45,7 +45,10 @@ def _scm_options(package: Package, warn: Callable[[str], None]) -> dict[str, Any
             "tag_regex": hatch.get("tag-pattern"),
             "fallback_version": hatch.get("fallback-version"),
         }
-        return {**hatch.get("raw-options", {}), **{k: v for k, v in named.items() if v}}
+        return {
+            **package.table("tool", "hatch", "version", "raw-options"),
+            **{k: v for k, v in named.items() if v},
+        }
     options = package.table("tool", "setuptools_scm")
     if package.setup_py.names("use_scm_version"):
         argument = package.setup_py.argument("use_scm_version")
@@ -78,9 +81,9 @@ def _ask_setuptools_scm(package: Package, options: dict[str, Any]) -> str:
         "search_parent_directories": True,
         **{k: v for k, v in options.items() if k in known},
     }
-    for key in ("root", "fallback_root"):
-        options[key] = os.path.normpath(package.folder / options.get(key, "."))
     try:
+        for key in ("root", "fallback_root"):
+            options[key] = os.path.normpath(package.folder / options.get(key, "."))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return str(setuptools_scm.get_version(**{"dist_name": package.name, **options}))

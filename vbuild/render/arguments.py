@@ -50,10 +50,10 @@ def _toolchain(project: Project, target: Target) -> dict[str, Any]:
         "CUDA_VERSION": target.cuda_version,
         "PYTHON_VERSION": target.python,
         "VBUILD_TARGET": target.name,
-        "VBUILD_VARIANT": target.family,
+        "VBUILD_FAMILY": target.family,
         "VBUILD_TOOLCHAIN": f"{variant.toolchain}-{target.arch}",
         "VBUILD_INDEX_URL": settings.index_url,
-        "VBUILD_EXTRA_INDEX_URLS": " ".join(settings.extra_index_urls),
+        "VBUILD_EXTRA_INDEX_URL": " ".join(settings.extra_index_urls),
         "VBUILD_TOOLS": f"uv=={tools.uv} auditwheel=={tools.auditwheel} patchelf=={tools.patchelf}",
         "VBUILD_CCACHE_VERSION": tools.ccache,
         "VBUILD_CCACHE_SHA256": catalog.CCACHE_RELEASES[tools.ccache][target.arch],
@@ -82,12 +82,12 @@ def _dependencies(manifest: Manifest, project: Project, target: Target) -> dict[
             "the project builds on torch, but no version is named",
             f'Add "torch": "{list(catalog.TORCH)[-1]}", or the version that you ship for.',
         )
-    index = settings.torch_index or f"https://download.pytorch.org/whl/{variant.toolchain}"
+    index = settings.torch_index_url or f"https://download.pytorch.org/whl/{variant.toolchain}"
     cmake = f" cmake=={settings.tools.cmake}" if package.uses_cmake else ""
     files = setup_files(manifest, project, variant)
     return {
         "TORCH_VERSION": variant.torch,
-        "VBUILD_TORCH_INDEX": variant.torch and target.expand(index),
+        "VBUILD_TORCH_INDEX_URL": variant.torch and target.expand(index),
         "VBUILD_SETUP": settings.setup.run,
         "VBUILD_SETUP_FILES": files and str(setups(manifest, project).index(files) + 1),
         "VBUILD_BUILD_REQUIRES": requires,
@@ -137,7 +137,7 @@ def _build(project: Project, target: Target) -> dict[str, Any]:
 def _checks(manifest: Manifest, target: Target) -> dict[str, Any]:
     wheel, test = target.settings.wheel, target.settings.test
     checks = {
-        "abi": None if wheel.abi == "abi3" and target.python.endswith("t") else wheel.abi,
+        "abi": target.abi,
         "device_code": target.variant.cuda and wheel.device_code,
         "max_size_mb": wheel.max_size_mb,
         "must_contain": wheel.must_contain,

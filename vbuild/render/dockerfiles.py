@@ -130,14 +130,17 @@ def _render(
     environment.globals["cache_id"] = layout.cache_id
     try:
         return environment.get_template(template).render(values)
-    except (jinja2.TemplateError, RecursionError, TypeError, ArithmeticError) as error:
+    except InputError:
+        raise
+    # A template can call a string's methods, and so raise whatever those do.
+    except Exception as error:
         paths = set(map(str, own.values()))
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in paths]
         if not frames:
             raise
         missing = "there is no template " if isinstance(error, jinja2.TemplateNotFound) else ""
         raise InputError(
-            f"{missing}{str(error).splitlines()[0]}",
+            f"{missing}{(str(error) or repr(error)).splitlines()[0]}",
             where=f"{shown(Path(frames[-1].filename))}:{frames[-1].lineno}",
             hint='A template starts with {% extends "vbuild/base.j2" %}, and then fills blocks.',
         ) from error

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from vbuild.manifest import FILE_NAME, Manifest
+from vbuild.manifest import Manifest, places_in
 from vbuild.plan import Target, wheel_maker
 from vbuild.project import Project
 
@@ -22,7 +22,6 @@ _LOST_AGENT: list[dict[str, object]] = [
     {"signal_reason": "agent_stop"},
 ]
 _RESULTS = "dist/images"
-_SHORT_MINUTES = 30
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
@@ -44,15 +43,25 @@ def escaped(command: str) -> str:
     return command.replace("$", "$$")
 
 
+def _naming(manifest: Manifest) -> list[str]:
+    found_alone = manifest.path in places_in(manifest.root)
+    return [] if found_alone else [f"--manifest={os.path.relpath(manifest.path, manifest.root)}"]
+
+
+def _selecting(manifest: Manifest, targets: Sequence[Target]) -> list[str]:
+    """The arguments with which `vbuild build` takes these targets, as they are here."""
+    words = [target.name for target in targets]
+    if manifest.converted:
+        # Such a file has a target only once these have asked for it.
+        words += [f"--cuda={targets[0].cuda_version}", f"--python={targets[0].python}"]
+    profile = [f"--profile={manifest.profile}"] if manifest.profile else []
+    return [*words, *_naming(manifest), *profile]
+
+
 class _Pipeline:
     def __init__(self, manifest: Manifest, project: Project) -> None:
         self._ci, self._project = manifest.document.ci, project.name
-        path = os.path.relpath(manifest.path, manifest.root)
-        self._manifest = (
-            [] if path in (FILE_NAME, f"docker/{FILE_NAME}") else [f"--manifest={path}"]
-        )
-        self._converted = manifest.converted
-        self._profile = [f"--profile={manifest.profile}"] if manifest.profile else []
+        self._manifest = manifest
 
     def _step(
         self, label: str, key: str, arch: str, commands: Sequence[str], **more: Any
@@ -71,7 +80,7 @@ class _Pipeline:
             "key": key,
             **({"agents": {"queue": queue.replace("$", "$$")}} if queue else {}),
             "commands": [escaped(line) for line in (*install, *self._ci.before, *commands)],
-            "timeout_in_minutes": _SHORT_MINUTES,
+            "timeout_in_minutes": self._ci.timeout_minutes,
             "retry": {"automatic": [{**rule, "limit": 2} for rule in _LOST_AGENT]},
             **more,
         }
@@ -81,14 +90,13 @@ class _Pipeline:
 
     def _build_command(self, targets: Sequence[Target]) -> str:
         cache = [f"--cache-from={self._ci.cache}"] if self._ci.cache else []
-        words = [target.name for target in targets]
-        if self._converted:
-            # Such a file has a target only once these have asked for it.
-            words += [f"--cuda={targets[0].cuda_version}", f"--python={targets[0].python}"]
-        return shlex.join(["vbuild", "build", *words, *self._manifest, *self._profile, *cache])
+        return shlex.join(["vbuild", "build", *_selecting(self._manifest, targets), *cache])
 
     def check(self, arch: str) -> dict[str, Any]:
-        commands = [shlex.join(["vbuild", "render", "--check", *self._manifest]), "vbuild lint"]
+        commands = [
+            shlex.join(["vbuild", "render", "--check", *_naming(self._manifest)]),
+            "vbuild lint",
+        ]
         return self._step("Check", "check", arch, commands)
 
     def build(self, targets: Sequence[Target]) -> dict[str, Any]:
@@ -107,7 +115,6 @@ class _Pipeline:
             target.arch,
             commands,
             depends_on="check",
-            timeout_in_minutes=self._ci.timeout_minutes,
             **({"artifact_paths": ["dist/*.whl"]} if makes_wheels else {}),
         )
 
@@ -119,7 +126,6 @@ class _Pipeline:
             target.arch,
             [f"mkdir -p {_RESULTS}", f"{self._build_command([target])} --push --json > {result}"],
             depends_on=_key("build", maker.name),
-            timeout_in_minutes=self._ci.timeout_minutes,
             artifact_paths=[result],
             **self._publishing(key),
         )
@@ -179,7 +185,8 @@ def github_matrix(manifest: Manifest, targets: Sequence[Target]) -> dict[str, An
     }
     jobs = [
         {
-            "target": " ".join(target.name for target in sharing),
+            "name": sharing[0].name,
+            "arguments": shlex.join(_selecting(manifest, sharing)),
             "variant": sharing[0].variant.name,
             "arch": sharing[0].arch,
             "runner": runners[sharing[0].arch],

@@ -43,9 +43,7 @@ class Row:
         return "-" if self.hits is None else f"{self.hits}/{self.hits + (self.misses or 0)}"
 
     def as_json(self) -> dict[str, Any]:
-        images = (
-            {"image": self.tags[0], "tags": self.tags, "lists": self.lists} if self.tags else {}
-        )
+        images = {"image": next(iter(self.tags), None), "tags": self.tags}
         return {
             "name": self.name,
             "status": self.status,
@@ -56,7 +54,7 @@ class Row:
             "cache_misses": self.misses,
             "log": self.log and str(self.log),
             "error": self.error and str(self.error),
-            **images,
+            **({**images, "manifest_lists": self.lists} if self.tags else {}),
         }
 
 

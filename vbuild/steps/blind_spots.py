@@ -1,30 +1,38 @@
-"""What decides a compile's result, though ccache's depend mode does not see it.
+"""What decides a build's result, though ccache and the build tools do not see it.
 
-That mode remembers the files that the compiler read as headers. It knows nothing of those that
-were only looked for, nor of those that the assembler embeds.
+They remember the files that the compiler read as headers. They know nothing of those that were
+only looked for, of those that the assembler embeds, or of a variable that a build script read.
 """
 
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from .common import output
+from .common import output, short_digest
 
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl")
 COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", *HEADERS)
-_EMBEDS = ".incbin"
-_PROBE = re.compile(rb'__has_include(?:_next)?\s*\(\s*[<"](?:[^>"\n]*/)?([^>"\n/]+)[>"]')
+ASSEMBLY = (".s", ".S")
+REVISION = ("VBUILD_COMMIT", "VBUILD_DIRTY")
+_HEADER_EMBEDS, _SOURCE_EMBEDS, _PROBES = "a header embeds", "a source embeds", "probes "
+EMBEDDING = {_HEADER_EMBEDS, _SOURCE_EMBEDS}
+_SCRIPTS = (".rs", ".cmake", "CMakeLists.txt", "meson.build")
+_PROBE = re.compile(rb'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)[>"]')
 
 
 def marks_of(name: str, content: bytes) -> list[str]:
-    """The names of the headers that a source asks after, and whether it embeds a file."""
-    if not name.endswith(COMPILED):
+    """The headers that a file asks after, whether it embeds another, the variables it reads."""
+    if name.endswith(_SCRIPTS):
+        return [variable for variable in REVISION if variable.encode() in content]
+    if not name.endswith((*COMPILED, *ASSEMBLY)):
         return []
     probed = _PROBE.findall(content) if b"__has_include" in content else []
-    embeds = name.endswith(HEADERS) and _EMBEDS.encode() in content
-    return sorted({*map(os.fsdecode, probed), *([_EMBEDS] if embeds else [])})
+    marks = sorted({_PROBES + os.fsdecode(header) for header in probed})
+    if b".incbin" in content:
+        marks.append(_HEADER_EMBEDS if name.endswith(HEADERS) else _SOURCE_EMBEDS)
+    return marks
 
 
 def system_folders(compiler: str, nvcc: Path | None) -> list[str]:
@@ -39,17 +47,29 @@ def system_folders(compiler: str, nvcc: Path | None) -> list[str]:
     return [*folders, *map(str, cuda)]
 
 
+def listing(folders: Iterable[str]) -> str:
+    """A digest of the names in these folders: a new header there can change any compile."""
+    names = [
+        sorted(f"{path[len(top) :]}/{name}" for path, _, files in os.walk(top) for name in files)
+        for top in folders
+    ]
+    return short_digest(repr(names))
+
+
 def describe(tree: Path, marks: Mapping[str, list[str]], folder: Path) -> dict[str, str]:
     """Write the launcher's lists of headers, and return its variables. `marks` has every source."""
     every = {mark for own in marks.values() for mark in own}
+    probes = sorted(mark.removeprefix(_PROBES) for mark in every if mark.startswith(_PROBES))
+    asked = {probe.rpartition("/")[2] for probe in probes}
     named = [(name.rpartition("/")[2], f"{tree}/{name}") for name in sorted(marks)]
     headers = [(base, path) for base, path in named if base.endswith(HEADERS)]
     uses = Counter(base for base, _ in headers)
     lists = {
         "headers": [path for _, path in headers],
         "namesakes": [path for base, path in headers if uses[base] > 1],
-        "probed": [path for base, path in named if base in every],
+        "probed": [path for base, path in named if base in asked],
+        "probes": probes,
     }
     for name, paths in lists.items():
         (folder / name).write_bytes(os.fsencode("".join(f"{path}\n" for path in paths)))
-    return {"VBUILD_TREE": f"{tree}/", "VBUILD_EMBEDS": "1" if _EMBEDS in every else ""}
+    return {"VBUILD_TREE": f"{tree}/", "VBUILD_EMBEDS": "1" if _HEADER_EMBEDS in every else ""}

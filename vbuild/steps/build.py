@@ -1,29 +1,29 @@
 """The compile step: from the sources to the backend's own wheel."""
 
-import hashlib
 import json
 import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import budget, compilers, environment, requirements
+from . import budget, cargo, compilers, environment, requirements
 from .backend import Backend
-from .common import LIBRARY_PATH, OUT, remove, say, secret, setting
-from .environment import CARGO_TARGET
+from .blind_spots import REVISION
+from .common import LIBRARY_PATH, OUT, SOURCE, remove, say, secret, setting, short_digest
 from .sources import Changes
 from .toolchain import IDENTITY
-from .workspace import Workspace, describe
+from .workspace import PYTHON_FILES, Workspace, describe
 
-SOURCE = Path("/source")
 ROOT = Path("/build")
 LOGS = ROOT / "logs"
 
 # These change how fast or from where a build goes, or are checked by other means.
 _NO_INPUT = (
-    *("VBUILD_COMMIT", "VBUILD_DIRTY", "VBUILD_JOB_MEMORY_GB", "VBUILD_NONCE", "VBUILD_EPOCH"),
+    *(*REVISION, "VBUILD_JOB_MEMORY_GB", "VBUILD_NONCE"),
     *("SSH_AUTH_SOCK", "TRACEPARENT", "TRACESTATE", "HOSTNAME", *budget.JOB_VARIABLES),
 )
+# These can change with each commit, and mean nothing to the crates that a project depends on.
+_PROJECTS_OWN = (*REVISION, "VBUILD_VERSION", "VBUILD_EPOCH")
 
 
 def build() -> None:
@@ -45,14 +45,14 @@ def build() -> None:
 
 
 def _empty_caches() -> None:
-    for path in (*ROOT.iterdir(), *CARGO_TARGET.iterdir()):
+    for path in (*ROOT.iterdir(), *cargo.TARGET.iterdir()):
         if path != LOGS:
             remove(path)
 
 
 def _build(workspace: Workspace, changes: Changes) -> None:
     state, last = workspace.state, workspace.last
-    state.inputs = _inputs()
+    state.inputs = _inputs(workspace)
     incremental = bool(setting("VBUILD_INCREMENTAL"))
     go_on = incremental and environment.keeps_build_folder() and workspace.can_go_on(changes)
     backend, config = _prepare(workspace, clean=not go_on)
@@ -62,13 +62,13 @@ def _build(workspace: Workspace, changes: Changes) -> None:
     if last.files and (reasons := [*describe(changes), *_other_reasons(workspace)]):
         say("note", "rebuilding: " + "; ".join(reasons))
     fresh_cargo = _prepare_cargo(workspace, changes, incremental=incremental)
-    state.shipped, state.generates_sources = last.shipped, last.generates_sources
+    state.shipped = last.shipped
     OUT.mkdir(parents=True, exist_ok=True)
     try:
         wheel = backend.build_wheel(OUT, config)
         (OUT / LIBRARY_PATH).write_text(backend.env.get("LD_LIBRARY_PATH", ""))
         with zipfile.ZipFile(wheel) as archive:
-            workspace.note_result(archive.namelist())
+            state.shipped = [name for name in archive.namelist() if name.endswith(PYTHON_FILES)]
     finally:
         workspace.save()
     from_nothing = not go_on and (fresh_cargo or not setting("VBUILD_RUST_VERSION"))
@@ -81,19 +81,17 @@ def _build(workspace: Workspace, changes: Changes) -> None:
         )
 
 
-def _digest(text: str) -> str:
-    # The state outlives the build, and a variable may hold a credential.
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
-
-
 def _counts(name: str) -> bool:
     return name not in _NO_INPUT and not name.upper().endswith("_PROXY") and "OTEL_" not in name
 
 
-def _inputs() -> dict[str, str]:
-    inputs = {name: _digest(value) for name, value in os.environ.items() if _counts(name)}
+def _inputs(workspace: Workspace) -> dict[str, str]:
+    """As digests: the state outlives the build, and a variable may hold a credential."""
+    names = [*filter(_counts, os.environ), *workspace.marks().intersection(REVISION)]
     return {
-        **inputs,
+        **{name: short_digest(setting(name)) for name in names},
+        # A link that leads elsewhere shows a build tool a file with an old time.
+        "links": short_digest(json.dumps(workspace.links())),
         **json.loads(IDENTITY.read_text()),
         "layer": requirements.LAYER_ID.read_text(),
     }
@@ -106,7 +104,7 @@ def _prepare(workspace: Workspace, *, clean: bool) -> tuple[Backend, dict[str, o
         workspace.clean()
     given = environment.base_environment()
     env = environment.before_build(given, workspace.tree)
-    exports = {f"${k}": _digest(v) for k, v in env.items() if v != given.get(k) and _counts(k)}
+    exports = {f"${k}": short_digest(v) for k, v in env.items() if v != given.get(k) and _counts(k)}
     plan = compilers.size_build(env)
     compilers.install_launcher(env, workspace.tree, {n: r.marks for n, r in state.files.items()})
     if "setuptools_scm" in requirements.installed():
@@ -132,14 +130,10 @@ def _log_file() -> Path:
 
 def _prepare_cargo(workspace: Workspace, changes: Changes, *, incremental: bool) -> bool:
     """Say whether cargo starts from nothing, as it must when more than the sources changed."""
-    state, marker = workspace.state, CARGO_TARGET / "inputs"
-    inputs = _digest(
-        json.dumps([{**state.inputs, "VBUILD_VERSION": ""}, state.prepared], sort_keys=True)
-    )
-    fresh = not (incremental and marker.exists() and marker.read_text() == inputs)
-    if fresh:
-        remove(CARGO_TARGET / "build")
-        marker.write_text(inputs)
+    state = workspace.state
+    shared = {name: value for name, value in state.inputs.items() if name not in _PROJECTS_OWN}
+    inputs = short_digest(json.dumps([shared, state.prepared], sort_keys=True))
+    fresh = cargo.reset_unless(inputs, keep=incremental)
     workspace.rerun_cargo_scripts(changes)
     return fresh
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import shutil
@@ -24,6 +25,7 @@ PYTHON = VENV / "bin" / "python"
 OUT = Path("/vbuild/out")
 # Beside the built wheel: where the build found its libraries, for the repair to bundle them.
 LIBRARY_PATH = "library-path"
+SOURCE = Path("/source")
 SECRETS = Path("/run/secrets")
 
 # The host finds a step's messages in the log by this prefix.
@@ -109,6 +111,18 @@ def write_script(path: Path, body: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"#!/bin/sh\n{body}\n")
     path.chmod(0o755)
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> bytes:
+    digest = hashlib.new(algorithm)
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.digest()
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 
 def only_wheel(folder: Path) -> Path:

@@ -74,6 +74,8 @@ def install_launcher(env: dict[str, str], tree: Path, marks: Mapping[str, list[s
     given = [env.get(name, "") for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")]
     system = [*toolchain["includes"], *filter(None, os.pathsep.join(given).split(os.pathsep))]
     (SCRATCH / "system").write_text("\n".join(system))
+    installed = (path for path in system if path.startswith("/") and not path.startswith(str(tree)))
+    (SCRATCH / "listing").write_text(blind_spots.listing(installed))
     _write_shims(env)
     env.update(
         VBUILD_LAUNCHER=_program("launcher.py"),
@@ -87,7 +89,7 @@ def install_launcher(env: dict[str, str], tree: Path, marks: Mapping[str, list[s
         CCACHE_STATSLOG=str(SCRATCH / "stats"),
         CCACHE_DEPEND="1",
         CCACHE_COMPILERCHECK="content",
-        CCACHE_EXTRAFILES=str(IDENTITY),
+        CCACHE_EXTRAFILES=f"{IDENTITY}:{SCRATCH / 'listing'}",
         CCACHE_SLOPPINESS="include_file_ctime,include_file_mtime,time_macros",
     )
     env.setdefault("CCACHE_MAXSIZE", "20G")

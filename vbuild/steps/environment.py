@@ -7,14 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from . import gpu
+from . import cargo, gpu
 from .common import EPOCH, StepError, json_setting, run_shell, setting
 from .compilers import SCRATCH
 from .network import online
 from .toolchain import nvcc
 from .tools import with_rust
-
-CARGO_TARGET = Path("/cache/cargo/target")
 
 _SHELL_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
 _FILE_FINDER = """import json, os
@@ -40,8 +38,8 @@ def base_environment() -> dict[str, str]:
         PYTHONDONTWRITEBYTECODE="1",
         PYTHONHASHSEED="0",
         PYTHONUNBUFFERED="1",
-        CARGO_HOME=str(CARGO_TARGET.parent),
-        CARGO_TARGET_DIR=str(CARGO_TARGET / "build"),
+        CARGO_HOME=str(cargo.TARGET.parent),
+        CARGO_TARGET_DIR=str(cargo.BUILD),
     )
     if version := setting("VBUILD_VERSION"):
         env.update(SETUPTOOLS_SCM_PRETEND_VERSION=version, PDM_BUILD_SCM_VERSION=version)

@@ -29,13 +29,14 @@ _MIB = 2**20
 class Problem(NamedTuple):
     check: str
     message: str
-    cure: str
+    hint: str
 
 
 @dataclass(frozen=True)
 class Expected:
     manylinux: str | None = None
     """Default: what the wheel's tag claims."""
+    abi: str | None = None
     cuda: str = ""
     gpu_archs: Sequence[GpuArch] = ()
     device_code: str = "all"
@@ -60,6 +61,10 @@ def audit(wheel: Path, expected: Expected) -> Report:
             "its name is not a wheel's, NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
         ) from error
     report = Report()
+    if expected.abi and {tag.abi for tag in tags} != {expected.abi}:
+        message = f'"wheel.abi" says {expected.abi}, but the project built {wheel.name}'
+        hint = "Remove the setting, or configure the project's backend for that ABI."
+        report.problems.append(Problem("tag", message, hint))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         wheels.unpack(wheel, folder)
@@ -110,10 +115,10 @@ def _check_metadata(
     folder: Path, names: list[str], version: str, tags: frozenset[Tag]
 ) -> Iterator[Problem]:
     info = wheels.dist_info(folder)
-    cure = "Renaming or editing a wheel is not enough: rebuild it."
+    hint = "Renaming or editing a wheel is not enough: rebuild it."
     stated = str(wheels.headers(info / "METADATA").get("Version", "")).strip()
     if canonicalize_version(stated) != canonicalize_version(version):
-        yield Problem("metadata", f"the file name has version {version}, METADATA {stated}", cure)
+        yield Problem("metadata", f"the file name has version {version}, METADATA {stated}", hint)
     lines = [str(line).strip() for line in wheels.headers(info / "WHEEL").get_all("Tag", [])]
     if {
         tag
@@ -121,7 +126,7 @@ def _check_metadata(
         if re.fullmatch(r"[\w.]+(-[\w.]+){2}", line)
         for tag in parse_tag(line)
     } != tags:
-        yield Problem("tag", f"WHEEL has other tags than the file name: {', '.join(lines)}", cure)
+        yield Problem("tag", f"WHEEL has other tags than the file name: {', '.join(lines)}", hint)
     try:
         rows = list(csv.reader((info / "RECORD").read_text("utf-8", "replace").splitlines()))
     except csv.Error:
@@ -132,7 +137,7 @@ def _check_metadata(
             algorithm = recorded.get(name, "").partition("=")[0]
             known = algorithm in hashlib.algorithms_guaranteed and "shake" not in algorithm
             if not known or wheels.record_hash(folder / name, algorithm) != recorded[name]:
-                yield Problem("metadata", f"{name} does not match RECORD", cure)
+                yield Problem("metadata", f"{name} does not match RECORD", hint)
 
 
 def _check_tags(binaries: dict[str, Binary], tags: frozenset[Tag]) -> Iterator[Problem]:
@@ -174,7 +179,7 @@ def _policies(tags: frozenset[Tag], expected: Expected, report: Report) -> list[
 
 
 def _check_symbols(binaries: dict[str, Binary], policy: Policy) -> Iterator[Problem]:
-    cure = 'Compile it, and any prebuilt library, on an image that old, or raise "manylinux".'
+    hint = 'Compile it, and any prebuilt library, on an image that old, or raise "manylinux".'
     for name, binary in binaries.items():
         too_new = {v for lib, v in binary.versions if policy.provides(lib) and not policy.allows(v)}
         banned = {symbol for lib in binary.needed for symbol in policy.banned_symbols.get(lib, ())}
@@ -183,9 +188,9 @@ def _check_symbols(binaries: dict[str, Binary], policy: Policy) -> Iterator[Prob
             symbols = [f"{symbol}@{version}" for symbol, needs in imports if needs == version]
             more = f" and {len(symbols) - 3} more" if len(symbols) > 3 else ""
             needs = ", ".join(symbols[:3]) or version
-            yield Problem("symbols", f"{name} needs {needs}{more}, beyond {policy.name}", cure)
+            yield Problem("symbols", f"{name} needs {needs}{more}, beyond {policy.name}", hint)
         for symbol in sorted(banned.intersection(symbol for symbol, _ in imports)):
-            yield Problem("symbols", f"{name} needs {symbol}, which {policy.name} bans", cure)
+            yield Problem("symbols", f"{name} needs {symbol}, which {policy.name} bans", hint)
 
 
 def _check_libraries(
@@ -266,13 +271,13 @@ def _check_contents(wheel: Path, names: list[str], expected: Expected) -> Iterat
         )
     for pattern in expected.must_contain:
         if not any(fnmatchcase(name, pattern) for name in names):
-            cure = 'Check what the project installs, or correct "wheel.must_contain".'
-            yield Problem("contents", f"nothing in the wheel matches {pattern}", cure)
+            hint = 'Check what the project installs, or correct "wheel.must_contain".'
+            yield Problem("contents", f"nothing in the wheel matches {pattern}", hint)
 
 
 def explain(problems: Sequence[Problem]) -> str:
     """The problems as lines of text, with each cure given once."""
-    by_cure: dict[str, list[str]] = {}
+    by_hint: dict[str, list[str]] = {}
     for problem in problems:
-        by_cure.setdefault(problem.cure, []).append(f"[{problem.check}] {problem.message}")
-    return "\n".join(line for cure, lines in by_cure.items() for line in (*lines, f"  {cure}"))
+        by_hint.setdefault(problem.hint, []).append(f"[{problem.check}] {problem.message}")
+    return "\n".join(line for hint, lines in by_hint.items() for line in (*lines, f"  {hint}"))

@@ -101,16 +101,17 @@ def _read(path: str) -> str:
 
 def _namespace(arguments: list[str], env: dict[str, str]) -> str:
     """A part of ccache's key, for the headers that a compile may look for and not read."""
-    headers, namesakes, probed, system = (
+    headers, namesakes, probed, probes, system = (
         _read(f"{env['VBUILD_SCRATCH']}/{name}").splitlines()
-        for name in ("headers", "namesakes", "probed", "system")
+        for name in ("headers", "namesakes", "probed", "probes", "system")
     )
     folders = search_folders(arguments)
     own = [folder for folder in folders if folder.startswith(env["VBUILD_TREE"])]
     outside = [*(folder for folder in folders if folder not in own), *system]
     paths = sorted({*rivals(folders, namesakes), *shadows(headers, own, outside), *probed})
     flags = [env.get(f"NVCC_{name}", "") for name in ("PREPEND_FLAGS", "APPEND_FLAGS", "CCBIN")]
-    return _hash([*paths, *flags])
+    found = [name for name in probes if any(os.access(f"{f}/{name}", os.R_OK) for f in folders)]
+    return _hash([*paths, *found, *flags])
 
 
 def _hash(words: list[str]) -> str:

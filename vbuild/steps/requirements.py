@@ -30,12 +30,14 @@ def install(what: str, requirements: Iterable[str], *options: str | Path) -> Non
     override = ["--override", str(TORCH_OVERRIDE)] if TORCH_OVERRIDE.exists() else []
     requirements = list(requirements)
     if override and (companions := list(filter(_COMPANION.match, requirements))):
-        uv_install(what, companions, "--index", setting("VBUILD_TORCH_INDEX"), *override, *options)
+        uv_install(
+            what, companions, "--index", setting("VBUILD_TORCH_INDEX_URL"), *override, *options
+        )
     uv_install(what, requirements, *override, *options)
 
 
 def install_torch() -> None:
-    version, index = setting("TORCH_VERSION"), setting("VBUILD_TORCH_INDEX")
+    version, index = setting("TORCH_VERSION"), setting("VBUILD_TORCH_INDEX_URL")
     if not version:
         return
     wanted = f"torch=={version}.*" if version.count(".") == 1 else f"torch=={version}"
@@ -52,7 +54,7 @@ def check_torch_cuda(version_file: str, cuda: str, index: str) -> None:
         built_for = f"CUDA {found[1]}.{found[2]}" if found else "CPUs only"
         raise StepError(
             f"this torch was built for {built_for}, but nvcc is CUDA {cuda}\n"
-            f'{index} has no matching build. Change "torch" or "torch_index".'
+            f'{index} has no matching build. Change "torch" or "torch_index_url".'
         )
 
 

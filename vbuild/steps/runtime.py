@@ -73,7 +73,7 @@ def install_torch() -> None:
     if requirements.TORCH_OVERRIDE.exists():
         wanted, index = (
             requirements.TORCH_OVERRIDE.read_text().strip(),
-            setting("VBUILD_TORCH_INDEX"),
+            setting("VBUILD_TORCH_INDEX_URL"),
         )
         uv_install(f"{wanted} from {index}", [wanted], "--index", index)
 

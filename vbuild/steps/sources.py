@@ -27,6 +27,10 @@ class Record(NamedTuple):
     stamp: str
     marks: list[str]
 
+    @property
+    def is_link(self) -> bool:
+        return self.digest.startswith(f"{LINK} ")
+
 
 @dataclass
 class Changes:
@@ -80,22 +84,24 @@ def _entries(source: Path, pack: str) -> Iterator[tuple[str, int, bytes]]:
                 yield member.name, member.mode, content.read()
 
 
+def disturbed(tree: Path, files: dict[str, Record]) -> set[str]:
+    """The sources that something else has written over, or removed."""
+    return {name for name, record in files.items() if stamp(f"{tree}/{name}") != record.stamp}
+
+
 def sync(source: Path, tree: Path, known: dict[str, Record]) -> tuple[dict[str, Record], Changes]:
     """Make `tree` hold what `source` does. `known` is what the last call returned."""
     packed = (source / PACKS).is_dir()
     packs = {path.name for path in (source / PACKS).iterdir()} if packed else {""}
-    disturbed = {name for name, old in known.items() if stamp(f"{tree}/{name}") != old.stamp}
-    intact = packs & {old.pack for old in known.values()} - {
-        "",
-        *(known[n].pack for n in disturbed),
-    }
+    lost = disturbed(tree, known)
+    intact = packs & {old.pack for old in known.values()} - {"", *(known[n].pack for n in lost)}
     files = {name: old for name, old in known.items() if old.pack in intact}
     changes = Changes()
     tree.mkdir(parents=True, exist_ok=True)
     for pack in sorted(packs - intact):
         for name, mode, content in _entries(source, pack):
             digest, old = f"{mode} {hashlib.sha256(content).hexdigest()[:32]}", known.get(name)
-            if old is None or old.digest != digest or name in disturbed:
+            if old is None or old.digest != digest or name in lost:
                 write_entry(tree, name, mode, content)
                 same = old is not None and old.digest == digest
                 (changes.restored if same else changes.edited if old else changes.added).append(

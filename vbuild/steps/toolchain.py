@@ -1,6 +1,5 @@
 """Check the builder image against the target, and make the target's environment."""
 
-import hashlib
 import json
 import re
 import shlex
@@ -8,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from .blind_spots import system_folders
-from .common import HOME, LENT, PYTHON, VENV, StepError, output, setting, write_script
+from .common import HOME, LENT, PYTHON, VENV, StepError, file_digest, output, setting, write_script
 from .loading import DRIVER_LIBS
 from .tools import make_venv
 
@@ -90,7 +89,7 @@ def _check_gcc() -> str:
 
 def check_gcc_version(version: str, allowed: str, *, cuda: str, torch: bool) -> None:
     numbers = tuple(int(number) for number in re.findall(r"\d+", version))
-    cure = (
+    hint = (
         'Add a gcc-toolset-N-gcc-c++ to "system_packages" and set CC and CXX in "env", '
         'or name another image in "builder_image".'
     )
@@ -99,10 +98,10 @@ def check_gcc_version(version: str, allowed: str, *, cuda: str, torch: bool) -> 
         if not oldest <= numbers[0] <= newest:
             raise StepError(
                 f"the builder has GCC {version}, but CUDA {cuda} needs GCC {oldest} to {newest}\n"
-                + cure
+                + hint
             )
     if torch and numbers < _OLDEST_GCC_FOR_TORCH:
-        raise StepError(f"the builder has GCC {version}, but torch needs 11.3 or newer\n{cure}")
+        raise StepError(f"the builder has GCC {version}, but torch needs 11.3 or newer\n{hint}")
 
 
 def nvcc() -> Path:
@@ -125,7 +124,7 @@ def _check_nvcc() -> str:
 
 
 def _digest(program: Path) -> str:
-    return hashlib.sha256(program.read_bytes()).hexdigest()[:12] if program.is_file() else ""
+    return file_digest(program).hex()[:12] if program.is_file() else ""
 
 
 def _wrap_nvcc() -> None:

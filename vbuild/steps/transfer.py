@@ -4,7 +4,6 @@ An exported cache is a folder of two files: `cache.tar`, and `cache.json` with t
 version and the archive's SHA-256.
 """
 
-import hashlib
 import json
 import os
 import shutil
@@ -12,7 +11,7 @@ import stat
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from .common import OUT, StepError, remove, say, setting
+from .common import OUT, StepError, file_digest, remove, say, setting
 from .sources import walk
 
 FORMAT = 1
@@ -25,14 +24,6 @@ _IMPORTED_TIME = 1262304000
 _MOUNT = Path("/mount")
 
 
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
-    return digest.hexdigest()
-
-
 def pack(mount: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with tarfile.open(folder / ARCHIVE, "w") as archive:
@@ -43,7 +34,8 @@ def pack(mount: Path, folder: Path) -> None:
                 member.size, member.mode = status.st_size, stat.S_IMODE(status.st_mode)
                 with (mount / name).open("rb") as file:
                     archive.addfile(member, file)
-    (folder / INDEX).write_text(json.dumps({"format": FORMAT, "sha256": _sha256(folder / ARCHIVE)}))
+    index = {"format": FORMAT, "sha256": file_digest(folder / ARCHIVE).hex()}
+    (folder / INDEX).write_text(json.dumps(index))
 
 
 def unpack(folder: Path, mount: Path, *, cargo: bool) -> int:
@@ -78,7 +70,7 @@ def _verify(folder: Path) -> None:
         raise StepError(f"it has format {index['format']}, which needs a newer vbuild")
     if (folder / ARCHIVE).stat().st_size > MAX_GIB * 2**30:
         raise StepError(f"it is over the limit of {MAX_GIB} GiB")
-    if index["sha256"] != _sha256(folder / ARCHIVE):
+    if index["sha256"] != file_digest(folder / ARCHIVE).hex():
         raise ValueError("its checksum does not match")
 
 

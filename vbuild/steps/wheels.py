@@ -2,7 +2,6 @@
 
 import base64
 import csv
-import hashlib
 import io
 import re
 import shutil
@@ -14,7 +13,7 @@ from email.message import Message
 from email.parser import BytesHeaderParser
 from pathlib import Path, PurePosixPath
 
-from .common import StepError
+from .common import StepError, file_digest
 from .sources import walk
 
 MAX_UNPACKED_GIB = 64
@@ -94,11 +93,8 @@ def labelled(version: str, label: str) -> str:
 
 
 def record_hash(path: Path, algorithm: str = "sha256") -> str:
-    digest = hashlib.new(algorithm)
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return f"{algorithm}={base64.urlsafe_b64encode(digest.digest()).decode().rstrip('=')}"
+    digest = base64.urlsafe_b64encode(file_digest(path, algorithm))
+    return f"{algorithm}={digest.decode().rstrip('=')}"
 
 
 def pack(folder: Path, wheel: Path, epoch: int, *, compress: bool = True) -> None:

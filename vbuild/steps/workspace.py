@@ -11,15 +11,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from . import sources
-from .blind_spots import COMPILED
+from . import cargo, sources
+from .blind_spots import ASSEMBLY, COMPILED, EMBEDDING
 from .common import remove
 from .sources import Changes, Record
 
+PYTHON_FILES = (".py", ".pyi")
 _PROSE = (".md", ".rst")
 _BYSTANDERS = {"benchmarks", "docs", "examples", "test", "tests"}
-# cargo follows these itself, or has nothing to do with them.
-_CARGO_FOLLOWS = (".rs", ".toml", ".lock")
+_BACKENDS_FILES = ("Cargo.lock", "_version.py", "version.py")
+_GENERATED = (*COMPILED, *ASSEMBLY, *PYTHON_FILES, ".rs", ".ptx", ".cubin", ".fatbin")
 
 
 @dataclass
@@ -32,8 +33,9 @@ class State:
     requires: list[str] = field(default_factory=list)
     """What the backend asked for."""
     shipped: list[str] = field(default_factory=list)
-    """The last wheel's members."""
+    """The last wheel's Python files."""
     generates_sources: bool = False
+    writes_in_tree: bool = False
 
 
 class Workspace:
@@ -55,28 +57,34 @@ class Workspace:
             return State()
         return state
 
-    def save(self) -> None:
-        self._file.write_text(json.dumps(vars(self.state)))
-
     def sync(self, source: Path) -> Changes:
         self.state.files, changes = sources.sync(source, self.tree, self.last.files)
         return changes
 
+    def marks(self) -> set[str]:
+        return {mark for record in self.state.files.values() for mark in record.marks}
+
+    def links(self) -> list[tuple[str, str]]:
+        return sorted((name, r.digest) for name, r in self.state.files.items() if r.is_link)
+
     def can_go_on(self, changes: Changes) -> bool:
-        if changes.added or changes.removed or changes.restored:
+        if changes.added or changes.removed or changes.restored or self.marks() & EMBEDDING:
             return False
-        return self.last.inputs == self.state.inputs and all(
-            name.endswith(COMPILED) or self._is_bystander(name) for name in changes.edited
-        )
+        return self._is_followed(changes.edited, COMPILED)
+
+    def _is_followed(self, changed: Iterable[str], followed: tuple[str, ...]) -> bool:
+        """Whether a tool that follows files with these endings misses nothing that has changed."""
+        names = [name for name in changed if not name.endswith(_PROSE)]
+        # A generator may read any file, and need not say so.
+        if self.last.inputs != self.state.inputs or (names and self.last.generates_sources):
+            return False
+        return all(name.endswith(followed) or self._is_bystander(name) for name in names)
 
     def _is_bystander(self, name: str) -> bool:
-        """Whether a file has no say in what is compiled."""
-        if name.endswith(_PROSE):
-            return True
-        if self.last.generates_sources or not name.endswith((".py", ".pyi")):
-            return False
-        return PurePosixPath(name).parts[0] in _BYSTANDERS or any(
-            f"/{name}".endswith(f"/{member}") for member in self.last.shipped
+        """Whether this is Python that has no say in what is compiled."""
+        return name.endswith(PYTHON_FILES) and (
+            PurePosixPath(name).parts[0] in _BYSTANDERS
+            or any(f"/{name}".endswith(f"/{member}") for member in self.last.shipped)
         )
 
     def clean(self) -> None:
@@ -85,22 +93,43 @@ class Workspace:
         self.work.mkdir()
 
     def rerun_cargo_scripts(self, changes: Changes) -> None:
-        """Have cargo run build.rs again after a change that the script may not have declared."""
+        """Have cargo run build.rs again after a change that the script may not have declared.
+
+        That includes the loss of what it wrote among the sources.
+        """
         changed = [*changes.added, *changes.edited, *changes.removed]
-        if self.last.inputs == self.state.inputs and all(
-            name.endswith(_CARGO_FOLLOWS) or self._is_bystander(name) for name in changed
-        ):
+        if not self.last.writes_in_tree and self._is_followed(changed, cargo.FOLLOWED):
             return
+        for folder in list(cargo.script_folders(self.tree, self.state.files)):
+            remove(folder)
+        # That is enough only where cargo lays its folder out as it is known to.
         for name, record in self.state.files.items():
             if PurePosixPath(name).name == "build.rs":
                 (self.tree / name).touch()
                 self.state.files[name] = record._replace(stamp=sources.stamp(self.tree / name))
 
-    def note_result(self, members: Iterable[str]) -> None:
-        self.state.shipped = [name for name in members if name.endswith((".py", ".pyi"))]
-        made = [name for name in sources.walk(self.tree) if name not in self.state.files]
+    def save(self) -> None:
+        """After a failure too: a generator may have run before it."""
+        state = self.state
+        new = (name for name in sources.walk(self.tree) if name not in state.files)
+        written = [*new, *sources.disturbed(self.tree, state.files)]
+        # setuptools copies the package's Python files into its own folders.
+        made = [name for name in written if _is_own(name) or not name.endswith(PYTHON_FILES)]
         made += sources.walk(self.work, ("CMakeFiles", "_deps", "meson-private"))
-        self.state.generates_sources = any(name.endswith(COMPILED) for name in made)
+        scripts = cargo.script_folders(self.tree, state.files)
+        state.writes_in_tree = any(map(_is_own, written))
+        state.generates_sources = any(name.endswith(_GENERATED) for name in made) or any(
+            any(folder.glob("**/out/*")) for folder in scripts
+        )
+        self._file.write_text(json.dumps(vars(state)))
+
+
+def _is_own(name: str) -> bool:
+    """Whether a file that a build wrote is the project's doing, and not its backend's."""
+    *folders, base = name.split("/")
+    return base not in _BACKENDS_FILES and not any(
+        folder == "build" or folder.endswith(".egg-info") for folder in folders
+    )
 
 
 def describe(changes: Changes) -> Iterator[str]:

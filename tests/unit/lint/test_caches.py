@@ -79,7 +79,7 @@ def test_one_unsafe_use_locks_every_use_of_the_id(found):
 def test_an_id_that_is_shared_on_purpose_is_reported_but_not_fixed(found):
     lines = (run("target=/build,sharing=shared"), run("target=/build"))
     assert found(*lines, fix=True) == [("VB101", 3)]
-    assert "line 2 keeps it shared" in lint([Path()]).findings[0].cure
+    assert "line 2 keeps it shared" in lint([Path()]).findings[0].hint
 
 
 def test_a_flag_that_cannot_be_edited_is_reported_but_not_fixed(found):

@@ -86,7 +86,7 @@ def test_arguments(found, arguments, codes):
 
 def test_a_name_in_the_wrong_case_gets_a_suggestion(found):
     found(build("MAX_JOBS=4"))
-    assert '"max_jobs"' in lint([Path()]).findings[0].cure
+    assert '"max_jobs"' in lint([Path()]).findings[0].hint
 
 
 @pytest.mark.parametrize("more", ["--target bare", '"$@"', "$(more-arguments)", "--target $X"])
@@ -173,3 +173,10 @@ def test_a_broken_manifest_is_an_error_beside_the_findings(write):
 
 def test_a_script_without_a_suffix_is_known_by_its_first_line(found):
     assert found("#!/usr/bin/env bash", build("GONE=1"), name="ci/run") == [("VB204", 2)]
+
+
+def test_a_build_of_a_dockerfile_without_a_stage(write):
+    write("versions.json", json.dumps(MANIFEST))
+    write("docker/Dockerfile", "ARG CUDA_VERSION\n")
+    write("build.sh", build("CUDA_VERSION=13.0.3", "OTHER=1"))
+    assert places() == [("VB204", 1)]
