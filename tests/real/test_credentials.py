@@ -1,11 +1,14 @@
 import gzip
 import os
 import shutil
+import subprocess
 import tarfile
 from itertools import chain
 
+import pytest
+
 from tests.support import projects, pypi
-from tests.support.running import build, docker, vbuild
+from tests.support.running import build, docker, member, vbuild
 
 
 def contents(path):
@@ -43,3 +46,34 @@ def test_a_password_and_a_secret_reach_the_build_and_nothing_else(tmp_path, own_
     assert any(b"opt/vbuild/layer-id" in contents(p) for p in files if p.stat().st_size < 2**25)
     for data in chain(map(str.encode, (done.out, done.err, shown)), map(contents, files)):
         assert password.encode() not in data and token.encode() not in data
+
+
+@pytest.mark.slow
+def test_torch_and_its_companions_come_from_its_index_through_a_proxy(tmp_path):
+    (index := tmp_path / "index").mkdir()
+    pypi.write_wheel(index, "torch", "2.9.0", {"torch/version.py": "cuda = None\n"})
+    pypi.write_wheel(index, "torchvision", "0.0.1+own", {"torchvision/__init__.py": ""})
+    project = projects.setuptools(tmp_path / "project").configure(
+        torch="2.9.0", torch_index_url="http://index.invalid", build_requires=["torchvision"]
+    )
+    with pypi.serve(index) as host:
+        done = build(project, env={"http_proxy": f"http://{host}", "no_proxy": "127.0.0.1"})
+    assert "+ torch==2.9.0" in done.err and "+ torchvision==0.0.1+own" in done.err
+
+
+COUNT_KEYS = """\
+import os, socket
+agent = socket.socket(socket.AF_UNIX)
+agent.connect(os.environ["SSH_AUTH_SOCK"])
+agent.sendall(bytes([0, 0, 0, 1, 11]))
+print("KEYS =", agent.recv(9, socket.MSG_WAITALL)[8])
+"""
+
+
+@pytest.mark.slow
+def test_an_ssh_key_reaches_the_build_as_an_agent(tmp_path):
+    subprocess.run(["openssl", "genrsa", "-out", tmp_path / "key"], check=True)
+    project = projects.setuptools(tmp_path / "project").write({"count.py": COUNT_KEYS})
+    project.configure(before_build="python count.py > mod/keys.py")
+    wheel = build(project, f"--ssh=default={tmp_path / 'key'}").wheel
+    assert member(wheel, "keys.py") == "KEYS = 1\n"

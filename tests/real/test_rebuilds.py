@@ -8,7 +8,7 @@ import re
 import pytest
 
 from tests.support import projects, pypi
-from tests.support.running import BUILDER, build, member, start, value_of, vbuild
+from tests.support.running import BUILDER, build, start, value_of, vbuild
 
 TORCHES = ("2.8.0", "2.9.0")
 TORCH_HEADER = "/opt/venv/lib/python3.12/site-packages/torch/include/minor.h"
@@ -241,16 +241,17 @@ fn main() {
         fs::copy(entry.path(), std::path::Path::new(&out).join(entry.file_name())).unwrap();
     }
     let count = fs::read_dir(&out).unwrap().count();
-    fs::write("mod/made.py", format!("PARTS = {count}")).unwrap();
+    fs::write("src/made.rs", count.to_string()).unwrap();
     println!("cargo:rerun-if-changed=parts");
 }
 """
     project = projects.setuptools_rust(tmp_path)
-    project.write({"build.rs": script, "parts/a": "", "parts/b": "", "mod/made.py": "PARTS = 0"})
-    build(project)
-    assert member(build(project.write({"README.md": "New."})).wheel, "made.py") == "PARTS = 2"
+    project.replace("src/lib.rs", "part::VALUE", 'include!("made.rs")')
+    project.write({"build.rs": script, "parts/a": "", "parts/b": "", "src/made.rs": "0"})
+    assert value_of(build(project).wheel) == 2
+    assert value_of(build(project.write({"README.md": "New."})).wheel) == 2
     (project / "parts/b").unlink()
-    assert member(build(project).wheel, "made.py") == "PARTS = 1"
+    assert value_of(build(project).wheel) == 1
 
 
 def test_prune_takes_only_this_projects_caches(tmp_path):

@@ -174,6 +174,19 @@ def test_a_system_library_is_bundled_and_a_builder_rpath_is_stripped(tmp_path):
     assert vbuild(project, "audit", wheel).out.endswith(": ok\n")
 
 
+@pytest.mark.slow
+def test_a_library_from_setup_is_bundled_from_the_builds_library_path(tmp_path):
+    make = "mkdir /opt/own; echo 'int own(void) { return 40; }' | "
+    make += "gcc -xc - -shared -fPIC -Wl,-soname,libown.so -o /opt/own/libown.so"
+    project = projects.setuptools(tmp_path).configure(
+        setup={"run": make}, env={"LD_LIBRARY_PATH": "/opt/own", "LDFLAGS": "-L/opt/own"}
+    )
+    project.replace("setup.py", '.c")))', '.c")), libraries=["own"])')
+    project.write({"csrc/extra.c": "int own(void);\nint extra(void) { return own(); }\n"})
+    wheel = build(project).wheel
+    assert ".libs/libown-" in member(wheel, "/RECORD") and value_of(wheel) == 41
+
+
 def test_a_long_log_is_kept_whole_and_bad_bytes_do_no_harm(tmp_path):
     noise = "import os\nfor n in range(40000): os.write(1, b'\\xff%d %s\\n' % (n, b'x' * 80))\n"
     project = projects.setuptools(tmp_path).write({"setup.py": noise + projects.SETUP_PY})

@@ -12,7 +12,7 @@ import zipfile
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
@@ -52,6 +52,8 @@ class _Index(SimpleHTTPRequestHandler):
     login = None
 
     def send_head(self):
+        # Asked as a proxy, it answers for any host.
+        self.path = urlsplit(self.path).path
         if self.login and self.headers["Authorization"] != self.login:
             return self.send_error(401)
         return super().send_head()
