@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import sys
 from collections.abc import Callable
 from functools import partial
 from itertools import count
@@ -41,6 +42,7 @@ def measure(folder: Path) -> None:
         for _ in range(ROUNDS):
             edit()
             rounds.append((timed(mine), timed(theirs)))
+            print("  a round: {:.3g} s and {:.3g} s".format(*rounds[-1]), file=sys.stderr)
         return statistics.median(r[0] for r in rounds), statistics.median(r[1] for r in rounds)
 
     one, tuned = partial(ours, "--python=3.12"), partial(peer.build, project, "3.12", tuned=True)
@@ -67,6 +69,7 @@ def measure(folder: Path) -> None:
                 rig.copy_images(engine, BUILDER)
                 fetch = partial(one, f"--cache-from={cache}", env=engine.env)
                 times.append(median(fetch, edit_python, rounds=1))
+                print(f"  a round: {times[-1]:.3g} s", file=sys.stderr)
         compare(
             "an empty engine, `--cache-from`, a Python edit",
             statistics.median(times),
