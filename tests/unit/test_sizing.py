@@ -96,6 +96,18 @@ def test_a_lone_nvcc_gets_a_thread_for_each_gpu_within_the_budget(limits, thread
     assert said.split() == [f"--threads={threads}", *gpus]
 
 
+def test_the_slot_of_a_compiler_that_is_about_to_end_is_left_for_the_next(tmp_path, monkeypatch):
+    env = {**os.environ, "VBUILD_SLOTS": f"{tmp_path}/slots 0 2 2 8 0 1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, slots.__file__, "sh", "-c", "echo; cat"]
+    with subprocess.Popen(command, env=env, **pipes) as other:
+        other.stdout.readline()
+        monkeypatch.setattr(slots.time, "sleep", lambda _: other.communicate())
+        with (tmp_path / "slots").open("r+") as file:
+            held = slots.take(file.fileno(), slots.CPU_POOL, 2, 1)
+            assert slots.take_idle(file.fileno(), [(slots.CPU_POOL, 2, 1)], held, 1) == 0
+
+
 @pytest.mark.parametrize(
     ("env", "cpus", "expected"),
     [

@@ -51,6 +51,21 @@ def take_spare(file: int, pools: list[tuple[int, int, int]], held: set[int]) -> 
     return True
 
 
+def take_idle(file: int, pools: list[tuple[int, int, int]], held: set[int], most: int) -> int:
+    """Take room for up to `most` more threads, and say for how many.
+
+    A slot that is free for a moment, between two compiles, is not idle: two compilers do more
+    with two cores than one with two threads.
+    """
+    probe = set(held)
+    if not take_spare(file, pools, probe):
+        return 0
+    for slot in probe - held:
+        fcntl.lockf(file, fcntl.LOCK_UN, 1, slot)
+    time.sleep(_SIBLINGS_SECONDS)
+    return next((count for count in range(most) if not take_spare(file, pools, held)), most)
+
+
 def _try_lock(file: int, offset: int) -> bool:
     try:
         fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
@@ -99,9 +114,7 @@ def main() -> int:
         word.partition("arch=")[2].partition(",")[0] for word in command if "arch=compute_" in word
     }
     if is_nvcc and threads < len(gpus):
-        time.sleep(_SIBLINGS_SECONDS)
-        while threads < len(gpus) and take_spare(file, pools, held):
-            threads += 1
+        threads += take_idle(file, pools, held, len(gpus) - threads)
     if threads > 1:
         command.insert(1, f"--threads={threads}")
     # The compilers that this one starts work in its slot. Waiting for their own would deadlock.
