@@ -75,6 +75,13 @@ def test_events_are_read_in_any_chunks_and_in_either_layout(indent):
     assert list(reader.text) == ["ERROR: no"]
 
 
+def test_a_cached_step_stays_cached_when_the_work_on_its_key_is_cancelled():
+    reader, done = EventReader(Lines()), {**VERTEX["vertexes"][0], "started": 1, "completed": 1}
+    for more in ({"cached": True}, {"error": "failed to compute cache key: context canceled"}):
+        reader.feed(json.dumps({"vertexes": [{**done, **more}]}).encode() + b"\n")
+    assert (reader.steps["a"].cached, reader.steps["a"].error) == (True, "")
+
+
 def test_memory_does_not_grow_with_a_log_that_has_no_line_end():
     reader, chunk = EventReader(lines := Lines()), json.dumps(log(b"x" * 30_000)).encode() + b"\n"
     reader.feed(json.dumps(VERTEX).encode() + b"\n")

@@ -85,6 +85,9 @@ class EventReader:
                 step.progress = f"{(status.get('current') or 0) * 100 // status['total']}%"
                 self._listener.on_step(step)
         for vertex in updates:
+            # Not news: BuildKit also cancels its work on the key of a step that it found cached.
+            if (vertex.get("error") or "").endswith("context canceled"):
+                continue
             step = self.steps[vertex["digest"]]
             step.started, step.done = bool(vertex.get("started")), bool(vertex.get("completed"))
             step.cached, step.error = bool(vertex.get("cached")), vertex.get("error") or ""
