@@ -19,7 +19,7 @@ from vbuild.host import state
 from vbuild.text import write_atomically
 
 # Asking takes longer than a build with nothing to do, so the answer is kept for a while.
-_REMEMBER_SECONDS = 300
+_REMEMBER_SECONDS = 3600
 _CHOOSERS = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "BUILDX_BUILDER", "BUILDX_CONFIG")
 
 
