@@ -108,10 +108,14 @@ def test_plain_bake_builds_the_same_wheel_and_values_stay_text(tmp_path):
     path = os.pathsep.join(p for p in os.environ["PATH"].split(os.pathsep) if p != bin_folder)
     env = {**os.environ, "PATH": path, "BUILDX_BAKE_ENTITLEMENTS_FS": "0"}
     assert not shutil.which("vbuild", path=path)
-    allow = (
-        ["--allow=network.host"] if "--allow" in docker("buildx", "bake", "--help").stdout else []
-    )
-    docker("buildx", "bake", "-f", "docker/docker-bake.json", *allow, cwd=project.root, env=env)
+    flags = ["--allow=network.host"]
+    if "--allow" not in docker("buildx", "bake", "--help").stdout:
+        # So old a bake takes a network only from a Compose file.
+        settings = {"context": ".", "network": os.environ.get("VBUILD_NETWORK", "default")}
+        services = {"services": {"cu129-cp312-x86_64": {"build": settings}}}
+        (compose := tmp_path.with_suffix(".yml")).write_text(json.dumps(services))
+        flags = ["-f", compose, "cu129-cp312-x86_64"]
+    docker("buildx", "bake", "-f", "docker/docker-bake.json", *flags, cwd=project.root, env=env)
     (baked,) = (project / "dist").iterdir()
     assert member(baked, "seen.txt") == f"{AWKWARD}|{AWKWARD}|12.9 80-real {{unknown}}|set up|"
     assert build(project, "--out-dir=other").wheel.read_bytes() == baked.read_bytes()

@@ -36,7 +36,9 @@ def _attestation(name: str, what: str) -> common.Decorator:
 def _check_alone(context: click.Context, name: str) -> None:
     for other in context.command.params:
         source = context.get_parameter_source(other.name or "")
-        if other.name not in (name, "debug") and source is ParameterSource.COMMANDLINE:
+        # For click 8.2, no targets are given on the command line too.
+        given = source is ParameterSource.COMMANDLINE and context.params.get(other.name or "")
+        if given and other.name != name:
             raise click.UsageError(f"--{name} cannot go with {other.get_error_hint(context)}.")
 
 
