@@ -1,4 +1,6 @@
+import fcntl
 import os
+from contextlib import contextmanager
 
 import pytest
 
@@ -8,13 +10,28 @@ from vbuild.engine import cache_records
 from vbuild.engine.builder import find_builders
 
 
+@contextmanager
+def _in_turn(tmp_path_factory):
+    with (tmp_path_factory.getbasetemp().parent / "prune.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.fixture
+def prune_lock(tmp_path_factory):
+    """For tests that prune, and for those that export layers: see docs/caching.md."""
+    with _in_turn(tmp_path_factory):
+        yield
+
+
 @pytest.fixture(scope="session", autouse=True)
-def engine():
+def engine(tmp_path_factory):
     if reason := rig.skip_reason():
         pytest.skip(reason)
     (builder, *_) = find_builders([], fresh=True)
     yield
-    cache_records.remove(builder, list(cache_records.cache_mounts(builder, f"vbuild/{RUN}")))
+    with _in_turn(tmp_path_factory):
+        cache_records.remove(builder, list(cache_records.cache_mounts(builder, f"vbuild/{RUN}")))
 
 
 @pytest.fixture

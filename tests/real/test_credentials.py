@@ -16,6 +16,7 @@ def contents(path):
     return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
 
 
+@pytest.mark.usefixtures("prune_lock")
 def test_a_password_and_a_secret_reach_the_build_and_nothing_else(tmp_path, own_state):
     password, token = (f"marker{os.urandom(8).hex()}" for _ in range(2))
     private = projects.setuptools(tmp_path / "private").configure(wheel={"label": False})

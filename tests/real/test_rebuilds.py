@@ -254,6 +254,7 @@ fn main() {
     assert value_of(build(project).wheel) == 1
 
 
+@pytest.mark.usefixtures("prune_lock")
 def test_prune_takes_only_this_projects_caches(tmp_path):
     ours, theirs = (projects.setuptools(tmp_path / name) for name in "ab")
     theirs.replace("pyproject.toml", theirs.name, f"{ours.name}-more")
