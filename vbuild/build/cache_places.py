@@ -35,7 +35,8 @@ class Place:
         else:
             where = {"type": "registry", "ref": self.image(name)}
         # Without `max`, only the last stage is kept, and that is the wheel alone.
-        return f"{flag}={fields(**where, **{**({'mode': 'max'} if write else {}), **self.more})}"
+        more = {"mode": "max", **self.more} if write else self.more
+        return f"{flag}={fields(**where, **more)}"
 
     def __str__(self) -> str:
         return str(self.folder or self.repository)

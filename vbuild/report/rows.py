@@ -43,8 +43,7 @@ class Row:
         return "-" if self.hits is None else f"{self.hits}/{self.hits + (self.misses or 0)}"
 
     def as_json(self) -> dict[str, Any]:
-        images = {"image": next(iter(self.tags), None), "tags": self.tags}
-        return {
+        result: dict[str, Any] = {
             "name": self.name,
             "status": self.status,
             "wheel": str(self.wheels[0]) if self.wheels else None,
@@ -54,8 +53,10 @@ class Row:
             "cache_misses": self.misses,
             "log": self.log and str(self.log),
             "error": self.error and str(self.error),
-            **({**images, "manifest_lists": self.lists} if self.tags else {}),
         }
+        if self.tags:
+            result.update(image=self.tags[0], tags=self.tags, manifest_lists=self.lists)
+        return result
 
 
 def summary(rows: Sequence[Row]) -> str:
