@@ -8,7 +8,7 @@ from benchmarks.common import run
 from benchmarks.projects import GPU_ARCHS
 from tests.support.running import BUILDER, image
 from vbuild.manifest import catalog
-from vbuild.steps import gpu
+from vbuild.protocol import gpu
 
 VERSION = "4.4.0"
 _IMAGE = "vbuild-benchmark-peer"

@@ -1,4 +1,4 @@
-"""The gate's checks on a wheel that has no manifest to say what it should be."""
+"""`vbuild audit`: the wheel checks, for a wheel that has no manifest to say what it should be."""
 
 import re
 import textwrap
@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from vbuild.errors import InputError
-from vbuild.steps import fatbin, gate
-from vbuild.steps.common import StepError
-from vbuild.steps.policy import policy_names
+from vbuild.wheelcheck import WheelError, checks, fatbin
+from vbuild.wheelcheck.policy import policy_names
 
 _NO_WHEEL = "file"
 
@@ -18,7 +17,7 @@ _NO_WHEEL = "file"
 @dataclass(frozen=True)
 class Verdict:
     wheel: Path
-    report: gate.Report
+    report: checks.Report
 
     @property
     def exit_code(self) -> int:
@@ -30,7 +29,7 @@ class Verdict:
 
     def __str__(self) -> str:
         if self.report.problems:
-            problems = textwrap.indent(gate.explain(self.report.problems), "  ")
+            problems = textwrap.indent(checks.explain(self.report.problems), "  ")
             return f"{self.wheel}: failed\n{problems}"
         return f"{self.wheel}: ok" + (
             f" ({' '.join(self.device_code)})" if self.device_code else ""
@@ -47,7 +46,7 @@ class Verdict:
 
 def read_policy(text: str) -> str:
     name = re.sub(r"^manylinux_?", "", text.strip()).replace(".", "_")
-    name = gate.OLD_TAGS.get(f"manylinux{name}", name)
+    name = checks.OLD_TAGS.get(f"manylinux{name}", name)
     if name not in policy_names():
         hint = f"Use one of: {', '.join(policy_names())}."
         raise InputError(f'there is no policy "{text}"', where="--manylinux", hint=hint)
@@ -58,9 +57,9 @@ def audit_wheel(wheel: Path, manylinux: str | None, external_libs: Sequence[str]
     # A label such as +cu129 promises device code, though not for which GPUs.
     label = re.search(r"\+(?:[^-]*\.)?cu(\d\d)(\d)\b", wheel.name)
     cuda = f"{label[1]}.{label[2]}" if label else ""
-    expected = gate.Expected(manylinux, cuda=cuda, device_code="any", external_libs=external_libs)
+    expected = checks.Expected(manylinux, cuda=cuda, device_code="any", external_libs=external_libs)
     try:
-        return Verdict(wheel, gate.audit(wheel, expected))
-    except StepError as error:
-        problem = gate.Problem(_NO_WHEEL, str(error), "Check that this is the file you meant.")
-        return Verdict(wheel, gate.Report([problem]))
+        return Verdict(wheel, checks.check_wheel(wheel, expected))
+    except WheelError as error:
+        problem = checks.Problem(_NO_WHEEL, str(error), "Check that this is the file you meant.")
+        return Verdict(wheel, checks.Report([problem]))

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from vbuild.engine import client
-from vbuild.engine.builder import Builder, find_builders
-from vbuild.engine.capacity import parse_size
+from vbuild.engine.builder import Builder, find_builders, gc_rules
+from vbuild.engine.capacity import Capacity, parse_size
 from vbuild.errors import EngineError, InputError
 from vbuild.host import state
 from vbuild.host.claims import lock_folder
+from vbuild.protocol import budget
 from vbuild.report.words import size
-from vbuild.steps import budget
 
 # A CUDA builder image, torch and their caches take about this much.
 _ENOUGH_DISK = 50 * budget.GIB
@@ -76,9 +76,9 @@ def _builder(builder: Builder, job_memory_gb: float, nvcc_threads: int) -> Itera
                 "warning", name, source, f"If the builder has a limit, give it: {example}."
             )
     if capacity.cpus and capacity.memory:
-        yield _jobs(capacity.cpus, capacity.memory, job_memory_gb, nvcc_threads)
+        yield _jobs(capacity, job_memory_gb, nvcc_threads)
     yield _disk(builder)
-    yield collection(builder.gc_rules)
+    yield collection(gc_rules(builder))
 
 
 def hashing(buildkit: str) -> Iterator[Finding]:
@@ -92,21 +92,19 @@ def hashing(buildkit: str) -> Iterator[Finding]:
         )
 
 
-def _jobs(cpus: int, memory: int, job_memory_gb: float, nvcc_threads: int) -> Finding:
+def _jobs(capacity: Capacity, job_memory_gb: float, nvcc_threads: int) -> Finding:
     user = budget.users_variables(os.environ)
-    plan = budget.plan_budget(
-        cpus=cpus,
-        memory=memory,
+    plan = capacity.plan_budget(
         job_memory_gb=job_memory_gb,
         nvcc_threads=nvcc_threads,
         jobs=int(jobs) if (jobs := os.environ.get("VBUILD_JOBS", "")).isdecimal() else None,
-        user=user,
+        env=os.environ,
     )
     found = f"{plan.compilers} compilers at once, with {job_memory_gb:g} GiB for each"
     if plan.compilers > plan.fit:
         hint = f"Unset {', '.join(user) or 'VBUILD_JOBS'}."
         return Finding("warning", "jobs", f"{found}, but only {plan.fit} fit", hint)
-    if memory < job_memory_gb * budget.GIB:
+    if (capacity.memory or 0) < job_memory_gb * budget.GIB:
         return Finding("warning", "jobs", f"{found}, but not even one fits", "Give it more memory.")
     return Finding("ok", "jobs", found)
 

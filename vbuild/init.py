@@ -13,8 +13,10 @@ from vbuild.manifest import FILE_NAME, catalog, from_source, load_manifest, valu
 from vbuild.manifest.source import parse_source
 from vbuild.plan import all_targets
 from vbuild.project import name_of_folder
+from vbuild.project.discovery import changes_own_wheel
 from vbuild.project.survey import Survey, survey
-from vbuild.steps.loading import EVERY_COMPILED_MODULE
+from vbuild.protocol.settings import EVERY_COMPILED_MODULE
+from vbuild.render.layout import HIDDEN_FOLDER
 from vbuild.text import shown
 
 _PYTHON = "3.12"
@@ -23,7 +25,13 @@ _CUDA = "13.0"
 
 class Draft:
     def __init__(
-        self, root: Path, cuda: Sequence[str], cpu: bool, python: Sequence[str], torch: str | None
+        self,
+        root: Path,
+        cuda: Sequence[str],
+        cpu: bool,
+        python: Sequence[str],
+        torch: str | None,
+        ci: str | None,
     ) -> None:
         self.path = root / FILE_NAME
         self.findings: list[tuple[str, str]] = []
@@ -32,10 +40,13 @@ class Draft:
         other = root / "docker" / FILE_NAME
         if self.path.exists():
             raise _exists(self.path)
+        data: dict[str, Any]
         if other.exists():
             data = self._convert(other, cuda, cpu, python) | ({"torch": torch} if torch else {})
         else:
             data = self._infer(root, cuda, cpu, python, torch)
+        if ci != "buildkite" and not (root / ".buildkite").is_dir():
+            data["render"] = {**data.get("render", {}), "pipeline": False}
         self.text = _format(data)
         self.manifest = from_source(parse_source(self.text, FILE_NAME), self.path)
         self.findings.append(("targets", " ".join(t.name for t in all_targets(self.manifest))))
@@ -84,6 +95,9 @@ class Draft:
         if found.imports:
             data["test"] = {"import": [*found.imports, EVERY_COMPILED_MODULE]}
         self.findings += _describe(found, data)
+        if effect := changes_own_wheel(package, root / "docker"):
+            data["render"] = {"dir": HIDDEN_FOLDER}
+            self.findings.append(("render", f"into {HIDDEN_FOLDER}, because {effect}"))
         return data
 
 

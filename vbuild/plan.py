@@ -10,7 +10,7 @@ from vbuild.manifest import Manifest, catalog, values
 from vbuild.manifest.checks import for_arch
 from vbuild.manifest.models import Settings
 from vbuild.manifest.variants import Variant
-from vbuild.steps import gpu
+from vbuild.protocol import gpu
 
 MAX_TARGETS = 2000
 
@@ -188,7 +188,11 @@ def select(manifest: Manifest, selection: Selection) -> list[Target]:
     targets = _choose_variants(manifest, targets, selection)
     targets = _narrow(targets, "--python", selection.python, values.python_version, _python_of)
     targets = _narrow(targets, "--arch", selection.arch, values.cpu_arch, _arch_of)
-    return _narrow(targets, "--torch", selection.torch, values.release_of, _torch_of)
+    targets = _narrow(targets, "--torch", selection.torch, values.release_of, _torch_of)
+    for target in targets:
+        if error := manifest.flag_errors.get(target.variant.name):
+            raise error
+    return targets
 
 
 def _of_profile(manifest: Manifest, targets: list[Target], profile: str) -> list[Target]:

@@ -114,3 +114,23 @@ def test_doctor_gives_its_figures_with_their_sources(tmp_path):
         r"[\d.]+ GiB, from the", found["memory"]
     )
     assert {"engine", "buildx", "buildkit", "jobs", "disk", "collection"} < found.keys()
+
+
+def test_a_step_that_is_slow_to_start_is_not_taken_for_one_that_waits(tmp_path):
+    slow = '#!/bin/sh\n[ "$1" != build ] || sleep 6\nexec /opt/vbuild/bin/vbuild-step "$@"\n'
+    project = projects.setuptools(tmp_path).write({"slow.sh": slow})
+    project.configure(
+        setup={"run": "install slow.sh /opt/venv/bin/vbuild-step", "files": "slow.sh"}
+    )
+    done = build(project, "--lock-timeout=1")
+    assert done.target["seconds"] > 6 and "waiting for" not in done.err
+
+
+def test_a_shared_wheel_that_failed_on_the_first_python_is_not_published_by_the_second(tmp_path):
+    project = projects.setuptools(tmp_path).configure(
+        python=["3.11", "3.12"], test={"command": "test $PYTHON_VERSION = 3.12"}
+    )
+    abi3 = '.c")), py_limited_api=True)], options={"bdist_wheel": {"py_limited_api": "cp311"}})'
+    done = build(project.replace("setup.py", '.c")))])', abi3), "--keep-going", code=1)
+    assert [target["status"] for target in done.targets] == ["failed", "skipped"]
+    assert "also installs on Python 3.11" in done.err and not (project / "dist").exists()

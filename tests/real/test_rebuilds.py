@@ -178,7 +178,7 @@ def test_only_what_changed_is_compiled_and_the_build_says_why(tmp_path):
     )
     done = build(project.commit(), one)
     assert done.target["cache_misses"] == 0 and "=> deps" not in done.err
-    assert "test-requirements" not in done.err
+    assert "=> test: install" not in done.err
     done = build(project.configure(cuda={"12.9": {"gpu_archs": ["9.0"]}}), one)
     assert counts(done) == [(2, 1)] and "GPU architectures 8.0 \u2192 9.0" in done.err
     cold = build(project, one, "--no-cache")

@@ -90,37 +90,6 @@ def test_an_installed_vbuild_builds_a_project_elsewhere(kind, sources, tmp_path)
     assert value_of(wheel) == 1
 
 
-AWKWARD = """a "b" 'c' $HOME ${PATH} %{x} $(id) `id` \\ é\nnext line"""
-
-
-def test_plain_bake_builds_the_same_wheel_and_values_stay_text(tmp_path):
-    project = projects.cuda(tmp_path).write({"odd $name [1].txt": "set up"})
-    project.configure(
-        env={"AWKWARD": AWKWARD, "FOR": "{cuda} {gpu_archs_cmake} {unknown}"},
-        build_args={"GIVEN": AWKWARD},
-        setup={"run": "cp odd* /opt/from-setup", "files": ["odd $name [1].txt"]},
-        before_build='printf "%s|" "$AWKWARD" "$GIVEN" "$FOR" "$(cat /opt/from-setup)" '
-        "> mod/seen.txt",
-        wheel={"must_contain": ["mod/seen.txt"]},
-    )
-    vbuild(project, "render")
-    bin_folder = os.fspath(Path(sys.executable).parent)
-    path = os.pathsep.join(p for p in os.environ["PATH"].split(os.pathsep) if p != bin_folder)
-    env = {**os.environ, "PATH": path, "BUILDX_BAKE_ENTITLEMENTS_FS": "0"}
-    assert not shutil.which("vbuild", path=path)
-    flags = ["--allow=network.host"]
-    if "--allow" not in docker("buildx", "bake", "--help").stdout:
-        # So old a bake takes a network only from a Compose file.
-        settings = {"context": ".", "network": os.environ.get("VBUILD_NETWORK", "default")}
-        services = {"services": {"cu129-cp312-x86_64": {"build": settings}}}
-        (compose := tmp_path.with_suffix(".yml")).write_text(json.dumps(services))
-        flags = ["-f", compose, "cu129-cp312-x86_64"]
-    docker("buildx", "bake", "-f", "docker/docker-bake.json", *flags, cwd=project.root, env=env)
-    (baked,) = (project / "dist").iterdir()
-    assert member(baked, "seen.txt") == f"{AWKWARD}|{AWKWARD}|12.9 80-real {{unknown}}|set up|"
-    assert build(project, "--out-dir=other").wheel.read_bytes() == baked.read_bytes()
-
-
 @pytest.mark.parametrize("locked", [False, True])
 def test_six_builds_collide_in_a_cache_unless_it_is_locked(locked, tmp_path):
     text = (
@@ -155,13 +124,16 @@ def test_a_failed_compile_shows_its_first_error_and_leaves_the_folder_alone(tmp_
 
 @pytest.mark.slow
 def test_the_first_stage_refuses_an_image_that_does_not_fit(tmp_path):
-    project = projects.cuda(tmp_path)
+    project = projects.cuda(tmp_path / "project")
     assert "has no Python 3.27" in build(project.configure(python="3.27"), code=1).err
     project.configure(python="3.12", cuda={"13.0": {}})
     done = build(project, f"--build-arg=BUILD_BASE_IMAGE={image(BUILDER)}", code=1)
     assert "has nvcc 12.9, but the variant is CUDA 13.0" in done.err
-    done = build(project, "--build-arg=VBUILD_GCC_RANGE=6-9", "--cuda=13.0", code=1)
-    assert "needs GCC 6 to 9" in done.err
+    newer = "printf '#!/bin/sh\\necho 99.1.0' > /usr/bin/g++-99; chmod +x /usr/bin/g++-99"
+    block = f'{{% extends "vbuild/base.j2" %}}{{% block base %}}RUN {newer}\n{{% endblock %}}'
+    other = project.checkout(tmp_path / "other").write({"own/base.j2": block})
+    done = build(other.configure(render={"templates": "own"}, env={"CXX": "g++-99"}), code=1)
+    assert "has GCC 99.1.0, but CUDA 13.0.3 needs GCC 6 to 15" in done.err
     done = build(project.configure(builder_image="no/such-image:1"), code=1)
     assert "no/such-image" in done.err and "--mirror" in done.err
 

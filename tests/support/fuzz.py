@@ -17,8 +17,8 @@ from vbuild.manifest import load_manifest
 from vbuild.plan import all_targets
 from vbuild.project import read_project
 from vbuild.render import render_files
-from vbuild.steps import fatbin
-from vbuild.steps.elf import read_binary
+from vbuild.wheelcheck import fatbin
+from vbuild.wheelcheck.elf import read_binary
 
 FULL = {
     "format": 1,
@@ -129,7 +129,7 @@ def _manifest(rng, folder):
     with suppress(InputError):
         manifest = load_manifest(folder, profile=rng.choice([None, "nightly"]))
         all_targets(manifest)
-        render_files(manifest, read_project(manifest))
+        render_files(manifest, read_project(manifest), print)
 
 
 def _device_code(rng, folder):

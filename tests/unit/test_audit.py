@@ -9,7 +9,8 @@ import zipfile
 import pytest
 
 from tests.support.fuzz import fatbin_of, mangle_bytes
-from vbuild.steps import fatbin, wheels
+from vbuild.wheelcheck import archive as wheels
+from vbuild.wheelcheck import fatbin
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
 TAG = "manylinux_2_28_x86_64"

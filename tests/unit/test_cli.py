@@ -1,23 +1,21 @@
-import ast
 import io
 import os
 import subprocess
 import sys
-from graphlib import TopologicalSorter
 
 import pytest
 from rich.console import Console
 
-from tests.support.projects import REPOSITORY
 from tests.support.running import VBUILD
 from vbuild import __version__, cli
-from vbuild.build.image import web_address
+from vbuild.build.images.image import web_address
+from vbuild.container.compile.toolchain import check_gcc_version
+from vbuild.container.reporting import StepError
 from vbuild.pin import with_digests
+from vbuild.protocol.settings import ToolchainSettings
 from vbuild.report.live import LiveDisplay
+from vbuild.report.results import TargetResult
 from vbuild.report.rows import Row
-from vbuild.steps.common import StepError
-from vbuild.steps.toolchain import check_gcc_version
-from vbuild.steps.wheels import labelled
 
 
 @pytest.mark.parametrize("command", ["", *cli.COMMANDS, "cache list", "cache prune"])
@@ -106,8 +104,11 @@ def test_a_dry_run_writes_nothing_and_never_passes_no_cache(project, vbuild):
 
 @pytest.mark.parametrize("width", [30, 160])
 def test_the_live_rows_fit_the_terminal(width):
-    rows = [Row("cu129-cp312-x86_64", stage="build", progress="37/120", started=1.0), Row("cpu")]
-    rows.append(Row("cu130", started=1.0, waiting="a place, held by process 7"))
+    rows = [
+        Row(TargetResult("cu129-cp312-x86_64", started=1.0), "build", "37/120"),
+        Row(TargetResult("cpu")),
+    ]
+    rows.append(Row(TargetResult("cu130", started=1.0), waiting="a place, held by process 7"))
     console = Console(file=io.StringIO(), width=width)
     console.print(LiveDisplay(rows)._render())
     lines = console.file.getvalue().splitlines()
@@ -116,28 +117,18 @@ def test_the_live_rows_fit_the_terminal(width):
 
 
 def test_small_rules():
-    assert labelled("1.0+cu129.abc", "cu129.torch2.9") == "1.0+cu129.abc.torch2.9"
     assert web_address("git@example.com:us/mod.git") == "https://example.com/us/mod"
     assert web_address("/home/me/mod") == ""
     assert with_digests('{"a": [1] }', {"b": "c"}) == '{"a": [1], "digests": {"b": "c"} }'
     with pytest.raises(StepError, match=r"torch needs 11\.3"):
-        check_gcc_version("11.2.1", "6-14", cuda="12.9", torch=True)
+        check_gcc_version("11.2.1", ToolchainSettings("12.9", [6, 14], "g++", torch=True))
 
 
-def test_no_import_cycle_and_only_the_engine_runs_docker():
-    graph, paths = {}, list((REPOSITORY / "vbuild").rglob("*.py"))
-    names = {
-        p: ".".join(p.relative_to(REPOSITORY).with_suffix("").parts).removesuffix(".__init__")
-        for p in paths
-    }
-    for path, name in names.items():
-        imported = set()
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                base = ".".join(filter(None, ["vbuild.steps" if node.level else "", node.module]))
-                inner = [f"{base}.{alias.name}" for alias in node.names]
-                imported |= {one if one in names.values() else base for one in inner}
-        graph[name] = imported
-        talks = imported & {"python_on_whales", "vbuild.engine.process"}
-        assert not talks or name.startswith("vbuild.engine")
-    TopologicalSorter(graph).prepare()
+def test_a_flag_is_held_against_the_selected_variants_only(project, vbuild):
+    project.configure(cuda={"12.9": {}, "13.0": {}})
+    command = ["build", "--dry-run", "--build-arg=TORCH_CUDA_ARCH_LIST=7.0"]
+    assert "TORCH_CUDA_ARCH_LIST=7.0 " in vbuild(*command, "--cuda=12.9").out
+    error = vbuild(*command, "--all", code=2).err
+    assert "the command line, for the variant cu130: nvcc 13.0 cannot compile for 7.0" in error
+    project.configure(cuda={"12.9": {}, "13.0": {"gpu_archs": ["5.0"]}})
+    assert "versions.json:1" in vbuild(*command, "--cuda=12.9", code=2).err

@@ -3,13 +3,16 @@
 import base64
 import json
 import tracemalloc
+from contextlib import nullcontext
 
 import pytest
 
-from vbuild.build.placement import place
-from vbuild.engine.builder import Builder
+from vbuild.build.scheduling.builders import assign_builders
+from vbuild.engine.builder import Builder, find_builders, gc_rules
 from vbuild.engine.capacity import Capacity, count_cpuset, limit_by_pod
-from vbuild.engine.events import EventReader
+from vbuild.engine.events import EventReader, Step
+from vbuild.engine.failures import SolveError, explain
+from vbuild.engine.solve import Request, solve
 from vbuild.errors import EngineError
 from vbuild.manifest import load_manifest
 from vbuild.plan import all_targets
@@ -47,15 +50,18 @@ def test_a_docker_that_cannot_build(body, message, project, vbuild, monkeypatch,
 
 
 class Lines(list):
+    def on_tick(self):
+        pass
+
     def on_step(self, step):
         pass
 
-    def on_line(self, step, line):
-        self.append((step.stage, step.instruction, line))
+    def on_line(self, step, line, *, is_stderr):
+        self.append((step.stage, step.instruction, "!" * is_stderr + line))
 
 
-def log(data):
-    return {"logs": [{"vertex": "a", "data": base64.b64encode(data).decode()}]}
+def log(data, stream=1):
+    return {"logs": [{"vertex": "a", "stream": stream, "data": base64.b64encode(data).decode()}]}
 
 
 VERTEX = {
@@ -103,14 +109,83 @@ def test_each_architecture_goes_to_its_own_builder(project):
     project.configure(cpu_archs=["x86_64", "aarch64"], cuda={})
     targets, warnings = all_targets(load_manifest()), []
     here, arm = (
-        Builder(name, "docker", [], platforms, Capacity(), name, {}, [])
+        Builder(name, "docker", [], platforms, Capacity(), name, {})
         for name, platforms in (("here", ["linux/amd64", "linux/arm64"]), ("arm", ["linux/arm64"]))
     )
 
     def names(*builders, named=False):
-        return [b.name for _, b in place(targets, builders, named=named, warn=warnings.append)]
+        return [
+            b.name for _, b in assign_builders(targets, builders, named=named, warn=warnings.append)
+        ]
 
     assert (names(here, arm), names(here), warnings) == (["here", "arm"], ["here"], [])
     assert names(here, named=True) == ["here", "here"] and "emulated" in warnings[0]
     with pytest.raises(EngineError, match="no builder for x86_64"):
         names(arm, named=True)
+
+
+def test_the_two_streams_of_a_step_keep_their_lines_apart():
+    reader = EventReader(lines := Lines())
+    for record in (VERTEX, log(b"no end"), log(b"an ev", 2), log(b" yet\n"), log(b"ent\n", 2)):
+        reader.feed(json.dumps(record).encode() + b"\n")
+    assert [line for _, _, line in lines] == ["no end yet", "!an event"]
+
+
+@pytest.mark.parametrize(
+    ("error", "failures", "runs", "succeeds"),
+    [
+        ("failed to solve: no active session for abc", 2, 3, True),
+        ("failed to solve: ref layer-1 locked: unavailable", 9, 4, False),
+        ("context canceled: process did not complete successfully: exit code: 1", 1, 1, False),
+        ("failed to resolve source metadata for x", 1, 1, False),
+    ],
+)
+def test_only_a_transient_error_is_tried_again(error, failures, runs, succeeds, tmp_path):
+    script = f"echo >>{tmp_path}/runs; [ $(wc -l <{tmp_path}/runs) -gt {failures} ] && exit 0\n"
+    docker = ["sh", "-c", f"{script}echo 'ERROR: {error}' >&2; exit 1"]
+    builder = Builder("here", "docker", docker, [], Capacity(), "here", {})
+    with nullcontext() if succeeds else pytest.raises(SolveError, match=error[-12:]):
+        solve(builder, Request(tmp_path, tmp_path, "linux/amd64"), Lines())
+    assert (tmp_path / "runs").read_text().count("\n") == runs
+
+
+def test_of_several_failed_steps_the_one_that_docker_names_is_the_cause():
+    stopped = Step("torch", "RUN uv", error="process uv was stopped")
+    failed = Step("base", "RUN dnf", error="process dnf failed: exit code: 1")
+    error = explain(None, [stopped, failed], [f"ERROR: failed to solve: {failed.error}"])
+    assert error.step is failed and error.command_failed
+
+
+ANSWERS = """\
+case "$*" in
+    "buildx version") echo github.com/docker/buildx v0.30.0 abc ;;
+    "buildx inspect"*)
+        printf 'Name: pods\\nNodes:\\nDriver Options: limits.cpu="3"\\nError: no pod\\n'
+        printf 'GC Policy rule#0:\\n All:  false\\n Keep Duration: 48h0m0s\\n'
+        printf 'GC Policy rule#1:\\n All: true\\n' ;;
+    "buildx ls"*)
+        echo '{"Name": "pods", "Driver": "DRIVER", "Nodes": [{"Name": "n", "Status": "STATUS",' \\
+            '"Endpoint": "desktop", "Version": "v0.25.0", "Platforms": ["linux/arm64"]}]}' ;;
+    "context inspect"*) echo '[{"Name": "desktop", "Metadata": {"otel": {"a": "b"}}}]' ;;
+    *"system info"*) echo '{"ID": "abc", "NCPU": 6, "ServerVersion": "29.0.0"}' ;;
+esac"""
+
+
+def probe(tmp_path, monkeypatch, driver, status="running"):
+    fake_docker(tmp_path, monkeypatch, ANSWERS.replace("DRIVER", driver).replace("STATUS", status))
+    (builder,) = find_builders([], fresh=True)
+    return builder
+
+
+def test_what_the_library_leaves_out_of_an_inspection_is_read_too(tmp_path, monkeypatch):
+    builder = probe(tmp_path, monkeypatch, "kubernetes")
+    assert (builder.capacity.cpus, builder.platforms) == (3, ["linux/arm64"])
+    assert gc_rules(builder) == [{"all": "false", "keep duration": "48h0m0s"}, {"all": "true"}]
+    with pytest.raises(EngineError, match="no pod"):
+        probe(tmp_path, monkeypatch, "kubernetes", "error")
+
+
+def test_a_context_that_the_library_cannot_read_does_not_stop_a_build(tmp_path, monkeypatch):
+    builder = probe(tmp_path, monkeypatch, "docker")
+    assert (builder.identity, builder.capacity.cpus) == ("abc", 6)
+    assert "cannot be read" in builder.capacity.notes[0]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from vbuild.build.publish import publish
+from vbuild.build.scheduling.output import copy_atomically
 from vbuild.errors import BuildError
 from vbuild.host import state
 from vbuild.host.claims import live_claims, lock_folder
@@ -101,7 +101,7 @@ def test_a_stopped_build_writes_no_output(tmp_path):
     (out / "a.whl").write_text("old")
     (stop := Stop()).requested = True
     with pytest.raises(Stopped):
-        publish(wheel, out, "target", stop)
+        copy_atomically(wheel, out, "target", stop)
     assert [path.read_text() for path in out.iterdir()] == ["old"]
-    publish(wheel, out, "target", Stop())
+    copy_atomically(wheel, out, "target", Stop())
     assert [path.read_text() for path in out.iterdir()] == ["new"]

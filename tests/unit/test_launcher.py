@@ -1,4 +1,4 @@
-from vbuild.steps.launcher import cacheable, rivals, shadows
+from vbuild.container.compile.launcher import cacheable, rivals, shadows
 
 
 def test_a_pythons_folder_gets_its_alias_only_where_a_path_starts():

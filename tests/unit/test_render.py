@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -7,7 +8,10 @@ import yaml
 
 from tests.support import buildkite
 from tests.support.fuzz import FULL
+from vbuild.build.rendered.known_steps import words_for
 from vbuild.dockerfile import cache_mounts, parse
+from vbuild.dockerfile.context_paths import context_paths
+from vbuild.engine.events import Step
 from vbuild.render.pipeline import escaped
 
 
@@ -145,3 +149,117 @@ def test_pythons_that_share_a_wheel_are_one_step(project, vbuild):
         "vbuild build cpu-cp312-x86_64 cpu-cp313-x86_64",
         "vbuild build cpu-cp314t-x86_64",
     ]
+
+
+@pytest.mark.parametrize("flags", ["--cpu", "--cuda=12.9", "--cuda=12.9 --cpu"])
+def test_init_and_render_add_few_files_and_the_dockerfile_shows_its_commands(
+    flags, project, vbuild
+):
+    (project / "versions.json").unlink()
+    before = set(project.root.rglob("*"))
+    vbuild("init", *flags.split())
+    vbuild("render")
+    added = [path for path in set(project.root.rglob("*")) - before if path.is_file()]
+    assert len(added) <= 8 and not [path for path in added if path.suffix == ".py"]
+    text = (project / "docker/Dockerfile").read_text()
+    assert len(set(re.findall(r"VBUILD_\w+", text))) <= 20
+    assert all(
+        words in text for words in ("dnf install", "uv venv", "uv pip install", "/opt/python/cp")
+    )
+    attribute = project.commit().git("check-attr", "linguist-generated", "docker/vbuild.programs")
+    assert attribute.endswith(": set\n")
+    vbuild("lint")
+
+
+def test_the_buildkite_file_is_for_projects_that_use_buildkite(project, vbuild):
+    def has_pipeline(*flags):
+        (project / "versions.json").unlink()
+        vbuild("init", *flags)
+        return ".buildkite/pipeline.yml" in vbuild("render").err
+
+    assert not has_pipeline() and has_pipeline("--ci=buildkite")
+    (project / ".buildkite/pipeline.yml").unlink()
+    assert has_pipeline()
+
+
+def test_the_default_target_has_the_name_dockerfile_unless_that_is_the_users(project, vbuild):
+    project.configure(default="cpu")
+    vbuild("render")
+    assert "ARG VBUILD_TARGET=cpu-cp312-x86_64" in (project / "docker/Dockerfile").read_text()
+    assert "ARG CUDA_VERSION=12.9.1" in (project / "docker/Dockerfile.cuda").read_text()
+    project.configure(cuda={}).write(
+        {"docker/Dockerfile": "FROM mine\n", "docker/.gitattributes": ""}
+    )
+    assert "add this line to it: vbuild.programs linguist-generated" in vbuild("render").err
+    assert (project / "docker/Dockerfile").read_text() == "FROM mine\n"
+    assert "docker/Dockerfile.cpu" in (project / "docker/docker-bake.json").read_text()
+
+
+def test_a_target_never_inherits_the_default_targets_arguments(project, vbuild):
+    own = {"torch": "2.9.1", "index_url": "https://a.example", "build_args": {"ONLY": "x"}}
+    project.configure(cuda={"12.9": {}, "13.0": own})
+    vbuild("render")
+    defaults = {
+        d.name
+        for i in parse((project / "docker/Dockerfile").read_text()).preamble
+        for d in i.declarations
+    }
+    passed = set(re.findall(r"--build-arg=(\w+)=", vbuild("build", "--dry-run", "--cuda=12.9").out))
+    assert {"TORCH_VERSION", "VBUILD_INDEX_URL"} < defaults <= passed
+
+
+FIND = "[tool.setuptools.packages.find]\n"
+
+
+@pytest.mark.parametrize(
+    ("requires", "more", "files", "folder"),
+    [
+        ([], "", {}, ".docker"),
+        ([], "", {"setup.py": "setup(ext_modules=[])"}, ".docker"),
+        ([], "", {"setup.py": "setup(packages=['mod'])"}, "docker"),
+        ([], "", {"setup.cfg": "[options]\npackages = find:\n"}, "docker"),
+        ([], "", {"src/mod/__init__.py": ""}, "docker"),
+        ([], FIND, {}, "docker"),
+        (["setuptools-scm"], FIND, {}, ".docker"),
+        (["setuptools-scm"], f"{FIND}include = ['mod*']\n", {}, "docker"),
+    ],
+)
+def test_init_keeps_rendered_files_from_setuptools(requires, more, files, folder, project, vbuild):
+    for name in ("versions.json", "setup.py"):
+        (project / name).unlink()
+    project.pyproject(["setuptools", *requires], "setuptools.build_meta", more).write(files)
+    vbuild("init")
+    assert "warning" not in vbuild("render").err and (project / folder / "Dockerfile").exists()
+    project.configure(render={"dir": "docker"})
+    assert ('Set "render": {"dir": ".docker"}' in vbuild("render").err) == (folder == ".docker")
+
+
+def test_every_plain_command_of_the_templates_has_words_for_its_failure(project, vbuild):
+    packages = {"system_packages": ["a"]}
+    project.configure(torch="2.9.1", rust=True, setup={"run": "true"}, image=packages)
+    vbuild("render")
+    runs = [
+        i
+        for i in parse((project / "docker/Dockerfile").read_text()).instructions
+        if i.keyword == "RUN"
+    ]
+    plain = [run.arguments for run in runs if not re.search("vbuild-step|ldconfig", run.arguments)]
+    found = [words_for(Step("", text)) for text in plain]
+    assert all(found) and len(set(found)) == len(plain) > 15
+
+
+@pytest.mark.parametrize(
+    ("line", "paths"),
+    [
+        ("COPY a ./b/../c /to", ["a", "c"]),
+        ('ADD --chmod=755 ["a b", "https://example.com/x", "/to"]', ["a b"]),
+        ("COPY /tools/*.sh ../../up /to/", ["tools/*.sh", "up"]),
+        ("COPY $WHERE /to", ["."]),
+        ("COPY --from=base a /to", []),
+        ("COPY <<END /to\ntext\nEND", []),
+        ("RUN --mount=src=a,dst=/a --mount=type=cache,dst=/b --mount=from=x,dst=/c true", ["a"]),
+        ("RUN --mount=target=/all true", ["."]),
+    ],
+)
+def test_the_paths_that_a_template_reads_from_the_context(line, paths):
+    assert list(context_paths(parse(f"FROM x\n{line}\n").stages[0])) == paths

@@ -81,7 +81,7 @@ def test_bake_variables_are_a_manifest_and_init_converts_them(project, vbuild):
     step = vbuild("pipeline", "--cuda=13.0").out.partition("- vbuild build ")[2].splitlines()[0]
     assert "# cu130-cp312-x86_64" in vbuild("build", *step.split(), "--dry-run").out
     before = vbuild("list", "--json").json
-    vbuild("init")
+    vbuild("init", "--ci=buildkite")
     written = json.loads((project / "versions.json").read_text())
     assert (written["dockerfile"], written["build_args"]) == (
         "docker/Dockerfile",

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from vbuild.container.compile import slots
+from vbuild.container.runtime import governor
 from vbuild.doctor import collection, hashing
-from vbuild.steps import governor, limits, slots
-from vbuild.steps.budget import GIB, plan_budget, users_variables
+from vbuild.protocol import limits
+from vbuild.protocol.budget import GIB, plan_budget, users_variables
 
 V2 = "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw\n"
 V1 = "1 0 0:1 {} /cg rw - cgroup cgroup rw,cpu,cpuacct,memory\n"
@@ -133,7 +135,8 @@ def test_the_governor(env, cpus, expected):
 @pytest.mark.parametrize(("mark", "expected"), [("OMP_NUM_THREADS=3", "True 1"), ("", "False 3")])
 def test_the_serving_call_shrinks_a_loaded_pool_unless_the_user_chose(mark, expected):
     program = (
-        "import ctypes; omp = ctypes.CDLL('libgomp.so.1'); from vbuild.steps import governor\n"
+        "import ctypes; omp = ctypes.CDLL('libgomp.so.1')\n"
+        "from vbuild.container.runtime import governor\n"
         "print(governor.single_thread(), omp.omp_get_max_threads())"
     )
     env = {**os.environ, "OMP_NUM_THREADS": "3", "VBUILD_AUTO": mark}

@@ -6,8 +6,8 @@ import tarfile
 
 import pytest
 
-from vbuild.steps import transfer
-from vbuild.steps.common import StepError
+from vbuild.container import transfer
+from vbuild.container.reporting import StepError
 
 
 @pytest.fixture

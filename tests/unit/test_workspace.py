@@ -2,8 +2,9 @@
 
 import pytest
 
-from vbuild.steps import cargo
-from vbuild.steps.workspace import Workspace
+from vbuild.container.compile import cargo
+from vbuild.container.compile.workspace import Workspace
+from vbuild.container.sources import Sources
 
 FILES = ("kernel.cu", "value.h", "mod/__init__.py", "README.md", "CMakeLists.txt")
 CRATE = '[package]\nname = "{}"\n'
@@ -23,14 +24,14 @@ def rebuild(tmp_path, monkeypatch):
     def run(edited, made=(), more=None):
         write(tmp_path / "source", {**dict.fromkeys(FILES, ""), **(more or {})})
         first = Workspace(tmp_path / "root")
-        first.sync(tmp_path / "source")
+        first.sync(Sources(tmp_path / "source"))
         first.clean()
         write(tmp_path / "root", dict.fromkeys(made, "made"))
         first.state.shipped = ["mod/__init__.py"]
         first.save()
         write(tmp_path / "source", {edited: "edited"})
         second = Workspace(tmp_path / "root")
-        return second, second.sync(tmp_path / "source")
+        return second, second.sync(Sources(tmp_path / "source"))
 
     return run
 
@@ -52,12 +53,12 @@ def rebuild(tmp_path, monkeypatch):
 )
 def test_a_folder_is_kept_only_after_an_edit_that_its_tool_follows(edited, made, kept, rebuild):
     workspace, changes = rebuild(edited, [made])
-    assert workspace.can_go_on(changes) == kept
+    assert workspace.can_reuse_build_dir(changes) == kept
 
 
 def test_a_source_that_embeds_another_file_keeps_no_folder(rebuild):
     workspace, changes = rebuild("kernel.cu", more={"embeds.S": '.incbin "kernel.cu"'})
-    assert not workspace.can_go_on(changes)
+    assert not workspace.can_reuse_build_dir(changes)
 
 
 def test_a_script_that_reads_the_commit_is_known(rebuild):

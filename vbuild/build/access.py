@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from vbuild.build.options import Options
 from vbuild.engine.solve import PROXY_VARIABLES, fields, read_fields
 from vbuild.errors import InputError
-from vbuild.steps.redact import Redactor, credentials_in
+from vbuild.protocol.redact import Redactor, credentials_in
 from vbuild.text import read_bytes
 
 # BuildKit takes none over 500 KiB.

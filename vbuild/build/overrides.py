@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from vbuild.errors import InputError, did_you_mean
 from vbuild.manifest.checks import GPU_ARGUMENT, TARGET_ARGUMENTS
-from vbuild.steps import budget, gpu
+from vbuild.protocol import budget, gpu
 
 
 def _read(texts: Sequence[str]) -> dict[str, str]:

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 
 from vbuild.build.access import Access
-from vbuild.build.cache_places import local_folders
 from vbuild.build.options import Options
 from vbuild.build.overrides import read_build_args
+from vbuild.build.remote_cache.locations import local_folders
 from vbuild.errors import InputError
 from vbuild.host import state
 from vbuild.host.stop import Stop
@@ -17,15 +17,21 @@ from vbuild.manifest import Manifest
 from vbuild.plan import Target, all_targets, mirrored
 from vbuild.project import Project
 from vbuild.project.context import Context, read_context
-from vbuild.render.bake import IMAGE_ARGUMENTS
-from vbuild.steps.blind_spots import COMPILED
+from vbuild.render.arguments import IMAGE_ARGUMENTS
 from vbuild.text import shown
+
+_SOURCE_SUFFIXES = (
+    *(".c", ".cc", ".cpp", ".cxx", ".cu", ".py", ".rs"),
+    *(".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl"),
+)
 
 
 @dataclass
 class Run:
     manifest: Manifest
     project: Project
+    targets: list[Target]
+    """The selected ones. Once the builders are known, only those that have one."""
     options: Options
     warn: Callable[[str], None]
     work: Path = Path("WORK")
@@ -71,7 +77,7 @@ def _check_no_sources(out_dir: Path, context: Path) -> None:
     folder, top = out_dir.resolve(), context.resolve()
     if folder.is_dir() and top in folder.parents and folder.name != "dist":
         for name in read_context(folder).files:
-            if name.endswith((*COMPILED, ".py", ".rs")):
+            if name.endswith(_SOURCE_SUFFIXES):
                 raise InputError(
                     f"holds {name}, which the build would not see",
                     where=f"--out-dir {shown(out_dir)}",

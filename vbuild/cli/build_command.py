@@ -47,7 +47,7 @@ def _check_alone(context: click.Context, name: str) -> None:
 @click.option("--out-dir", type=common.PATH, help="Where wheels go. Default: the project's dist.")
 @_flag("--keep-going", "After a failure, finish the other targets.")
 @_flag("--require-clean", "Refuse a checkout with uncommitted changes.")
-@_flag("--dry-run", "Print the build's docker commands, less caches and job counts.")
+@_flag("--dry-run", "Print each target's settings and docker commands, without cache flags.")
 @common.json_option
 @machine_option(
     "--progress",
@@ -113,35 +113,38 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     """
     if join:
         _check_alone(click.get_current_context(), "join")
-        from vbuild.build.manifest_lists import join_results
+        from vbuild.build.images.manifest_lists import join_results
 
         click.echo("\n".join(join_results(join)))
         return
 
-    from vbuild.build import conduct
+    from vbuild.build import runner
     from vbuild.build.options import Options
     from vbuild.build.overrides import gpu_setting
     from vbuild.build.run import Run
     from vbuild.plan import select
     from vbuild.project import read_project
-    from vbuild.report.rows import Row, products
+    from vbuild.report.results import TargetResult, products
 
     own = {name: values.pop(name) for name in ("dockerfile", "stage", "wheel_dir")}
     flags = {name: str(value) for name, value in own.items() if value}
     loaded, selection = common.take_selection(values, **flags, **gpu_setting(values["build_arg"]))
     targets = select(loaded, selection)
     values["image"] = any(values[name] for name in ("image", "tag", "push", "sbom", "provenance"))
-    run = Run(loaded, read_project(loaded), Options(**values), common.warn)
+    run = Run(loaded, read_project(loaded), targets, Options(**values), common.warn)
     if dry_run:
-        rows, lines = [Row(target.name) for target in targets], list(conduct.commands(run, targets))
+        results, lines = (
+            [TargetResult(target.name) for target in targets],
+            list(runner.dry_run(run)),
+        )
     else:
         named = bool(selection.arch) or any(target.name in selection.names for target in targets)
-        rows = conduct.build(run, targets, archs_named=named)
-        lines = products(rows)
+        results = runner.run_build(run, archs_named=named)
+        lines = products(results)
     if as_json:
-        common.print_json(targets=[row.as_json() for row in rows])
+        common.print_json(targets=[result.as_json() for result in results])
     elif lines:
         click.echo("\n".join(lines))
     if run.stop.signal:
         sys.exit(128 + run.stop.signal)
-    sys.exit(max((row.error.exit_code for row in rows if row.error), default=0))
+    sys.exit(max((result.error.exit_code for result in results if result.error), default=0))

@@ -10,8 +10,15 @@ from vbuild.cli import common
 @click.option("--cpu", is_flag=True, help="Build without CUDA.")
 @click.option("--python", multiple=True, metavar="X.Y", help="Build for this Python.")
 @click.option("--torch", metavar="X.Y.Z", help="Build on this torch.")
+@click.option(
+    "--ci",
+    type=click.Choice(["buildkite"]),
+    help="The CI pipeline that render writes. Default: Buildkite's, if .buildkite exists.",
+)
 @common.debug_option
-def command(cuda: tuple[str, ...], cpu: bool, python: tuple[str, ...], torch: str | None) -> None:
+def command(
+    cuda: tuple[str, ...], cpu: bool, python: tuple[str, ...], torch: str | None, ci: str | None
+) -> None:
     """Write a versions.json that builds this project.
 
     \b
@@ -21,7 +28,7 @@ def command(cuda: tuple[str, ...], cpu: bool, python: tuple[str, ...], torch: st
     from vbuild.init import Draft
     from vbuild.report.words import table
 
-    draft = Draft(Path.cwd(), cuda, cpu, python, torch)
+    draft = Draft(Path.cwd(), cuda, cpu, python, torch, ci)
     draft.write()
     click.echo(table(*draft.findings), err=True)
     for text in draft.manifest.warnings:

@@ -23,7 +23,7 @@ def command(check: bool, force: bool, manifest: Path | None) -> None:
     from vbuild.text import shown
 
     loaded = common.load(manifest)
-    differences = disk.compare(render_files(loaded, read_project(loaded)), layout.folder(loaded))
+    differences = disk.compare(render_files(loaded, read_project(loaded), common.warn), loaded)
     if not differences:
         click.echo("The rendered files are up to date.", err=True)
     elif check:
@@ -36,14 +36,13 @@ def command(check: bool, force: bool, manifest: Path | None) -> None:
         sys.exit(1)
     else:
         disk.apply(differences, force=force)
-        steps = layout.folder(loaded) / layout.STEPS_DIR
+        old_folder = layout.folder(loaded) / layout.OLD_PROGRAMS_FOLDER
+        if any(difference.path.parent == old_folder for difference in differences):
+            disk.remove_old_folder(loaded)
         lines = (
-            f"{'removed' if d.new is None else 'wrote'} "
-            + (
-                f"{shown(steps)}/"
-                if d.path.parent == steps and d.new is not None
-                else shown(d.path)
-            )
-            for d in differences
+            f"removed the programs in {shown(old_folder)}"
+            if difference.path.parent == old_folder and difference.new is None
+            else f"{'removed' if difference.new is None else 'wrote'} {shown(difference.path)}"
+            for difference in differences
         )
         click.echo("\n".join(dict.fromkeys(lines)), err=True)

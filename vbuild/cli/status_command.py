@@ -20,7 +20,7 @@ def command(as_json: bool) -> None:
 
     claims = sorted(live_claims(), key=lambda claim: (claim.waiting, claim.pid))
     if as_json:
-        common.print_json(locks=[claim._asdict() for claim in claims])
+        common.print_json(locks=[claim.as_json() for claim in claims])
     elif claims:
         rows = [
             (

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from vbuild.engine import client
 from vbuild.engine.builder import Builder
-from vbuild.engine.client import Refusal, ask
+from vbuild.engine.client import Refusal, ask, query
 
 _ID = re.compile(r' with id "/?([^"]+)"$')
 _DECIMAL = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
@@ -20,15 +21,18 @@ class Record(NamedTuple):
     last_used: str
 
 
-def _ask(builder: Builder, command: str, *arguments: str) -> str:
+@contextmanager
+def _reaching_engine() -> Iterator[None]:
     try:
-        return ask(builder.buildx(command), *arguments, seconds=None)
+        yield
     except Refusal as error:
         raise client.unreachable(str(error)) from error
 
 
 def cache_mounts(builder: Builder, prefix: str) -> Iterator[Record]:
-    text = _ask(builder, "du", "--verbose", "--filter=type=exec.cachemount")
+    # python-on-whales has no `du`.
+    with _reaching_engine():
+        text = ask(builder.buildx("du"), "--verbose", "--filter=type=exec.cachemount", seconds=None)
     for block in text.split("\n\n"):
         fields = dict(re.findall(r"^(\w[\w ]*):\s*(.*)$", block, re.MULTILINE))
         found = _ID.search(fields.get("Description", ""))
@@ -43,4 +47,7 @@ def remove(builder: Builder, records: Sequence[Record]) -> None:
     if records:
         # buildx matches an id as a regular expression.
         ids = "|".join(record.record for record in records)
-        _ask(builder, "prune", "--force", f"--filter=id={ids}")
+        # The library's prune takes no builder, so the environment names it.
+        docker = ["env", f"BUILDX_BUILDER={builder.name}", *builder.docker]
+        with _reaching_engine():
+            query(docker, lambda c: c.buildx.prune(filters={"id": ids}), seconds=None)

@@ -1,14 +1,15 @@
 """A builder's CPUs and memory. A RUN cannot see its limits, and the client's may differ."""
 
-import json
+import os
 import re
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from vbuild.engine.client import Refusal, ask
-from vbuild.steps.limits import Cgroups
+from vbuild.engine.client import Refusal, query
+from vbuild.protocol import budget
+from vbuild.protocol.limits import Cgroups
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
@@ -30,6 +31,19 @@ class Capacity:
     def limit_memory(self, memory: float | None, source: str) -> None:
         if memory and memory > 0 and (self.memory is None or memory < self.memory):
             self.memory, self.memory_from = int(memory), source
+
+    def plan_budget(
+        self, *, job_memory_gb: float, nvcc_threads: int, jobs: int | None, env: Mapping[str, str]
+    ) -> budget.Budget:
+        """`env` may hold the user's job counts. Unknown CPUs are taken to be this machine's."""
+        return budget.plan_budget(
+            cpus=self.cpus or os.cpu_count() or 1,
+            memory=self.memory or 2**50,
+            job_memory_gb=job_memory_gb,
+            nvcc_threads=nvcc_threads,
+            jobs=jobs,
+            user=budget.users_variables(env),
+        )
 
 
 def parse_size(text: str) -> int | None:
@@ -68,17 +82,15 @@ def limit_by_daemon(capacity: Capacity, address: str) -> bool:
 
 def limit_by_container(capacity: Capacity, docker: Sequence[str], name: str) -> None:
     try:
-        config = json.loads(ask(docker, "container", "inspect", "-f", "{{json .HostConfig}}", name))
-    except (Refusal, ValueError) as error:
+        config = query(docker, lambda client: client.container.inspect(name).host_config)
+    except Refusal as error:
         capacity.notes.append(f"the container {name} cannot be inspected: {error}")
         return
     source = f"the container {name}"
-    capacity.limit_cpus((config.get("NanoCpus") or 0) / 1e9, source)
-    capacity.limit_cpus(
-        (config.get("CpuQuota") or 0) / (config.get("CpuPeriod") or 100_000), source
-    )
-    capacity.limit_cpus(count_cpuset(config.get("CpusetCpus") or ""), source)
-    capacity.limit_memory(config.get("Memory"), source)
+    capacity.limit_cpus((config.nano_cpus or 0) / 1e9, source)
+    capacity.limit_cpus((config.cpu_quota or 0) / (config.cpu_period or 100_000), source)
+    capacity.limit_cpus(count_cpuset(config.cpuset_cpus or ""), source)
+    capacity.limit_memory(config.memory, source)
 
 
 def limit_by_pod(capacity: Capacity, driver_options: str) -> None:

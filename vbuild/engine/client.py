@@ -3,9 +3,17 @@
 import re
 import shutil
 import subprocess
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING, TypeVar
 
 from vbuild.errors import EngineError
+
+if TYPE_CHECKING:
+    from python_on_whales import DockerClient
+
+T = TypeVar("T")
 
 OLDEST_BUILDX = (0, 13)
 OLDEST_BUILDKIT = (0, 12)
@@ -21,6 +29,10 @@ class Refusal(Exception):
     """Docker ran, and said no. The text is its own."""
 
 
+class Unreadable(Refusal):
+    """Docker answered in a form that python-on-whales does not know."""
+
+
 def find_docker() -> list[str]:
     if not shutil.which("docker"):
         raise EngineError(
@@ -33,7 +45,38 @@ def find_docker() -> list[str]:
     return [str(word) for word in DockerClient().docker_cmd]
 
 
+def query(
+    docker: Sequence[str],
+    call: "Callable[[DockerClient], T]",
+    *,
+    seconds: float | None = _ANSWER_SECONDS,
+) -> T:
+    """Make a short call through python-on-whales. `docker` is the command and its flags."""
+    # The import takes longer than a build with nothing to do, which makes no such call.
+    from python_on_whales import DockerClient, DockerException
+    from python_on_whales.client_config import ParsingError
+
+    answer: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            answer.set_result(call(DockerClient(client_call=list(docker))))
+        except DockerException as error:
+            answer.set_exception(_refusal(error.stdout or "", error.stderr or ""))
+        except (ParsingError, ValueError) as error:
+            answer.set_exception(Unreadable(str(error).splitlines()[0]))
+        except Exception as error:
+            answer.set_exception(error)
+
+    # The library has no time limit of its own.
+    threading.Thread(target=work, daemon=True).start()
+    if not wait([answer], seconds).done:
+        raise _no_answer(seconds)
+    return answer.result()
+
+
 def ask(docker: Sequence[str], *arguments: str, seconds: float | None = _ANSWER_SECONDS) -> str:
+    """The output of a short command that python-on-whales does not support."""
     try:
         done = subprocess.run(
             [*docker, *arguments],
@@ -44,13 +87,21 @@ def ask(docker: Sequence[str], *arguments: str, seconds: float | None = _ANSWER_
             timeout=seconds,
         )
     except subprocess.TimeoutExpired as error:
-        raise EngineError(
-            f"`docker {' '.join(arguments[:2])}` gave no answer in {seconds} s",
-            hint="Check the engine and the network to it. `vbuild doctor` may say more.",
-        ) from error
+        raise _no_answer(seconds) from error
     if done.returncode:
-        raise Refusal(done.stderr.strip().removeprefix("ERROR: ") or done.stdout.strip())
+        raise _refusal(done.stdout, done.stderr)
     return done.stdout
+
+
+def _refusal(stdout: str, stderr: str) -> Refusal:
+    return Refusal(stderr.strip().removeprefix("ERROR: ") or stdout.strip() or "it gave no reason")
+
+
+def _no_answer(seconds: float | None) -> EngineError:
+    return EngineError(
+        f"docker gave no answer in {seconds} s",
+        hint="Check the engine and the network to it. `vbuild doctor` may say more.",
+    )
 
 
 def is_unreachable(text: str) -> bool:
@@ -75,7 +126,7 @@ def check_buildx(docker: Sequence[str]) -> str:
     """buildx's version."""
     install = "Install a current docker-buildx-plugin: https://github.com/docker/buildx#installing"
     try:
-        words = ask(docker, "buildx", "version").split()
+        words = query(docker, lambda client: client.buildx.version()).split()
     except Refusal as error:
         raise EngineError("Docker's buildx plugin is not installed", hint=install) from error
     version = words[1] if len(words) > 1 else "unknown"

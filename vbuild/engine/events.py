@@ -4,15 +4,16 @@ import base64
 import json
 import re
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 _LONGEST_LINE = 2**16
+_STDERR = 2
 _NAME = re.compile(r"\[(?:\S+/\S+ )?([^ \]]+)(?: +\d+/\d+)?\] +(.*)", re.DOTALL)
-_FLAGS = re.compile(r" +--[a-z]+=\S+")
+_FLAGS = re.compile(r"^(\w+)(?: +--[a-z]+=\S+)+")
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
     stage: str
     instruction: str
@@ -23,7 +24,8 @@ class Step:
     transfers: bool = False
     """It moves data. For a RUN, that means that its layer comes from a cache."""
     progress: str = ""
-    partial: bytes = b""
+    partial: dict[int, bytes] = field(default_factory=dict)
+    """The unfinished last line of each stream."""
 
     @property
     def is_run(self) -> bool:
@@ -34,7 +36,7 @@ class Listener(Protocol):
     def on_step(self, step: Step) -> None:
         """A step is new, or has changed."""
 
-    def on_line(self, step: Step, line: str) -> None: ...
+    def on_line(self, step: Step, line: str, *, is_stderr: bool) -> None: ...
 
     def on_tick(self) -> None:
         """Called several times a second. It may raise to end the build."""
@@ -77,7 +79,7 @@ class EventReader:
             self.steps.setdefault(vertex["digest"], _new_step(vertex.get("name") or ""))
         for log in map(_lower, record.get("logs") or ()):
             if step := self.steps.get(log["vertex"]):
-                self._add(step, base64.b64decode(log.get("data") or ""))
+                self._add(step, log.get("stream") or 1, base64.b64decode(log.get("data") or ""))
         for status in map(_lower, record.get("statuses") or ()):
             if step := self.steps.get(status["vertex"]):
                 step.transfers = True
@@ -95,17 +97,17 @@ class EventReader:
                 self._flush(step)
             self._listener.on_step(step)
 
-    def _add(self, step: Step, data: bytes) -> None:
-        *lines, step.partial = (step.partial + data).replace(b"\r\n", b"\n").split(b"\n")
+    def _add(self, step: Step, stream: int, data: bytes) -> None:
+        data = step.partial.get(stream, b"") + data
+        *lines, step.partial[stream] = data.replace(b"\r\n", b"\n").split(b"\n")
+        if len(step.partial[stream]) > _LONGEST_LINE:
+            lines.append(step.partial.pop(stream))
         for line in lines:
-            self._listener.on_line(step, line.decode(errors="replace"))
-        if len(step.partial) > _LONGEST_LINE:
-            self._flush(step)
+            self._listener.on_line(step, line.decode(errors="replace"), is_stderr=stream == _STDERR)
 
     def _flush(self, step: Step) -> None:
-        line, step.partial = step.partial, b""
-        if line:
-            self._listener.on_line(step, line.decode(errors="replace"))
+        for stream in [stream for stream, rest in step.partial.items() if rest]:
+            self._add(step, stream, b"\n")
 
 
 def _lower(record: dict[str, Any]) -> dict[str, Any]:
@@ -115,4 +117,4 @@ def _lower(record: dict[str, Any]) -> dict[str, Any]:
 def _new_step(name: str) -> Step:
     found = _NAME.fullmatch(name)
     stage, instruction = found.groups() if found else ("", name)
-    return Step(stage, " ".join(_FLAGS.sub("", instruction).split()))
+    return Step(stage, " ".join(_FLAGS.sub(r"\1", instruction).split()))

@@ -75,7 +75,9 @@ def explain(builder: Builder, steps: Sequence[Step], text: Sequence[str]) -> Vbu
             "Docker's engine stopped during the build, or the connection to it broke",
             hint="Start it and build again. Its log says why: `journalctl -u docker`.",
         )
-    failed = [step for step in steps if step.error and "cancel" not in step.error]
+    failed = [step for step in steps if step.error]
+    # Steps run side by side, and the others fail too when BuildKit stops them.
+    failed = [step for step in failed if step.error in said] or failed
     step = next((step for step in failed if step.is_run), failed[-1] if failed else None)
     hint = next((cure for cause, cure in _CAUSES if re.search(cause, said)), None)
     if step and step.is_run and (code := re.search(r"exit code: \d+", said)):

@@ -3,12 +3,13 @@
 import csv
 import io
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from vbuild.engine.builder import Builder
-from vbuild.engine.events import EventReader, Listener
+from vbuild.engine.events import EventReader, Listener, Step
 from vbuild.engine.failures import explain, is_transient
 from vbuild.engine.process import run_watched
 from vbuild.errors import InputError
@@ -20,6 +21,13 @@ PROXY_VARIABLES = tuple(
     for kind in ("http", "https", "ftp", "all", "no")
     for spell in (str.upper, str.lower)
 )
+
+
+class StepWords(NamedTuple):
+    action: str
+    """What a RUN does, such as "install torch"."""
+    hint: str | None
+    """What to do if it fails."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,8 @@ class Request:
     secrets: Mapping[str, str] = field(default_factory=dict)
     """Values, by id. They travel in docker's environment, and so touch no disk."""
     flags: Sequence[str] = ()
+    words_for: Callable[[Step], StepWords | None] = lambda step: None
+    """Describes the RUNs that the caller knows."""
 
 
 def fields(**values: object) -> str:

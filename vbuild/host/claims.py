@@ -27,6 +27,11 @@ class Claim(NamedTuple):
     user: str
     folder: str
     since: float
+    builder: str = ""
+    """The identity of the builder, for a lock that lives on one."""
+
+    def as_json(self) -> dict[str, object]:
+        return {name: value for name, value in self._asdict().items() if name != "builder"}
 
     def __str__(self) -> str:
         since = time.strftime("%H:%M:%S", time.localtime(self.since))
@@ -63,8 +68,12 @@ def _user() -> str:
 
 
 @contextmanager
-def claim(lock: str, target: str, *, waiting: bool = False, limit: int = 0) -> Iterator[None]:
-    record = Claim(lock, waiting, target, limit, os.getpid(), _user(), str(Path.cwd()), time.time())
+def claim(
+    lock: str, target: str, *, waiting: bool = False, limit: int = 0, builder: str = ""
+) -> Iterator[None]:
+    record = Claim(
+        lock, waiting, target, limit, os.getpid(), _user(), str(Path.cwd()), time.time(), builder
+    )
     path = lock_folder() / f"{os.urandom(8).hex()}.claim"
     draft = path.with_suffix(".draft")
     with LockFile(draft) as file:
@@ -84,14 +93,14 @@ def live_claims() -> list[Claim]:
     found = []
     for path in lock_folder().glob("*.claim"):
         with (
-            suppress(OSError, ValueError, KeyError, TypeError),
+            suppress(OSError, ValueError, AttributeError, TypeError),
             LockFile(path, create=False) as file,
         ):
             if file.try_lock(shared=True):
                 path.unlink()
             else:
                 record = json.loads(os.read(file.descriptor, 2**16))
-                found.append(Claim(*(record[name] for name in Claim._fields)))
+                found.append(Claim(**{k: v for k, v in record.items() if k in Claim._fields}))
     return sorted(found, key=lambda claim: claim.since)
 
 

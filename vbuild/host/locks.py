@@ -6,13 +6,13 @@ a target in an output folder, a place among the builds, a cache folder.
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from vbuild.errors import BuildError
-from vbuild.host.claims import claim, holders, lock_folder
+from vbuild.host.claims import Claim, claim, holders, lock_folder
 from vbuild.host.flock import LockFile
 from vbuild.host.stop import Stop
 
@@ -20,8 +20,8 @@ _BUILDS = "a place among the builds"
 _POLL_SECONDS = 0.05
 
 
-def describe_wait(lock: str) -> str:
-    held_by = list(dict.fromkeys(map(str, holders(lock))))
+def describe_wait(lock: str, claims: Sequence[Claim] = ()) -> str:
+    held_by = list(dict.fromkeys(map(str, claims or holders(lock))))
     more = f" and {len(held_by) - 2} more" if len(held_by) > 2 else ""
     return f"{lock}, held by {', '.join(held_by[:2])}{more}" if held_by else lock
 
@@ -33,7 +33,7 @@ def _file(lock: str) -> LockFile:
 
 @dataclass(frozen=True)
 class Locks:
-    """One target's way to the host's locks."""
+    """Acquires the host locks for one target."""
 
     target: str
     timeout: float | None
@@ -53,7 +53,7 @@ class Locks:
 
     @contextmanager
     def build(self, limit: int) -> Iterator[None]:
-        """The lowest limit among this build's and the running ones' holds."""
+        """Wait for a free place. The smallest --max-builds of all running builds applies."""
         with ExitStack() as held:
 
             def enter() -> bool:

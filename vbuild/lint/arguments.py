@@ -10,20 +10,24 @@ from vbuild.dockerfile.variables import PLATFORM_ARGUMENTS, global_values
 from vbuild.errors import did_you_mean
 from vbuild.lint import glibc
 from vbuild.lint.builds import Build
-from vbuild.lint.dockerfiles import Subject
+from vbuild.lint.dockerfiles import LintedDockerfile
 from vbuild.lint.findings import Finding, Rule, short
 from vbuild.lint.scripts import Script
 from vbuild.manifest.checks import cuda_of_image
+from vbuild.manifest.values import cuda_version, release_of
 
 # BuildKit reads these with no ARG.
 _BUILT_IN = re.compile(r"(?i:(https?|ftp|no|all)_proxy)|BUILDKIT_\w+|SOURCE_DATE_EPOCH")
-_RELEASE = re.compile(r"(?:cu)?([0-9]{2})[.-]?([0-9])(\.[0-9]+)?")
+_AS_IN_PACKAGE_NAMES = re.compile(r"^(?:cu)?([0-9]{2})[.-]?([0-9])")
 _MOST_SUGGESTED = 500
 
 
 def cuda_release(version: str | None) -> str | None:
-    match = _RELEASE.fullmatch(version or "")
-    return f"{match[1]}.{match[2]}" if match else None
+    """As the manifest reads a version, and from the `12-9` and `129` of package names too."""
+    try:
+        return release_of(cuda_version(_AS_IN_PACKAGE_NAMES.sub(r"\1.\2", version or "")))
+    except ValueError:
+        return None
 
 
 def dockerfile_of(build: Build, script: Path, root: Path) -> Path | None:
@@ -40,15 +44,17 @@ def is_remote(build: Build) -> bool:
     return bool(re.match(r"\w+://|git@|github\.com/", build.context or ""))
 
 
-def argument_findings(script: Script, build: Build, subject: Subject | None) -> Iterator[Finding]:
-    for rule, name, message, hint in (*_names(build, subject), *_images(build, subject)):
+def argument_findings(
+    script: Script, build: Build, linted: LintedDockerfile | None
+) -> Iterator[Finding]:
+    for rule, name, message, hint in (*_names(build, linted), *_images(build, linted)):
         yield Finding(rule, script.name, build.arguments[name].line, build.span, message, hint)
 
 
 _Fault = tuple[Rule, str, str, str]  # the rule, the argument, the message and the hint
 
 
-def _names(build: Build, subject: Subject | None) -> Iterator[_Fault]:
+def _names(build: Build, linted: LintedDockerfile | None) -> Iterator[_Fault]:
     for name in build.arguments:
         if name == "BUILD_OS":
             message = "BUILD_OS is retired: every wheel is compiled on a manylinux image"
@@ -60,9 +66,9 @@ def _names(build: Build, subject: Subject | None) -> Iterator[_Fault]:
             )
         elif name in PLATFORM_ARGUMENTS or _BUILT_IN.fullmatch(name):
             continue
-        elif subject and name not in subject.declared:
-            message = f"{subject.name} never declares {short(name)}, so passing it does nothing"
-            hint = _suggestion(name, subject.declared) or "Remove it, or add an ARG for it."
+        elif linted and name not in linted.declared:
+            message = f"{linted.name} never declares {short(name)}, so passing it does nothing"
+            hint = _suggestion(name, linted.declared) or "Remove it, or add an ARG for it."
             yield Rule.UNDECLARED_ARGUMENT, name, message, hint
 
 
@@ -72,16 +78,16 @@ def _suggestion(name: str, declared: set[str]) -> str | None:
     return did_you_mean(name, declared) if len(declared) <= _MOST_SUGGESTED else None
 
 
-def _images(build: Build, subject: Subject | None) -> Iterator[_Fault]:
+def _images(build: Build, linted: LintedDockerfile | None) -> Iterator[_Fault]:
     known = {name: value or "$" for name, (value, _) in build.arguments.items()}
     cuda = next((name for name in known if name.upper() == "CUDA_VERSION"), None)
     builder = next((name for name in known if name.upper() == "BUILD_BASE_IMAGE"), None)
     release = cuda_release(known[cuda]) if cuda else None
     images = {known[builder]} if builder else set()
-    compilers = set(images) if subject is None else set()
-    if subject and (cuda or builder or known.keys() & global_values(subject.dockerfile, {}).keys()):
-        used, compilers = _base_images(build, subject, known)
-        if cuda in subject.declared and not build.open_ended:
+    compilers = set(images) if linted is None else set()
+    if linted and (cuda or builder or known.keys() & global_values(linted.dockerfile, {}).keys()):
+        used, compilers = _base_images(build, linted, known)
+        if cuda in linted.declared and not build.open_ended:
             images |= used
     for image in sorted(images):
         if cuda and release and (other := cuda_of_image(image)) not in (None, release):
@@ -91,8 +97,8 @@ def _images(build: Build, subject: Subject | None) -> Iterator[_Fault]:
                 message = f"{cuda} is {known[cuda]}, but the build is left on {short(image)}"
             hint = f"Pass a CUDA {release} image, or let `vbuild build --cuda {release}` pick it."
             yield Rule.MIXED_CUDA, cuda, message, hint
-    if subject and builder and not cuda and not build.open_ended:
-        default = global_values(subject.dockerfile, known).get("CUDA_VERSION")
+    if linted and builder and not cuda and not build.open_ended:
+        default = global_values(linted.dockerfile, known).get("CUDA_VERSION")
         other = cuda_of_image(known[builder])
         if other and cuda_release(default) not in (None, other):
             message = f"{builder} holds CUDA {other}, but CUDA_VERSION is left at {default}"
@@ -103,10 +109,10 @@ def _images(build: Build, subject: Subject | None) -> Iterator[_Fault]:
 
 
 def _base_images(
-    build: Build, subject: Subject, passed: dict[str, str]
+    build: Build, linted: LintedDockerfile, passed: dict[str, str]
 ) -> tuple[set[str], set[str]]:
     """The images that the build is FROM, and those of them that a wheel is compiled on."""
-    pairs = zip(subject.graph, bases(subject.dockerfile, passed), strict=True)
+    pairs = zip(linted.graph, bases(linted.dockerfile, passed), strict=True)
     graph = [node._replace(base=base) for node, base in pairs]
     names = [node.name for node in graph]
     target = build.target.lower() if build.target else next(reversed(names), None)
@@ -114,5 +120,5 @@ def _base_images(
         return set(), set()
     needed, roots = needed_for(graph, names.index(target)), glibc.root_stages(graph)
     images = {number: str(graph[roots[number]].base) for number in needed}
-    compiling = needed & glibc.wheel_runs(subject).keys()
+    compiling = needed & glibc.wheel_runs(linted).keys()
     return set(images.values()), {images[number] for number in compiling}

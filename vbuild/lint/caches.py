@@ -7,29 +7,29 @@ from vbuild.dockerfile.deadlocks import deadlocks
 from vbuild.dockerfile.hazards import cache_kind, needs_lock
 from vbuild.dockerfile.locks import mounts_to_lock
 from vbuild.dockerfile.mounts import CacheKey
-from vbuild.lint.dockerfiles import Subject, span
+from vbuild.lint.dockerfiles import LintedDockerfile, span
 from vbuild.lint.findings import Finding, Rule, short
 
 
-def fixed_text(subject: Subject, lock_all: bool) -> str:
-    return inject_locks(subject.saved.text, subject.name, wanted=_wanted(subject, lock_all))
+def fixed_text(linted: LintedDockerfile, lock_all: bool) -> str:
+    return inject_locks(linted.saved.text, linted.name, wanted=_wanted(linted, lock_all))
 
 
-def _wanted(subject: Subject, lock_all: bool) -> Callable[[CacheMount], bool]:
+def _wanted(linted: LintedDockerfile, lock_all: bool) -> Callable[[CacheMount], bool]:
     """One ignored use keeps its whole id as it is."""
     ignored = {
         mount.id
-        for mount in subject.mounts
+        for mount in linted.mounts
         if mount.sharing is None
-        and subject.ignores.cover(Rule.UNLOCKED_CACHE, span(mount.instruction))
+        and linted.ignores.cover(Rule.UNLOCKED_CACHE, span(mount.instruction))
     }
     return lambda mount: mount.id not in ignored and (lock_all or needs_lock(mount))
 
 
-def unlocked_caches(subject: Subject, lock_all: bool) -> Iterator[Finding]:
-    edits = {m.flag.end for m in mounts_to_lock(subject.mounts, _wanted(subject, lock_all))}
-    kept = {mount.id: mount for mount in subject.mounts if mount.sharing and mount.mode == "shared"}
-    for mount in subject.mounts:
+def unlocked_caches(linted: LintedDockerfile, lock_all: bool) -> Iterator[Finding]:
+    edits = {m.flag.end for m in mounts_to_lock(linted.mounts, _wanted(linted, lock_all))}
+    kept = {mount.id: mount for mount in linted.mounts if mount.sharing and mount.mode == "shared"}
+    for mount in linted.mounts:
         kind, fixable = cache_kind(mount), mount.flag.end in edits
         if mount.sharing is not None or not (kind.hazard or lock_all or fixable):
             continue
@@ -46,21 +46,21 @@ def unlocked_caches(subject: Subject, lock_all: bool) -> Iterator[Finding]:
             )
         why = kind.hazard or ("--lock-all asks for it" if lock_all else "its id is used elsewhere")
         message = f"the {kind.name} at {short(mount.target)} is not locked, and {why}"
-        yield subject.finding(Rule.UNLOCKED_CACHE, mount, message, hint, fixable)
+        yield linted.finding(Rule.UNLOCKED_CACHE, mount, message, hint, fixable)
 
 
-def mixed_modes(subjects: Sequence[Subject]) -> Iterator[Finding]:
+def mixed_modes(dockerfiles: Sequence[LintedDockerfile]) -> Iterator[Finding]:
     """An id that was written out is meant to be one cache, so it is followed across files."""
-    firsts: dict[tuple[CacheKey, str], tuple[Subject, CacheMount]] = {}
-    uses = [(subject, mount) for subject in subjects for mount in subject.mounts]
+    firsts: dict[tuple[CacheKey, str], tuple[LintedDockerfile, CacheMount]] = {}
+    uses = [(linted, mount) for linted in dockerfiles for mount in linted.mounts]
     # A written mode is the author's word, so the others are held against it.
-    for subject, mount in sorted(uses, key=lambda use: use[1].sharing is None):
+    for linted, mount in sorted(uses, key=lambda use: use[1].sharing is None):
         if "$" in mount.mode:
             continue
         local = not mount.has_own_id or "$" in mount.id
-        home, first = firsts.setdefault((mount.key, subject.name * local), (subject, mount))
+        home, first = firsts.setdefault((mount.key, linted.name * local), (linted, mount))
         if mount.mode != first.mode:
-            yield subject.finding(
+            yield linted.finding(
                 Rule.MIXED_MODES,
                 mount,
                 f'the cache "{short(mount.id)}" is {short(mount.mode)} here '
@@ -70,9 +70,9 @@ def mixed_modes(subjects: Sequence[Subject]) -> Iterator[Finding]:
             )
 
 
-def lock_order(subjects: Sequence[Subject]) -> Iterator[Finding]:
-    homes = {id(mount): subject for subject in subjects for mount in subject.mounts}
-    for waits in deadlocks(mount for subject in subjects for mount in subject.mounts):
+def lock_order(dockerfiles: Sequence[LintedDockerfile]) -> Iterator[Finding]:
+    homes = {id(mount): linted for linted in dockerfiles for mount in linted.mounts}
+    for waits in deadlocks(mount for linted in dockerfiles for mount in linted.mounts):
         holders = {wait.held.key: wait.held for wait in waits}
         for held, awaited in waits:
             holder = holders[awaited.key]

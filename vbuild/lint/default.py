@@ -28,14 +28,17 @@ def dockerfile_to_draw(path: Path | None, manifest: Path | None) -> tuple[str, s
 
 def _of_manifest(path: Path) -> tuple[str, str]:
     from vbuild.manifest import load_manifest
-    from vbuild.plan import Selection, all_targets, select
+    from vbuild.plan import Selection, all_targets, rendered_targets, select
     from vbuild.project import read_project
-    from vbuild.render.dockerfiles import dockerfile_name, render_dockerfile
+    from vbuild.render import layout
+    from vbuild.render.dockerfiles import render_dockerfile
 
     manifest = load_manifest(path)
     target = select(manifest, Selection())[0]
     if target.settings.dockerfile:
         return dockerfile_to_draw(manifest.resolve(target.settings.dockerfile), None)
-    name = dockerfile_name(target)
-    text = render_dockerfile(manifest, read_project(manifest), all_targets(manifest), name)
+    name, targets = next(
+        iter(layout.dockerfiles(manifest, rendered_targets(all_targets(manifest))).items())
+    )
+    text = render_dockerfile(manifest, read_project(manifest), targets, name, with_matrix=False)
     return text, f"the rendered {name}"

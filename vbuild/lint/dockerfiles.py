@@ -17,7 +17,7 @@ from vbuild.text import shown
 _RUNS_HEREDOC = re.compile(r"<<\S+$|(<<\S+ +)?(\S*/)?(ba)?sh\b")
 
 
-class Subject:
+class LintedDockerfile:
     def __init__(self, path: Path, saved: Saved) -> None:
         self.path = path
         self.name = shown(path)

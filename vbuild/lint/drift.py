@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vbuild.lint.arguments import cuda_release
 from vbuild.lint.builds import Build
 from vbuild.lint.findings import Finding, Rule, short
-from vbuild.lint.manifests import Truth
+from vbuild.lint.manifests import ExpectedVersions
 from vbuild.lint.scripts import Script
 from vbuild.manifest.checks import cuda_of_image
 from vbuild.manifest.values import split_image
@@ -42,16 +42,16 @@ class _Use(NamedTuple):
         return Finding(rule, self.script.name, self.line, self.build.span, message, hint)
 
 
-def drift(builds: Iterable[tuple[Script, Build]], truth: Truth) -> Iterator[Finding]:
+def drift(builds: Iterable[tuple[Script, Build]], versions: ExpectedVersions) -> Iterator[Finding]:
     unsettled = []
     hint = "Change one of them, or let `vbuild build` pass it."
     for use in (use for script, build in builds for use in _uses(script, build)):
-        if expected := _expected(use, truth):
+        if expected := _expected(use, versions):
             if not any(_same(use.value, value) for value in expected):
-                yield use.finding(Rule.MANIFEST_DRIFT, f"{truth.name} has {expected[0]}", hint)
-        elif truth.complete and use.release not in truth.releases:
-            there = f"only CUDA {', '.join(truth.releases)}" if truth.releases else "no CUDA"
-            yield use.finding(Rule.MANIFEST_DRIFT, f"{truth.name} has {there}", hint)
+                yield use.finding(Rule.MANIFEST_DRIFT, f"{versions.name} has {expected[0]}", hint)
+        elif versions.complete and use.release not in versions.releases:
+            there = f"only CUDA {', '.join(versions.releases)}" if versions.releases else "no CUDA"
+            yield use.finding(Rule.MANIFEST_DRIFT, f"{versions.name} has {there}", hint)
         elif not use.script.ignores.cover(Rule.COMMAND_DRIFT, use.build.span):
             unsettled.append(use)
     yield from _disagreements(unsettled)
@@ -67,9 +67,9 @@ def _uses(script: Script, build: Build) -> Iterator[_Use]:
                 yield _Use(script, build, name, value, line, own)
 
 
-def _expected(use: _Use, truth: Truth) -> list[str]:
+def _expected(use: _Use, versions: ExpectedVersions) -> list[str]:
     """The values that the manifest allows, or none if it says nothing about this one."""
-    targets, name = truth.releases.get(use.release, []), use.name.upper()
+    targets, name = versions.releases.get(use.release, []), use.name.upper()
     if name == _VERSION:
         return [target.cuda_version for target in targets[:1] if target.cuda_version]
     if name == _RUNTIME:

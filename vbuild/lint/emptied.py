@@ -7,7 +7,7 @@ from itertools import groupby
 
 from vbuild.dockerfile import CacheMount, Instruction
 from vbuild.dockerfile.hazards import cache_kind
-from vbuild.lint.dockerfiles import Subject, run_commands
+from vbuild.lint.dockerfiles import LintedDockerfile, run_commands
 from vbuild.lint.findings import Finding, Rule, short
 
 # A command, without its options, and the kind or the path of the cache that it empties.
@@ -21,13 +21,13 @@ _CLEANERS = {
 _ALSO = {"/var/cache/apt/archives": "/var/cache/apt"}
 
 
-def emptied_caches(subject: Subject) -> Iterator[Finding]:
-    for _, group in groupby(subject.mounts, key=lambda mount: mount.instruction.line):
+def emptied_caches(linted: LintedDockerfile) -> Iterator[Finding]:
+    for _, group in groupby(linted.mounts, key=lambda mount: mount.instruction.line):
         mounts = list(group)
         emptied = dict(_emptied(mounts[0].instruction))
         for mount in mounts:
             if command := next(filter(None, map(emptied.get, _names(mount))), None):
-                yield subject.finding(
+                yield linted.finding(
                     Rule.EMPTIED_CACHE,
                     mount,
                     f"`{command}` empties the cache at {short(mount.target)} in the RUN "

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from vbuild.dockerfile import Instruction
 from vbuild.dockerfile.graph import StageNode
-from vbuild.lint.dockerfiles import Subject, run_commands, span
+from vbuild.lint.dockerfiles import LintedDockerfile, run_commands, span
 from vbuild.lint.findings import Finding, Rule, short
 
 HINT = "Compile on a manylinux image, as `vbuild list` shows, and keep this one for the runtime."
@@ -28,10 +28,10 @@ def message(image: str) -> str:
 
 
 @lru_cache(maxsize=32)
-def wheel_runs(subject: Subject) -> dict[int, Instruction]:
+def wheel_runs(linted: LintedDockerfile) -> dict[int, Instruction]:
     """The first RUN that makes a wheel, for each stage that has one."""
     runs: dict[int, Instruction] = {}
-    for stage in subject.dockerfile.stages:
+    for stage in linted.dockerfile.stages:
         for instruction in stage.instructions:
             if any(map(_makes_wheel, run_commands(instruction))):
                 runs.setdefault(stage.number, instruction)
@@ -52,17 +52,17 @@ def root_stages(graph: Sequence[StageNode]) -> list[int]:
     return roots
 
 
-def glibc_floor(subject: Subject) -> Iterator[Finding]:
+def glibc_floor(linted: LintedDockerfile) -> Iterator[Finding]:
     """One finding for each FROM, since that is where the cure is."""
-    roots = root_stages(subject.graph)
+    roots = root_stages(linted.graph)
     runs: dict[int, Instruction] = {}
-    for number, run in wheel_runs(subject).items():
+    for number, run in wheel_runs(linted).items():
         runs.setdefault(roots[number], run)
     for root, run in runs.items():
         image, start = (
-            str(subject.graph[root].base),
-            subject.dockerfile.stages[root].instructions[0],
+            str(linted.graph[root].base),
+            linted.dockerfile.stages[root].instructions[0],
         )
         if raises_floor(image):
             why = f"{message(image)} (line {run.line})"
-            yield Finding(Rule.GLIBC_FLOOR, subject.name, start.line, span(start), why, HINT)
+            yield Finding(Rule.GLIBC_FLOOR, linted.name, start.line, span(start), why, HINT)

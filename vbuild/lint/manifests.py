@@ -15,7 +15,7 @@ _BAKE_VARIABLES = (re.compile(r'"variable"\s*:'), re.compile(r'"CUDA_VERSION"\s*
 
 
 @dataclass(frozen=True)
-class Truth:
+class ExpectedVersions:
     """What builds are held against."""
 
     name: str
@@ -48,10 +48,10 @@ def _has(path: Path, keys: tuple[re.Pattern[str], ...]) -> bool:
     return all(key.search(text) for key in keys)
 
 
-def read_truth(path: Path) -> Truth:
+def read_expected_versions(path: Path) -> ExpectedVersions:
     manifest = load_manifest(path)
     releases: dict[str, list[Target]] = {}
     for target in all_targets(manifest):
         if target.variant.release:
             releases.setdefault(target.variant.release, []).append(target)
-    return Truth(shown(manifest.path), manifest.root, releases, not manifest.converted)
+    return ExpectedVersions(shown(manifest.path), manifest.root, releases, not manifest.converted)

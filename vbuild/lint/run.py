@@ -10,14 +10,19 @@ from vbuild.dockerfile.saved import read_saved
 from vbuild.errors import InputError
 from vbuild.lint import caches
 from vbuild.lint.arguments import argument_findings, dockerfile_of, is_remote
-from vbuild.lint.dockerfiles import Subject
+from vbuild.lint.dockerfiles import LintedDockerfile
 from vbuild.lint.drift import drift
 from vbuild.lint.emptied import emptied_caches
 from vbuild.lint.files import Kind, files_in
 from vbuild.lint.findings import Finding, short
 from vbuild.lint.glibc import glibc_floor
 from vbuild.lint.ignores import Ignores
-from vbuild.lint.manifests import Truth, holds_bake_variables, manifest_in, read_truth
+from vbuild.lint.manifests import (
+    ExpectedVersions,
+    holds_bake_variables,
+    manifest_in,
+    read_expected_versions,
+)
 from vbuild.lint.result import Edit, Result
 from vbuild.lint.scripts import Script, read_script
 from vbuild.text import shown, write_atomically
@@ -38,7 +43,7 @@ class _Run:
     def __init__(self, fix: bool, lock_all: bool, manifest: Path | None) -> None:
         self.fix, self.lock_all, self.manifest = fix, lock_all, manifest
         self.result = Result()
-        self.subjects: dict[Path, Subject | None] = {}
+        self.dockerfiles: dict[Path, LintedDockerfile | None] = {}
         self.manifests: dict[Path, Path | None] = {}
         self.ignores: dict[str, Ignores] = {}
 
@@ -52,13 +57,13 @@ class _Run:
         for path, kind in files.items():
             governed[self.manifest or self._manifest_of(path.parent)][path] = kind
             if kind is Kind.DOCKERFILE:
-                self.subjects[path] = None
+                self.dockerfiles[path] = None
                 with self._noting_errors(path):
                     self._read_dockerfile(path)
-        found = list(self._cache_findings([s for s in self.subjects.values() if s]))
+        found = list(self._cache_findings([s for s in self.dockerfiles.values() if s]))
         for manifest, own in governed.items():
-            if manifest and (truth := self._truth(manifest)):
-                found += self._drift_findings(own, truth)
+            if manifest and (versions := self._expected_versions(manifest)):
+                found += self._drift_findings(own, versions)
         return self._finish(found)
 
     @contextmanager
@@ -75,27 +80,27 @@ class _Run:
         saved = read_saved(path)
         if Ignores(saved.text).cover_everything:  # such a file need not even parse
             return
-        subject = self.subjects[path] = Subject(path, saved)
-        self.ignores[subject.name] = subject.ignores
+        linted = self.dockerfiles[path] = LintedDockerfile(path, saved)
+        self.ignores[linted.name] = linted.ignores
         if saved.encoding != "utf-8":
             self.result.warnings.append(
-                f"{subject.name}: BuildKit cannot read {saved.encoding[:6].upper()}. "
+                f"{linted.name}: BuildKit cannot read {saved.encoding[:6].upper()}. "
                 "Save it as UTF-8 before building."
             )
-        edit = Edit(subject.name, saved.text, caches.fixed_text(subject, self.lock_all))
+        edit = Edit(linted.name, saved.text, caches.fixed_text(linted, self.lock_all))
         if edit.locks and self.fix:
             write_atomically(path, saved.encode(edit.new))
-            self.subjects[path] = Subject(path, saved._replace(text=edit.new))
+            self.dockerfiles[path] = LintedDockerfile(path, saved._replace(text=edit.new))
             self.result.written.append(edit)
         elif edit.locks:
             self.result.proposed.append(edit)
 
-    def _cache_findings(self, subjects: list[Subject]) -> Iterator[Finding]:
-        for subject in subjects:
-            yield from caches.unlocked_caches(subject, self.lock_all)
-            yield from emptied_caches(subject)
-        yield from caches.mixed_modes(subjects)
-        yield from caches.lock_order(subjects)
+    def _cache_findings(self, dockerfiles: list[LintedDockerfile]) -> Iterator[Finding]:
+        for linted in dockerfiles:
+            yield from caches.unlocked_caches(linted, self.lock_all)
+            yield from emptied_caches(linted)
+        yield from caches.mixed_modes(dockerfiles)
+        yield from caches.lock_order(dockerfiles)
 
     def _manifest_of(self, folder: Path) -> Path | None:
         for above in (folder, *folder.parents):
@@ -105,9 +110,9 @@ class _Run:
                 return self.manifests[above]
         return None
 
-    def _truth(self, path: Path) -> Truth | None:
+    def _expected_versions(self, path: Path) -> ExpectedVersions | None:
         try:
-            return read_truth(path)
+            return read_expected_versions(path)
         except InputError as error:
             if self.manifest or not holds_bake_variables(path):
                 self.result.errors.append(error)
@@ -115,29 +120,31 @@ class _Run:
                 self.result.warnings.append(f"drift is not checked. {error}")
             return None
 
-    def _drift_findings(self, files: dict[Path, Kind], truth: Truth) -> Iterator[Finding]:
+    def _drift_findings(
+        self, files: dict[Path, Kind], versions: ExpectedVersions
+    ) -> Iterator[Finding]:
         scripts: list[Script] = []
         for path, kind in files.items():
             if kind is not Kind.DOCKERFILE:
                 with self._noting_errors(path):
                     scripts.append(read_script(path, kind, self.result.warnings))
                     self.ignores[scripts[-1].name] = scripts[-1].ignores
-            elif subject := self.subjects[path]:
-                yield from glibc_floor(subject)
+            elif linted := self.dockerfiles[path]:
+                yield from glibc_floor(linted)
         builds = [(s, build) for s in scripts for build in s.builds if not is_remote(build)]
         for script, build in builds:
-            dockerfile = dockerfile_of(build, script.path, truth.root)
-            subject = self._built(dockerfile) if dockerfile else None
-            yield from argument_findings(script, build, subject)
-        yield from drift(builds, truth)
+            dockerfile = dockerfile_of(build, script.path, versions.root)
+            linted = self._built(dockerfile) if dockerfile else None
+            yield from argument_findings(script, build, linted)
+        yield from drift(builds, versions)
 
-    def _built(self, path: Path) -> Subject | None:
+    def _built(self, path: Path) -> LintedDockerfile | None:
         """A Dockerfile that a script builds. If it was not asked for, its faults stay unsaid."""
-        if path not in self.subjects:
-            self.subjects[path] = None
+        if path not in self.dockerfiles:
+            self.dockerfiles[path] = None
             with suppress(InputError):
-                self.subjects[path] = Subject(path, read_saved(path))
-        return self.subjects[path]
+                self.dockerfiles[path] = LintedDockerfile(path, read_saved(path))
+        return self.dockerfiles[path]
 
     def _ignored(self, finding: Finding) -> bool:
         spans = (finding.span, (finding.line, finding.line))

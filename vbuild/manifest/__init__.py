@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ class Manifest:
     profile: str | None = None
     converted: bool = False
     """It is a file of bake variables, read as a manifest."""
+    flag_errors: Mapping[str, InputError] = field(default_factory=dict)
+    """For each variant that cannot take the command line's flags. Selecting it raises the error."""
 
     def resolve(self, relative: str) -> Path:
         if len(relative) > 2000 or any(
@@ -105,5 +107,19 @@ def from_source(
         there = f"There is: {', '.join(document.profiles) or 'none'}."
         raise source.error(("profiles",), f'there is no profile "{profile}"', there)
     variants = read_variants(source, profile, dict(flags or {}))
-    warnings = dict.fromkeys(text for variant in variants for text in check_variant(variant))
-    return Manifest(path, _root(path), source, document, variants, tuple(warnings), profile)
+    warnings: list[str] = []
+    flag_errors = {}
+    for number, variant in enumerate(variants):
+        try:
+            warnings += check_variant(variant)
+        except InputError as error:
+            if not flags:
+                raise
+            # This raises too if the fault is the manifest's own.
+            warnings += check_variant(read_variants(source, profile, {})[number])
+            error.where = f"the command line, for the variant {variant.name}"
+            flag_errors[variant.name] = error
+    unique = tuple(dict.fromkeys(warnings))
+    return Manifest(
+        path, _root(path), source, document, variants, unique, profile, flag_errors=flag_errors
+    )

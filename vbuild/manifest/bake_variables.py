@@ -9,7 +9,7 @@ from typing import Any
 
 from vbuild.manifest import catalog, values
 from vbuild.manifest.source import Key, Source
-from vbuild.steps.gpu import parse_list
+from vbuild.protocol.gpu import parse_list
 
 _IMAGES = {"builder_image": "BUILD_BASE_IMAGE", "runtime_image": "FINAL_BASE_IMAGE"}
 _IN_VARIANT = {**_IMAGES, "gpu_archs": "TORCH_CUDA_ARCH_LIST"}

@@ -4,11 +4,13 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from vbuild.steps.gpu import GpuArch
+from vbuild.protocol.gpu import GpuArch
 
 _DATA = json.loads(Path(__file__).with_name("catalog.json").read_bytes())
 
 TOOLS: dict[str, str] = _DATA["tools"]
+# What the programs in the container import, besides auditwheel.
+STEP_LIBRARIES: dict[str, str] = _DATA["step_libraries"]
 PYTHONS: list[str] = _DATA["python"]
 CCACHE_RELEASES: dict[str, dict[str, str]] = _DATA["ccache"]
 RUSTUP: dict[str, str] = _DATA["rustup"]

@@ -7,8 +7,8 @@ from typing import TypeVar
 from vbuild.manifest import catalog
 from vbuild.manifest.values import EVERY_ARCH
 from vbuild.manifest.variants import Variant
-from vbuild.steps.gpu import GpuArch
-from vbuild.steps.policy import policy_names
+from vbuild.protocol.gpu import GpuArch
+from vbuild.wheelcheck.policy import policy_names
 
 T = TypeVar("T")
 

@@ -43,7 +43,9 @@ class Wheel(Model):
     abi: Literal["abi3", "none"] | None = Field(
         None, description="`abi3` or `none`: says beforehand that one wheel serves every Python."
     )
-    strip: bool = Field(True, description="`false` keeps symbols, and gives up equal bytes.")
+    strip: bool = Field(
+        True, description="`false` keeps debug symbols. Builds are then not reproducible."
+    )
     pin_torch: bool = Field(False, description="Makes the wheel require the torch it was built on.")
     device_code: Literal["all", "any", "optional"] = Field(
         "all",

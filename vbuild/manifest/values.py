@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator
 
-from vbuild.steps.gpu import GpuArch
+from vbuild.protocol.gpu import GpuArch
 
 DOCKER_ARCHS = {"x86_64": "amd64", "aarch64": "arm64"}
 EVERY_ARCH = "*"

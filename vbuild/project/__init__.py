@@ -58,7 +58,7 @@ class Package:
     def metadata(self, project_key: str, setup_key: str, header: str) -> str | None:
         """A piece of metadata from wherever it is written out, without running the project."""
         found = self.table("project").get(project_key) or self.setup_py.argument(setup_key)
-        found = found or self._setup_cfg(setup_key) or self._pkg_info(header)
+        found = found or self.setup_cfg(setup_key) or self._pkg_info(header)
         return found if isinstance(found, str) else None
 
     @property
@@ -68,7 +68,7 @@ class Package:
             name = _table(read_toml(self.folder / "Cargo.toml"), "package").get("name")
         return name if isinstance(name, str) and re.fullmatch(r"[\w.-]+", name, re.ASCII) else None
 
-    def _setup_cfg(self, key: str) -> str | None:
+    def setup_cfg(self, key: str) -> str | None:
         path, parser = self.folder / "setup.cfg", configparser.ConfigParser(interpolation=None)
         try:
             parser.read_string(read_text(path) if path.exists() else "", shown(path))
@@ -80,9 +80,15 @@ class Package:
 
     def _pkg_info(self, header: str) -> str | None:
         path = self.folder / "PKG-INFO"
-        text = path.read_text("utf-8", "replace") if path.exists() else ""
-        found = re.search(rf"^{header}: *(.+)$", text.partition("\n\n")[0], re.MULTILINE)
-        return found[1].strip() if found else None
+        if not path.exists():
+            return None
+        # Few builds get here, and this import is slow.
+        from packaging.metadata import parse_email
+
+        found = parse_email(path.read_text("utf-8", "replace"))[0].get(
+            header.lower().replace("-", "_")
+        )
+        return found.strip() if isinstance(found, str) else None
 
 
 @dataclass(frozen=True)

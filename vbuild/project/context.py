@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vbuild.project import git
-from vbuild.steps.sources import walk
+from vbuild.protocol.files import walk
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vbuild.errors import InputError
-from vbuild.steps.sources import walk
+from vbuild.protocol.files import walk
 from vbuild.text import shown
 
 _GITLINK = "160000"

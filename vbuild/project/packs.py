@@ -17,7 +17,7 @@ from pathlib import Path
 
 from vbuild.errors import InputError
 from vbuild.project.context import Context
-from vbuild.steps.sources import LINK, read_entry
+from vbuild.protocol.files import LINK, read_entry
 from vbuild.text import encoding_of, shown
 
 _PACKS = 32

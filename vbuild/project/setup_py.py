@@ -24,6 +24,14 @@ class SetupPy:
     def names(self, word: str) -> bool:
         return word.encode() in self._source.lower()
 
+    def mentions(self, name: str) -> bool:
+        """Whether its code has this name as a keyword argument, or as a string such as a key."""
+        return any(
+            (isinstance(node, ast.keyword) and node.arg == name)
+            or (isinstance(node, ast.Constant) and node.value == name)
+            for node in self._nodes
+        )
+
     @cached_property
     def imports(self) -> set[str]:
         """The top-level modules that it imports, in lower case."""

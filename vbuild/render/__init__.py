@@ -1,29 +1,26 @@
 """Targets to text. The same inputs give the same bytes on any machine."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from vbuild import steps
 from vbuild.manifest import Manifest
 from vbuild.plan import all_targets, check_distinct_wheels, rendered_targets
 from vbuild.project import Project
+from vbuild.project.discovery import changes_own_wheel
+from vbuild.protocol.files import is_generated
 from vbuild.render import layout
 from vbuild.render.bake import render_bake
-from vbuild.render.dockerfiles import dockerfile_name, render_dockerfile
+from vbuild.render.dockerfiles import render_dockerfile
+from vbuild.render.programs import render_programs
+from vbuild.text import shown
 
-_IGNORED = ("**/.git", "**/__pycache__", ".venv", "dist")
-
-
-def step_files() -> dict[str, str]:
-    """The programs that the Dockerfiles run, by file name."""
-    headers = {
-        ".py": f"# {layout.NOTICE}\n# ruff: noqa\n# fmt: off\n",
-        ".sh": f"# {layout.NOTICE}\n",
-    }
-    paths = sorted(Path(steps.__file__).parent.iterdir())
-    return {p.name: headers[p.suffix] + p.read_text("utf-8") for p in paths if p.suffix in headers}
+# The programs are a shell archive, which a checkout with CRLF line ends would break.
+_ATTRIBUTES = f"{layout.PROGRAMS_FILE} linguist-generated text eol=lf"
 
 
-def render_files(manifest: Manifest, project: Project) -> dict[Path, str]:
+def render_files(
+    manifest: Manifest, project: Project, warn: Callable[[str], None]
+) -> dict[Path, str]:
     """All that `vbuild render` writes."""
     targets, folder = all_targets(manifest), layout.folder(manifest)
     files = {}
@@ -36,9 +33,20 @@ def render_files(manifest: Manifest, project: Project) -> dict[Path, str]:
     if not (targets := rendered_targets(targets)):
         return files
     check_distinct_wheels(targets)
+    if effect := changes_own_wheel(project.package, folder):
+        warn(
+            f"{effect}, in builds without vbuild such as `pip install .`\n"
+            f'  Set "render": {{"dir": "{layout.HIDDEN_FOLDER}"}}, and remove {shown(folder)}.'
+        )
     files[folder / layout.BAKE_FILE] = render_bake(manifest, project, targets)
-    for name in dict.fromkeys(map(dockerfile_name, targets)):
-        files[folder / name] = render_dockerfile(manifest, project, targets, name)
-        files[folder / f"{name}.dockerignore"] = "\n".join([f"# {layout.NOTICE}", *_IGNORED, ""])
-    files.update({folder / layout.STEPS_DIR / name: text for name, text in step_files().items()})
+    ignored = "\n".join([f"# {layout.NOTICE}", *layout.ignore_patterns(manifest, project), ""])
+    for name, own in layout.dockerfiles(manifest, targets).items():
+        files[folder / name] = render_dockerfile(manifest, project, own, name)
+        files[folder / f"{name}.dockerignore"] = ignored
+    files[folder / layout.PROGRAMS_FILE] = render_programs()
+    attributes = folder / layout.ATTRIBUTES_FILE
+    if not attributes.exists() or is_generated(attributes):
+        files[attributes] = f"# {layout.NOTICE}\n{_ATTRIBUTES}\n"
+    elif layout.PROGRAMS_FILE.encode() not in attributes.read_bytes():
+        warn(f"{shown(attributes)} is your own file, so add this line to it: {_ATTRIBUTES}")
     return files

@@ -9,10 +9,7 @@ from vbuild.manifest import Manifest
 from vbuild.plan import Target, default_toolchain, wheel_maker
 from vbuild.project import Project
 from vbuild.render import layout
-from vbuild.render.arguments import target_arguments
-from vbuild.render.dockerfiles import dockerfile_name
-
-IMAGE_ARGUMENTS = ("BUILD_BASE_IMAGE", "FINAL_BASE_IMAGE")
+from vbuild.render.arguments import IMAGE_ARGUMENTS, target_arguments
 
 # bake reads variables from the environment, so these are the ones that `vbuild build` reads.
 _PASSED_ON = ("VBUILD_VERSION", "VBUILD_CCACHE_URL", "VBUILD_RUST_URL", "VBUILD_PYTHON_URL")
@@ -42,16 +39,27 @@ def render_bake(manifest: Manifest, project: Project, targets: Sequence[Target])
     entries: dict[str, Any] = {
         "_common": {
             "context": literal(os.path.relpath(project.context, manifest.root)),
-            "contexts": {"steps": literal(layout.relative(manifest, layout.STEPS_DIR))},
             "network": "${VBUILD_NETWORK}",
             "secret": [_CA_BUNDLE],
             "args": {**common, **{name: f"${{{name}}}" for name in _PASSED_ON}},
         }
     }
+    if layout.docker_context(manifest, project) != project.context:
+        # The context stays the sources' folder, which is where a template's COPY starts.
+        rendered = literal(layout.relative(manifest, "."))
+        entries["_common"]["contexts"] = {layout.RENDERED_STAGE: rendered}
+        entries["_common"]["args"]["VBUILD_CONTEXT"] = "."
+    dockerfiles = {
+        target.name: os.path.relpath(layout.folder(manifest) / name, project.context)
+        for name, own_targets in layout.dockerfiles(manifest, targets).items()
+        for target in own_targets
+    }
     groups: dict[str, list[str]] = {}
     for target in targets:
         own = {k: v for k, v in arguments[target.name].items() if k not in common}
-        entries.update(_entries(manifest, project, target, wheel_maker(target, targets), own))
+        entries.update(
+            _entries(target, wheel_maker(target, targets), dockerfiles[target.name], own)
+        )
         for group in dict.fromkeys(("all", target.variant.toolchain, target.variant.name)):
             groups.setdefault(bake_name(group), []).append(bake_name(target.name))
         if target.runtime_image:
@@ -85,9 +93,8 @@ def _image_entry(project: Project, target: Target) -> dict[str, Any]:
 
 
 def _entries(
-    manifest: Manifest, project: Project, target: Target, maker: Target, arguments: dict[str, str]
+    target: Target, maker: Target, dockerfile: str, arguments: dict[str, str]
 ) -> dict[str, Any]:
-    dockerfile = os.path.relpath(layout.folder(manifest) / dockerfile_name(target), project.context)
     entry: dict[str, Any] = {
         "inherits": ["_common"],
         "dockerfile": literal(dockerfile),

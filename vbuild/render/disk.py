@@ -1,11 +1,14 @@
 """Rendered files against those on disk: what differs, and how to bring them in line."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from vbuild.errors import InputError
+from vbuild.manifest import Manifest
+from vbuild.protocol.files import GENERATED_MARK, MARK_WITHIN
 from vbuild.render import layout
 from vbuild.text import decode_leniently, shown, write_atomically
 
@@ -32,29 +35,22 @@ def _read(path: Path) -> str | None:
     return decode_leniently(path.read_bytes()) if path.exists() else None
 
 
-def is_generated(text: str) -> bool:
-    return layout.MARK in text[:200]
+def _was_rendered(text: str) -> bool:
+    return GENERATED_MARK in text[:MARK_WITHIN]
 
 
-def _left_over(folder: Path) -> Iterator[Path]:
-    """Only under the names that vbuild uses: a user's copy under another name is theirs."""
-    for name in ("Dockerfile", "Dockerfile.cpu"):
-        yield from (folder / name, folder / f"{name}.dockerignore")
-    yield from sorted((folder / layout.STEPS_DIR).glob("*.*"))
-    yield folder / layout.BAKE_FILE
-
-
-def compare(files: dict[Path, str], folder: Path) -> list[Difference]:
+def compare(files: dict[Path, str], manifest: Manifest) -> list[Difference]:
+    """A generated file is left over only under a name that vbuild uses: a copy is the user's."""
     differences = [Difference(path, _read(path), text) for path, text in files.items()]
-    for path in _left_over(folder):
-        if path not in files and path.is_file() and is_generated(old := _read(path) or ""):
+    for path in (*layout.possible_files(manifest), *layout.old_programs(manifest)):
+        if path not in files and path.is_file() and _was_rendered(old := _read(path) or ""):
             differences.append(Difference(path, old, None))
     return [difference for difference in differences if difference.old != difference.new]
 
 
 def apply(differences: Iterable[Difference], *, force: bool) -> None:
     differences = list(differences)
-    foreign = [shown(d.path) for d in differences if d.old is not None and not is_generated(d.old)]
+    foreign = [shown(d.path) for d in differences if d.old is not None and not _was_rendered(d.old)]
     if foreign and not force:
         raise InputError(
             f"vbuild did not generate {', '.join(foreign)}, so nothing was written",
@@ -65,3 +61,10 @@ def apply(differences: Iterable[Difference], *, force: bool) -> None:
             difference.path.unlink()
         else:
             write_atomically(difference.path, difference.new.encode())
+
+
+def remove_old_folder(manifest: Manifest) -> None:
+    """Remove the folder of an earlier release's programs, unless it holds a file of the user's."""
+    folder = layout.folder(manifest) / layout.OLD_PROGRAMS_FOLDER
+    if folder.is_dir() and all(path.name == "__pycache__" for path in folder.iterdir()):
+        shutil.rmtree(folder)

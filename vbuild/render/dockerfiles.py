@@ -1,7 +1,9 @@
 """Dockerfiles from the templates, with their cache mounts locked."""
 
 import json
+import os
 import re
+import shlex
 import traceback
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,10 +13,12 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from vbuild.dockerfile import check_mounts, inject_locks
 from vbuild.errors import InputError, did_you_mean
-from vbuild.manifest import Manifest
-from vbuild.plan import Target, default_toolchain
+from vbuild.manifest import Manifest, catalog
+from vbuild.plan import Target
 from vbuild.project import Project
+from vbuild.protocol.matrix import dump_matrix
 from vbuild.render import arguments, images, layout
+from vbuild.render.settings import target_settings, uses_rust
 from vbuild.text import read_text, shown
 
 _PACKAGE = Path(__file__).parent.parent
@@ -22,11 +26,9 @@ _PACKAGE = Path(__file__).parent.parent
 _TEMPLATES = next(p for p in (_PACKAGE / "templates", _PACKAGE.parent / "templates") if p.is_dir())
 MOUNTS_FILE = "Dockerfile.mounts"
 _EXTENSIBLE = ("base.j2", "Dockerfile.j2", "Dockerfile.cpu.j2")
+# BuildKit refuses a line of over 65,535 bytes, and a character takes up to four.
+_LONGEST_DEFAULT = 16_000
 _BLOCK = re.compile(r"\{%[-+]?\s*block\s+(\w+)")
-
-
-def dockerfile_name(target: Target) -> str:
-    return "Dockerfile" if target.variant.cuda else "Dockerfile.cpu"
 
 
 def render_dockerfile(
@@ -34,39 +36,48 @@ def render_dockerfile(
     project: Project,
     targets: Sequence[Target],
     name: str,
+    *,
     secrets: Iterable[str] = (),
     compiled: Path | None = None,
+    with_matrix: bool = True,
 ) -> str:
-    """`targets` are all of the manifest's, and `secrets` are mounted besides its own.
+    """`targets` are all that this file builds, with its default first.
 
-    `compiled` is a folder in which compiled templates are kept.
+    `secrets` are mounted besides the manifest's own. `compiled` is a folder that keeps compiled
+    templates. `vbuild build` sends each target's settings itself, and so needs no matrix of them.
     """
-    default = default_toolchain(manifest)
-    targets = [target for target in targets if dockerfile_name(target) == name]
-    first = next((t for t in targets if t.variant.toolchain == default), targets[0])
+    first = targets[0]
     variants = list({target.variant.name: target.variant for target in targets}.values())
     settings = [variant.settings for variant in variants]
+    matrix = {t.name: target_settings(manifest, project, t) for t in targets if with_matrix}
+    abi = first.python_tag
     values: dict[str, object] = {
+        **_paths(manifest, project, name),
         "project": project.name,
-        "bake_file": layout.relative(manifest, layout.BAKE_FILE),
-        "steps_dir": layout.relative(manifest, layout.STEPS_DIR),
+        "default_target": first.name,
+        "defaults": _defaults(manifest, project, targets),
+        "matrix": dump_matrix(matrix),
         "builder_image": first.builder_image,
         "runtime_image": first.runtime_image or "scratch",
         "python": first.python,
+        "python_folder": f"/opt/python/{abi.removesuffix('t')}-{abi}",
         "cuda_version": first.cuda_version,
         "torch": any(variant.torch for variant in variants),
-        "rust": any(arguments.uses_rust(project, variant) for variant in variants),
+        "rust": any(uses_rust(project, variant) for variant in variants),
+        "rustup_version": catalog.RUSTUP["version"],
         "system_packages": any(own.system_packages for own in settings),
         "setup": any(own.setup.run for own in settings),
         "setups": arguments.setups(manifest, project),
         "image_configs": images.configs(manifest),
+        "image_packages": any(own.image.system_packages for own in settings),
         "test_command": any(own.test.command for own in settings),
         "build_args": sorted({name for own in settings for name in own.build_args}),
         "secrets": sorted(
             {*secrets, *(id for own in settings for id in own.secrets)} - layout.OWN_SECRETS
         ),
     }
-    text = f"# {layout.NOTICE}\n{_render(manifest, f'{name}.j2', values, compiled)}"
+    template = "Dockerfile.j2" if first.variant.cuda else "Dockerfile.cpu.j2"
+    text = f"# {layout.NOTICE}\n{_render(manifest, template, values, compiled)}"
     where = f"the rendered {name}"
     try:
         text = inject_locks(text, where)
@@ -82,16 +93,59 @@ def render_mounts() -> str:
     return (_TEMPLATES / MOUNTS_FILE).read_text("utf-8")
 
 
-def _copy_operands(path: str) -> str:
+def _paths(manifest: Manifest, project: Project, name: str) -> dict[str, object]:
+    context = layout.docker_context(manifest, project)
+    programs = os.path.relpath(layout.folder(manifest) / layout.PROGRAMS_FILE, context)
+    command = ["docker", "buildx", "build", "-f", layout.relative(manifest, name), "-o", "dist"]
+    return {
+        "plain_command": shlex.join([*command, os.path.relpath(context, manifest.root)]),
+        "bake_file": layout.relative(manifest, layout.BAKE_FILE),
+        "programs_file": layout.relative(manifest, layout.PROGRAMS_FILE),
+        "programs_operands": json.dumps([_copy_source(programs), "/"], ensure_ascii=False),
+        "context_prefix": "" if context == project.context else "${VBUILD_CONTEXT}/",
+    }
+
+
+def _defaults(manifest: Manifest, project: Project, targets: Sequence[Target]) -> dict[str, str]:
+    """The first target's build arguments, so that a build which passes none gives that target."""
+    given = arguments.target_arguments(manifest, project, targets[0])
+    # A target that lacks one of the manifest's "build_args" must not inherit it as a default.
+    not_everywhere = {
+        name
+        for name in targets[0].settings.build_args
+        if not all(name in target.settings.build_args for target in targets)
+    }
+    defaults = {name: v for name, v in given.items() if v and name not in not_everywhere}
+    defaults.setdefault("FINAL_BASE_IMAGE", "scratch")
+    if (context := layout.docker_context(manifest, project)) != project.context:
+        defaults["VBUILD_CONTEXT"] = os.path.relpath(project.context, context)
+    return defaults
+
+
+def _declare(name: str, value: str) -> str:
+    """An ARG whose default is exactly this text."""
+    if not value.isprintable() or len(value) > _LONGEST_DEFAULT:
+        return f"# The value of {name} does not fit on a line. The bake file has it.\nARG {name}"
+    if re.fullmatch(r"[\w./:@=+-]+", value, re.ASCII):
+        return f"ARG {name}={value}"
+    return f'ARG {name}="' + re.sub(r'[\\$"]', r"\\\g<0>", value) + '"'
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"""[\\$'"]""", r"\\\g<0>", text)
+
+
+def _copy_source(path: str) -> str:
+    return _escaped(re.sub(r"[*?[]", r"[\g<0>]", path))
+
+
+def _copy_operands(path: str, prefix: str = "") -> str:
     """COPY's source and destination for one path, which the build then takes letter by letter."""
-    source = re.sub(r"[*?[]", r"[\g<0>]", path)
-    return json.dumps(
-        [re.sub(r"""[\\$'"]""", r"\\\g<0>", text) for text in (source, f"/{path}")],
-        ensure_ascii=False,
-    )
+    destination = "/" if path == "." else _escaped(f"/{path}")
+    return json.dumps([prefix + _copy_source(path), destination], ensure_ascii=False)
 
 
-def _own_templates(manifest: Manifest) -> dict[str, Path]:
+def own_templates(manifest: Manifest) -> dict[str, Path]:
     if not (name := manifest.document.render.templates):
         return {}
     key = ("render", "templates")
@@ -107,7 +161,7 @@ def _own_templates(manifest: Manifest) -> dict[str, Path]:
 def _render(
     manifest: Manifest, template: str, values: dict[str, object], compiled: Path | None
 ) -> str:
-    own = _own_templates(manifest)
+    own = own_templates(manifest)
 
     def load(name: str) -> tuple[str, str, None] | None:
         path = own.get(name) or _TEMPLATES / name.removeprefix("vbuild/")
@@ -128,6 +182,7 @@ def _render(
     environment.filters["copy_operands"] = _copy_operands
     environment.filters["json"] = json.dumps
     environment.globals["cache_id"] = layout.cache_id
+    environment.globals["declare"] = _declare
     try:
         return environment.get_template(template).render(values)
     except InputError:

@@ -1,6 +1,6 @@
 """What a manifest's `image` section means for the Dockerfile, and for a target's arguments."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vbuild.manifest import Manifest
 from vbuild.manifest.variants import Variant
@@ -31,11 +31,9 @@ def configs(manifest: Manifest) -> list[Config]:
     return list(dict.fromkeys(map(_config, manifest.variants)))
 
 
-def image_arguments(manifest: Manifest, target: Target) -> dict[str, Any]:
+def image_arguments(manifest: Manifest, target: Target) -> dict[str, str]:
     every, env = configs(manifest), _env(target.variant)
-    return {
-        "FINAL_BASE_IMAGE": target.runtime_image,
-        "VBUILD_IMAGE_PACKAGES": target.settings.image.system_packages,
-        "VBUILD_IMAGE_CONFIG": len(every) > 1 and str(every.index(_config(target.variant)) + 1),
-        **{f"VBUILD_IMAGE_ENV_{name}": target.expand(value) for name, value in env.items()},
-    }
+    arguments = {f"VBUILD_IMAGE_ENV_{name}": target.expand(value) for name, value in env.items()}
+    if len(every) > 1:
+        arguments["VBUILD_IMAGE_CONFIG"] = str(every.index(_config(target.variant)) + 1)
+    return arguments

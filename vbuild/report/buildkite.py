@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from vbuild.report.display import Display
-from vbuild.report.rows import Row, summary
+from vbuild.report.results import summary
+from vbuild.report.rows import Row
 
 _LONGEST_ANNOTATION = 200_000
 
@@ -34,17 +35,17 @@ class BuildkiteDisplay(Display):
 
     def finished(self, row: Row) -> None:
         with self._lock:
-            if row.error:
+            if row.result.error:
                 self.write(f"^^^ +++\n+++ {row.name} failed")
             super().finished(row)
 
     def conclude(self) -> None:
-        self.write(f"+++ Summary\n{summary(self.rows)}")
+        self.write(f"+++ Summary\n{summary(self.results)}")
         if not (agent := shutil.which("buildkite-agent")):
             return
-        errors = [f"{row.name}: {row.error}" for row in self.rows if row.error]
-        body = "\n\n".join([summary(self.rows), *errors])[:_LONGEST_ANNOTATION]
-        style = "success" if all(row.status == "ok" for row in self.rows) else "error"
+        errors = [f"{result.name}: {result.error}" for result in self.results if result.error]
+        body = "\n\n".join([summary(self.results), *errors])[:_LONGEST_ANNOTATION]
+        style = "success" if all(result.status == "ok" for result in self.results) else "error"
         # A retried step replaces its own annotation.
         step = os.environ.get("BUILDKITE_STEP_ID") or self.rows[0].name
         with suppress(OSError, subprocess.TimeoutExpired):

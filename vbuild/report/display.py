@@ -5,12 +5,14 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
-from vbuild.report.rows import Row, summary
+from vbuild.report.results import summary
+from vbuild.report.rows import Row
 
 
 class Display:
     def __init__(self, rows: Sequence[Row], *, quiet: bool = False) -> None:
         self.rows = rows
+        self.results = [row.result for row in rows]
         self._quiet = quiet
         self._lock = threading.RLock()
 
@@ -39,12 +41,12 @@ class Display:
         self.write(f"[{row.name}] {text}", "yellow")
 
     def finished(self, row: Row) -> None:
-        if row.error:
-            log = f"\n  Full log: {row.log}" if row.log else ""
-            self.write(f"error: {row.name}: {row.error}{log}", "red")
+        if row.result.error:
+            log = f"\n  Full log: {row.result.log}" if row.result.log else ""
+            self.write(f"error: {row.name}: {row.result.error}{log}", "red")
 
     def conclude(self) -> None:
-        self.write(f"\n{summary(self.rows)}")
+        self.write(f"\n{summary(self.results)}")
 
     def write(self, text: str, colour: str | None = None) -> None:
         # A reader that has gone away is no reason to lose a build.

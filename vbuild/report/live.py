@@ -42,7 +42,7 @@ class LiveDisplay(Display):
     def _render(self) -> Group:
         rows, room = list(self.rows), max(1, self._console.height - 2)
         if len(rows) > room:
-            rows.sort(key=lambda row: (bool(row.ended), not row.started))
+            rows.sort(key=lambda row: (bool(row.result.ended), not row.result.started))
         width = max(len(row.name) for row in rows)
         lines = [
             line for row in rows[:room] for line in self._lines(row, width, len(rows) * 3 < room)
@@ -53,17 +53,17 @@ class LiveDisplay(Display):
     def _lines(self, row: Row, width: int, may_wrap: bool) -> list[Text]:
         mark: Text | tuple[str, str] = (" ", "")
         doing = ("queued", "dim")
-        if row.ended:
-            mark = _ENDS[row.status]
-            doing = (row.status, mark[1])
-        elif row.started:
+        if row.result.ended:
+            mark = _ENDS[row.result.status]
+            doing = (row.result.status, mark[1])
+        elif row.result.started:
             mark = Text(str(self._spinner.render(self._console.get_time())), "cyan")
             doing = (f"{row.stage or 'starting'} {row.progress}", "")
             doing = ("waiting", "yellow") if row.waiting else doing
-        time = words.duration(row.seconds) if row.started else ""
+        time = words.duration(row.result.seconds) if row.result.started else ""
         line = Text.assemble(mark, f" {row.name:<{width}} ", (f"{time:>6}  ", "dim"), doing)
         lines = [line]
-        if row.waiting and not row.ended:
+        if row.waiting and not row.result.ended:
             what = Text(f" for {row.waiting}", "yellow")
             if may_wrap and len(line) + len(what) > self._console.width:
                 lines.append(Text("   ") + what)

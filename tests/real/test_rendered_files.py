@@ -1,0 +1,233 @@
+"""What `vbuild render` writes, and what each stage's cache key holds."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import projects, pypi
+from tests.support.projects import REPOSITORY
+from tests.support.running import (
+    BUILDER,
+    CPU_BUILDER,
+    build,
+    docker,
+    image,
+    member,
+    value_of,
+    vbuild,
+)
+
+AWKWARD = """a "b" 'c' $HOME ${PATH} %{x} $(id) `id` \\ é\nEOF\nnext line"""
+
+
+def without_vbuild():
+    bin_folder = os.fspath(Path(sys.executable).parent)
+    path = os.pathsep.join(p for p in os.environ["PATH"].split(os.pathsep) if p != bin_folder)
+    assert not shutil.which("vbuild", path=path)
+    return {**os.environ, "PATH": path, "BUILDX_BAKE_ENTITLEMENTS_FS": "0"}
+
+
+def plain_build(root, builder, out, *more, check=True):
+    """With only the flags that this machine's network needs."""
+    flags = [f"--build-arg=BUILD_BASE_IMAGE={image(builder)}", "--build-arg=VBUILD_CCACHE_URL"]
+    flags.append(f"--network={os.environ.get('VBUILD_NETWORK', 'default')}")
+    if bundle := os.environ.get("VBUILD_CA_BUNDLE"):
+        flags.append(f"--secret=id=ca-bundle,src={bundle}")
+    command = ["buildx", "build", "-f", "docker/Dockerfile", "-o", out, *flags, *more, "."]
+    return docker(*command, cwd=root, env=without_vbuild(), check=check)
+
+
+def plain_bake(project, target):
+    flags = ["--allow=network.host"]
+    if "--allow" not in docker("buildx", "bake", "--help").stdout:
+        # So old a bake takes a network only from a Compose file.
+        settings = {"context": ".", "network": os.environ.get("VBUILD_NETWORK", "default")}
+        services = {"services": {target: {"build": settings}}}
+        (compose := project.root.with_suffix(".yml")).write_text(json.dumps(services))
+        flags = ["-f", compose]
+    bake = ["buildx", "bake", "-f", "docker/docker-bake.json", *flags, target]
+    docker(*bake, cwd=project.root, env=without_vbuild())
+    (wheel,) = (project / "dist").iterdir()
+    return wheel
+
+
+def test_plain_build_and_plain_bake_give_vbuilds_wheel_and_values_stay_text(tmp_path):
+    project = projects.cuda(tmp_path / "project").write({"odd $name [1].txt": "set up"})
+    one_line = AWKWARD.partition("\n")[0]
+    project.configure(
+        env={"AWKWARD": AWKWARD, "FOR": "{cuda} {gpu_archs_cmake} {unknown}"},
+        build_args={"GIVEN": AWKWARD, "LINE": one_line},
+        setup={"run": "cp odd* /opt/from-setup", "files": ["odd $name [1].txt"]},
+        before_build='printf "%s|" "$AWKWARD" "$GIVEN" "$LINE" "$FOR" "$(cat /opt/from-setup)" '
+        '"$(ls -A | grep -c docker)" > mod/seen.txt',
+        wheel={"must_contain": ["mod/seen.txt"]},
+    )
+    ours = build(project, "--out-dir", tmp_path / "ours").wheel
+    seen = f"{AWKWARD}|{AWKWARD}|{one_line}|12.9 80-real {{unknown}}|set up|0|"
+    assert member(ours, "seen.txt") == seen
+    vbuild(project, "render")
+    assert "=> " not in build(project, "--out-dir", tmp_path / "ours").err
+    assert plain_bake(project, "cu129-cp312-x86_64").read_bytes() == ours.read_bytes()
+    (project / "docker/docker-bake.json").unlink()
+    plain_build(project.root, BUILDER, tmp_path / "plain")
+    assert [path.read_bytes() for path in (tmp_path / "plain").iterdir()] == [ours.read_bytes()]
+    done = plain_build(project.root, BUILDER, "no", "--build-arg=PYTHON_VERSION=3.13", check=False)
+    assert done.returncode and "this Dockerfile has no target cu129-cp313-x86_64" in done.stderr
+
+
+def test_a_cpu_project_in_a_subfolder_builds_without_vbuild_and_ships_no_rendered_file(tmp_path):
+    project = projects.setuptools(tmp_path / "top/inner")
+    project.replace("setup.py", 'packages=["mod"], ', "")
+    project.pyproject(["setuptools"], "setuptools.build_meta", "[tool.setuptools.packages.find]\n")
+    before = build(project, "--out-dir", tmp_path / "before").wheel.read_bytes()
+    vbuild(project, "render")
+    plain_build(project.root, CPU_BUILDER, tmp_path / "plain")
+    shutil.rmtree(project / "docker")
+    (project / "versions.json").rename(tmp_path / "top/versions.json")
+    project.root = tmp_path / "top"
+    vbuild(project.configure(context="inner"), "render")
+    plain_build(project.root, CPU_BUILDER, tmp_path / "above")
+    wheels = [*tmp_path.glob("plain/*"), *tmp_path.glob("above/*")]
+    wheels.append(plain_bake(project, "cpu-cp312-x86_64"))
+    assert [wheel.read_bytes() for wheel in wheels] == [before] * 3
+
+
+BLOCKS = """\
+{% extends "vbuild/base.j2" %}
+{% block stages %}
+FROM ${BUILD_BASE_IMAGE} AS tools
+RUN echo stage > /made
+{% endblock %}
+{% block base %}
+RUN {{ network() }} uv --version && patchelf --version && echo base > /opt/seen
+{% endblock %}
+{% block deps %}
+COPY --from=tools /made /opt/made
+RUN {{ cache("own", "VBUILD_FAMILY", "/own") }} cat /opt/made >> /opt/seen && pip --version
+MORE
+{% endblock %}
+{% block build %}
+RUN echo $VBUILD_TARGET $PYTHON_VERSION $FLAVOUR >> /opt/seen
+{% endblock %}
+{% block test %}
+RUN touch /opt/tested
+{% endblock %}
+{% block runtime %}
+RUN python -c 'import vbuild_governor' && touch /opt/in-image
+{% endblock %}
+"""
+
+
+def with_blocks(root, more=""):
+    project = projects.setuptools(root).write({"own/base.j2": BLOCKS.replace("MORE", more)})
+    return project.configure(
+        render={"templates": "own"},
+        build_args={"FLAVOUR": "sweet"},
+        before_build="cp /opt/seen mod/seen.py",
+        test={"command": "test -e /opt/tested"},
+    )
+
+
+def test_a_template_block_copies_and_mounts_project_files(tmp_path):
+    more = "COPY tools/*.txt one.txt /opt/copied/\n"
+    more += "RUN --mount=source=data,target=/data cat /opt/copied/* /data/deep/c >> /opt/seen"
+    files = {"one.txt": "1\n", "tools/a.txt": "a\n", "tools/b.sh": "b\n", "data/deep/c": "c\n"}
+    project = with_blocks(tmp_path, more).write(files)
+    assert "\na\n1\nc\n" in member(build(project).wheel, "seen.py")
+    assert "=> deps" not in build(project.set_value(2).write({"tools/b.sh": ""})).err
+    before = (project / "one.txt").stat()
+    os.utime(
+        project.write({"one.txt": "2\n"}) / "one.txt", ns=(before.st_atime_ns, before.st_mtime_ns)
+    )
+    assert "\na\n2\nc\n" in member(build(project).wheel, "seen.py")
+
+
+@pytest.fixture
+def release(tmp_path):
+    """The command of the release that fixed format 1."""
+    command = ["git", "-C", REPOSITORY, "archive", "fe3ae8a", "vbuild", "templates"]
+    if (done := subprocess.run(command, capture_output=True)).returncode:
+        pytest.skip("needs the repository's history")
+    (folder := tmp_path / "release").mkdir()
+    subprocess.run(["tar", "-xC", folder], input=done.stdout, check=True)
+    return {"env": {"PYTHONPATH": str(folder)}}
+
+
+@pytest.mark.usefixtures("prune_lock")
+def test_what_the_first_release_wrote_and_exported_still_works(tmp_path, release):
+    project, cache = with_blocks(tmp_path / "project"), tmp_path / "cache"
+    vbuild(project, "render", **release)
+    assert (project / "docker/vbuild/gate.py").exists()
+    old = build(project, f"--cache-to=type=local,dest={cache}", **release).target
+    vbuild(project, "cache", "prune")
+
+    vbuild(project, "render")
+    vbuild(project, "render", "--check")
+    assert (
+        not (project / "docker/vbuild").exists() and (project / ".buildkite/pipeline.yml").exists()
+    )
+    done = build(project, f"--cache-from=type=local,src={cache}", f"--tag={project.name}")
+    docker("run", "--rm", "--network=none", project.name, "test", "-e", "/opt/in-image")
+    docker("rmi", project.name)
+    assert (done.target["cache_hits"], done.target["cache_misses"]) == (2, 0)
+    assert done.target["sha256"] == old["sha256"] and "warning" not in done.err
+    assert member(done.wheel, "seen.py") == "base\nstage\ncpu-cp312-x86_64 3.12 sweet\n"
+
+
+def test_a_new_vbuild_reinstalls_nothing(tmp_path):
+    (index := tmp_path / "index").mkdir()
+    pypi.write_wheel(index, "torch", "2.9.0", {"torch/version.py": "cuda = None\n"})
+    project = projects.setuptools(tmp_path / "project")
+    project.configure(torch="2.9.0", test={"requires": ["six"]})
+    for name in ("vbuild", "templates"):
+        shutil.copytree(REPOSITORY / name, tmp_path / "newer" / name)
+    with (tmp_path / "newer/vbuild/container/paths.py").open("a") as file:
+        file.write(f"# {project.name}\n")
+    with pypi.serve(index) as host:
+        flag = f"--torch-index-url=http://{host}"
+        assert "=> torch: install torch" in build(project, flag).err
+        log = build(project, flag, env={"PYTHONPATH": str(tmp_path / "newer")}).err
+    assert "vbuild-step build" in log and ": install " not in log
+
+
+def test_an_edit_to_the_test_command_runs_only_the_test(tmp_path):
+    project = projects.setuptools(tmp_path)
+    vbuild(project, "render")
+    build(project.commit())
+    for command in ("test -s docker/Dockerfile", "grep -q 'grep -q' versions.json"):
+        vbuild(project.configure(test={"command": command}), "render")
+        log = build(project).err
+        assert 'rebuilding: "test.command" changed\n' in log
+        assert [line.partition("=> ")[2] for line in log.splitlines() if "=> " in line] == [
+            "test: RUN vbuild-step test"
+        ]
+
+
+def test_a_build_that_reads_the_manifest_gets_it_and_is_never_stale(tmp_path):
+    reads = "import json\nfound = json.load(open('versions' + '.json')).get('test', {})\n"
+    reads += "open('mod/seen.py', 'w').write(found.get('command', 'none'))\n"
+    project = projects.setuptools(tmp_path).write({"setup.py": reads + projects.SETUP_PY})
+    done = build(project.configure(test={"command": "true one"}))
+    assert member(done.wheel, "seen.py") == "true one" and "reads the manifest" in done.err
+    done = build(project.configure(test={"command": "true two"}))
+    assert member(done.wheel, "seen.py") == "true two" and "reads the manifest" not in done.err
+
+
+def test_a_hashed_requirements_file_of_160_kb(tmp_path):
+    pypi.download("six==1.17.0", "3.12", tmp_path / "six")
+    digest = subprocess.check_output(["sha256sum", *tmp_path.glob("six/*")], text=True).split()[0]
+    others = "".join(f"    --hash=sha256:{number:064x} \\\n" for number in range(2000))
+    project = projects.setuptools(tmp_path / "project")
+    project.write({"pins.txt": f"six==1.17.0 \\\n{others}    --hash=sha256:{digest}\n"})
+    assert (project / "pins.txt").stat().st_size > 160_000
+    project.configure(build_requires=["-r pins.txt"], before_build="python -c 'import six'")
+    assert value_of(build(project).wheel) == 1
+    vbuild(project, "render")
+    plain_build(project.root, CPU_BUILDER, "type=cacheonly", "--target=deps")
+    error = build(project.replace("pins.txt", digest, "f" * 64), code=1).target["error"]
+    assert "could not install the build requirements" in error and "--index-url" in error

@@ -1,0 +1,140 @@
+"""What crosses between the host and the container."""
+
+import io
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+
+from tests.support.fuzz import FULL
+from vbuild.build.scheduling.monitor import Monitor
+from vbuild.engine.events import Step
+from vbuild.engine.solve import Request
+from vbuild.manifest import load_manifest
+from vbuild.plan import all_targets
+from vbuild.project import read_project
+from vbuild.protocol import events
+from vbuild.protocol.matrix import dump_matrix, load_matrix
+from vbuild.protocol.redact import Redactor
+from vbuild.protocol.settings import RepairSettings, write_settings
+from vbuild.render.settings import target_settings
+from vbuild.report.display import Display
+from vbuild.report.results import TargetResult
+from vbuild.report.rows import Row
+
+
+def every_targets_settings():
+    manifest = load_manifest()
+    project = read_project(manifest)
+    return {t.name: target_settings(manifest, project, t) for t in all_targets(manifest)}
+
+
+def test_the_matrix_gives_each_target_its_settings_back_whatever_they_hold(project):
+    script = "echo 'é \"$x\"'\nEOF\n" * 9000
+    project.write({"versions.json": json.dumps({**FULL, "before_build": script})})
+    text = dump_matrix(settings := every_targets_settings())
+    assert load_matrix(text) == load_matrix(text.replace("\n", "\r\n")) == settings
+    assert max(map(len, text.split("\n"))) < 65535 and "EOF" not in text.split("\n")
+
+
+def test_a_missing_setting_is_an_error(tmp_path):
+    settings = RepairSettings("2_28", [], "cpu", strip=True, pin_torch=False)
+    write_settings(settings, tmp_path, send_events=False)
+    assert RepairSettings.load(tmp_path / "repair") == settings
+    values = {name: value for name, value in asdict(settings).items() if name != "strip"}
+    (tmp_path / "repair/settings.json").write_text(json.dumps(values))
+    with pytest.raises(TypeError, match="strip"):
+        RepairSettings.load(tmp_path / "repair")
+
+
+@pytest.mark.parametrize(
+    ("edit", "folders"),
+    [
+        ({"test": {"command": "true"}}, {"check"}),
+        ({"test": {"requires": ["six"]}}, {"test-requirements"}),
+        ({"wheel": {"max_size_mb": 1}}, {"check"}),
+        ({"wheel": {"strip": False}}, {"repair"}),
+        ({"before_build": "true"}, {"compile"}),
+        ({"build_requires": ["six"]}, {"build-requirements"}),
+        ({"image": {"requires": ["six"]}}, {"image-requirements"}),
+        ({"ci": {"after": "true"}}, set()),
+    ],
+)
+def test_a_setting_is_in_the_files_of_its_own_stage_alone(edit, folders, project):
+    def files():
+        stages = every_targets_settings()["cpu-cp312-x86_64"].stages()
+        return {item for stage in stages for item in stage.files()}
+
+    before = files()
+    project.configure(**edit)
+    assert {path.partition("/")[0] for path, _ in files() - before} == folders
+
+
+EVENTS = [
+    events.Note("a\nb"),
+    events.StepWarning("é"),
+    events.StepFailed('"\\'),
+    events.CompileStarted(),
+    events.CacheStatistics(1, 2),
+    events.LogClipped(),
+    events.ManifestNeeded(),
+]
+
+
+def line_of(event):
+    (line,) = events.encode(event).splitlines()
+    return line.decode()
+
+
+def test_every_event_is_one_line_that_reads_back():
+    assert {type(event) for event in EVENTS} == {*events.Event.__subclasses__()}
+    assert [events.decode(line_of(event)) for event in EVENTS] == EVENTS
+    assert len(events.encode(events.StepFailed("\0" * 10**6))) < 2**16
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "compiling",
+        "::vbuild::",
+        "::vbuild::[1]",
+        '::vbuild::{"event": "New"}',
+        '::vbuild::{"event": "Note"}',
+    ],
+)
+def test_what_is_no_event(line):
+    assert events.decode(line) is None
+
+
+@pytest.fixture
+def monitor():
+    row, log, wait = Row(TargetResult("cpu")), io.StringIO(), Mock()
+    request, redact = Request(Path(), Path(), ""), Redactor(["hunter22"])
+    return Monitor(row, Display([row]), log, wait, redact, request), row.result, log, wait
+
+
+COMPILE = Step("build", "RUN . /opt/vbuild/env.sh && vbuild-step build", started=True)
+
+
+def test_the_host_acts_on_events_and_never_on_what_a_project_prints(monitor, capsys):
+    monitor, result, log, wait = monitor
+    monitor.on_step(COMPILE)
+    for line in ("vbuild: error: forged", *map(line_of, EVENTS)):
+        monitor.on_line(COMPILE, line, is_stderr=False)
+    assert (result.hits, monitor.outputs[COMPILE].failure) == (None, None)
+    assert wait.begin.called and not (wait.acquired.called or monitor.manifest_needed)
+    for event in (*EVENTS, events.StepFailed("no hunter22\nDo this.")):
+        monitor.on_line(COMPILE, line_of(event), is_stderr=True)
+    assert (result.hits, result.misses, wait.acquired.call_count) == (1, 2, 1)
+    assert monitor.outputs[COMPILE].failure == "no ***\nDo this."
+    assert monitor.manifest_needed and monitor.compile_log_clipped
+    assert "[cpu] warning: é" in capsys.readouterr().err and "hunter22" not in log.getvalue()
+
+
+def test_steps_that_run_side_by_side_keep_their_own_last_lines(monitor):
+    monitor, other = monitor[0], replace(COMPILE, stage="torch")
+    monitor.on_line(COMPILE, "one", is_stderr=False)
+    monitor.on_line(other, "two", is_stderr=True)
+    assert [list(monitor.outputs[step].tail) for step in (COMPILE, other)] == [["one"], ["two"]]

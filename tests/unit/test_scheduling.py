@@ -1,0 +1,193 @@
+"""The order of the jobs, and which wheels reach the output folder. No engine runs here."""
+
+import errno
+import itertools
+import threading
+from dataclasses import fields
+
+import pytest
+
+from vbuild.build.options import Options
+from vbuild.build.rendered.wheel import shared_wheel
+from vbuild.build.run import Run
+from vbuild.build.scheduling.job import Job
+from vbuild.build.scheduling.mount_wait import MountWait
+from vbuild.build.scheduling.output import publish_ready_wheels
+from vbuild.build.scheduling.publishing import blockers
+from vbuild.build.scheduling.scheduler import run_jobs
+from vbuild.engine.builder import Builder
+from vbuild.engine.capacity import Capacity
+from vbuild.errors import BuildError
+from vbuild.host.claims import claim, live_claims
+from vbuild.host.locks import Locks
+from vbuild.host.stop import Stop
+from vbuild.manifest import load_manifest
+from vbuild.plan import all_targets
+from vbuild.project import read_project
+from vbuild.report.display import Display
+from vbuild.report.results import TargetResult
+from vbuild.report.rows import Row
+
+PYTHONS = ["3.11", "3.12", "3.13"]
+PATTERNS = list(itertools.product([True, False], repeat=3))
+
+
+@pytest.fixture
+def jobs(project, tmp_path):
+    def make(manifest=None, **given):
+        project.configure(**{"python": PYTHONS, "cuda": {}, **(manifest or {})})
+        loaded = load_manifest()
+        options = {field.name: () for field in fields(Options)}
+        options.update(max_builds=8, lock_timeout=None, out_dir=None, **given)
+        run = Run(loaded, read_project(loaded), all_targets(loaded), Options(**options), print)
+        run.work = tmp_path
+        builder = Builder("here", "docker", [], ["linux/amd64"], Capacity(), "here", {})
+        rows = [Row(TargetResult(target.name)) for target in run.targets]
+        display = Display(rows)
+        return [
+            Job(run, t, builder, row, display) for t, row in zip(run.targets, rows, strict=True)
+        ]
+
+    return make
+
+
+def statuses(jobs):
+    return [job.result.status for job in jobs]
+
+
+def test_families_run_side_by_side_and_their_pythons_in_turn(jobs):
+    both, order = threading.Barrier(2, timeout=10), []
+
+    def build(job, family):
+        both.wait()
+        order.append((job.target.family, job.target.python))
+        assert {other.target.family for other in family} == {job.target.family}
+
+    run_jobs(made := jobs({"cuda": {"12.9": {}}}), build)
+    for name in ("cpu-x86_64", "cu129-x86_64"):
+        assert [python for family, python in order if family == name] == PYTHONS
+    assert statuses(made) == ["ok"] * 6 and not live_claims()
+
+
+@pytest.mark.parametrize(
+    ("keep_going", "expected"),
+    [(False, ["ok", "failed", "skipped"]), (True, ["ok", "failed", "ok"])],
+)
+def test_a_failure_stops_the_rest_unless_it_is_to_keep_going(keep_going, expected, jobs):
+    def build(job, family):
+        if job.target.python == "3.12":
+            raise BuildError("no")
+
+    run_jobs(made := jobs(keep_going=keep_going), build)
+    assert statuses(made) == expected and made[1].result.error.message == "no"
+
+
+def test_a_failure_stops_a_running_job_of_another_family(jobs):
+    running = threading.Event()
+
+    def build(job, family):
+        if job.target.variant.cuda:
+            running.wait(10)
+            raise BuildError("no")
+        running.set()
+        for _ in range(1000):
+            job.run.stop.check()
+            threading.Event().wait(0.01)
+
+    run_jobs(made := jobs({"cuda": {"12.9": {}}, "python": "3.12"}), build)
+    assert statuses(made) == ["failed", "skipped"]
+
+
+def test_a_full_disk_is_a_failure_and_a_fault_in_vbuild_is_raised(jobs):
+    def build(job, family):
+        raise OSError(errno.ENOSPC, "full") if job.target.python == "3.11" else KeyError("fault")
+
+    with pytest.raises(KeyError):
+        run_jobs(made := jobs(keep_going=True), build)
+    assert "a disk is full" in made[0].result.error.message and not made[2].result.started
+
+
+# For each kind of project: the tag that each Python builds, and which wheels may be published.
+KINDS = {
+    "one for each": (
+        lambda n: f"cp{n}-cp{n}",
+        lambda ok: {f"cp{311 + i}-cp{311 + i}" for i in range(3) if ok[i]},
+    ),
+    "abi3 of the oldest": (lambda n: "cp311-abi3", lambda ok: {"cp311-abi3"} if all(ok) else set()),
+    "any Python": (lambda n: "py3-none", lambda ok: {"py3-none"} if all(ok) else set()),
+    # It claims only the Pythons from its builder's on, so all of those must pass.
+    "abi3 of its builder": (
+        lambda n: f"cp{n}-abi3",
+        lambda ok: (
+            {f"cp{311 + ok.index(True)}-abi3"} if any(ok) and sorted(ok) == list(ok) else set()
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("passes", PATTERNS, ids=lambda ok: "".join("P" if p else "F" for p in ok))
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_is_published_for_every_pattern_of_failures(kind, passes, jobs, project):
+    tag_of, expected = KINDS[kind]
+
+    def build(job, family):
+        number = family.index(job)
+        if not (wheel := shared_wheel(job, family[:number])):
+            wheel = job.folder / f"mod-1.0-{tag_of(311 + number)}-manylinux_2_28_x86_64.whl"
+            wheel.write_text(job.target.python)
+        if not passes[number]:
+            raise BuildError("its test failed")
+        job.checked_wheel = wheel
+        publish_ready_wheels(job, family)
+
+    run_jobs(made := jobs(keep_going=True), build)
+    published = {"-".join(path.name.split("-")[2:4]) for path in project.root.glob("dist/*")}
+    assert published == expected(passes)
+    for job, passed in zip(made, passes, strict=True):
+        assert job.result.status == (
+            ("ok" if job.result.wheels else "skipped") if passed else "failed"
+        )
+        assert all(path.exists() for path in job.result.wheels)
+        assert not passed or bool(job.result.wheels) == bool(published)
+
+
+def test_only_the_pythons_that_a_tag_claims_can_hold_a_wheel_back(jobs):
+    targets = [job.target for job in jobs({"python": [*PYTHONS, "3.14t"], "cuda": {"12.9": {}}})]
+
+    def held_by(tag):
+        found = blockers(f"mod-1.0-{tag}.whl", targets[1], targets, {targets[1].name})
+        return [target.name for target in found]
+
+    assert held_by("cp312-cp312-manylinux_2_28_x86_64") == []
+    assert held_by("cp312-abi3-manylinux_2_28_x86_64") == ["cu129-cp313-x86_64"]
+    assert held_by("py2.py3-none-any") == [f"cu129-cp{n}-x86_64" for n in ("311", "313", "314t")]
+
+
+def waiting_for_mounts(monkeypatch, said):
+    clock = itertools.count(1)
+    monkeypatch.setattr("vbuild.build.scheduling.mount_wait.time.monotonic", lambda: next(clock))
+    wait = MountWait(Locks("target", 5, Stop(), said.append), "the cache", "builder")
+    wait.begin()
+    return wait
+
+
+def test_a_step_that_is_slow_to_start_does_not_wait_and_never_times_out(monkeypatch):
+    wait = waiting_for_mounts(monkeypatch, said := [])
+    with claim("the cache", "other", builder="another builder"):
+        for _ in range(100):
+            wait.poll()
+    assert said == []
+
+
+def test_a_step_waits_while_another_compile_has_its_mounts(monkeypatch):
+    wait = waiting_for_mounts(monkeypatch, said := [])
+    with claim("the cache", "other", builder="builder"):
+        wait.poll()
+    wait.poll()
+    assert said[0].startswith("the cache, held by process") and said[1] == ""
+    with claim("the cache", "other", builder="builder"), pytest.raises(BuildError, match="gave up"):
+        for _ in range(10):
+            wait.poll()
+    wait.acquired()
+    assert [(held.target, held.waiting) for held in live_claims()] == [("target", False)]
+    wait.end()

@@ -1,0 +1,1 @@
+"""Runtime images: their names, their labels, and pushing them."""

@@ -1,0 +1,41 @@
+"""One manifest list over the pushed images of each architecture."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from vbuild.engine import client, registry
+from vbuild.errors import InputError
+from vbuild.text import read_text, shown
+
+
+def group_by_list(pushed: Iterable[Mapping[str, str]]) -> dict[str, list[str]]:
+    """Group the image tags by manifest list."""
+    lists: dict[str, list[str]] = {}
+    for tags in pushed:
+        for tag, name in tags.items():
+            lists.setdefault(name, []).append(tag)
+    return {name: sorted(set(tags)) for name, tags in lists.items()}
+
+
+def join_results(folder: Path) -> list[str]:
+    """For builds that ran on different machines, and saved their `--json` in one folder."""
+    pushed = []
+    hint = "Save the output of each `vbuild build --push --json` in that folder."
+    for path in sorted(folder.glob("*.json")):
+        try:
+            pushed += [
+                dict(t.get("manifest_lists", {})) for t in json.loads(read_text(path))["targets"]
+            ]
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise InputError("is not a build's result", where=shown(path), hint=hint) from error
+    if not (lists := group_by_list(pushed)):
+        raise InputError(
+            "names no image of one architecture among several", where=shown(folder), hint=hint
+        )
+    if alone := [name for name, images in lists.items() if len(images) < 2]:
+        raise InputError(f"has only one architecture of {alone[0]}", where=shown(folder), hint=hint)
+    client.check_buildx(docker := client.find_docker())
+    for name, images in lists.items():
+        registry.join(docker, name, images)
+    return list(lists)

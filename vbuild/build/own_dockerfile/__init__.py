@@ -1,0 +1,1 @@
+"""Builds through a Dockerfile that the project has written itself."""

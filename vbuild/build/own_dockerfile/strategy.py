@@ -1,0 +1,174 @@
+"""Build a target through the project's own Dockerfile, and check the wheels that it makes."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from operator import attrgetter
+from pathlib import Path
+
+from vbuild.build.images import image
+from vbuild.build.images.tags import tags_of
+from vbuild.build.overrides import check_build_args
+from vbuild.build.own_dockerfile.dockerfile import WHEELS_STAGE, OwnDockerfile
+from vbuild.build.remote_cache import layers
+from vbuild.build.run import Run
+from vbuild.build.scheduling import output
+from vbuild.build.scheduling.job import Job
+from vbuild.engine import cache_records
+from vbuild.engine.solve import Request, to_folder
+from vbuild.errors import BuildError, EngineError
+from vbuild.manifest.models import Settings
+from vbuild.plan import Target
+from vbuild.project.version import version_from_git
+from vbuild.protocol.budget import JOB_VARIABLES
+from vbuild.protocol.gpu import GpuArch
+from vbuild.render.layout import cache_id
+from vbuild.render.settings import check_settings
+from vbuild.wheelcheck import WheelError, checks
+from vbuild.wheelcheck.tags import installs_on, version_of
+
+# Only the rendered Dockerfiles read these.
+_RENDERED_ONLY = (
+    *("system_packages", "setup", "build_requires", "before_build", "env", "config_settings"),
+    *("index_url", "extra_index_urls", "torch_index_url", "rust", "incremental", "test"),
+    *("wheel.strip", "wheel.pin_torch", "image.entrypoint", "image.system_packages"),
+    *("image.requires", "image.env", "image.governor"),
+)
+
+
+class OwnDockerfileStrategy:
+    def __init__(self, run: Run, targets: Sequence[Target]) -> None:
+        self._run = run
+        self._files = {target.name: OwnDockerfile(run.manifest, target) for target in targets}
+        declared = {name for file in self._files.values() for name in file.declared}
+        check_build_args(run.build_args, declared)
+        if unused := sorted({key for target in targets for key in _unused_settings(target)}):
+            run.warn(f"with a Dockerfile of your own, these have no effect: {', '.join(unused)}")
+
+    def stage(self) -> None:
+        for name, file in self._files.items():
+            folder = self._run.work / "dockerfiles" / name
+            folder.mkdir(parents=True)
+            if self._run.options.no_cache:
+                file.forget_caches(self._run.id, self._throwaway(name))
+            file.write(folder)
+
+    def _throwaway(self, target: str) -> str:
+        return cache_id(self._run.project.name, "no-cache", f"{target}/{self._run.id}")
+
+    def dry_run(self, target: Target) -> tuple[list[str], list[Request]]:
+        request = self._request(target, self._run.job_variables)
+        wheels = [self._for_wheels(target, request)] if target.settings.wheel_dir else []
+        if not self._run.makes_image(target):
+            return [], wheels
+        tags = tags_of(self._run, target, "VERSION")
+        return [], [*wheels, image.as_image(self._run, request, tags, "VERSION")]
+
+    def _request(self, target: Target, jobs: dict[str, str]) -> Request:
+        run, file, settings = self._run, self._files[target.name], target.settings
+        ours = {
+            "BUILD_BASE_IMAGE": target.builder_image,
+            "FINAL_BASE_IMAGE": target.runtime_image,
+            "CUDA_VERSION": target.cuda_version,
+            "PYTHON_VERSION": target.python,
+            "TORCH_VERSION": target.variant.torch,
+            "TORCH_CUDA_ARCH_LIST": " ".join(target.gpu_archs),
+            "SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH"),
+            **{name: target.expand(url) for name, url in run.access.urls.items()},
+            **jobs,
+        }
+        sources = (
+            {name: value for name, value in ours.items() if value},
+            {name: target.expand(value) for name, value in settings.build_args.items()},
+            {name: jobs[name] for name in JOB_VARIABLES if run.options.jobs and name in jobs},
+            run.job_variables,
+        )
+        values = {name: value for given in sources for name, value in file.spellings(given).items()}
+        return Request(
+            run.work / "dockerfiles" / target.name / "image",
+            run.project.context,
+            target.platform,
+            file.stage,
+            arguments={**run.with_mirror(values), **run.build_args},
+            secrets=run.access.secrets,
+            flags=run.flags,
+        )
+
+    def _for_wheels(self, target: Target, request: Request) -> Request:
+        folder = to_folder(self._run.work / target.name / "wheel")
+        dockerfile = request.dockerfile.with_name("wheels")
+        return replace(request, dockerfile=dockerfile, stage=WHEELS_STAGE, output=folder)
+
+    def build(self, job: Job, family: Sequence[Job]) -> None:
+        try:
+            self._build(job)
+        finally:
+            if job.run.options.no_cache:
+                with suppress(EngineError):
+                    records = cache_records.cache_mounts(
+                        job.builder, self._throwaway(job.target.name)
+                    )
+                    cache_records.remove(job.builder, list(records))
+
+    def _build(self, job: Job) -> None:
+        run, target = job.run, job.target
+        job.warn_of_overload()
+        jobs = {**job.plan_budget().own, **run.job_variables}
+        request = self._request(target, jobs)
+        if sized := self._files[target.name].spellings(jobs):
+            given = " ".join(f"{name}={request.arguments[name]}" for name in sized)
+            job.note(f"{given}: as build arguments they are in the cache key, so a change rebuilds")
+        wheels: list[Path] = []
+        if target.settings.wheel_dir:
+            done = layers.build_with(job, self._for_wheels(target, request), job.solve)
+            wheels = self._take_wheels(job)
+        if run.makes_image(target):
+            version = version_of(wheels[0].name) if wheels else self._version()
+            tags = tags_of(run, target, version)
+            done = layers.build_with(
+                job,
+                request,
+                lambda r: image.make_image(job, image.as_image(run, r, tags, version), tags),
+            )
+        layers.export(job, done)
+
+    def _version(self) -> str:
+        run, package = self._run, self._run.project.package
+        stated = package.metadata("version", "version", "Version")
+        return version_from_git(package, run.context, run.warn) or stated or "dev"
+
+    def _take_wheels(self, job: Job) -> list[Path]:
+        wheels = sorted((job.folder / "wheel").glob("*.whl"))
+        if not wheels:
+            raise BuildError(
+                f"the stage has no wheel in {job.target.settings.wheel_dir}",
+                hint="Give the folder's whole path in --wheel-dir, and its stage in --target.",
+            )
+        for made in wheels:
+            if problems := _problems(job, made):
+                message = "\n  ".join([f"{made.name} failed its checks:", *problems.splitlines()])
+                raise BuildError(f"{message}\n  {output.set_aside(job, made)}")
+            output.reserve_name(made, job)
+        for made in wheels:
+            output.publish(made, job, [job])
+        return wheels
+
+
+def _unused_settings(target: Target) -> list[str]:
+    default = Settings()
+    return [k for k in _RENDERED_ONLY if attrgetter(k)(target.settings) != attrgetter(k)(default)]
+
+
+def _problems(job: Job, made: Path) -> str:
+    """Why the wheel fails its checks, or "" if it passes."""
+    target = job.target
+    gpus = [GpuArch.parse(name) for name in target.gpu_archs]
+    expected = checks.Expected.from_settings(check_settings(job.run.project, target), gpus)
+    try:
+        problems = checks.check_wheel(made, expected).problems
+    except WheelError as error:
+        return str(error)
+    if not installs_on(made.name, target.python, target.arch):
+        return f"[tag] it is not for {target.name}\n  Have the Dockerfile follow PYTHON_VERSION."
+    return checks.explain(problems)

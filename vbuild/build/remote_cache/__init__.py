@@ -1,0 +1,1 @@
+"""`--cache-from` and `--cache-to`. Whatever fails here is only a warning."""

@@ -1,0 +1,55 @@
+"""The plain commands of our templates, in words: what each does, and what to do if it fails."""
+
+from vbuild.engine.events import Step
+from vbuild.engine.solve import StepWords
+
+_NETWORK = (
+    "If the network is the cause, see --network, --ca-bundle, --index-url and the proxy variables."
+)
+# Each RUN is known by a piece of its command that no other has. BuildKit fills in the build
+# arguments when it names a step, so no piece holds one.
+_STEPS = {
+    "--target /opt/vbuild ": StepWords("install uv and patchelf", _NETWORK),
+    "--target /vbuild/programs/lib": StepWords("install auditwheel and its libraries", _NETWORK),
+    "/rendered/vbuild.programs": StepWords("unpack vbuild's programs", None),
+    "/tmp/ccache.tar": StepWords(
+        "install ccache", "On a closed network, set VBUILD_CCACHE_URL to a mirror."
+    ),
+    "/settings/system-packages.txt": StepWords(
+        "install the system packages with dnf", f'Check the names in "system_packages". {_NETWORK}'
+    ),
+    "/tmp/rustup-init": StepWords(
+        "install Rust", 'Check "tools.rust". On a closed network, set VBUILD_RUST_URL to a mirror.'
+    ),
+    "/opt/venv/bin/pip3": StepWords(
+        "make /opt/venv", 'Change "python", or name another image in "builder_image".'
+    ),
+    ">/opt/vbuild/torch.txt": StepWords(
+        "install torch", f'Check "torch" and "torch_index_url". {_NETWORK}'
+    ),
+    "/settings/setup.sh": StepWords(
+        'run the manifest\'s "setup"', 'It sees only the files that "setup.files" names.'
+    ),
+    "/settings/build-requirements.txt": StepWords("install the build requirements", _NETWORK),
+    "/settings/test-requirements.txt": StepWords(
+        "install what the wheel and its test require", _NETWORK
+    ),
+    "UV_PYTHON_INSTALL_MIRROR": StepWords(
+        "install Python in the runtime image",
+        "On a closed network, set VBUILD_PYTHON_URL to a mirror.",
+    ),
+    "/settings/image-packages.txt": StepWords(
+        "install the image's system packages",
+        f'Check the names in "image.system_packages". {_NETWORK}',
+    ),
+    "app:x:10001": StepWords("add the image's user", None),
+    "-r /opt/vbuild/torch.txt": StepWords("install torch in the runtime image", _NETWORK),
+    "/settings/image-requirements.txt": StepWords("install what the image requires", _NETWORK),
+    "/opt/vbuild/lib install-governor": StepWords("install the thread governor", None),
+    "/opt/vbuild/lib install-package": StepWords("install the package in the image", None),
+}
+
+
+def words_for(step: Step) -> StepWords | None:
+    """None for a `vbuild-step`, which speaks for itself, and for a RUN of the project's own."""
+    return next((words for piece, words in _STEPS.items() if piece in step.instruction), None)

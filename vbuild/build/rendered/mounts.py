@@ -1,0 +1,58 @@
+"""Reach into one cache mount from outside a build."""
+
+import os
+from pathlib import Path
+
+from vbuild.build.rendered.requests import Requests
+from vbuild.build.scheduling.job import Job
+from vbuild.engine.solve import Request, to_folder
+from vbuild.errors import BuildError
+from vbuild.protocol.settings import TransferSettings, write_settings
+from vbuild.render import layout
+from vbuild.render.dockerfiles import MOUNTS_FILE
+
+
+def request(
+    job: Job,
+    requests: Requests,
+    stage: str,
+    mount: tuple[str, str],
+    output: str,
+    exported: Path | str | None = None,
+) -> Request:
+    """`stage` is one of Dockerfile.mounts, and `mount` is a cache's tool and scope."""
+    arguments = {
+        "BUILD_BASE_IMAGE": requests.request(job.target).arguments["BUILD_BASE_IMAGE"],
+        "VBUILD_MOUNT": layout.cache_id(job.run.project.name, *mount),
+        "VBUILD_RUN": job.run.id,
+        # What a mount holds is in no cache key.
+        "VBUILD_NONCE": os.urandom(8).hex(),
+    }
+    settings = job.folder / "transfer-settings"
+    write_settings(TransferSettings(tool=mount[0]), settings, send_events=True)
+    contexts = {
+        layout.RENDERED_STAGE: requests.programs,
+        layout.SETTINGS_STAGE: settings,
+        **({"exported": exported} if exported else {}),
+    }
+    dockerfile = job.run.work / "dockerfiles" / MOUNTS_FILE
+    return Request(
+        dockerfile, dockerfile.parent, job.target.platform, stage, output, arguments, contexts
+    )
+
+
+def fetch_log(job: Job, requests: Requests) -> None:
+    """BuildKit clips a long log. The compile step kept all of it, which is added to ours."""
+    assert job.result.log
+    mount, folder = ("build", requests.cache_prefix + job.target.name), job.folder / "log"
+    try:
+        job.solve(request(job, requests, "log", mount, to_folder(folder)))
+    except BuildError:
+        job.warn("BuildKit clipped the log, and the rest of it could not be fetched")
+        return
+    with (
+        (folder / "log").open(encoding="utf-8", errors="replace") as whole,
+        job.result.log.open("a", encoding="utf-8") as log,
+    ):
+        log.write("=> BuildKit clipped the compile's output above. Here is all of it.\n")
+        log.writelines(map(job.run.access.redact, iter(lambda: whole.readline(2**16), "")))

@@ -1,0 +1,65 @@
+"""The manifest and the rendered files, which the compile does not get.
+
+Without them, neither rendering nor an edit to a key such as "test.command" changes a wheel or
+compiles anything. The test step does get them.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from vbuild.build.run import Run
+from vbuild.host import state
+from vbuild.project import git
+from vbuild.protocol.files import is_generated
+from vbuild.render.settings import in_context, rendered_files
+
+
+class OwnFiles:
+    def __init__(self, run: Run) -> None:
+        self._run, folder, listed = run, run.context.folder, set(run.context.files)
+        self.rendered = [
+            name
+            for name in rendered_files(run.manifest, run.project, old=True)
+            if name in listed and is_generated(folder / name)
+        ]
+        name = in_context(run.manifest.path, run.project)
+        self.manifest = name if name in listed and not run.manifest.path.is_symlink() else None
+        self.all = [*self.rendered, *filter(None, [self.manifest])]
+        self.compile_context = replace(run.context, files=sorted(listed.difference(self.all)))
+        self._memo = state.root() / "history" / state.key("reads its manifest", run.project.name)
+
+    def build_reads_manifest(self) -> bool:
+        """Whether the project's build has been seen to open the manifest on this host."""
+        return self._memo.exists()
+
+    def remember_build_reads_manifest(self) -> None:
+        state.folder("history")
+        self._memo.touch()
+
+    def is_dirty(self) -> bool:
+        """Whether anything that the wheel is made from differs from the commit."""
+        revision = self._run.context.revision
+        changed = {*(revision.changed if revision else ())}.difference(self.rendered)
+        if changed != {self.manifest} or self.build_reads_manifest():
+            return bool(changed)
+        committed = git.git(
+            self._run.context.folder, "show", f"HEAD:./{self.manifest}", may_fail=True
+        )
+        with suppress(ValueError):
+            # Numbers stay text, as they do when the manifest is read.
+            old = json.loads(committed or "", parse_float=str, parse_int=str)
+            return bool(_without_tests(old) != _without_tests(self._run.manifest.source.data))
+        return True
+
+
+def _without_tests(data: Any) -> Any:
+    """A manifest without its "test" sections, at the top level or in a variant or a profile."""
+    if not isinstance(data, dict):
+        return data
+    return {
+        key: _without_tests(value)
+        for key, value in data.items()
+        if not (key == "test" and isinstance(value, dict))
+    }

@@ -1,0 +1,164 @@
+"""The rendered Dockerfiles and their contexts, and each target's request to the engine."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from vbuild import __version__
+from vbuild.build.overrides import check_build_args
+from vbuild.build.rendered import staging
+from vbuild.build.rendered.known_steps import words_for
+from vbuild.build.rendered.own_files import OwnFiles
+from vbuild.build.run import Run
+from vbuild.dockerfile import parse
+from vbuild.dockerfile.context_paths import context_paths
+from vbuild.engine.solve import Request, to_folder
+from vbuild.errors import InputError
+from vbuild.host import state
+from vbuild.plan import Target, rendered_targets
+from vbuild.project.version import version_from_git
+from vbuild.protocol.arguments import RunArguments
+from vbuild.protocol.files import remove
+from vbuild.protocol.settings import TargetSettings
+from vbuild.render import arguments, layout
+from vbuild.render.dockerfiles import MOUNTS_FILE, render_dockerfile, render_mounts
+from vbuild.render.settings import target_settings
+
+# The caches of --no-cache have one name for every run, so that they do not pile up.
+_THROWAWAY_PREFIX = "no-cache/"
+# 2108-01-01
+_END_OF_ZIP_TIME = 4354819200
+
+
+class Requests:
+    def __init__(self, run: Run, targets: Sequence[Target]) -> None:
+        self.run = run
+        self.own_files = OwnFiles(run)
+        self.programs = run.work / "programs"
+        self.cache_prefix = _THROWAWAY_PREFIX if run.options.no_cache else ""
+        # BuildKit knows a context by its folder's name, and then sends only what is new in it.
+        self._sources = run.work / "sources" / run.project.name
+        self._named_files = run.work / "context" / run.project.name
+        self._dockerfiles: dict[str, str] = {}
+        self._dockerfile_of: dict[str, str] = {}
+        self._render({target.name for target in targets})
+        if run.build_args:
+            files = (parse(text, name) for name, text in self._dockerfiles.items())
+            check_build_args(run.build_args, {name for file in files for name in file.declared})
+        self.settings = {t.name: target_settings(run.manifest, run.project, t) for t in targets}
+        self._arguments = {target.name: self._arguments_of(target) for target in targets}
+
+    def _render(self, selected: set[str]) -> None:
+        run, compiled = self.run, state.folder("templates", __version__)
+        for name, own in layout.dockerfiles(
+            run.manifest, rendered_targets(run.all_targets)
+        ).items():
+            if names := selected.intersection(target.name for target in own):
+                self._dockerfile_of.update(dict.fromkeys(names, name))
+                self._dockerfiles[name] = render_dockerfile(
+                    run.manifest,
+                    run.project,
+                    own,
+                    name,
+                    secrets=run.access.secret_ids,
+                    compiled=compiled,
+                    with_matrix=False,
+                )
+
+    def stage(self) -> None:
+        """Write what all targets share."""
+        run = self.run
+        staging.stage_programs(self.programs)
+        staging.stage_sources(self.own_files.compile_context, self._sources, run.warn)
+        staging.stage_named_files(run.context, set(self._names_in_context()), self._named_files)
+        (run.work / "dockerfiles").mkdir(exist_ok=True)
+        for name, text in {**self._dockerfiles, MOUNTS_FILE: render_mounts()}.items():
+            (run.work / "dockerfiles" / name).write_text(text, "utf-8")
+
+    def _names_in_context(self) -> Iterator[str]:
+        """The files of "setup", and those that the project's own templates copy or mount."""
+        run, root = self.run, self.run.context.folder
+        yield from (name for names in arguments.setups(run.manifest, run.project) for name in names)
+        for name, text in (
+            self._dockerfiles.items() if run.manifest.document.render.templates else ()
+        ):
+            for stage in parse(text, name).stages:
+                if (stage.name or "").startswith(("vbuild-", "setup-files")):
+                    continue
+                for pattern in context_paths(stage):
+                    matches = [root] if pattern == "." else root.glob(re.sub(r"\*+", "*", pattern))
+                    yield from (os.path.relpath(p, root) for p in matches if p.name != ".git")
+
+    def stage_settings(self, target: Target) -> None:
+        """Write one target's settings, in place of any that were written before."""
+        settings, own, folder = (
+            self._settings_now(target),
+            self.own_files,
+            self._settings_of(target),
+        )
+        remove(folder)
+        manifest = [own.manifest] if own.manifest else []
+        extra_sources = {
+            settings.check.folder: own.all if settings.check.command else [],
+            settings.compile.folder: [] if settings.compile.withheld_manifest else manifest,
+        }
+        for stage in settings.stages():
+            extra = extra_sources.get(stage.folder, ())
+            staging.stage_settings(stage, folder, self.run.context.folder, extra)
+
+    def _settings_now(self, target: Target) -> TargetSettings:
+        settings, own = self.settings[target.name], self.own_files
+        withheld = None if own.build_reads_manifest() else own.manifest
+        # The archives hold no rendered file, so the step has none to leave out.
+        compile = replace(settings.compile, withheld_manifest=withheld, rendered_files=[])
+        return replace(settings, compile=compile)
+
+    def _settings_of(self, target: Target) -> Path:
+        return self.run.work / "settings" / target.name
+
+    def request(self, target: Target) -> Request:
+        run = self.run
+        return Request(
+            run.work / "dockerfiles" / self._dockerfile_of[target.name],
+            self._named_files,
+            target.platform,
+            stage="wheel",
+            output=to_folder(run.work / target.name / "wheel"),
+            arguments=self._arguments[target.name],
+            contexts={
+                layout.RENDERED_STAGE: self.programs,
+                layout.SETTINGS_STAGE: self._settings_of(target),
+                layout.SOURCES_STAGE: self._sources,
+            },
+            secrets=run.access.secrets,
+            flags=run.flags,
+            words_for=words_for,
+        )
+
+    def _arguments_of(self, target: Target) -> dict[str, str]:
+        run = self.run
+        values = run.with_mirror(arguments.target_arguments(run.manifest, run.project, target))
+        values.update({name: target.expand(url) for name, url in run.access.urls.items()})
+        if self.cache_prefix:
+            values["VBUILD_CACHE_PREFIX"] = self.cache_prefix
+        if layout.docker_context(run.manifest, run.project) != run.project.context:
+            values["VBUILD_CONTEXT"] = "."
+        return {**values, **self._run_arguments.as_build_args(), **run.build_args}
+
+    @cached_property
+    def _run_arguments(self) -> RunArguments:
+        run, epoch = self.run, os.environ.get("SOURCE_DATE_EPOCH", "")
+        if epoch and not (re.fullmatch("[0-9]{1,10}", epoch) and int(epoch) < _END_OF_ZIP_TIME):
+            hint = "Give seconds since 1970, as `git log -1 --format=%ct` prints them."
+            raise InputError(f'"{epoch}" is not a time', where="SOURCE_DATE_EPOCH", hint=hint)
+        revision = run.context.revision
+        return RunArguments(
+            version=version_from_git(run.project.package, run.context, run.warn),
+            commit=revision.commit if revision else None,
+            dirty=str(int(self.own_files.is_dirty())) if revision else None,
+            epoch=epoch,
+            nonce=run.id if run.options.no_cache else None,
+        )

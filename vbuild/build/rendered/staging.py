@@ -1,0 +1,69 @@
+"""The build contexts that the engine is given, put together outside the source tree.
+
+BuildKit takes a file of the same size and modification time for the same file. So each one here
+is either newly written, or named by its content.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+
+from vbuild.host import state
+from vbuild.host.flock import LockFile
+from vbuild.project.context import Context
+from vbuild.project.packs import write_packs
+from vbuild.protocol import files
+from vbuild.protocol.settings import EXTRA_SOURCES, StepSettings, write_settings
+from vbuild.render import layout
+from vbuild.render.programs import render_programs
+
+
+def stage_programs(folder: Path) -> None:
+    folder.mkdir()
+    files.write_entry(folder, layout.PROGRAMS_FILE, files.PLAIN, render_programs().encode())
+
+
+def stage_sources(context: Context, folder: Path, warn: Callable[[str], None]) -> None:
+    packs = folder / files.PACKS
+    packs.mkdir(parents=True)
+    packs.chmod(0o755)
+    store = state.folder("sources", state.key(context.folder))
+    with LockFile(store) as mutex:
+        mutex.lock()
+        os.utime(store)
+        write_packs(context, store, packs, warn)
+
+
+def stage_settings(
+    settings: StepSettings, folder: Path, root: Path, extra_sources: Iterable[str] = ()
+) -> None:
+    """`extra_sources` are files under `root` that this stage gets besides the archives."""
+    write_settings(settings, folder, send_events=True)
+    for name in extra_sources:
+        path = f"{settings.folder}/{EXTRA_SOURCES}/{name}"
+        files.write_entry(folder, path, *files.read_entry(root / name))
+
+
+def stage_named_files(context: Context, names: Collection[str], folder: Path) -> None:
+    """Fill the main context with what the Dockerfile's COPY lines name. "." is all of it."""
+    folder.mkdir(parents=True)
+    for name in context.files if "." in names else ():
+        if (path := context.folder / name).is_symlink() or path.is_file():
+            files.write_entry(folder, name, *files.read_entry(path))
+    for name in sorted({*names} - {"."}):
+        if (context.folder / name).exists() and not (folder / name).exists():
+            _copy(context.folder, name, folder)
+    # An image's layers must not depend on this user's umask.
+    for inner, _, _ in os.walk(folder):
+        Path(inner).chmod(0o755)
+
+
+def _copy(root: Path, name: str, folder: Path) -> None:
+    """As COPY does: a link that is named is followed, and one inside a folder is kept."""
+    path = (root / name).resolve()
+    if not path.is_dir():
+        files.write_entry(folder, name, *files.read_entry(path))
+        return
+    (folder / name).mkdir(parents=True, exist_ok=True)
+    for inner in files.walk(path, (".git", "__pycache__")):
+        files.write_entry(folder / name, inner, *files.read_entry(path / inner))

@@ -1,0 +1,88 @@
+"""A target's wheel: compiled and checked, or taken from an earlier Python and only checked."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from vbuild.build.rendered import mounts
+from vbuild.build.rendered.reasons import History
+from vbuild.build.rendered.requests import Requests
+from vbuild.build.scheduling.job import Job, ManifestNeededError
+from vbuild.build.scheduling.output import set_aside
+from vbuild.build.scheduling.publishing import serves
+from vbuild.engine.failures import SolveError
+from vbuild.engine.solve import Request, to_folder
+from vbuild.errors import BuildError
+from vbuild.protocol.arguments import RUN_SECRET
+from vbuild.protocol.files import only_wheel
+
+# The stage that holds the wheel as it was before the one that failed.
+_BEFORE = {"repair": "built", "test": "repaired"}
+
+
+def shared_wheel(job: Job, earlier: Sequence[Job]) -> Path | None:
+    """A wheel that passed on an older Python, and installs on this target's too."""
+    for other in earlier:
+        if other.checked_wheel and serves(other.checked_wheel.name, other.target, job.target):
+            return other.checked_wheel
+    return None
+
+
+def as_context(wheel: Path, folder: Path) -> Path:
+    """Fill a folder to stand in for the stage `repaired`."""
+    # Few builds need this, and its imports are slow.
+    from vbuild.wheelcheck.archive import requirements
+
+    (folder / wheel.name).hardlink_to(wheel)
+    (folder / "requirements.txt").write_text(requirements(wheel), "utf-8")
+    (folder / "requirements.txt").chmod(0o644)
+    return folder
+
+
+def wheel_request(job: Job, requests: Requests, shared: Path | None) -> Request:
+    request = requests.request(job.target)
+    secrets = {**request.secrets, RUN_SECRET: job.limits().as_secret()}
+    if not shared:
+        return replace(request, secrets=secrets)
+    job.note(f"{shared.name} serves this Python too, so it is only tested")
+    contexts = {**request.contexts, "repaired": as_context(shared, job.new_folder("shared"))}
+    return replace(request, secrets=secrets, contexts=contexts)
+
+
+def make_wheel(job: Job, requests: Requests, request: Request) -> None:
+    run = job.run
+    key = job.builder.identity, run.project.name, job.target.name
+    history = History(key, request.arguments, requests.settings[job.target.name], run.manifest)
+    try:
+        _solve(
+            job, requests, request, ["--no-cache"] if run.options.no_cache else history.changes()
+        )
+    except SolveError as error:
+        if stage := _BEFORE.get(error.step.stage if error.step else ""):
+            _keep_rejected(job, replace(request, stage=stage), error)
+        raise
+    finally:
+        if job.compile_log_clipped and not run.stop.requested:
+            mounts.fetch_log(job, requests)
+    history.save()
+
+
+def _solve(job: Job, requests: Requests, request: Request, reasons: Sequence[str]) -> None:
+    requests.stage_settings(job.target)
+    try:
+        job.solve(request, reasons)
+    except ManifestNeededError:
+        requests.own_files.remember_build_reads_manifest()
+        requests.stage_settings(job.target)
+        job.solve(request)
+
+
+def _keep_rejected(job: Job, request: Request, error: SolveError) -> None:
+    folder = job.folder / "rejected"
+    with suppress(BuildError, OSError):
+        if given := request.contexts.get(request.stage or ""):
+            folder = Path(given)
+        else:
+            job.solve(replace(request, output=to_folder(folder)))
+        error.message += f"\n  {set_aside(job, only_wheel(folder))}"

@@ -1,0 +1,98 @@
+"""Run a build from start to end, or list the commands that it would run."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from vbuild.build.images import manifest_lists
+from vbuild.build.images.tags import check_tags
+from vbuild.build.rendered.strategy import RenderedStrategy
+from vbuild.build.run import Run
+from vbuild.build.scheduling.builders import assign_builders
+from vbuild.build.scheduling.job import Job
+from vbuild.build.scheduling.output import check_writable
+from vbuild.build.scheduling.scheduler import run_jobs
+from vbuild.engine import registry
+from vbuild.engine.builder import find_builders
+from vbuild.engine.solve import Request, command_line
+from vbuild.errors import BuildError
+from vbuild.host import state
+from vbuild.plan import Target, rendered_targets
+from vbuild.report.choice import choose_display
+from vbuild.report.results import TargetResult
+from vbuild.report.rows import Row
+
+
+class BuildStrategy(Protocol):
+    """How targets are built: through the rendered Dockerfiles, or through the project's own."""
+
+    def stage(self) -> None:
+        """Write the files that the engine is given."""
+
+    def dry_run(self, target: Target) -> tuple[list[str], list[Request]]:
+        """Comments on a target's settings, and the builds that it needs."""
+
+    def build(self, job: Job, family: Sequence[Job]) -> None: ...
+
+
+def _strategies(run: Run) -> dict[str, BuildStrategy]:
+    """By target name."""
+    check_tags(run)
+    strategies: dict[str, BuildStrategy] = {}
+    if ours := rendered_targets(run.targets):
+        strategies.update(dict.fromkeys((t.name for t in ours), RenderedStrategy(run, ours)))
+    if theirs := [target for target in run.targets if target.settings.dockerfile]:
+        # Its imports are slow, and few builds need them.
+        from vbuild.build.own_dockerfile.strategy import OwnDockerfileStrategy
+
+        strategy = OwnDockerfileStrategy(run, theirs)
+        strategies.update(dict.fromkeys((target.name for target in theirs), strategy))
+    return strategies
+
+
+def dry_run(run: Run) -> Iterator[str]:
+    strategies = _strategies(run)
+    for target in run.targets:
+        comments, requests = strategies[target.name].dry_run(target)
+        yield f"# {target.name}"
+        yield from (run.access.redact(f"#   {comment}") for comment in comments)
+        for request in requests:
+            words = command_line(["docker buildx build"], request)
+            yield run.access.redact(" \\\n    ".join([words[0], *map(shlex.quote, words[1:])]))
+
+
+def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
+    check_writable(run.out_dir)
+    with state.work_folder() as run.work:
+        # Bad input is reported before a missing Docker is.
+        strategies = _strategies(run)
+        builders = find_builders(run.options.builder)
+        assigned = assign_builders(run.targets, builders, named=archs_named, warn=run.warn)
+        run.targets = [target for target, _ in assigned]
+        for strategy in dict.fromkeys(strategies.values()):
+            strategy.stage()
+        rows = [Row(TargetResult(target.name)) for target in run.targets]
+        display = choose_display(rows, run.options.progress)
+        jobs = [Job(run, *pair, row, display) for pair, row in zip(assigned, rows, strict=True)]
+        with run.stop.on_signals(), display:
+            run_jobs(jobs, lambda job, family: strategies[job.target.name].build(job, family))
+        _push_manifest_lists(run, jobs)
+        display.conclude()
+    return [job.result for job in jobs]
+
+
+def _push_manifest_lists(run: Run, jobs: Sequence[Job]) -> None:
+    """A list is pushed only with every architecture in it. Otherwise that is left to --join."""
+    every = run.targets if run.options.tag else run.all_targets
+    for name, images in manifest_lists.group_by_list(j.result.manifest_lists for j in jobs).items():
+        job = next(job for job in jobs if name in job.result.manifest_lists.values())
+        key = job.target.variant.name, job.target.python
+        if run.stop.signal or len(images) < sum((t.variant.name, t.python) == key for t in every):
+            job.note(f"{name} is not pushed until it has every architecture: see --join")
+            continue
+        try:
+            registry.join(job.builder.docker, name, images)
+            job.result.pushed_lists.append(name)
+        except BuildError as error:
+            job.result.status, job.result.error = "failed", error
+            job.display.finished(job.row)

@@ -1,0 +1,138 @@
+"""One target on its builder: its result, its log, its locks, and its calls to the engine."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from vbuild.build.run import Run
+from vbuild.build.scheduling.monitor import Monitor, StepOutput
+from vbuild.build.scheduling.mount_wait import MountWait
+from vbuild.engine.builder import Builder
+from vbuild.engine.failures import DISK_FULL, SolveError, disk_full
+from vbuild.engine.solve import Request, solve
+from vbuild.errors import BuildError, VbuildError
+from vbuild.host import state
+from vbuild.host.locks import Locks
+from vbuild.plan import Target
+from vbuild.protocol import budget
+from vbuild.protocol.arguments import RunLimits
+from vbuild.report.display import Display
+from vbuild.report.rows import Row
+
+
+class ManifestNeededError(BuildError):
+    """The compile must run again, with the manifest among its sources."""
+
+
+class Job:
+    def __init__(
+        self, run: Run, target: Target, builder: Builder, row: Row, display: Display
+    ) -> None:
+        self.run, self.target, self.builder = run, target, builder
+        self.row, self.result, self.display = row, row.result, display
+        self.folder = run.work / target.name
+        self.locks = Locks(target.name, run.options.lock_timeout, run.stop, self._on_wait)
+        self.checked_wheel: Path | None = None
+        """The wheel that passed its checks on this target. An earlier Python may have built it."""
+        self.compile_log_clipped = False
+        self._warned: set[str] = set()
+
+    def _on_wait(self, what: str) -> None:
+        new, self.row.waiting = what != self.row.waiting, what
+        if new and what:
+            self.display.waiting(self.row)
+
+    def note(self, text: str) -> None:
+        self.display.note(self.row, text)
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self.display.warning(self.row, f"warning: {self.run.access.redact(text)}")
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Hold the host locks, and time the job."""
+        run, name = self.run, self.target.name
+        self.result.started = time.monotonic()
+        try:
+            with (
+                self.locks.caches(run.project.name),
+                self.locks.output(run.project.name, run.out_dir),
+                self.locks.build(run.options.max_builds),
+            ):
+                stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{run.id[:4]}"
+                self.result.log = state.folder("logs") / f"{run.project.name}-{name}-{stamp}.log"
+                self.folder.mkdir()
+                yield
+        finally:
+            self.result.ended, self.row.waiting = time.monotonic(), ""
+
+    def plan_budget(self) -> budget.Budget:
+        """As the compile step will work it out."""
+        settings = self.target.settings
+        return self.builder.capacity.plan_budget(
+            job_memory_gb=settings.job_memory_gb,
+            nvcc_threads=settings.nvcc_threads if self.target.variant.cuda else 1,
+            jobs=self.run.options.jobs,
+            env={**settings.env, **self.run.job_variables},
+        )
+
+    def warn_of_overload(self) -> None:
+        plan = self.plan_budget()
+        if self.builder.capacity.cpus and plan.compilers > plan.fit:
+            users = sorted({*budget.JOB_VARIABLES} - plan.own.keys())
+            self.warn(
+                f"{'--jobs' if self.run.options.jobs else ' and '.join(users)} asks for "
+                f"{plan.compilers} compilers, but the builder has CPUs and memory for {plan.fit}"
+            )
+
+    def limits(self) -> RunLimits:
+        capacity, run = self.builder.capacity, self.run
+        return RunLimits(
+            run.id, capacity.cpus, capacity.memory, run.options.jobs, run.job_variables
+        )
+
+    def solve(self, request: Request, reasons: Sequence[str] = ()) -> None:
+        """Run one `docker buildx build`."""
+        assert self.result.log
+        redact = self.run.access.redact
+        mounts = f"the compiler cache of {self.run.project.name} {self.target.family}"
+        wait = MountWait(self.locks, mounts, self.builder.identity)
+        with self.result.log.open("a", encoding="utf-8", errors="replace") as log:
+            monitor = Monitor(self.row, self.display, log, wait, redact, request, reasons)
+            try:
+                solve(self.builder, request, monitor)
+            except VbuildError as error:
+                if monitor.manifest_needed:
+                    raise ManifestNeededError(
+                        "the build could not be given the manifest"
+                    ) from error
+                error.message = redact(error.message)
+                log.write(f"error: {error}\n")
+                if isinstance(error, SolveError):
+                    if error.step and error.step.is_run:
+                        _give_cause(error, request, monitor.outputs[error.step])
+                    if DISK_FULL.search(error.message):
+                        error.hint = f"It seems that {disk_full(self.builder)}"
+                raise
+            finally:
+                monitor.close()
+                self.compile_log_clipped |= monitor.compile_log_clipped
+        for failure in monitor.failed_imports:
+            self.warn(f"no layers come from --cache-from: {failure}")
+
+    def new_folder(self, name: str) -> Path:
+        (self.folder / name).mkdir()
+        return self.folder / name
+
+
+def _give_cause(error: SolveError, request: Request, output: StepOutput) -> None:
+    assert error.step
+    if output.failure:
+        error.message, error.hint = output.failure.replace("\n", "\n  "), None
+        return
+    if error.command_failed and (words := request.words_for(error.step)):
+        error.message, error.hint = f"could not {words.action}:", error.hint or words.hint
+    error.message = "\n  ".join([error.message, *output.tail])

@@ -1,0 +1,136 @@
+"""Follow one build on the engine: write its log, update its row, and act on its steps' events."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TextIO
+
+from vbuild.build.scheduling.mount_wait import MountWait
+from vbuild.engine.events import Step
+from vbuild.engine.solve import Request
+from vbuild.protocol import events
+from vbuild.report.display import Display
+from vbuild.report.rows import Row
+from vbuild.report.words import printable
+
+_COMPILE = "RUN vbuild-step build"
+# A step that is silent for this long is announced anyway.
+_ANNOUNCE_SECONDS = 5
+
+
+def _command(step: Step) -> str:
+    """A step's instruction, without the line that loads the network settings."""
+    return step.instruction.replace(". /opt/vbuild/env.sh && ", "", 1)
+
+
+@dataclass
+class StepOutput:
+    failure: str | None = None
+    """What the step itself gave as the cause of its failure."""
+    tail: deque[str] = field(default_factory=lambda: deque(maxlen=15))
+
+
+class Monitor:
+    def __init__(
+        self,
+        row: Row,
+        display: Display,
+        log: TextIO,
+        wait: MountWait,
+        redact: Callable[[str], str],
+        request: Request,
+        reasons: Sequence[str] = (),
+    ) -> None:
+        """`reasons` say why this build differs from the last. They are shown if anything runs."""
+        self._row, self._display, self._log = row, display, log
+        self._wait, self._redact, self._reasons = wait, redact, reasons
+        self._words_for = request.words_for
+        self.outputs: defaultdict[Step, StepOutput] = defaultdict(StepOutput)
+        self.compile_log_clipped = False
+        self.manifest_needed = False
+        self.failed_imports: list[str] = []
+        self._seen: set[Step] = set()
+        self._unannounced: dict[Step, float] = {}
+
+    def close(self) -> None:
+        self._wait.end()
+        self._row.progress = ""
+        self._log.flush()
+
+    def on_step(self, step: Step) -> None:
+        if step.error and step.instruction.startswith("importing cache"):
+            self.failed_imports.append(step.error)
+        is_new = step.started and not step.cached and step not in self._seen
+        if _command(step) == _COMPILE:
+            if step.done or step.transfers:
+                self._wait.end()
+            elif is_new:
+                self._wait.begin()
+        if step.progress and not step.done:
+            self._row.progress = step.progress
+        if is_new:
+            self._seen.add(step)
+            self._unannounced[step] = time.monotonic()
+            if step.is_run or step.instruction.startswith(("FROM", "exporting")):
+                self._row.stage, self._row.progress = step.stage or "export", ""
+        if step.done and not step.transfers:
+            self._announce(step)
+
+    def _announce(self, step: Step) -> None:
+        """Not at its start: a step whose layer is being fetched from a cache starts too."""
+        if not self._unannounced.pop(step, None) or step.cached or step.stage in ("", "internal"):
+            return
+        instruction = self._redact(_command(step))
+        self._log.write(f"=> {step.stage}: {instruction}\n")
+        if step.is_run:
+            if self._reasons:
+                self._display.note(self._row, "rebuilding: " + "; ".join(self._reasons))
+                self._reasons = ()
+            words = self._words_for(step)
+            self._display.stage(self._row, step.stage, words.action if words else instruction[:120])
+
+    def on_line(self, step: Step, line: str, *, is_stderr: bool) -> None:
+        self._announce(step)
+        if is_stderr and (event := events.decode(line)):
+            self._on_event(step, event)
+            return
+        line = self._redact(line)
+        self._log.write(f"{line}\n")
+        line = printable(line)
+        if progress := events.BUILD_TOOL_PROGRESS.match(line):
+            self._row.progress = progress[1]
+        self.outputs[step].tail.append(line[:300])
+        self._display.output(self._row, line)
+
+    def _on_event(self, step: Step, event: events.Event) -> None:
+        row, text = self._row, self._clean(event.describe())
+        self._log.write(f"vbuild: {text}\n")
+        match event:
+            case events.StepFailed():
+                self.outputs[step].failure = self._clean(event.text)
+            case events.StepWarning():
+                for line in text.split("\n"):
+                    self._display.warning(row, line)
+            case events.CompileStarted():
+                self._wait.acquired()
+            case events.CacheStatistics():
+                row.result.hits, row.result.misses = event.hits, event.misses
+                self._display.output(row, text)
+            case events.LogClipped():
+                self.compile_log_clipped |= _command(step) == _COMPILE
+                self._display.output(row, text)
+            case events.ManifestNeeded():
+                self.manifest_needed = True
+                self._display.note(row, text)
+            case _:
+                self._display.note(row, text)
+
+    def _clean(self, text: str) -> str:
+        return "\n".join(map(printable, self._redact(text).split("\n")))
+
+    def on_tick(self) -> None:
+        for step, began in list(self._unannounced.items()):
+            if not step.transfers and time.monotonic() - began > _ANNOUNCE_SECONDS:
+                self._announce(step)
+        self._wait.poll()

@@ -1,0 +1,116 @@
+"""Put checked wheels into the output folder, whole or not at all, and keep rejected ones aside."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from vbuild.build.scheduling.job import Job
+from vbuild.build.scheduling.publishing import blockers
+from vbuild.errors import BuildError, InputError
+from vbuild.host import state
+from vbuild.host.stop import Stop
+from vbuild.plan import Target
+from vbuild.text import shown
+
+
+def check_writable(folder: Path) -> None:
+    """Before the build, and without making the folder: a failed build leaves no trace."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(
+            f"{shown(nearest)} is not a folder that you can write to",
+            hint="Choose another with --out-dir.",
+        )
+
+
+def blockers_of(job: Job, family: Sequence[Job]) -> list[Target]:
+    """The targets on which the wheel of this job has yet to pass."""
+    assert job.checked_wheel
+    passed = {other.target.name for other in family if other.checked_wheel}
+    return blockers(job.checked_wheel.name, job.target, [other.target for other in family], passed)
+
+
+def publish_ready_wheels(job: Job, family: Sequence[Job]) -> None:
+    """Call this when `job` has passed. That may free a wheel which an earlier Python built."""
+    for other in family:
+        wheel = other.checked_wheel
+        if wheel and not other.result.wheels and not blockers_of(other, family):
+            reserve_name(wheel, job)
+            publish(wheel, job, [user for user in family if user.checked_wheel == wheel])
+
+
+def reserve_name(wheel: Path, job: Job) -> None:
+    """The plan cannot know the name of a wheel that serves several Pythons, so this checks it."""
+    writer = job.run.writers.setdefault(wheel.name, job.target.family)
+    if writer != job.target.family:
+        raise BuildError(
+            f"{writer} has written {wheel.name} too\n  {set_aside(job, wheel)}",
+            hint="Give the variants different labels, or each its own --out-dir.",
+        )
+
+
+def publish(wheel: Path, job: Job, users: Sequence[Job]) -> None:
+    """Copy the wheel under the lock that `job` holds, and record it as the result of `users`."""
+    path, digest = copy_atomically(wheel, job.run.out_dir, job.target.name, job.run.stop)
+    for result in (user.result for user in users):
+        if not result.wheels:
+            result.sha256, result.size = digest, wheel.stat().st_size
+        result.wheels.append(path)
+
+
+def set_aside(job: Job, wheel: Path) -> str:
+    """Keep a wheel that failed its checks, and say where."""
+    name = f"{job.run.project.name}-{job.target.name}-{job.run.id[:6]}"
+    kept = state.folder("rejected", name) / wheel.name
+    # The original stays, because another Python may still be tested with it.
+    shutil.copyfile(wheel, kept)
+    return f"The rejected wheel is kept at {kept}"
+
+
+def copy_atomically(wheel: Path, folder: Path, target: str, stop: Stop) -> tuple[Path, str]:
+    """The wheel's new path, and its SHA-256. The caller holds the target's lock."""
+    final, draft = folder / wheel.name, folder / f".{target}.tmp"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        file, unnamed = _open_draft(draft)
+        with file, wheel.open("rb") as source:
+            digest = hashlib.sha256()
+            while chunk := source.read(2**20):
+                stop.check()
+                digest.update(chunk)
+                file.write(chunk)
+            file.flush()
+            os.fsync(file.fileno())
+            stop.check()
+            if unnamed:
+                _name(file, wheel, draft)
+            draft.replace(final)
+    except OSError as error:
+        raise BuildError(
+            f"{wheel.name} cannot be written to {shown(folder)}: {error.strerror}",
+            hint="Make room, or choose another --out-dir. The next build takes it from the cache.",
+        ) from error
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()
+    return final, digest.hexdigest()
+
+
+def _open_draft(path: Path) -> tuple[BinaryIO, bool]:
+    """Without a name where the filesystem allows, so that even SIGKILL leaves no part of it."""
+    try:
+        return os.fdopen(os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb"), True
+    except (AttributeError, OSError):
+        return path.open("xb"), False
+
+
+def _name(file: BinaryIO, original: Path, path: Path) -> None:
+    try:
+        # With a folder's descriptor Python calls linkat, which alone can follow this link.
+        os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
+    except OSError:
+        shutil.copyfile(original, path)

@@ -1,0 +1,37 @@
+"""`vbuild-step NAME` runs one step."""
+
+import sys
+from importlib import import_module
+
+from vbuild.container.reporting import StepError, open_channel, send
+from vbuild.protocol.events import StepFailed
+from vbuild.wheelcheck import WheelError
+
+# A module is imported only when its step runs: some steps have only the standard library.
+STEPS = {
+    "select-settings": ("select_settings", "select_settings"),
+    "check-toolchain": ("compile.toolchain", "check_toolchain"),
+    "prepare-compilers": ("compile.toolchain", "prepare_compilers"),
+    "build": ("compile.step", "build"),
+    "repair": ("repair", "repair"),
+    "test": ("test", "test"),
+    "install-governor": ("runtime.step", "install_governor"),
+    "install-package": ("runtime.step", "install_package"),
+    "export-cache": ("transfer", "export_cache"),
+    "import-cache": ("transfer", "import_cache"),
+}
+
+
+def main() -> int:
+    open_channel()
+    module, function = STEPS[sys.argv[1]]
+    try:
+        getattr(import_module(f"vbuild.container.{module}"), function)()
+    except (StepError, WheelError) as error:
+        send(StepFailed(str(error)))
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

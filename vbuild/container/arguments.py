@@ -1,0 +1,16 @@
+"""The build arguments that steps read. Users may set these, so they are checked here."""
+
+import os
+
+from vbuild.container.reporting import StepError
+from vbuild.protocol import gpu
+from vbuild.protocol.arguments import GPU_ARCHS
+
+
+def gpu_archs() -> list[gpu.GpuArch]:
+    try:
+        if archs := gpu.parse_list(os.environ.get(GPU_ARCHS, "")):
+            return archs
+        raise ValueError("it names no GPU")
+    except ValueError as error:
+        raise StepError(f"the build argument {GPU_ARCHS} cannot be used: {error}") from error

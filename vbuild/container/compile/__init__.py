@@ -1,0 +1,1 @@
+"""The compile step, and the toolchain checks that come before it."""

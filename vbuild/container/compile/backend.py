@@ -1,0 +1,110 @@
+"""Call the project's PEP 517 backend, and make sense of its output when it fails."""
+
+import os
+import re
+import subprocess
+from collections import deque
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
+
+from vbuild.container.paths import PYTHON
+from vbuild.container.relay import relay
+from vbuild.container.reporting import StepError
+from vbuild.container.secrets import redactor
+from vbuild.protocol.settings import CompileSettings
+
+_ERROR = re.compile(
+    r"(: (fatal |catastrophic )?error\b|^error(\[\w+\])?:|^CMake Error|: ERROR: "
+    r"|undefined reference|multiple definition|^nvcc fatal|^ptxas (fatal|error))"
+)
+_KILLED = re.compile(
+    r"Killed signal terminated|died due to signal 9|signal: 9, SIGKILL|^Killed$|: Killed\b"
+    r"|out of memory allocating|virtual memory exhausted"
+)
+OUT_OF_MEMORY = (
+    "a compiler was killed, most likely for lack of memory\n"
+    'Raise "job_memory_gb" in the manifest, or lower --jobs, so that fewer run at once.'
+)
+_LINES_SHOWN = 24
+
+
+class Diagnosis:
+    """The part of a build's output that says why it failed: its first errors, else its end."""
+
+    def __init__(self) -> None:
+        self._first: list[str] = []
+        self._last: deque[str] = deque(maxlen=_LINES_SHOWN)
+        self._context = 0
+        self._killed = False
+
+    def read(self, line: str) -> None:
+        line = line.rstrip()[:300]
+        self._last.append(line)
+        self._killed = self._killed or bool(_KILLED.search(line))
+        if _ERROR.search(line):
+            self._context = 4
+        if self._context and len(self._first) < _LINES_SHOWN:
+            self._context -= 1
+            self._first.append(line)
+
+    def __str__(self) -> str:
+        if self._killed:
+            return OUT_OF_MEMORY
+        return "\n".join(["the project's build failed:", *(self._first or self._last)])
+
+
+class Backend:
+    def __init__(
+        self, settings: CompileSettings, env: dict[str, str], log: Path, tree: Path
+    ) -> None:
+        self.env, self._name = env, settings.backend
+        self._log, self._tree = log, f"{tree}/"
+        self._hooks = BuildBackendHookCaller(
+            str(tree / settings.package_dir),
+            settings.backend,
+            settings.backend_path or None,
+            runner=self._run,
+            python_executable=str(PYTHON),
+        )
+
+    def requires(self, config: Mapping[str, Any]) -> list[str]:
+        return list(self._call(partial(self._hooks.get_requires_for_build_wheel, config)))
+
+    def build_wheel(self, folder: Path, config: Mapping[str, Any]) -> Path:
+        return folder / str(self._call(partial(self._hooks.build_wheel, str(folder), config)))
+
+    def _call(self, hook: "partial[Any]") -> Any:
+        try:
+            return hook()
+        except BackendUnavailable as error:
+            print(error.traceback)
+            raise StepError(
+                f"the build backend {self._name} cannot be imported\n"
+                "Check [build-system] in pyproject.toml."
+            ) from error
+
+    def _run(
+        self,
+        cmd: Sequence[str],
+        cwd: str | None = None,
+        extra_environ: Mapping[str, str] | None = None,
+    ) -> None:
+        env, diagnosis = {**self.env, **(extra_environ or {})}, Diagnosis()
+        child = subprocess.Popen(
+            cmd, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        assert child.stdout
+        redact = redactor()
+        with child, self._log.open("ab") as log:
+            for raw in iter(partial(child.stdout.readline, 2**16), b""):
+                # The project's scripts can read the secrets, and may print them.
+                line = os.fsencode(redact(os.fsdecode(raw)))
+                log.write(line)
+                relay(line)
+                diagnosis.read(line.decode(errors="replace").replace(self._tree, ""))
+        if child.returncode:
+            raise StepError(OUT_OF_MEMORY if child.returncode == -9 else str(diagnosis))

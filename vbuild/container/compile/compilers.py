@@ -1,0 +1,162 @@
+"""Put ccache and the compile slots before every compiler, whichever backend calls it."""
+
+import math
+import os
+import shlex
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+
+from vbuild.container.compile import blind_spots
+from vbuild.container.compile.toolchain import ALIASES, IDENTITY, Features
+from vbuild.container.compile.workspace import Workspace
+from vbuild.container.paths import CCACHE, HOME
+from vbuild.container.process import write_script
+from vbuild.container.secrets import read_secret
+from vbuild.protocol import budget, limits
+from vbuild.protocol.arguments import RunLimits
+from vbuild.protocol.settings import CompileSettings
+
+CACHE = Path("/cache/ccache")
+SCRATCH = Path("/tmp/vbuild")
+
+_SLOTS = "/cache/slots/slots"
+_SHIMS = HOME / "shims"
+_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
+_MEMORY_SLOT = budget.GIB // 2
+_HITS = {"direct_cache_hit", "preprocessed_cache_hit"}
+# Counters that say nothing about whether a compile could be cached.
+_INCIDENTAL = ("local_storage_", "remote_storage_", "direct_", "preprocessed_", "compile_failed")
+
+
+def _program(name: str) -> str:
+    return f"{sys.executable} -IS {Path(__file__).with_name(name)}"
+
+
+def size_build(env: dict[str, str], settings: CompileSettings, given: RunLimits) -> budget.Budget:
+    """Set the job counts and the slots in `env`.
+
+    A RUN cannot see the builder's limits, so vbuild passes them in: as a secret, which is no part
+    of a cache key. A plain Docker build uses the limits that it can see from here.
+    """
+    cgroups = limits.Cgroups()
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    cpus = given.cpus or limits.usable_cpus(cgroups, limits.affinity())
+    memory = given.memory or limits.usable_memory(cgroups, total)
+    job_memory_gb = settings.job_memory_gb
+    env.update(given.job_variables)
+    plan = budget.plan_budget(
+        cpus=cpus,
+        memory=memory,
+        job_memory_gb=job_memory_gb,
+        nvcc_threads=settings.nvcc_threads,
+        jobs=given.jobs,
+        user=budget.users_variables(env),
+    )
+    env.update(limits.marked(plan.own, env))
+    overruled = plan.compilers > plan.fit
+    slots = (
+        int(given.id, 16),
+        plan.compilers,
+        max(cpus, plan.compilers),
+        max(1, memory // _MEMORY_SLOT),
+        0 if overruled else math.ceil(job_memory_gb * budget.GIB / _MEMORY_SLOT),
+        plan.threads,
+    )
+    env["VBUILD_SLOTS"] = " ".join([_SLOTS, *map(str, slots)])
+    return plan
+
+
+def install_launcher(
+    env: dict[str, str], workspace: Workspace, *, cuda: bool, nonce: str | None
+) -> None:
+    """Change `env` so that compilers start through the launcher."""
+    write_script(SCRATCH / "slot", f'exec {_program("slots.py")} "$@"')
+    write_script(SCRATCH / "rustc-slot", _RUSTC_WRAPPER)
+    tree, toolchain = workspace.tree, Features.load()
+    env.update(blind_spots.describe(tree, workspace.state.files, workspace.marks(), SCRATCH))
+    given = [env.get(name, "") for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")]
+    system = [*toolchain.include_folders, *filter(None, os.pathsep.join(given).split(os.pathsep))]
+    (SCRATCH / "system").write_text("\n".join(system))
+    installed = (path for path in system if path.startswith("/") and not path.startswith(str(tree)))
+    (SCRATCH / "listing").write_text(blind_spots.listing(installed))
+    _write_shims(env, cuda=cuda)
+    env.update(
+        VBUILD_LAUNCHER=_program("launcher.py"),
+        VBUILD_SCRATCH=str(SCRATCH),
+        VBUILD_NVCC_SEED="1" if toolchain.nvcc_takes_seed else "",
+        VBUILD_CCACHE=str(CCACHE),
+        VBUILD_ALIASES=" ".join(_aliases()),
+        CCACHE_DIR=str(_cache_dir(nonce)),
+        CCACHE_TEMPDIR=str(SCRATCH / "ccache"),
+        CCACHE_PREFIX=str(SCRATCH / "slot"),
+        CCACHE_STATSLOG=str(SCRATCH / "stats"),
+        CCACHE_DEPEND="1",
+        CCACHE_COMPILERCHECK="content",
+        CCACHE_EXTRAFILES=f"{IDENTITY}:{SCRATCH / 'listing'}",
+        CCACHE_SLOPPINESS="include_file_ctime,include_file_mtime,time_macros",
+    )
+    env.setdefault("CCACHE_MAXSIZE", "20G")
+    env.setdefault("RUSTC_WRAPPER", str(SCRATCH / "rustc-slot"))
+    if (remote := read_secret("ccache-remote").strip()) and not nonce:
+        env["CCACHE_REMOTE_STORAGE"] = remote
+
+
+_RUSTC_WRAPPER = f"""case "$*" in *--emit=*) : >{SCRATCH}/called; exec {SCRATCH}/slot "$@";; esac
+exec "$@\""""
+
+
+def _cache_dir(nonce: str | None) -> Path:
+    """With a nonce the cache is a throwaway one, which only this run's targets share."""
+    if not nonce:
+        return CACHE
+    for older in CACHE.iterdir():
+        if older.name != nonce:
+            shutil.rmtree(older, ignore_errors=True)
+    return CACHE / nonce
+
+
+def _aliases() -> list[str]:
+    return [
+        f"{alias}={path}"
+        for alias in sorted(ALIASES.iterdir())
+        for path in dict.fromkeys((alias.readlink(), alias.resolve()))
+    ]
+
+
+def _write_shims(env: dict[str, str], *, cuda: bool) -> None:
+    def shim(folder: Path, name: str) -> str:
+        if real := shutil.which(name, path=env["PATH"]):
+            path = folder / Path(name).name
+            write_script(path, f'exec $VBUILD_LAUNCHER {shlex.quote(real)} "$@"')
+            return str(path)
+        return name
+
+    if env.get("CXX") and cuda:
+        env.setdefault("CUDAHOSTCXX", shlex.split(env["CXX"].removeprefix("ccache "))[0])
+    for name in _COMPILERS:
+        shim(_SHIMS, name)
+    for variable in ("CC", "CXX"):
+        words = [word for word in shlex.split(env.get(variable, "")) if word != "ccache"]
+        if words:
+            env[variable] = shlex.join([shim(_SHIMS / variable, words[0]), *words[1:]])
+    # A project that finds ccache and puts it first gets the compiler's shim, and so ours.
+    write_script(_SHIMS / "ccache", f'case "$1" in -*) exec {CCACHE} "$@";; esac\nexec "$@"')
+    env["PATH"] = f"{_SHIMS}:{env['PATH']}"
+
+
+def was_called() -> bool:
+    return (SCRATCH / "called").exists()
+
+
+def statistics() -> tuple[int, int, Counter[str]]:
+    """This build's hits and misses, and ccache's reasons for what it could not cache."""
+    log = SCRATCH / "stats"
+    lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+    counts = Counter(line for line in lines if not line.startswith("#"))
+    hits = sum(counts[name] for name in _HITS)
+    misses = counts.pop("cache_miss", 0)
+    troubles = ("remote_storage_error", "remote_storage_timeout")
+    reasons = {k: n for k, n in counts.items() if k in troubles or not k.startswith(_INCIDENTAL)}
+    return hits, misses, Counter(reasons)

@@ -1,0 +1,103 @@
+"""What the project's build is told: through variables, `before_build` and config settings."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from vbuild.container.arguments import gpu_archs
+from vbuild.container.compile import cargo
+from vbuild.container.compile.compilers import SCRATCH
+from vbuild.container.paths import RUST, nvcc
+from vbuild.container.process import run_shell
+from vbuild.container.reporting import StepError
+from vbuild.protocol import gpu
+from vbuild.protocol.arguments import RUST_URL, RunArguments
+from vbuild.protocol.files import ZIP_EPOCH
+from vbuild.protocol.settings import CompileSettings
+
+_SHELL_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
+_FILE_FINDER = """import json, os
+def find(folder=""):
+    here = os.path.join(os.path.abspath(folder or "."), "")
+    with open(os.path.join(os.path.dirname(__file__), "files.json")) as file:
+        paths = [path for path in json.load(file) if path.startswith(here)]
+    return [os.path.join(folder, path[len(here):]) for path in paths]
+"""
+
+
+def base_environment(settings: CompileSettings, run: RunArguments) -> dict[str, str]:
+    env = {**settings.build_args, **os.environ}
+    if not env.get("TORCH_VERSION"):
+        env.pop("TORCH_VERSION", None)
+    if RUST.exists():
+        env.update(RUSTUP_HOME=str(RUST / "rustup"), PATH=f"{RUST}/cargo/bin:{env['PATH']}")
+        if server := env.get(RUST_URL, "").partition("#")[0].rstrip("/"):
+            env["RUSTUP_DIST_SERVER"] = server
+    env.update(
+        SOURCE_DATE_EPOCH=run.epoch or str(ZIP_EPOCH),
+        PYTHONDONTWRITEBYTECODE="1",
+        PYTHONHASHSEED="0",
+        PYTHONUNBUFFERED="1",
+        CARGO_HOME=str(cargo.TARGET.parent),
+        CARGO_TARGET_DIR=str(cargo.BUILD),
+    )
+    if version := run.version:
+        env.update(SETUPTOOLS_SCM_PRETEND_VERSION=version, PDM_BUILD_SCM_VERSION=version)
+    if settings.cuda:
+        # Builders have no GPU, so nothing may be left to detection.
+        archs = gpu_archs()
+        env.update(FORCE_CUDA="1", CUDAARCHS=gpu.for_cmake(archs), CUFLAGS=gpu.for_nvcc(archs))
+        env.setdefault("CUDA_HOME", str(nvcc().parent.parent))
+    else:
+        env.pop("CUDA_VERSION", None)
+    return {**env, **settings.env}
+
+
+def before_build(script: str, env: dict[str, str], folder: Path) -> dict[str, str]:
+    """Run the manifest's script, and return the environment that it leaves."""
+    if not script:
+        return dict(env)
+    dump = SCRATCH / "environment"
+    # On exit, so that a script which ends with `exit 0` is heard too.
+    save = f"trap '{sys.executable} -IS -c \"$0\" >{dump}' EXIT\n"
+    program = "import json, os; print(json.dumps(dict(os.environ)))"
+    failure = 'the manifest\'s "before_build" failed'
+    run_shell(f'{save}eval "$1"', failure, {"LC_CTYPE": "C.UTF-8", **env}, folder, program, script)
+    if not dump.exists():
+        raise StepError('"before_build" lost its exports\nDo not use exec or trap EXIT in it.')
+    exported: dict[str, str] = json.loads(dump.read_bytes())
+    dump.unlink()
+    return {name: value for name, value in exported.items() if name not in _SHELL_OWN}
+
+
+def offer_file_list(env: dict[str, str], sources: Iterable[Path]) -> None:
+    """Stand in for setuptools-scm's file finder, which needs .git.
+
+    Without it setuptools would leave out, in silence, package data that only git lists.
+    """
+    folder = SCRATCH / "finder"
+    info = folder / "vbuild_files-1.dist-info"
+    info.mkdir(parents=True, exist_ok=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: vbuild-files\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[setuptools.file_finders]\nvbuild=vbuild_files:find\n")
+    (folder / "vbuild_files.py").write_text(_FILE_FINDER)
+    (folder / "files.json").write_text(json.dumps(sorted(map(str, sources))))
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(folder)]))
+
+
+def keeps_build_dir(backend: str) -> bool:
+    """setuptools cannot be trusted with one: it ships whatever an earlier build left in it."""
+    return backend.startswith(("scikit_build_core.build", "mesonpy"))
+
+
+def config_settings(settings: CompileSettings, work: Path, processes: int) -> dict[str, Any]:
+    config = dict(settings.config_settings)
+    if keeps_build_dir(settings.backend):
+        config.setdefault("build-dir", [str(work)])
+    if settings.backend.startswith("mesonpy"):
+        # First, so that a count of the user's own comes later and wins.
+        config["compile-args"] = [f"-j{processes}", *config.get("compile-args", [])]
+    return {key: values[0] if len(values) == 1 else values for key, values in config.items()}

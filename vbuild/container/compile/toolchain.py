@@ -1,0 +1,139 @@
+"""Check the builder's compilers against the target, and get them ready for the compile."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from vbuild.container.compile.blind_spots import system_folders
+from vbuild.container.loading import DRIVER_LIBS
+from vbuild.container.paths import HOME, OUT, PYTHON, driver_stubs, nvcc, site_packages
+from vbuild.container.process import output, write_script
+from vbuild.container.reporting import StepError
+from vbuild.protocol.arguments import TORCH_INDEX_URL
+from vbuild.protocol.files import file_digest
+from vbuild.protocol.settings import ToolchainSettings
+
+# Identifies the compilers, beyond the small driver program that ccache looks at.
+IDENTITY = HOME / "toolchain.json"
+# It is new whenever a layer under the compile is, which forces a clean build directory.
+LAYER_ID = HOME / "layer-id"
+# Links that give every Python's folders one name. They are short, because GCC writes a system
+# header's real path instead wherever that is shorter.
+ALIASES = Path("/py")
+
+_FEATURES = HOME / "features.json"
+# What `check_toolchain` wrote, as the Dockerfile mounts it for `prepare_compilers`.
+_CHECKED = Path("/toolchain")
+_OLDEST_GCC_FOR_TORCH = (11, 3)
+_OTHER_IMAGE = 'Name another image in "builder_image".'
+
+
+@dataclass(frozen=True)
+class Features:
+    include_folders: list[str]
+    nvcc_takes_seed: bool
+
+    @classmethod
+    def load(cls) -> "Features":
+        return cls(**json.loads(_FEATURES.read_bytes()))
+
+
+def check_toolchain() -> None:
+    """Runs beside the slow layers, so that a wrong image fails before torch is installed."""
+    settings = ToolchainSettings.load()
+    compiler = shlex.split(settings.host_compiler)[0]
+    identity = {"gcc": _check_gcc(compiler, settings)}
+    (OUT / "stubs").mkdir(parents=True)
+    if settings.cuda:
+        identity["nvcc"] = _check_nvcc(settings.cuda)
+        for name in DRIVER_LIBS:
+            if (driver_stubs() / name).exists():
+                shutil.copyfile(driver_stubs() / name, OUT / "stubs" / name)
+    cuda = nvcc() if settings.cuda else None
+    takes_seed = bool(cuda and "--frandom-seed" in (output(cuda, "--help") or ""))
+    features = Features(system_folders(compiler, cuda), takes_seed)
+    (OUT / IDENTITY.name).write_text(json.dumps(identity))
+    (OUT / _FEATURES.name).write_text(json.dumps(asdict(features)))
+
+
+def prepare_compilers() -> None:
+    settings = ToolchainSettings.load()
+    for path in (IDENTITY, _FEATURES):
+        shutil.copyfile(_CHECKED / path.name, path)
+    if settings.cuda and settings.torch:
+        version_file = (site_packages() / "torch" / "version.py").read_text()
+        check_torch_cuda(version_file, settings.cuda, os.environ[TORCH_INDEX_URL])
+    if settings.cuda:
+        _wrap_nvcc()
+    ALIASES.mkdir()
+    for alias, name in (("h", "include"), ("s", "platlib")):
+        path_name = output(PYTHON, "-c", f"import sysconfig; print(sysconfig.get_path({name!r}))")
+        (ALIASES / alias).symlink_to(path_name or "")
+    LAYER_ID.write_text(os.urandom(8).hex())
+
+
+def check_torch_cuda(version_file: str, cuda: str, index: str) -> None:
+    """Read torch's version.py as text: importing torch takes seconds."""
+    found = re.search(r"^cuda\b.*=\s*['\"](\d+)\.(\d+)", version_file, re.MULTILINE)
+    if not found or found[1] != cuda.split(".")[0]:
+        built_for = f"CUDA {found[1]}.{found[2]}" if found else "CPUs only"
+        raise StepError(
+            f"this torch was built for {built_for}, but nvcc is CUDA {cuda}\n"
+            f'{index} has no matching build. Change "torch" or "torch_index_url".'
+        )
+
+
+def _check_gcc(compiler: str, settings: ToolchainSettings) -> str:
+    version = output(compiler, "-dumpfullversion", "-dumpversion")
+    if not version:
+        raise StepError(f"the builder image has no working {compiler}\n{_OTHER_IMAGE}")
+    if "clang" not in (output(compiler, "--version") or ""):
+        check_gcc_version(version, settings)
+    return f"{version} {_digest(Path(output(compiler, '-print-prog-name=cc1plus') or ''))}"
+
+
+def check_gcc_version(version: str, settings: ToolchainSettings) -> None:
+    numbers = tuple(int(number) for number in re.findall(r"\d+", version))
+    hint = (
+        'Add a gcc-toolset-N-gcc-c++ to "system_packages" and set CC and CXX in "env", '
+        'or name another image in "builder_image".'
+    )
+    if settings.gcc_range:
+        cuda, (oldest, newest) = settings.cuda, settings.gcc_range
+        if not oldest <= numbers[0] <= newest:
+            raise StepError(
+                f"the builder has GCC {version}, but CUDA {cuda} needs GCC {oldest} to {newest}\n"
+                + hint
+            )
+    if settings.torch and numbers < _OLDEST_GCC_FOR_TORCH:
+        raise StepError(f"the builder has GCC {version}, but torch needs 11.3 or newer\n{hint}")
+
+
+def _check_nvcc(cuda: str) -> str:
+    wanted = ".".join(cuda.split(".")[:2])
+    found = re.search(r"release (\d+\.\d+), V(\S+)", output(nvcc(), "--version") or "")
+    if not found:
+        raise StepError(
+            f"the builder image has no nvcc, but CUDA {wanted} needs one\n{_OTHER_IMAGE}"
+        )
+    if found[1] != wanted:
+        raise StepError(
+            f"the builder image has nvcc {found[1]}, but the variant is CUDA {wanted}\n"
+            + _OTHER_IMAGE
+        )
+    return f"{found[2]} {_digest(nvcc().resolve().with_name('ptxas'))}"
+
+
+def _digest(program: Path) -> str:
+    return file_digest(program).hex()[:12] if program.is_file() else ""
+
+
+def _wrap_nvcc() -> None:
+    """Put the launcher in nvcc's own place: builds call it by path, and find CUDA from that."""
+    path = nvcc().resolve()
+    real = path.rename(path.with_name("nvcc.real"))
+    write_script(path, f'exec $VBUILD_LAUNCHER {shlex.quote(str(real))} "$@"')

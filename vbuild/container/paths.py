@@ -1,0 +1,38 @@
+"""Where things are in a container. templates/base.j2 puts them there."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+HOME = Path("/opt/vbuild")
+BIN = HOME / "bin"
+CCACHE = HOME / "ccache" / "ccache"
+RUST = HOME / "rust"
+VENV = Path("/opt/venv")
+PYTHON = VENV / "bin" / "python"
+# Not at the top: to hash a folder, BuildKit first walks its parent, which would be the whole image.
+OUT = Path("/vbuild/out")
+SOURCE = Path("/source")
+# A file beside the built wheel. It says where the build found its libraries, for the repair.
+LIBRARY_PATH = "library-path"
+
+
+def site_packages() -> Path:
+    (folder,) = VENV.glob("lib/*/site-packages")
+    return folder
+
+
+def installed_packages() -> dict[str, str]:
+    """The version of each distribution in /opt/venv, by its name in lower case."""
+    names = sorted(path.stem for path in site_packages().glob("*.dist-info"))
+    return dict(name.lower().rpartition("-")[::2] for name in names)
+
+
+def nvcc() -> Path:
+    return Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc")
+
+
+def driver_stubs() -> Path:
+    """The toolkit's stand-ins for the GPU driver's libraries."""
+    return nvcc().resolve().parent.parent / "lib64" / "stubs"

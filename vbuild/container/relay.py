@@ -1,0 +1,40 @@
+"""Pass a program's output on, within BuildKit's limits on a step's log.
+
+Past 200 KiB a second or 2 MiB in all, BuildKit drops what follows, which could be the step's
+error. So this drops the program's lines a little before the limit, and keeps its progress.
+"""
+
+import sys
+import time
+
+from vbuild.container.reporting import send
+from vbuild.protocol.events import BUILD_TOOL_PROGRESS, LogClipped
+
+_PER_SECOND = 150 * 2**10
+_IN_ALL = 1500 * 2**10
+_FOR_PROGRESS = 400 * 2**10
+
+
+class _Relay:
+    def __init__(self) -> None:
+        self._began = self._last_progress = time.monotonic()
+        self._sent = 0
+        self._clipped = False
+
+    def __call__(self, line: bytes) -> None:
+        now = time.monotonic()
+        if self._sent + len(line) > min(_IN_ALL, _PER_SECOND * (int(now - self._began) + 1)):
+            if not self._clipped:
+                self._clipped = True
+                send(LogClipped())
+            progress = BUILD_TOOL_PROGRESS.match(line[:30].decode(errors="replace"))
+            has_room = now - self._last_progress > 1 and self._sent < _IN_ALL + _FOR_PROGRESS
+            if not (progress and has_room):
+                return
+            line, self._last_progress = f"{progress[0]}\n".encode(), now
+        self._sent += len(line)
+        sys.stdout.buffer.write(line)
+        sys.stdout.buffer.flush()
+
+
+relay = _Relay()

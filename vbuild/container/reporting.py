@@ -1,0 +1,37 @@
+"""How a step reports: with events under `vbuild build`, and in plain text otherwise."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from vbuild.protocol import events
+from vbuild.protocol.settings import MOUNT, SEND_EVENTS
+
+_channel: int | None = None
+
+
+class StepError(Exception):
+    """What went wrong and, on the lines after the first, what to do."""
+
+
+def open_channel() -> None:
+    """Reserve stderr for events. From here on, all other output goes to stdout."""
+    global _channel
+    if (MOUNT / SEND_EVENTS).exists():
+        _channel = os.dup(2)
+        os.dup2(1, 2)
+
+
+def send(event: events.Event) -> None:
+    if _channel is None:
+        print(f"vbuild: {event.describe()}", flush=True)
+        return
+    sys.stdout.flush()
+    data = events.encode(event)
+    while data:
+        data = data[os.write(_channel, data) :]
+
+
+def warn(text: str) -> None:
+    send(events.StepWarning(text))

@@ -1,0 +1,115 @@
+"""Size thread pools to the CPUs that a container may really use.
+
+OpenMP and torch count the host's cores and ignore a CPU quota. Their idle threads then spin, and
+use the quota up. In an image this is the package `vbuild_governor`, and the entrypoint.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+import sys
+
+from vbuild.protocol import limits
+
+# Here and above, what is slow to import is left out: this runs at each start of a container.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+__all__ = ["single_thread"]
+
+_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_SETTERS = {
+    "omp": ("omp_set_num_threads",),
+    "mkl_rt": ("MKL_Set_Num_Threads",),
+    "openblas": tuple(
+        f"{prefix}openblas_set_num_threads{suffix}"
+        for prefix in ("", "scipy_")
+        for suffix in ("", "64_")
+    ),
+}
+
+
+def _is_off(env: Mapping[str, str]) -> bool:
+    return env.get("VBUILD_GOVERNOR", "").lower() in ("0", "false", "no", "off")
+
+
+def _workers(env: Mapping[str, str]) -> int:
+    for name in ("VBUILD_WORKERS", "LOCAL_WORLD_SIZE"):
+        value = env.get(name, "").strip()
+        if value.isdecimal() and int(value):
+            return int(value)
+        if value:
+            print(
+                f"vbuild-governor: {name}={value} is not a count, and is ignored", file=sys.stderr
+            )
+    return 1
+
+
+def governed(env: Mapping[str, str], cpus: int, cores: int) -> dict[str, str]:
+    """The environment for a program that may use `cpus` of the `cores` that it sees."""
+    if _is_off(env):
+        return dict(env)
+    ours = [name for name in _VARIABLES if not limits.users_value(name, env)]
+    rest = {name: value for name, value in env.items() if name not in ours}
+    threads = max(1, cpus // _workers(env))
+    # MKL and OpenBLAS follow OpenMP's variable, so setting theirs would overrule the user's.
+    if threads == cores or _VARIABLES[0] not in ours:
+        return rest
+    return {**rest, **limits.marked(dict.fromkeys(ours, str(threads)), env)}
+
+
+def single_thread() -> bool:
+    """Drop to one thread: call it after warm-up, before serving. Says whether it did.
+
+    OpenMP keeps a count for each thread, so call it from the one that serves.
+    """
+    if _is_off(os.environ):
+        return False
+    for name in _VARIABLES:
+        if (value := limits.users_value(name, os.environ)) and value.strip() != "1":
+            import warnings
+
+            warnings.warn(f"{name}={value} is your own choice, so it stays", stacklevel=2)
+            return False
+    ours = [name for name in _VARIABLES if not limits.users_value(name, os.environ)]
+    os.environ.update(limits.marked(dict.fromkeys(ours, "1"), os.environ))
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+    _shrink_loaded_pools()
+    return True
+
+
+def _shrink_loaded_pools() -> None:
+    """A library reads its variable once, as it loads."""
+    import ctypes
+    from pathlib import Path
+
+    lines = Path("/proc/self/maps").read_text(errors="replace").splitlines()
+    for path in {Path(line[line.index("/") :]) for line in lines if "/" in line}:
+        setters = [name for part, names in _SETTERS.items() if part in path.name for name in names]
+        if setters and path.name.startswith("lib") and path.exists():
+            library = ctypes.CDLL(str(path), mode=os.RTLD_NOLOAD)
+            for name in setters:
+                if hasattr(library, name):
+                    getattr(library, name)(1)
+
+
+def main() -> None:
+    if len(sys.argv) < 2:
+        sys.exit("usage: vbuild-governor PROGRAM [ARGUMENT]...")
+    # As it was given: Python adds a locale to its own.
+    with open("/proc/self/environ", "rb") as file:  # noqa: PTH123
+        pairs = os.fsdecode(file.read()).split("\0")
+    env = dict(pair.split("=", 1) for pair in pairs if "=" in pair[1:])
+    cores = limits.affinity()
+    env = governed(env, limits.usable_cpus(limits.Cgroups(), cores), cores)
+    # Python ignores these, and the program would inherit that.
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
+    try:
+        os.execvpe(sys.argv[1], sys.argv[1:], env)
+    except OSError as error:
+        print(f"vbuild-governor: {sys.argv[1]}: {error.strerror}", file=sys.stderr)
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)

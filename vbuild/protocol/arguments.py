@@ -1,0 +1,56 @@
+"""What varies from one run to the next, and so cannot stand in a rendered file."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+
+# Users set these build arguments themselves, so the steps read them from their environment.
+GPU_ARCHS = "TORCH_CUDA_ARCH_LIST"
+RUST_URL = "VBUILD_RUST_URL"
+TORCH_INDEX_URL = "VBUILD_TORCH_INDEX_URL"
+RUN_SECRET = "vbuild-run"
+
+
+@dataclass(frozen=True)
+class RunArguments:
+    """Each field is an optional build argument: `version` is VBUILD_VERSION, and so on."""
+
+    version: str | None = None
+    commit: str | None = None
+    dirty: str | None = None
+    epoch: str | None = None
+    """The user's SOURCE_DATE_EPOCH. Under that name, it would be in the key of every WORKDIR."""
+    nonce: str | None = None
+    """Set by --no-cache, to run the compile again with empty caches."""
+
+    @classmethod
+    def from_environment(cls, env: Mapping[str, str]) -> RunArguments:
+        return cls(**{own.name: env.get(_variable(own.name)) or None for own in fields(cls)})
+
+    def as_build_args(self) -> dict[str, str]:
+        return {_variable(name): value for name, value in asdict(self).items() if value}
+
+
+def _variable(name: str) -> str:
+    return f"VBUILD_{name.upper()}"
+
+
+@dataclass(frozen=True)
+class RunLimits:
+    """How large the compile may be. It travels as a secret, which is in no cache key."""
+
+    id: str
+    """Names this run's log and its own pool of compile slots. It is hexadecimal."""
+    cpus: int | None = None
+    memory: int | None = None
+    jobs: int | None = None
+    job_variables: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def from_secret(cls, text: str) -> RunLimits:
+        return cls(**json.loads(text))
+
+    def as_secret(self) -> str:
+        return json.dumps(asdict(self))

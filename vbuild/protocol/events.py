@@ -1,0 +1,102 @@
+"""What a step tells the host, as typed events.
+
+A step writes each event as one line on its stderr. It sends all other output, its children's
+included, to stdout, so nothing that a project prints can be mistaken for an event.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict, dataclass
+
+_PREFIX = "::vbuild::"
+# The host reads lines of up to 64 KiB, and JSON writes a character in at most six bytes.
+_LONGEST_TEXT = 10_000
+# How ninja and make start a line. It is shown as progress, and decides nothing.
+BUILD_TOOL_PROGRESS = re.compile(r"\[ *(\d+/\d+|\d+%)\] ")
+
+
+@dataclass(frozen=True)
+class Event:
+    def describe(self) -> str:
+        """The event as a line of a log."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Note(Event):
+    text: str
+
+    def describe(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class StepWarning(Event):
+    text: str
+
+    def describe(self) -> str:
+        return "warning: " + self.text.replace("\n", "\n  ")
+
+
+@dataclass(frozen=True)
+class StepFailed(Event):
+    text: str
+    """What went wrong and, on the lines after the first, what to do."""
+
+    def describe(self) -> str:
+        return "error: " + self.text.replace("\n", "\n  ")
+
+
+@dataclass(frozen=True)
+class CompileStarted(Event):
+    """The compile step runs, so it holds its locked cache mounts."""
+
+    def describe(self) -> str:
+        return "compiling"
+
+
+@dataclass(frozen=True)
+class CacheStatistics(Event):
+    hits: int
+    misses: int
+
+    def describe(self) -> str:
+        return f"compiler cache: hits {self.hits}, misses {self.misses}"
+
+
+@dataclass(frozen=True)
+class LogClipped(Event):
+    """The step leaves out some output from here on, to stay within BuildKit's limit."""
+
+    def describe(self) -> str:
+        return "[output clipped here, for BuildKit's limit]"
+
+
+@dataclass(frozen=True)
+class ManifestNeeded(Event):
+    """The project's build reads the manifest, which it was not given. The step then fails."""
+
+    def describe(self) -> str:
+        return "the project's build reads the manifest, so it starts again with that file"
+
+
+_KINDS = {kind.__name__: kind for kind in Event.__subclasses__()}
+
+
+def encode(event: Event) -> bytes:
+    values = {k: v[:_LONGEST_TEXT] if isinstance(v, str) else v for k, v in asdict(event).items()}
+    line = json.dumps({"event": type(event).__name__, **values}, ensure_ascii=False)
+    return f"{_PREFIX}{line}\n".encode(errors="replace")
+
+
+def decode(line: str) -> Event | None:
+    """None for a line that is not an event."""
+    if not line.startswith(_PREFIX):
+        return None
+    try:
+        values = dict(json.loads(line[len(_PREFIX) :]))
+        return _KINDS[values.pop("event")](**values)
+    except (ValueError, TypeError, KeyError):
+        return None

@@ -1,0 +1,181 @@
+"""The settings of each stage, as typed objects.
+
+Each RUN mounts one folder at /settings. That folder holds the settings of that RUN alone, so a
+setting is in the cache key of the stage that reads it, and in no other. Our programs read a JSON
+file. Plain commands such as `uv pip install` read a text file with one value on each line.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+MOUNT = Path("/settings")
+SETTINGS_FILE = "settings.json"
+# A folder beside that file, with project files that the host keeps out of the source archives.
+EXTRA_SOURCES = "extra-sources"
+# If this file is there, the step reports to `vbuild build`. Otherwise it prints text for a person.
+SEND_EVENTS = "send-events"
+# In "test.import", this stands for every compiled module of the wheel.
+EVERY_COMPILED_MODULE = "*"
+
+S = TypeVar("S", bound="StepSettings")
+
+
+@dataclass(frozen=True)
+class StepSettings:
+    folder: ClassVar[str]
+
+    @classmethod
+    def load(cls: type[S], folder: Path = MOUNT) -> S:
+        """No field has a default, so a missing or unknown one raises TypeError."""
+        return cls(**json.loads((folder / SETTINGS_FILE).read_bytes()))
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        """The path and the text of each file that delivers these settings."""
+        yield f"{self.folder}/{SETTINGS_FILE}", json.dumps(asdict(self))
+
+
+@dataclass(frozen=True)
+class InstallSettings(StepSettings):
+    """For the RUNs that are plain commands. Each RUN's files are in a folder of their own."""
+
+    folder = "install"
+
+    system_packages: list[str]
+    setup: str
+    build_requires: list[str]
+    build_tools: list[str]
+    test_requires: list[str]
+    image_packages: list[str]
+    image_requires: list[str]
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        yield "setup/setup.sh", self.setup
+        for path, lines in (
+            ("system-packages/system-packages.txt", self.system_packages),
+            ("build-requirements/build-requirements.txt", self.build_requires),
+            ("build-requirements/build-tools.txt", self.build_tools),
+            ("test-requirements/test-requirements.txt", self.test_requires),
+            ("image-packages/image-packages.txt", self.image_packages),
+            ("image-requirements/image-requirements.txt", self.image_requires),
+        ):
+            yield path, "".join(f"{line}\n" for line in lines)
+
+
+@dataclass(frozen=True)
+class ToolchainSettings(StepSettings):
+    folder = "toolchain"
+
+    cuda: str | None
+    gcc_range: list[int] | None
+    """The oldest and the newest major version that this CUDA release accepts."""
+    host_compiler: str
+    torch: bool
+
+
+@dataclass(frozen=True)
+class CompileSettings(StepSettings):
+    folder = "compile"
+
+    package_dir: str
+    backend: str
+    backend_path: list[str]
+    config_settings: dict[str, list[str]]
+    env: dict[str, str]
+    build_args: dict[str, str]
+    """The manifest's values. A build argument of the same name wins."""
+    before_build: str
+    incremental: bool
+    job_memory_gb: float
+    nvcc_threads: int
+    cuda: str | None
+    rust: bool
+    withheld_manifest: str | None
+    """The manifest's path, if the host has kept it out of the sources. See manifest_watch.py."""
+    rendered_files: list[str]
+    """Paths that `vbuild render` may have written. What it wrote is not a source."""
+
+
+@dataclass(frozen=True)
+class RepairSettings(StepSettings):
+    folder = "repair"
+
+    manylinux: str
+    external_libs: list[str]
+    label: str
+    strip: bool
+    pin_torch: bool
+
+
+@dataclass(frozen=True)
+class CheckSettings(StepSettings):
+    folder = "check"
+
+    manylinux: str
+    abi: str | None
+    cuda: str | None
+    device_code: str
+    torch: bool
+    max_size_mb: float | None
+    external_libs: list[str]
+    must_contain: list[str]
+    package_dir: str
+    imports: list[str]
+    command: str
+
+
+@dataclass(frozen=True)
+class ImageSettings(StepSettings):
+    folder = "image"
+
+    imports: list[str]
+
+
+@dataclass(frozen=True)
+class TransferSettings(StepSettings):
+    """For the import of an exported cache mount."""
+
+    folder = "transfer"
+
+    tool: str
+
+
+@dataclass(frozen=True)
+class TargetSettings:
+    install: InstallSettings
+    toolchain: ToolchainSettings
+    compile: CompileSettings
+    repair: RepairSettings
+    check: CheckSettings
+    image: ImageSettings
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> TargetSettings:
+        return cls(
+            InstallSettings(**data["install"]),
+            ToolchainSettings(**data["toolchain"]),
+            CompileSettings(**data["compile"]),
+            RepairSettings(**data["repair"]),
+            CheckSettings(**data["check"]),
+            ImageSettings(**data["image"]),
+        )
+
+    def stages(self) -> list[StepSettings]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+
+def write_settings(settings: StepSettings, root: Path, *, send_events: bool) -> None:
+    files = dict(settings.files())
+    if send_events and not isinstance(settings, InstallSettings):
+        files[f"{settings.folder}/{SEND_EVENTS}"] = ""
+    for name, text in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode("utf-8", "surrogateescape"))
+        # Modes are in a cache key, which must not depend on a user's umask.
+        path.parent.chmod(0o755)
+        path.chmod(0o644)

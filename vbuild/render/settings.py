@@ -1,0 +1,144 @@
+"""A target's settings for each stage, from the manifest and the project."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from vbuild.manifest import Manifest, catalog
+from vbuild.manifest.variants import Variant
+from vbuild.plan import Target
+from vbuild.project import Project
+from vbuild.project.requirements import expand, requirement_name
+from vbuild.protocol.settings import (
+    EVERY_COMPILED_MODULE,
+    CheckSettings,
+    CompileSettings,
+    ImageSettings,
+    InstallSettings,
+    RepairSettings,
+    TargetSettings,
+    ToolchainSettings,
+)
+from vbuild.render import layout
+
+
+def target_settings(manifest: Manifest, project: Project, target: Target) -> TargetSettings:
+    check = check_settings(project, target)
+    return TargetSettings(
+        _install(manifest, project, target),
+        _toolchain(target),
+        _compile(manifest, project, target),
+        _repair(target),
+        check,
+        ImageSettings(check.imports),
+    )
+
+
+def uses_rust(project: Project, variant: Variant) -> bool:
+    return project.package.uses_rust if variant.settings.rust is None else variant.settings.rust
+
+
+def _requirements(
+    manifest: Manifest, variant: Variant, key: str, lines: Sequence[str]
+) -> list[str]:
+    if not lines:
+        return []
+    return expand(lines, manifest.root, manifest.source.where(variant.key_of(*key.split("."))))
+
+
+def _install(manifest: Manifest, project: Project, target: Target) -> InstallSettings:
+    settings, variant, package = target.settings, target.variant, project.package
+    extra = _requirements(manifest, variant, "build_requires", settings.build_requires)
+    requires = [*package.requires, *extra]
+    if not variant.torch and "torch" in map(requirement_name, requires):
+        raise variant.error(
+            "torch",
+            "the project builds on torch, but no version is named",
+            f'Add "torch": "{list(catalog.TORCH)[-1]}", or the version that you ship for.',
+        )
+    cmake = [f"cmake=={settings.tools.cmake}"] if package.uses_cmake else []
+    return InstallSettings(
+        system_packages=list(settings.system_packages),
+        setup=settings.setup.run,
+        build_requires=requires,
+        build_tools=[f"ninja=={settings.tools.ninja}", *cmake],
+        test_requires=_requirements(manifest, variant, "test.requires", settings.test.requires),
+        image_packages=list(settings.image.system_packages),
+        image_requires=_requirements(manifest, variant, "image.requires", settings.image.requires),
+    )
+
+
+def _toolchain(target: Target) -> ToolchainSettings:
+    variant, env = target.variant, target.settings.env
+    release = catalog.CUDA.get(variant.release or "")
+    compiler = (variant.cuda and env.get("CUDAHOSTCXX")) or env.get("CXX", "")
+    return ToolchainSettings(
+        cuda=target.cuda_version,
+        gcc_range=release.gcc if release else None,
+        host_compiler=target.expand(compiler).removeprefix("ccache ").strip() or "g++",
+        torch=bool(variant.torch),
+    )
+
+
+def in_context(path: Path, project: Project) -> str | None:
+    inside = path.is_relative_to(project.context)
+    return path.relative_to(project.context).as_posix() if inside else None
+
+
+def rendered_files(manifest: Manifest, project: Project, *, old: bool = False) -> list[str]:
+    """The paths in the context at which `vbuild render` may have written a file."""
+    pipeline = manifest.document.render.pipeline
+    paths = [*layout.possible_files(manifest), *(layout.old_programs(manifest) if old else ())]
+    paths += [manifest.resolve(pipeline)] if pipeline else []
+    return [name for path in paths if (name := in_context(path, project))]
+
+
+def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSettings:
+    settings, package = target.settings, project.package
+    return CompileSettings(
+        package_dir=os.path.relpath(package.folder, project.context),
+        backend=package.backend,
+        backend_path=package.backend_path,
+        config_settings={
+            key: list(map(target.expand, values))
+            for key, values in settings.config_settings.items()
+        },
+        env={name: target.expand(value) for name, value in settings.env.items()},
+        build_args={name: target.expand(value) for name, value in settings.build_args.items()},
+        before_build=settings.before_build,
+        incremental=settings.incremental,
+        job_memory_gb=settings.job_memory_gb,
+        nvcc_threads=settings.nvcc_threads if target.variant.cuda else 1,
+        cuda=target.cuda_version,
+        rust=uses_rust(project, target.variant),
+        withheld_manifest=None,
+        rendered_files=rendered_files(manifest, project),
+    )
+
+
+def _repair(target: Target) -> RepairSettings:
+    wheel = target.settings.wheel
+    return RepairSettings(
+        manylinux=target.settings.manylinux,
+        external_libs=list(wheel.external_libs),
+        label=target.label,
+        strip=wheel.strip,
+        pin_torch=wheel.pin_torch,
+    )
+
+
+def check_settings(project: Project, target: Target) -> CheckSettings:
+    wheel, test = target.settings.wheel, target.settings.test
+    return CheckSettings(
+        manylinux=target.settings.manylinux,
+        abi=target.abi,
+        cuda=target.cuda_version,
+        device_code=wheel.device_code,
+        torch=bool(target.variant.torch),
+        max_size_mb=wheel.max_size_mb,
+        external_libs=list(wheel.external_libs),
+        must_contain=list(wheel.must_contain),
+        package_dir=os.path.relpath(project.package.folder, project.context),
+        imports=[EVERY_COMPILED_MODULE] if test.imports is None else list(test.imports),
+        command=test.command,
+    )

@@ -1,0 +1,123 @@
+"""Wheel files: unpack one safely, change its metadata, and pack it the same way every time."""
+
+import base64
+import csv
+import io
+import re
+import shutil
+import stat
+import time
+import zipfile
+import zlib
+from pathlib import Path, PurePosixPath
+
+from packaging.metadata import RawMetadata, parse_email
+
+from vbuild.protocol.files import file_digest, walk
+from vbuild.wheelcheck import WheelError
+
+MAX_UNPACKED_GIB = 64
+MAX_MEMBERS = 500_000
+
+
+def unpack(wheel: Path, folder: Path) -> None:
+    """Links become plain files, as they do when pip installs them."""
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            members = [member for member in archive.infolist() if not member.is_dir()]
+            _check_members(members)
+            for member in members:
+                path = folder / member.filename
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with archive.open(member) as source, path.open("xb") as copy:
+                    shutil.copyfileobj(source, copy, 2**20)
+                path.chmod(0o755 if member.external_attr >> 16 & stat.S_IXUSR else 0o644)
+    except (FileExistsError, NotADirectoryError) as error:
+        name = Path(error.filename).relative_to(folder)
+        raise WheelError(f"two of its members have the path {name}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise WheelError(f"not a valid zip archive: {error}") from error
+
+
+def _check_members(members: list[zipfile.ZipInfo]) -> None:
+    # zipfile never gives more of a member than its stated size.
+    if sum(member.file_size for member in members) > MAX_UNPACKED_GIB * 2**30:
+        raise WheelError(f"it unpacks to more than the limit of {MAX_UNPACKED_GIB} GiB")
+    if len(members) > MAX_MEMBERS:
+        raise WheelError(f"it has more than the limit of {MAX_MEMBERS:,} members")
+    for member in members:
+        path = PurePosixPath(member.filename)
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise WheelError(f"its member {member.filename} lies outside the wheel")
+
+
+def dist_info(folder: Path) -> Path:
+    found = list(folder.glob("*.dist-info"))
+    if len(found) != 1 or not all(
+        (found[0] / n).is_file() for n in ("METADATA", "WHEEL", "RECORD")
+    ):
+        raise WheelError("it needs exactly one .dist-info folder, with METADATA, WHEEL and RECORD")
+    return found[0]
+
+
+def metadata(folder: Path) -> RawMetadata:
+    """The METADATA of an unpacked wheel."""
+    return _parse_metadata((dist_info(folder) / "METADATA").read_bytes())
+
+
+def _parse_metadata(content: bytes) -> RawMetadata:
+    # As text, so that a stray byte in one value does not hide the field's other values.
+    return parse_email(content.decode(errors="replace"))[0]
+
+
+def stated_tags(folder: Path) -> list[str]:
+    """The Tag lines in the WHEEL file of an unpacked wheel."""
+    _, unknown_fields = parse_email((dist_info(folder) / "WHEEL").read_bytes())
+    return [line.strip() for line in unknown_fields.get("tag", [])]
+
+
+def set_header(path: Path, name: str, values: list[str]) -> None:
+    """Replace every line of one header, in place, and change nothing else."""
+    text = path.read_bytes().decode("utf-8", "surrogateescape")
+    head, *body = re.split(r"(?<=\n)(?=\r?\n)", text, maxsplit=1)
+    fields = re.split(r"(?<=\n)(?=\S)", head if head.endswith("\n") else f"{head}\n")
+    ours = [field.lower().startswith(f"{name.lower()}:") for field in fields]
+    at = ours.index(True) if any(ours) else len(fields)
+    fields = [field for field, replaced in zip(fields, ours, strict=True) if not replaced]
+    fields[at:at] = [f"{name}: {value}\n" for value in values]
+    path.write_bytes("".join(fields + body).encode("utf-8", "surrogateescape"))
+
+
+def requirements(wheel: Path) -> str:
+    """What a wheel requires, as a requirements file."""
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
+        lines = _parse_metadata(archive.read(name)).get("requires_dist", [])
+    return "".join(f"{line}\n" for line in lines)
+
+
+def record_hash(path: Path, algorithm: str = "sha256") -> str:
+    digest = base64.urlsafe_b64encode(file_digest(path, algorithm))
+    return f"{algorithm}={digest.decode().rstrip('=')}"
+
+
+def pack(folder: Path, wheel: Path, epoch: int, *, compress: bool = True) -> None:
+    """Write a wheel with a fresh RECORD. Its bytes depend only on the files and on `epoch`."""
+    info = dist_info(folder).name
+    record = f"{info}/RECORD"
+    names = sorted(walk(folder), key=lambda name: (name.startswith(info), name == record, name))
+    rows = io.StringIO()
+    csv.writer(rows, lineterminator="\n").writerows(
+        (n, "", "") if n == record else (n, record_hash(folder / n), (folder / n).stat().st_size)
+        for n in names
+    )
+    (folder / record).write_bytes(rows.getvalue().encode())
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for name in names:
+            path, member = folder / name, zipfile.ZipInfo(name, time.gmtime(epoch)[:6])
+            status = path.stat()
+            mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
+            member.external_attr, member.file_size = (stat.S_IFREG | mode) << 16, status.st_size
+            member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+            with path.open("rb") as source, archive.open(member, "w") as copy:
+                shutil.copyfileobj(source, copy, 2**20)

@@ -1,0 +1,43 @@
+"""A variant's label in a local version, such as `cu128.torch2.9` in `1.0+cu128.torch2.9`."""
+
+from packaging.version import Version
+
+
+def _parts(label: str) -> list[list[str]]:
+    """`cu128.torch2.9` has two parts: a number belongs to the segment before it."""
+    parts: list[list[str]] = []
+    for segment in _local_segments(Version(f"0+{label}")) if label else ():
+        if parts and segment.isdigit():
+            parts[-1].append(segment)
+        else:
+            parts.append([segment])
+    return parts
+
+
+def _local_segments(version: Version) -> list[str]:
+    return version.local.split(".") if version.local else []
+
+
+def _find(part: list[str], segments: list[str]) -> int | None:
+    starts = range(len(segments) - len(part), -1, -1)
+    return next((at for at in starts if segments[at : at + len(part)] == part), None)
+
+
+def _with_local(version: Version, segments: list[str]) -> str:
+    return f"{version.public}+{'.'.join(segments)}" if segments else version.public
+
+
+def add_label(version: Version, label: str) -> str:
+    """A part of the label that the project has written into its version is not added again."""
+    own = _local_segments(version)
+    # A bare number in the project's version, such as a count of commits, is not the label's.
+    missing = [part for part in _parts(label) if part[0].isdigit() or _find(part, own) is None]
+    return _with_local(version, [*own, *(segment for part in missing for segment in part)])
+
+
+def remove_label(version: Version, label: str) -> str:
+    segments = _local_segments(version)
+    for part in _parts(label):
+        if (at := _find(part, segments)) is not None:
+            del segments[at : at + len(part)]
+    return _with_local(version, segments)

@@ -1,0 +1,32 @@
+"""Which Pythons a wheel installs on, by the rules that pip uses."""
+
+from functools import cache
+
+from packaging.tags import compatible_tags, cpython_tags
+from packaging.utils import parse_wheel_filename
+
+_PLATFORM = "any_platform"
+
+
+@cache
+def _accepted(python: str) -> frozenset[tuple[str, str]]:
+    version = tuple(map(int, python.removesuffix("t").split(".")))
+    abi = "cp" + python.replace(".", "")
+    tags = [
+        *cpython_tags(version, [abi], [_PLATFORM]),
+        *compatible_tags(version, abi.removesuffix("t"), [_PLATFORM]),
+    ]
+    return frozenset((tag.interpreter, tag.abi) for tag in tags)
+
+
+def installs_on(wheel_name: str, python: str, arch: str) -> bool:
+    """For a Python such as `3.12` or `3.14t`. Raises ValueError for a name that is no wheel's."""
+    return any(
+        (tag.interpreter, tag.abi) in _accepted(python)
+        and (tag.platform == "any" or tag.platform.endswith(f"_{arch}"))
+        for tag in parse_wheel_filename(wheel_name)[3]
+    )
+
+
+def version_of(wheel_name: str) -> str:
+    return str(parse_wheel_filename(wheel_name)[1])
