@@ -41,13 +41,18 @@ def watching(placeholder: Path | None) -> Iterator[Callable[[], None]]:
         # The file cannot be watched here, so the build may need it.
         _give_up()
 
+    # It becomes readable when the watch is over.
+    over, end_watch = os.pipe()
+
     def check(timeout: float | None = 0) -> None:
         # Any event counts: the kernel also reports that a file was replaced or removed.
-        if select.select([opens], [], [], timeout)[0]:
+        if opens in select.select([opens, over], [], [], timeout)[0]:
             _give_up()
 
-    threading.Thread(target=check, args=[None], daemon=True).start()
+    (watcher := threading.Thread(target=check, args=[None])).start()
     try:
         yield check
     finally:
+        os.close(end_watch)
+        watcher.join()
         check()
