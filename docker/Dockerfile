@@ -29,7 +29,7 @@ COPY <<'EOF' /opt/vbuild/env.sh
 export UV_LINK_MODE=copy UV_NO_CONFIG=1 UV_NO_PROGRESS=1
 case $PATH in *:/opt/vbuild/bin:*) ;; *) PATH=/opt/vbuild/bin:$PATH ;; esac
 # PyTorch's builder has conda, and CMake looks for libraries beside each folder on PATH.
-case $PATH in */opt/conda/*) PATH=$(echo "$PATH" | sed 's|:/opt/conda/[^:]*||g') ;; esac
+if [ -e /opt/vbuild/python ]; then PATH=$(echo "$PATH" | sed 's|:/opt/conda/[^:]*||g'); fi
 if [ -n "$VBUILD_INDEX_URL" ]; then
     export PIP_INDEX_URL="$VBUILD_INDEX_URL" UV_DEFAULT_INDEX="$VBUILD_INDEX_URL"
 fi
@@ -243,10 +243,11 @@ RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/u
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     . /opt/vbuild/env.sh && \
     if [ -s /settings/build-requirements.txt ]; then \
-        uv pip install --compile-bytecode -r /settings/build-requirements.txt; \
+        uv pip install --python /opt/venv --compile-bytecode -r /settings/build-requirements.txt; \
     fi && \
     for tool in $(cat /settings/build-tools.txt); do \
-        uv pip show -q "${tool%%=*}" || uv pip install --compile-bytecode "$tool" || exit; \
+        uv pip show -q --python /opt/venv "${tool%%=*}" || \
+            uv pip install --python /opt/venv --compile-bytecode "$tool" || exit; \
     done
 
 
@@ -300,7 +301,7 @@ RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/u
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     . /opt/vbuild/env.sh && cat /wheel-requirements.txt >>/settings/test-requirements.txt && \
     if [ -s /settings/test-requirements.txt ]; then \
-        uv pip install --compile-bytecode -r /settings/test-requirements.txt; \
+        uv pip install --python /opt/venv --compile-bytecode -r /settings/test-requirements.txt; \
     fi
 COPY --from=vbuild-programs /vbuild/programs/ /opt/vbuild/
 ARG TORCH_CUDA_ARCH_LIST
@@ -353,7 +354,7 @@ RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/u
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     . /opt/vbuild/env.sh && cat /wheel-requirements.txt >>/settings/image-requirements.txt && \
     if [ -s /settings/image-requirements.txt ]; then \
-        uv pip install --compile-bytecode -r /settings/image-requirements.txt; \
+        uv pip install --python /opt/venv --compile-bytecode -r /settings/image-requirements.txt; \
     fi
 
 RUN --mount=type=bind,from=vbuild-runtime-programs,target=/opt/vbuild python -IS -B /opt/vbuild/lib install-governor

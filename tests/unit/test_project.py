@@ -6,8 +6,10 @@ import tarfile
 import pytest
 
 from tests.support import projects
+from vbuild.build.rendered.staging import stage_named_files
 from vbuild.project.context import read_context
 from vbuild.project.packs import write_packs
+from vbuild.protocol.files import walk
 
 
 def init(project, vbuild, *flags):
@@ -110,3 +112,29 @@ def test_values_of_the_wrong_kind_in_pyproject_give_no_traceback(project, vbuild
     (project / "versions.json").unlink()
     vbuild("init")
     assert "the version comes from git" in vbuild("build", "--dry-run", code=2).err
+
+
+def test_a_template_gets_only_sources_and_setup_gets_all_that_it_names(project, tmp_path):
+    files = {"conf/a": "a", "conf/secret": "", "vendor/big": "", ".gitignore": "secret\nbig\n"}
+    project.write(files).commit()
+    (project / "linked").symlink_to("conf")
+
+    def staged(setup_files, *patterns):
+        folder = tmp_path / f"staged{len(list(tmp_path.iterdir()))}"
+        stage_named_files(read_context(project.root), setup_files, patterns, folder)
+        return set(walk(folder))
+
+    assert staged([], "conf", "csrc/*.h") == {"conf/a", "csrc/value.h"}
+    assert staged([], "linked") == {"linked/a"}
+    everything = staged(["vendor"], ".")
+    assert {"vendor/big", "setup.py", "linked"} < everything and "conf/secret" not in everything
+
+
+def test_only_an_edit_to_the_test_settings_leaves_the_wheels_sources_clean(project, vbuild):
+    def dirty():
+        return "VBUILD_DIRTY=1" in vbuild("build", "--dry-run").out
+
+    project.configure(profiles={"test": {}}).commit().configure(test={"command": "true"})
+    assert not dirty()
+    project.configure(profiles={"test": {"env": {"A": "b"}}})
+    assert dirty()

@@ -190,7 +190,7 @@ def test_the_default_target_has_the_name_dockerfile_unless_that_is_the_users(pro
     project.configure(cuda={}).write(
         {"docker/Dockerfile": "FROM mine\n", "docker/.gitattributes": ""}
     )
-    assert "add this line to it: vbuild.programs linguist-generated" in vbuild("render").err
+    assert "add to it:\n  vbuild.programs linguist-generated" in vbuild("render").err
     assert (project / "docker/Dockerfile").read_text() == "FROM mine\n"
     assert "docker/Dockerfile.cpu" in (project / "docker/docker-bake.json").read_text()
 

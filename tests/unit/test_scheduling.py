@@ -191,3 +191,16 @@ def test_a_step_waits_while_another_compile_has_its_mounts(monkeypatch):
     wait.acquired()
     assert [(held.target, held.waiting) for held in live_claims()] == [("target", False)]
     wait.end()
+
+
+def test_a_wheel_that_cannot_be_published_fails_its_own_target_alone(jobs):
+    def build(job, family):
+        tag = job.target.python_tag
+        job.checked_wheel = job.folder / f"mod-1.0-{tag}-{tag}-manylinux_2_28_x86_64.whl"
+        job.checked_wheel.touch()
+        if job is family[0]:
+            job.run.writers[job.checked_wheel.name] = "another"
+        publish_ready_wheels(job, family)
+
+    run_jobs(made := jobs(keep_going=True), build)
+    assert statuses(made) == ["failed", "ok", "ok"]

@@ -46,6 +46,8 @@ class Run:
         self._cache_folders = local_folders(self.options)
         self.writers: dict[str, str] = {}
         """The family that has made each wheel, by file name."""
+        self.offered: set[Path] = set()
+        """The wheels that a job has published, or has failed to."""
         self.all_targets: list[Target] = all_targets(self.manifest)
         if self.options.out_dir:
             _check_no_sources(self.out_dir, self.project.context)

@@ -14,8 +14,8 @@ from vbuild.render.dockerfiles import render_dockerfile
 from vbuild.render.programs import render_programs
 from vbuild.text import shown
 
-# The programs are a shell archive, which a checkout with CRLF line ends would break.
-_ATTRIBUTES = f"{layout.PROGRAMS_FILE} linguist-generated text eol=lf"
+# These files hold shell scripts, which a checkout with CRLF line ends would break.
+_ATTRIBUTES = (f"{layout.PROGRAMS_FILE} linguist-generated text eol=lf", "Dockerfile* text eol=lf")
 
 
 def render_files(
@@ -46,7 +46,7 @@ def render_files(
     files[folder / layout.PROGRAMS_FILE] = render_programs()
     attributes = folder / layout.ATTRIBUTES_FILE
     if not attributes.exists() or is_generated(attributes):
-        files[attributes] = f"# {layout.NOTICE}\n{_ATTRIBUTES}\n"
+        files[attributes] = "\n".join([f"# {layout.NOTICE}", *_ATTRIBUTES, ""])
     elif layout.PROGRAMS_FILE.encode() not in attributes.read_bytes():
-        warn(f"{shown(attributes)} is your own file, so add this line to it: {_ATTRIBUTES}")
+        warn("\n  ".join([f"{shown(attributes)} is your own file, so add to it:", *_ATTRIBUTES]))
     return files

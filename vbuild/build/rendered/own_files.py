@@ -54,12 +54,12 @@ class OwnFiles:
         return True
 
 
-def _without_tests(data: Any) -> Any:
-    """A manifest without its "test" sections, at the top level or in a variant or a profile."""
-    if not isinstance(data, dict):
-        return data
-    return {
-        key: _without_tests(value)
-        for key, value in data.items()
-        if not (key == "test" and isinstance(value, dict))
-    }
+def _without_tests(settings: Any) -> Any:
+    """A manifest without "test", at the top level and in each variant and profile."""
+    if not isinstance(settings, dict):
+        return settings
+    rest = {key: value for key, value in settings.items() if key != "test"}
+    for key in ("cuda", "profiles"):
+        if isinstance(named := rest.get(key), dict):
+            rest[key] = {name: _without_tests(inner) for name, inner in named.items()}
+    return {**rest, "cpu": _without_tests(rest.get("cpu"))}

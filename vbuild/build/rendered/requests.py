@@ -73,24 +73,26 @@ class Requests:
         run = self.run
         staging.stage_programs(self.programs)
         staging.stage_sources(self.own_files.compile_context, self._sources, run.warn)
-        staging.stage_named_files(run.context, set(self._names_in_context()), self._named_files)
-        (run.work / "dockerfiles").mkdir(exist_ok=True)
+        setup_files = {
+            name for names in arguments.setups(run.manifest, run.project) for name in names
+        }
+        staging.stage_named_files(
+            run.context, setup_files, self._templates_paths(), self._named_files
+        )
+        (folder := run.work / "dockerfiles").mkdir(exist_ok=True)
         for name, text in {**self._dockerfiles, MOUNTS_FILE: render_mounts()}.items():
-            (run.work / "dockerfiles" / name).write_text(text, "utf-8")
+            (folder / name).write_text(text, "utf-8")
+            # Without this file, Docker would obey a .dockerignore that a template has copied.
+            (folder / f"{name}.dockerignore").write_text("# Nothing is ignored.\n")
 
-    def _names_in_context(self) -> Iterator[str]:
-        """The files of "setup", and those that the project's own templates copy or mount."""
-        run, root = self.run, self.run.context.folder
-        yield from (name for names in arguments.setups(run.manifest, run.project) for name in names)
-        for name, text in (
-            self._dockerfiles.items() if run.manifest.document.render.templates else ()
-        ):
+    def _templates_paths(self) -> Iterator[str]:
+        """What the project's own templates copy or mount."""
+        if not self.run.manifest.document.render.templates:
+            return
+        for name, text in self._dockerfiles.items():
             for stage in parse(text, name).stages:
-                if (stage.name or "").startswith(("vbuild-", "setup-files")):
-                    continue
-                for pattern in context_paths(stage):
-                    matches = [root] if pattern == "." else root.glob(re.sub(r"\*+", "*", pattern))
-                    yield from (os.path.relpath(p, root) for p in matches if p.name != ".git")
+                if not (stage.name or "").startswith(("vbuild-", "setup-files")):
+                    yield from context_paths(stage)
 
     def stage_settings(self, target: Target) -> None:
         """Write one target's settings, in place of any that were written before."""
@@ -148,6 +150,15 @@ class Requests:
             values["VBUILD_CONTEXT"] = "."
         return {**values, **self._run_arguments.as_build_args(), **run.build_args}
 
+    def with_manifest(self, target: Target, request: Request) -> Request:
+        """The request to make again, now that the build is known to read the manifest."""
+        self.own_files.remember_build_reads_manifest()
+        self.stage_settings(target)
+        if self.own_files.is_dirty():
+            dirty = RunArguments(dirty="1").as_build_args()
+            self._arguments = {name: {**own, **dirty} for name, own in self._arguments.items()}
+        return replace(request, arguments=self._arguments[target.name])
+
     @cached_property
     def _run_arguments(self) -> RunArguments:
         run, epoch = self.run, os.environ.get("SOURCE_DATE_EPOCH", "")
@@ -155,10 +166,13 @@ class Requests:
             hint = "Give seconds since 1970, as `git log -1 --format=%ct` prints them."
             raise InputError(f'"{epoch}" is not a time', where="SOURCE_DATE_EPOCH", hint=hint)
         revision = run.context.revision
+        version = version_from_git(run.project.package, run.context, run.warn)
+        # A version from git shows any change, so the flag must agree with it.
+        dirty = revision and (revision.changed if version else self.own_files.is_dirty())
         return RunArguments(
-            version=version_from_git(run.project.package, run.context, run.warn),
+            version=version,
             commit=revision.commit if revision else None,
-            dirty=str(int(self.own_files.is_dirty())) if revision else None,
+            dirty=str(int(bool(dirty))) if revision else None,
             epoch=epoch,
             nonce=run.id if run.options.no_cache else None,
         )

@@ -5,7 +5,8 @@ is either newly written, or named by its content.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from vbuild.host import state
@@ -44,18 +45,35 @@ def stage_settings(
         files.write_entry(folder, path, *files.read_entry(root / name))
 
 
-def stage_named_files(context: Context, names: Collection[str], folder: Path) -> None:
-    """Fill the main context with what the Dockerfile's COPY lines name. "." is all of it."""
+def stage_named_files(
+    context: Context, setup_files: Iterable[str], patterns: Iterable[str], folder: Path
+) -> None:
+    """Fill the main context, with the files of "setup" and those that templates read.
+
+    `patterns` are the paths in templates' COPY and mount flags. They match only sources.
+    """
     folder.mkdir(parents=True)
-    for name in context.files if "." in names else ():
-        if (path := context.folder / name).is_symlink() or path.is_file():
-            files.write_entry(folder, name, *files.read_entry(path))
-    for name in sorted({*names} - {"."}):
-        if (context.folder / name).exists() and not (folder / name).exists():
-            _copy(context.folder, name, folder)
+    for pattern in set(patterns):
+        for name, source in _matches(context, pattern):
+            if (path := context.folder / source).is_symlink() or path.is_file():
+                files.write_entry(folder, name, *files.read_entry(path))
+    for name in setup_files:
+        _copy(context.folder, name, folder)
     # An image's layers must not depend on this user's umask.
     for inner, _, _ in os.walk(folder):
         Path(inner).chmod(0o755)
+
+
+def _matches(context: Context, pattern: str) -> Iterator[tuple[str, str]]:
+    """Each path to stage for a pattern, with the source that it gets its content from."""
+    root = context.folder.resolve()
+    found = [root] if pattern == "." else root.glob(re.sub(r"\*+", "*", pattern))
+    for path in found:
+        # As COPY does, this follows a link that is named.
+        name, real = os.path.relpath(path, root), os.path.relpath(path.resolve(), root)
+        for source in context.files:
+            if real == "." or f"{source}/".startswith(f"{real}/"):
+                yield os.path.normpath(f"{name}/{os.path.relpath(source, real)}"), source
 
 
 def _copy(root: Path, name: str, folder: Path) -> None:

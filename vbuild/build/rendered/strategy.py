@@ -56,6 +56,8 @@ class RenderedStrategy:
             # What was compiled is worth keeping, most of all on a short-lived agent.
             compiler_caches.export_caches(job, requests, ccache=True)
             raise
+        # The build may have shown that it reads the manifest, which can change an argument.
+        request = replace(request, arguments=requests.request(job.target).arguments)
         job.checked_wheel = shared or only_wheel(job.folder / "wheel")
         publish_ready_wheels(job, family)
         layers.export(job, request)

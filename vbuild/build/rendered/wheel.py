@@ -73,9 +73,7 @@ def _solve(job: Job, requests: Requests, request: Request, reasons: Sequence[str
     try:
         job.solve(request, reasons)
     except ManifestNeededError:
-        requests.own_files.remember_build_reads_manifest()
-        requests.stage_settings(job.target)
-        job.solve(request)
+        job.solve(requests.with_manifest(job.target, request))
 
 
 def _keep_rejected(job: Job, request: Request, error: SolveError) -> None:

@@ -37,7 +37,9 @@ def publish_ready_wheels(job: Job, family: Sequence[Job]) -> None:
     """Call this when `job` has passed. That may free a wheel which an earlier Python built."""
     for other in family:
         wheel = other.checked_wheel
-        if wheel and not other.result.wheels and not blockers_of(other, family):
+        if wheel and wheel not in job.run.offered and not blockers_of(other, family):
+            # If this fails, it is this job's failure, and no later job tries again.
+            job.run.offered.add(wheel)
             reserve_name(wheel, job)
             publish(wheel, job, [user for user in family if user.checked_wheel == wheel])
 

@@ -177,7 +177,7 @@ def _install(requirements: list[str]) -> None:
     # This target's own cache: a shared one would stay locked for the whole compile.
     env = {**os.environ, "UV_CACHE_DIR": str(ROOT / "uv")}
     companions = 'torch_companions "$0" && ' if env.get("TORCH_VERSION") else ""
-    script = f'. /opt/vbuild/env.sh && {companions}uv pip install $on_torch -r "$0"'
+    script = f'. /opt/vbuild/env.sh && {companions}uv pip install -p /opt/venv $on_torch -r "$0"'
     done = subprocess.run(["sh", "-c", script, listed], env=env, stderr=subprocess.PIPE, text=True)
     print(done.stderr, end="", flush=True)
     if done.returncode:
