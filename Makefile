@@ -7,7 +7,7 @@ RIG := $(BIN)/python -m tests.rig
 # Two steps, because `eval "$(...)"` would hide a failure to come up.
 WITH_RIG := exports=$$($(RIG) up) && eval "$$exports" &&
 
-.PHONY: demo lint unit test test-slow benchmark docs rig rig-down rig-clean
+.PHONY: demo lint unit test test-slow benchmark docs catalog rig rig-down rig-clean
 
 demo: $(VENV)
 	$(WITH_RIG) vbuild build --cuda 12.9 --python 3.12
@@ -32,6 +32,9 @@ benchmark: $(VENV)
 
 docs: $(VENV)
 	$(BIN)/python -m tests.support.generated_docs
+
+catalog: $(VENV)
+	$(BIN)/python -m tests.support.catalog
 
 rig: $(VENV)
 	@$(RIG) up

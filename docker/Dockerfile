@@ -14,7 +14,7 @@ ARG VBUILD_TARGET=cu129-cp312-x86_64
 ARG VBUILD_FAMILY=cu129-x86_64
 ARG VBUILD_TOOLCHAIN=cu129-x86_64
 ARG VBUILD_TOOLS="uv==0.13.15 patchelf==0.17.2.4"
-ARG VBUILD_LIBRARIES="auditwheel==6.8.2 packaging==26.4 pyelftools==0.33 pyproject-hooks==1.3.3"
+ARG VBUILD_LIBRARIES="auditwheel==6.8.2 abi3info==2026.9.25 packaging==26.4 pyelftools==0.33 pyproject-hooks==1.3.3"
 ARG VBUILD_CCACHE_VERSION=4.13.6
 ARG VBUILD_CCACHE_SHA256=09e0547a0c3b250a76675c33130366f1399f3580842fb360c052520d56214ead
 ARG VBUILD_CONTEXT=examples/saxpy
@@ -60,6 +60,7 @@ check_sha256() {
 EOF
 
 # uv and patchelf. /opt/vbuild/python is the Python that runs vbuild's own programs.
+# pip's list of certificate authorities is for a runtime image that has none.
 # manylinux ships no bytecode, so the standard library is compiled here, once.
 ARG VBUILD_TOOLS
 RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
@@ -67,6 +68,7 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     for folder in /opt/python/cp31[2-9]-cp31? /opt/python/cp31[01]-cp31? ""; do [ -d "$folder" ] && break; done; \
     if [ -z "$folder" ]; then echo "This is not a manylinux image: /opt/python has no Python 3.10 or newer."; exit 1; fi && \
     ln -s "$folder" /opt/vbuild/python && python=$folder/bin/python && \
+    cp "$($python -c 'from pip._vendor import certifi; print(certifi.where())')" /opt/vbuild/certificates.pem && \
     PIP_ROOT_USER_ACTION=ignore $python -m pip install --disable-pip-version-check --no-cache-dir \
         --no-deps --target /opt/vbuild $VBUILD_TOOLS && \
     { $python -m compileall -q -j0 -x '/(tests?|site-packages|idlelib|lib2to3|tkinter|encodings)/' \
@@ -118,8 +120,9 @@ COPY <<'EOF' /targets.json
       "image_packages": [],
       "image_requires": []
     },
-    "toolchain": {"host_compiler": "g++", "torch": false},
+    "toolchain": {"host_compiler": "g++", "torch": null, "gcc_for_torch": null},
     "compile": {
+      "name": "saxpy",
       "package_dir": ".",
       "backend": "scikit_build_core.build",
       "backend_path": [],
@@ -131,6 +134,9 @@ COPY <<'EOF' /targets.json
       "job_memory_gb": 2,
       "nvcc_threads": 1,
       "rust": false,
+      "assume_gpu": false,
+      "warn_of_ignored_gpus": true,
+      "git_tag_prefix": null,
       "withheld_manifest": null,
       "rendered_files": []
     },
@@ -138,13 +144,15 @@ COPY <<'EOF' /targets.json
       "manylinux": "2_28",
       "external_libs": [],
       "strip": true,
-      "pin_torch": false
+      "pin_torch": false,
+      "cuda_libs": null
     },
     "check": {
       "manylinux": "2_28",
       "abi": null,
+      "cuda_libs": null,
       "device_code": "all",
-      "torch": false,
+      "allow": [],
       "max_size_mb": 5.0,
       "external_libs": [],
       "must_contain": ["saxpy/_core*.so"],
@@ -164,7 +172,7 @@ COPY <<'EOF' /targets.json
       ],
       "toolchain": {"cuda": "12.9.1", "gcc_range": [6, 14]},
       "compile": {"cuda": "12.9.1"},
-      "repair": {"label": "cu129"},
+      "repair": {"label": "cu129", "cuda": "12.9.1"},
       "check": {"cuda": "12.9.1"}
     },
     {
@@ -176,7 +184,7 @@ COPY <<'EOF' /targets.json
       ],
       "toolchain": {"cuda": "13.0.3", "gcc_range": [6, 15]},
       "compile": {"cuda": "13.0.3"},
-      "repair": {"label": "cu130"},
+      "repair": {"label": "cu130", "cuda": "13.0.3"},
       "check": {"cuda": "13.0.3"}
     }
   ]
@@ -198,11 +206,14 @@ COPY ["${VBUILD_CONTEXT}/.", "/"]
 
 
 # All that comes before PYTHON_VERSION is shared by every Python.
+# Most -devel packages are in PowerTools (CRB on EL9), which PyTorch's builder leaves disabled.
 FROM vbuild-tools AS base
 ARG VBUILD_TOOLCHAIN
 RUN --mount=type=cache,id=vbuild/saxpy/dnf/${VBUILD_TOOLCHAIN},target=/var/cache/dnf,sharing=locked \
     --mount=type=bind,from=vbuild-settings,source=system-packages,target=/settings \
     . /opt/vbuild/env.sh && \
+    find /etc -maxdepth 2 -name '*.repo' -exec \
+        sed -i -E '/^\[(powertools|crb)\]/I,/^\[/s/^enabled *= *0/enabled=1/' {} + && \
     xargs -r -d '\n' -a /settings/system-packages.txt \
         dnf install -y --setopt=keepcache=True --setopt=install_weak_deps=False $dnf_ca
 
@@ -231,15 +242,18 @@ COPY --from=vbuild-programs /vbuild/programs/ /opt/vbuild/
 RUN --mount=type=bind,from=vbuild-settings,source=toolchain,target=/settings vbuild-step check-toolchain
 
 
-# The build and the test both start from here, and so have the same torch.
 FROM base AS torch
 ARG VBUILD_FAMILY
 
 
-FROM torch AS deps
+# The build and the test both start from here, and so have the same torch and the same "setup".
+FROM torch AS vbuild-setup
+
+
+FROM vbuild-setup AS deps
 # The pinned build tools come last, so that a version which the project requires wins.
 RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
-    --mount=type=bind,from=vbuild-settings,source=build-requirements,target=/settings \
+    --mount=type=bind,from=vbuild-settings,source=build-requirements,target=/settings,rw \
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     . /opt/vbuild/env.sh && \
     if [ -s /settings/build-requirements.txt ]; then \
@@ -292,7 +306,7 @@ COPY --from=repair /vbuild/out/ /
 
 
 # The requirements come first, so that a new wheel alone reinstalls nothing.
-FROM torch AS test
+FROM vbuild-setup AS test
 # Last in the loader's order, so that the libraries which torch brings are found first.
 RUN printf '\n/usr/local/cuda/lib64\n' >>/etc/ld.so.conf && /sbin/ldconfig
 COPY --from=repaired requirements.txt /wheel-requirements.txt
@@ -313,21 +327,44 @@ RUN --mount=type=bind,from=repaired,target=/repaired \
 
 
 FROM scratch AS wheel
+COPY --from=test /vbuild/out/*.whl /
+
+# The same with its warnings, which `vbuild build` shows even when every step is cached.
+FROM scratch AS vbuild-checked
 COPY --from=test /vbuild/out/ /
 
+
+# The runtime image has neither git nor a compiler, so requirements that need them are built here.
+# If that fails, the image tries for itself: "image.system_packages" may have given it the means.
+FROM vbuild-setup AS vbuild-image-requirements
+COPY --from=repaired requirements.txt /image-requirements.txt
+RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
+    --mount=type=bind,from=vbuild-settings,source=image-requirements,target=/settings \
+    --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
+    . /opt/vbuild/env.sh && cat /settings/image-requirements.txt >>/image-requirements.txt && \
+    if [ -s /image-requirements.txt ]; then \
+        uv pip install --python /opt/venv --no-compile-bytecode -r /image-requirements.txt; \
+    fi || true
+COPY --from=vbuild-programs /vbuild/programs/ /opt/vbuild/
+RUN vbuild-step pack-requirements
 
 # The runtime image. These two stages are only mounted, so nothing of them ends up in it.
 FROM scratch AS runtime-tools
 COPY --from=torch /opt/vbuild/bin/uv /bin/
-COPY --from=torch /opt/vbuild/env.sh /
+COPY --from=torch /opt/vbuild/env.sh /opt/vbuild/certificates.pem /
 
 FROM runtime-tools AS vbuild-runtime-programs
 COPY --from=vbuild-programs /vbuild/programs/lib/ /lib/
 COPY --from=vbuild-toolchain /vbuild/out/stubs/ /stubs/
 
-# It takes the base image's Python if that is the right one, and otherwise downloads one.
+# It keeps the base image's CA certificates and its Python, and gets them where it has none.
 FROM ${FINAL_BASE_IMAGE} AS runtime-base
 USER root
+RUN --mount=type=bind,from=runtime-tools,target=/opt/vbuild \
+    mkdir -p /etc/ssl/certs && cd /etc/ssl && \
+    for bundle in /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/certs/ca-certificates.crt; do [ -s $bundle ] && break; done; \
+    { [ -s $bundle ] || cp /opt/vbuild/certificates.pem $bundle; } && { [ -s cert.pem ] || ln -sf $bundle cert.pem; }
+ENV SSL_CERT_FILE=${SSL_CERT_FILE:-/etc/ssl/cert.pem}
 ARG PYTHON_VERSION VBUILD_PYTHON_URL
 RUN --mount=type=bind,from=runtime-tools,target=/opt/vbuild --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     . /opt/vbuild/env.sh && \
@@ -348,13 +385,12 @@ RUN echo app:x:10001:10001::/home/app:/bin/sh >>/etc/passwd && echo app:x:10001:
 ARG VBUILD_FAMILY VBUILD_INDEX_URL VBUILD_EXTRA_INDEX_URL
 
 RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
-    --mount=type=bind,from=repaired,source=requirements.txt,target=/wheel-requirements.txt \
-    --mount=type=bind,from=vbuild-settings,source=image-requirements,target=/settings,rw \
+    --mount=type=bind,from=vbuild-image-requirements,source=/vbuild/out,target=/requirements,rw \
     --mount=type=bind,from=runtime-tools,target=/opt/vbuild \
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
-    . /opt/vbuild/env.sh && cat /wheel-requirements.txt >>/settings/image-requirements.txt && \
-    if [ -s /settings/image-requirements.txt ]; then \
-        uv pip install --python /opt/venv --compile-bytecode -r /settings/image-requirements.txt; \
+    . /opt/vbuild/env.sh && \
+    if [ -s /requirements/requirements.txt ]; then \
+        uv pip install --python /opt/venv --compile-bytecode --override /requirements/built.txt -r /requirements/requirements.txt; \
     fi
 
 RUN --mount=type=bind,from=vbuild-runtime-programs,target=/opt/vbuild python -IS -B /opt/vbuild/lib install-governor

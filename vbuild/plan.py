@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from vbuild.errors import InputError, did_you_mean
-from vbuild.manifest import Manifest, catalog, values
+from vbuild.manifest import Manifest, catalog, placeholders, values
 from vbuild.manifest.checks import for_arch
 from vbuild.manifest.models import Settings
 from vbuild.manifest.variants import Variant
@@ -83,6 +83,7 @@ class Target:
         names = {
             "variant": self.variant.name,
             "cuda": self.variant.release or "",
+            "cuda_version": self.cuda_version or "",
             "cuda_tag": self.variant.toolchain,
             "torch": self.variant.torch or "",
             "python": self.python,
@@ -91,9 +92,10 @@ class Target:
             "gpu_archs": " ".join(self.gpu_archs),
             "gpu_archs_cmake": gpu.for_cmake(gpus),
             "gpu_archs_nvcc": gpu.for_nvcc(gpus),
+            "gpu_archs_numbers": gpu.as_numbers(gpus),
             **more,
         }
-        return re.sub(r"(?<!\$)\{(\w+)\}", lambda match: names.get(match[1], match[0]), text)
+        return placeholders.PATTERN.sub(lambda match: names.get(match[1], match[0]), text)
 
 
 @dataclass(frozen=True)
@@ -159,12 +161,11 @@ def _target(variant: Variant, python: str, arch: str, digests: dict[str, str]) -
         gpus = gpus or _nearest_release(version).default_gpu_archs(arch)
     assert builder, "the manifest's checks require one"
 
-    def pinned(image: str) -> str:
-        digest = digests.get(image)
-        return f"{image}@{digest}" if digest and "@" not in image else image
-
-    target = Target(
-        variant, python, arch, version, gpus, pinned(builder), runtime and pinned(runtime)
+    target = Target(variant, python, arch, version, gpus, builder, runtime)
+    target = replace(
+        target,
+        builder_image=_image(target, "builder_image", builder, digests),
+        runtime_image=runtime and _image(target, "runtime_image", runtime, digests),
     )
     if not re.fullmatch(r"([a-z0-9]+(\.[a-z0-9]+)*)?", target.label):
         raise variant.error(
@@ -173,6 +174,19 @@ def _target(variant: Variant, python: str, arch: str, digests: dict[str, str]) -
             "Use letters and digits, joined by dots.",
         )
     return target
+
+
+def _image(target: Target, key: str, pattern: str, digests: dict[str, str]) -> str:
+    image = target.expand(pattern) if "{" in pattern else pattern
+    if image != pattern or "{" in image:
+        if unknown := placeholders.PATTERN.search(image):
+            hint = did_you_mean(unknown[1], placeholders.NAMES) or "See docs/manifest.md."
+            raise target.variant.error(key, f"{unknown[0]} is not a placeholder", hint)
+        if not re.fullmatch(r"\w[\w./:@-]*\w", image) or re.search(r":[-.]", image):
+            message = f'"{image}", for {target.name}, is not the name of an image'
+            raise target.variant.error(key, message, "Name the image in each variant.")
+    digest = digests.get(image)
+    return f"{image}@{digest}" if digest and "@" not in image else image
 
 
 def _nearest_release(version: str) -> catalog.CudaRelease:

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import projects
 from tests.support.running import build, docker, image, value_of, vbuild
+from vbuild.wheelcheck import archive
 
 VARIABLES = {
     "CUDA_VERSION": "13.0.3",
@@ -85,3 +86,7 @@ RUN false
     (project / wheel.name).rename(project / wheel.name.replace("2_28", "2_17"))
     assert "rejected wheel is kept" in build(project, code=1).err
     assert list((project / "dist").iterdir()) == [done.wheel]
+
+    next(project.root.glob("*.whl")).unlink()
+    archive.retag(wheel, "linux_x86_64", project.root)
+    assert build(project).wheel.read_bytes() == wheel.read_bytes()

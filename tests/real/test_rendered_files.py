@@ -175,7 +175,7 @@ def test_what_the_first_release_wrote_and_exported_still_works(tmp_path, release
     docker("run", "--rm", "--network=none", project.name, "test", "-e", "/opt/in-image")
     docker("rmi", project.name)
     assert (done.target["cache_hits"], done.target["cache_misses"]) == (2, 0)
-    assert done.target["sha256"] == old["sha256"] and "warning" not in done.err
+    assert done.target["sha256"] == old["sha256"] and "--cache-from" not in done.err
     assert member(done.wheel, "seen.py") == "base\nstage\ncpu-cp312-x86_64 3.12 sweet\n"
 
 

@@ -1,30 +1,98 @@
-"""Real torch, from an index on loopback. These are slow: torch is gigabytes."""
+"""Real torch, from an index on loopback. Most of these are slow: its CUDA build is gigabytes."""
 
 import os
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
 from tests.support import projects, pypi
 from tests.support.running import build, docker, member, vbuild
 
-pytestmark = pytest.mark.slow
 CPU, CUDA = "2.13.0", "2.14.1"
 
 
 @pytest.fixture(scope="module")
-def index(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("torch")
-    for version in (CPU, CUDA):
+def index_of(tmp_path_factory):
+    """Gives the variables for an index that has one torch."""
+
+    @cache
+    def serve(version):
+        folder = tmp_path_factory.mktemp("torch")
         pypi.download(f"torch=={version}", "3.11", folder, "--no-deps")
-    with pypi.serve(folder) as host:
-        yield {"VBUILD_TORCH_INDEX_URL": f"http://{host}"}
+        return {"VBUILD_TORCH_INDEX_URL": f"http://{servers.enter_context(pypi.serve(folder))}"}
+
+    with ExitStack() as servers:
+        yield serve
 
 
+OPERATOR = """\
+#include <ATen/core/Tensor.h>
+#include <omp.h>
+#include <torch/library.h>
+static at::Tensor twice(const at::Tensor& x) { return x.mul(omp_get_max_threads() ? 2 : 0); }
+TORCH_LIBRARY(mod, library) { library.def("twice", twice); }
+"""
+ON_TORCH = """\
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CppExtension
+flags = {"extra_compile_args": ["-O0", "-g0", "-fopenmp"], "extra_link_args": ["-fopenmp"]}
+setup(
+    packages=["mod"],
+    ext_modules=[CppExtension("mod._ops", ["csrc/ops.cpp"], **flags)],
+    cmdclass={"build_ext": BuildExtension},
+)
+"""
+LOADS_OPERATOR = """\
+import pathlib, torch
+torch.ops.load_library(next(pathlib.Path(__file__).parent.glob("_ops*.so")))
+assert torch.ops.mod.twice(torch.ones(1)).item() == 2
+"""
+
+
+def test_an_extension_of_real_torch_builds_with_init_and_is_pinned(index_of, tmp_path):
+    project = projects.setuptools(tmp_path)
+    project.write(
+        {"setup.py": ON_TORCH, "csrc/ops.cpp": OPERATOR, "mod/__init__.py": LOADS_OPERATOR}
+    )
+    project.pyproject(["setuptools", "torch"], "setuptools.build_meta", "dependencies = ['torch']")
+    (project / "versions.json").unlink()
+    vbuild(project, "init", "--python=3.11", f"--torch={CPU}")
+    done = build(project, env=index_of(CPU))
+    assert f"Requires-Dist: torch=={CPU}\n" in member(done.wheel, "/METADATA")
+    assert "libgomp" not in member(done.wheel, "/RECORD") and "warning: [" not in done.err
+    unpinned = build(project.configure(wheel={}), env=index_of(CPU))
+    assert "[torch-pin] mod/_ops" in unpinned.err
+
+
+ASKS_FOR_A_GPU = """\
+import torch
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+kernels = [CUDAExtension("mod._kernels", ["csrc/kernel.cu"])] if torch.cuda.is_available() else []
+setup(packages=["mod"], ext_modules=kernels, cmdclass={"build_ext": BuildExtension})
+"""
+
+
+@pytest.mark.slow
+def test_real_torch_reports_an_assumed_gpu(index_of, tmp_path):
+    project = projects.setuptools(tmp_path)
+    project.write(
+        {"setup.py": ASKS_FOR_A_GPU, "csrc/kernel.cu": projects.KERNEL, "mod/__init__.py": ""}
+    )
+    (project / "versions.json").unlink()
+    vbuild(project, "init", "--python=3.11", f"--torch={CUDA}", "--gpu-archs=8.0 9.0+PTX")
+    done = build(project, env=index_of(CUDA))
+    assert "(sm_80 sm_90 compute_90)" in vbuild(project, "audit", done.wheel).out
+    assert "warning: [" not in done.err and "nvidia" not in member(done.wheel, "/METADATA")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("variant", "torch"), [("--cpu", CPU), ("--cuda=13.0", CUDA)])
-def test_torchsort_builds_with_init_and_no_edit(variant, torch, index, tmp_path):
+def test_torchsort_builds_with_init_and_no_edit(variant, torch, index_of, tmp_path):
     root = pypi.unpack_sdist("torchsort", "0.1.10", tmp_path)
     vbuild(root, "init", variant, "--python=3.11", f"--torch={torch}")
-    done = build(root, env=index)
+    done = build(root, env=index_of(torch))
     record = member(done.wheel, "/RECORD")
     assert ("isotonic_cuda.cpython" in record) == (variant != "--cpu") and ".libs" not in record
     assert done.target["cache_misses"] and "could not cache" not in done.err
@@ -38,8 +106,10 @@ print(version, before, vbuild_governor.single_thread(), torch.get_num_threads())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
-def test_the_variants_torch_wins_everywhere_and_the_serving_call_reaches_it(index, tmp_path):
+def test_the_variants_torch_wins_everywhere_and_the_serving_call_reaches_it(index_of, tmp_path):
+    index = index_of(CPU)
     project = projects.setuptools(tmp_path).configure(
         python="3.11", torch=CPU, wheel={"pin_torch": True}
     )

@@ -17,13 +17,18 @@ from urllib.parse import urljoin, urlsplit
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 
-def unpack_sdist(name, version, folder):
-    """Not with pip, which would run the project's backend to read its metadata."""
+def links(name):
+    """The URL of each file of a project."""
     page = f"https://pypi.org/simple/{name}/"
     with urllib.request.urlopen(page) as response:
-        links = re.findall(r'href="([^"#]+)', response.read().decode())
-    (link,) = (link for link in links if link.endswith(f"-{version}.tar.gz"))
-    with urllib.request.urlopen(urljoin(page, link)) as response:
+        found = re.findall(r'href="([^"#]+)', response.read().decode())
+    return [urljoin(page, link) for link in found]
+
+
+def unpack_sdist(name, version, folder):
+    """Not with pip, which would run the project's backend to read its metadata."""
+    (link,) = (link for link in links(name) if link.endswith(f"-{version}.tar.gz"))
+    with urllib.request.urlopen(link) as response:
         content = io.BytesIO(response.read())
     with tarfile.open(fileobj=content) as archive:
         archive.extractall(folder, filter="data")
@@ -35,11 +40,12 @@ def download(requirement, python, folder, *options):
     subprocess.run([*command, f"--python-version={python}", *options, requirement], check=True)
 
 
-def write_wheel(folder, name, version, files):
+def write_wheel(folder, name, version, files, requires=()):
     info = f"{name}-{version}.dist-info"
     files = {
         **files,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {line}\n" for line in requires),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     record = "".join(f"{path},,\n" for path in (*files, f"{info}/RECORD"))

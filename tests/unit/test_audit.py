@@ -18,28 +18,61 @@ TAG = "manylinux_2_28_x86_64"
 
 @pytest.fixture
 def wheel(tmp_path):
-    def make(source="int f() { return 1; }", *flags, tag=TAG, version="1.0"):
+    def make(
+        source="int f() { return 1; }",
+        *flags,
+        tag=TAG,
+        version="1.0",
+        name="mod",
+        python="py3-none",
+        at="core.so",
+        requires=(),
+        more=lambda folder: None,
+    ):
         folder = tmp_path / "tree"
         shutil.rmtree(folder, ignore_errors=True)
-        (info := folder / f"mod-{version}.dist-info").mkdir(parents=True)
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: mod\nVersion: {version}\n")
-        (info / "WHEEL").write_text(f"Wheel-Version: 1.0\nTag: py3-none-{tag}\n")
+        (info := folder / f"{name}-{version}.dist-info").mkdir(parents=True)
+        headers = [
+            f"Name: {name}",
+            f"Version: {version}",
+            *(f"Requires-Dist: {r}" for r in requires),
+        ]
+        (info / "METADATA").write_text("\n".join(["Metadata-Version: 2.1", *headers, ""]))
+        (info / "WHEEL").write_text(f"Wheel-Version: 1.0\nTag: {python}-{tag}\n")
         (info / "RECORD").touch()
-        compile_to(folder / "core.so", source, f"-L{tmp_path}", *flags)
-        wheels.pack(folder, path := tmp_path / f"mod-{version}-py3-none-{tag}.whl", 315532800)
+        compile_to(folder / at, source, f"-L{tmp_path}", *flags)
+        more(folder)
+        wheels.pack(folder, path := tmp_path / f"{name}-{version}-{python}-{tag}.whl", 315532800)
         return path
 
     return make
 
 
 def compile_to(path, source, *flags):
+    path.parent.mkdir(parents=True, exist_ok=True)
     command = ["g++", "-shared", "-fPIC", "-o", path, "-xc++", "-", *flags]
     subprocess.run(command, input=source.encode(), check=True)
 
 
-def problems(vbuild, path, *flags, code=1):
+def problems(vbuild, path, *flags, code=1, kind="problems"):
     (verdict,) = vbuild("audit", "--json", path, *flags, code=code).json["wheels"]
-    return "\n".join(f"[{p['check']}] {p['message']}" for p in verdict["problems"])
+    return "\n".join(f"[{p['check']}] {p['message']}" for p in verdict[kind])
+
+
+def warnings(vbuild, path):
+    return problems(vbuild, path, code=0, kind="warnings")
+
+
+@pytest.fixture
+def linked(wheel, tmp_path):
+    """A wheel whose module calls a function in a library of that name, which stays outside."""
+
+    def make(library, *flags, symbol="g", **how):
+        compile_to(tmp_path / library, f'extern "C" void {symbol}() {{}}', f"-Wl,-soname,{library}")
+        source = f'extern "C" void {symbol}(); void f() {{ {symbol}(); }}'
+        return wheel(source, f"-l:{library}", *flags, **how)
+
+    return make
 
 
 def test_a_good_wheel(wheel, vbuild):
@@ -135,3 +168,121 @@ def test_device_code_is_read_and_mangled_headers_do_no_harm():
     data = fatbin_of((2, 80), (1, 90))
     assert read(data) == {"sm_80", "compute_90"}
     assert all(len(read(mangle_bytes(random.Random(seed), data))) <= 2 for seed in range(2000))
+
+
+def with_gpus(*entries):
+    data = ",".join(map(str, fatbin_of(*entries)))
+    return f'__attribute__((section(".nv_fatbin"), used)) static unsigned char code[] = {{{data}}};'
+
+
+def test_each_module_is_reported_and_one_that_lacks_a_siblings_gpu_warns(wheel, vbuild):
+    def sibling(folder):
+        compile_to(folder / "old.so", with_gpus((2, 80), (1, 80)))
+        compile_to(folder / "mod.libs/bundled.so", with_gpus((2, 75)))
+
+    path = wheel(with_gpus((2, 80), (2, 90)), more=sibling)
+    (warning,) = warnings(vbuild, path).splitlines()
+    assert "old.so has no code for 9.0" in warning and "Its PTX does run on 9.0" in warning
+    modules = vbuild("audit", "--json", path).json["wheels"][0]["modules"]
+    assert modules[0] == {
+        "path": "core.so",
+        "bytes": modules[0]["bytes"],
+        "device_code": ["sm_80", "sm_90"],
+    }
+    assert modules[0]["bytes"] > 1000 and "sm_80 compute_80" in vbuild("audit", path).out
+
+
+def test_what_a_wheel_has_lost_and_gained(wheel, vbuild):
+    old = wheel(with_gpus((2, 80), (2, 90)), more=lambda f: (f / "data.txt").touch())
+    new = wheel(with_gpus((2, 80), (2, 100)), version="2.0", requires=["numpy"])
+    (verdict,) = vbuild("audit", "--json", new, "--against", old).json["wheels"]
+    lost, gained = (str(verdict[key]) for key in ("lost", "gained"))
+    assert "data.txt" in lost and "sm_90" in lost and "sm_100" in gained and "numpy" in gained
+    assert "dist-info" not in lost and "sm_80" not in lost + gained
+    assert "lost and gained nothing" in vbuild("audit", new, "--against", new).out
+
+
+@pytest.mark.parametrize(
+    ("symbol", "python", "at", "problem"),
+    [
+        ("PyLong_FromLong", "cp39", "core.abi3.so", None),
+        ("PyType_GetName", "cp311", "core.abi3.so", None),
+        ("PyType_GetName", "cp39", "core.abi3.so", "3.11"),
+        ("PyCode_NewEmpty", "cp39", "core.abi3.so", "PyCode_NewEmpty"),
+        ("PyLong_FromLong", "cp39", "core.cpython-312-x86_64-linux-gnu.so", "core.cpython-312"),
+    ],
+)
+def test_an_abi3_module_loads_on_every_python_of_its_tag(
+    symbol, python, at, problem, wheel, vbuild
+):
+    source = f'extern "C" {{ void {symbol}(); void PyInit_core() {{ {symbol}(); }} }}'
+    found = problems(vbuild, wheel(source, python=f"{python}-abi3", at=at), code=int(bool(problem)))
+    assert found.startswith("[abi3]") and problem in found if problem else not found
+
+
+def test_what_loads_here_and_fails_elsewhere(wheel, vbuild):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12\n"
+    lfs = wheel(more=lambda folder: (folder / "weights.bin").write_text(pointer))
+    assert problems(vbuild, lfs).startswith("[lfs-pointer] weights.bin")
+    assert problems(vbuild, wheel("", "-Wl,-z,execstack")).startswith("[exec-stack] core.so")
+    assert problems(vbuild, wheel(version="0+unknown")).startswith("[version]")
+    assert warnings(vbuild, wheel(version="0.0.0")).startswith("[version]")
+
+
+@pytest.mark.parametrize(
+    ("at", "steps_up", "is_inside"),
+    [
+        ("mod/core.so", 4, True),
+        ("mod/core.so", 5, False),
+        ("mod-1.0.data/data/lib/core.so", 2, False),
+    ],
+)
+def test_an_rpath_is_followed_in_the_installed_layout(at, steps_up, is_inside, wheel, vbuild):
+    path = wheel("", f"-Wl,-rpath,$ORIGIN{'/..' * steps_up}/lib", at=at)
+    assert (
+        "outside the environment" in problems(vbuild, path, code=int(not is_inside))
+    ) != is_inside
+
+
+def test_a_weak_symbol_is_no_requirement(wheel, vbuild, tmp_path):
+    compile_to(tmp_path / "libempty.so", "", "-nostdlib", "-Wl,-soname,libc.so.6")
+    source = (
+        'extern "C" {} void __cxa_thread_atexit_impl(); void f() {{ __cxa_thread_atexit_impl(); }}'
+    )
+    for attribute, code in (("__attribute__((weak))", 0), ("", 1)):
+        flags = ("-nostdlib", "-Wl,--no-as-needed", "-lempty")
+        path = wheel(source.format(attribute), *flags, tag="manylinux_2_17_x86_64")
+        assert ("bans" in problems(vbuild, path, code=code)) == bool(code)
+
+
+def test_only_a_real_copy_of_nvidias_library_is_refused(wheel, vbuild):
+    assert not problems(vbuild, wheel(at="mod/libnccl_helper.so"), code=0)
+    assert not problems(vbuild, wheel(at="nvidia/libnccl.so.2", name="nvidia_nccl_cu12"), code=0)
+    assert "must stay outside" in problems(vbuild, wheel(at="mod/libnccl.so.2"))
+    extra = wheel(at="mod.libs/libgomp-12345678.so.1", requires=["torch; extra == 'torch'"])
+    assert not warnings(vbuild, extra)
+
+
+def test_libgomp_stays_outside_only_where_torch_provides_it(linked, vbuild):
+    assert not problems(vbuild, linked("libgomp.so.1", requires=["torch==2.9.1"]), code=0)
+    for requirement in ("torch==2.4.1", "torch; extra == 'torch'"):
+        assert "libgomp" in problems(vbuild, linked("libgomp.so.1", requires=[requirement]))
+
+
+def test_nvidias_libraries_need_a_package_that_has_them(linked, vbuild):
+    assert warnings(vbuild, linked("libcudart.so.13")).startswith("[cuda-libs]")
+    assert not warnings(vbuild, linked("libcudart.so.13", requires=["nvidia-cuda-runtime"]))
+
+
+@pytest.mark.parametrize(
+    ("symbol", "requirement", "warns"),
+    [
+        ("_ZN3c105ErrorD1Ev", "torch", True),
+        ("_ZN3c105ErrorD1Ev", "torch>=2.9", True),
+        ("_ZN3c105ErrorD1Ev", "torch==2.9.*", False),
+        ("aoti_torch_get_dim", "torch>=2.9", False),
+    ],
+)
+def test_a_wheel_on_torchs_cxx_abi_must_pin_it(symbol, requirement, warns, linked, vbuild):
+    path = linked("libtorch_cpu.so", symbol=symbol, requires=[requirement])
+    assert warnings(vbuild, path).startswith("[torch-pin]") == warns

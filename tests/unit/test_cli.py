@@ -9,10 +9,7 @@ from rich.console import Console
 from tests.support.running import VBUILD
 from vbuild import __version__, cli
 from vbuild.build.images.image import web_address
-from vbuild.container.compile.toolchain import check_gcc_version
-from vbuild.container.reporting import StepError
 from vbuild.pin import with_digests
-from vbuild.protocol.settings import ToolchainSettings
 from vbuild.report.live import LiveDisplay
 from vbuild.report.results import TargetResult
 from vbuild.report.rows import Row
@@ -120,8 +117,6 @@ def test_small_rules():
     assert web_address("git@example.com:us/mod.git") == "https://example.com/us/mod"
     assert web_address("/home/me/mod") == ""
     assert with_digests('{"a": [1] }', {"b": "c"}) == '{"a": [1], "digests": {"b": "c"} }'
-    with pytest.raises(StepError, match=r"torch needs 11\.3"):
-        check_gcc_version("11.2.1", ToolchainSettings("12.9", [6, 14], "g++", torch=True))
 
 
 def test_a_flag_is_held_against_the_selected_variants_only(project, vbuild):

@@ -1,6 +1,5 @@
-"""Source trees as they are, and what `init` makes of them."""
+"""Source trees as they are."""
 
-import json
 import tarfile
 
 import pytest
@@ -10,39 +9,6 @@ from vbuild.build.rendered.staging import stage_named_files
 from vbuild.project.context import read_context
 from vbuild.project.packs import write_packs
 from vbuild.protocol.files import walk
-
-
-def init(project, vbuild, *flags):
-    (project / "versions.json").unlink(missing_ok=True)
-    said = vbuild("init", *flags).err
-    return json.loads((project / "versions.json").read_text()), said
-
-
-def test_init_writes_the_toolchain_out_and_overwrites_nothing(project, vbuild):
-    assert "exists already" in vbuild("init", code=2).err
-    project.replace("pyproject.toml", "version =", "requires-python = '>=3.13'\nversion =")
-    manifest, said = init(
-        project.write({"tests/k.cu": ""}).replace("setup.py", "setup(", "setup( "), vbuild
-    )
-    assert manifest["python"] == ["3.13"] and "cuda" not in manifest and manifest["tools"]["uv"]
-    assert manifest["test"] == {"import": ["mod", "*"]} and "setuptools.build_meta" in said
-    manifest, _ = init(project, vbuild, "--cuda=12.9", "--cpu", "--python=3.14t")
-    assert manifest["cuda"]["12.9"]["runtime_image"] == "nvidia/cuda:12.9.1-base-ubuntu24.04"
-    assert manifest["python"] == ["3.14t"] and manifest["cpu"]["builder_image"]
-
-
-def test_init_finds_torch_where_only_setup_py_imports_it(project, vbuild):
-    project.write({"csrc/k.cu": "", "setup.py": "from torch.utils import cpp_extension\n"})
-    assert init(project, vbuild)[0]["cuda"]["13.0"]["torch"] == "2.14.1"
-    assert init(project, vbuild, "--cuda=12.8")[0]["cuda"]["12.8"]["torch"] == "2.11.0"
-    project.pyproject(["setuptools", "torch==2.8.0"], "setuptools.build_meta")
-    assert init(project, vbuild)[0]["cuda"]["12.9"]["torch"] == "2.8.0"
-
-
-def test_init_in_a_folder_with_no_package(tmp_path, monkeypatch, vbuild):
-    monkeypatch.chdir(tmp_path)
-    assert "has no pyproject.toml or setup.py" in vbuild("init", code=2).err
-    assert not list(tmp_path.iterdir())
 
 
 def packed(project, tmp_path):
@@ -86,7 +52,14 @@ def test_an_empty_submodule(project, vbuild, tmp_path, monkeypatch):
     assert "third_party/library/versions.json" in packed(project.commit(), tmp_path)
     project.git("clone", ".", tmp_path / "clone")
     monkeypatch.chdir(tmp_path / "clone")
-    assert "git submodule update --init" in vbuild("build", "--dry-run", code=2).err
+    assert "git submodule update --init" in vbuild("build", "--dry-run").err
+    assert "submodule is empty" in vbuild("build", "--dry-run", "--require-clean", code=2).err
+    (marker := tmp_path / "clone/third_party/__init__.py").touch()
+    assert "submodule is empty" in vbuild("build", "--dry-run", code=2).err
+    marker.unlink()
+    with (tmp_path / "clone/.gitmodules").open("a") as file:
+        file.write("\tupdate = none\n")
+    assert "submodule" not in vbuild("build", "--dry-run").err
 
 
 @pytest.mark.parametrize(
@@ -138,3 +111,24 @@ def test_only_an_edit_to_the_test_settings_leaves_the_wheels_sources_clean(proje
     assert not dirty()
     project.configure(profiles={"test": {"env": {"A": "b"}}})
     assert dirty()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "arguments"),
+    [
+        ("rust-toolchain", "1.96.0\n", "1.96.0 "),
+        (
+            "rust-toolchain.toml",
+            "[toolchain]\nchannel = 'nightly-2026-01-01'",
+            "nightly-2026-01-01 ",
+        ),
+        ("rust-toolchain.toml", "[toolchain]\npath = '/opt/rust'", "1.90.0 "),
+    ],
+)
+def test_the_projects_rust_toolchain_wins(name, text, arguments, project, vbuild):
+    project.configure(rust=True).write({name: text})
+    assert f"VBUILD_RUST_VERSION={arguments}" in vbuild("build", "--dry-run").out
+    project.write({name: "[toolchain]\nchannel = 'stable'\ncomponents = ['rust-src']"})
+    assert "--component=rust-src" in vbuild("build", "--dry-run").out
+    project.write({name: "[toolchain]\nchannel = 'stable; reboot'"})
+    assert "does not name a toolchain" in vbuild("build", "--dry-run", code=2).err

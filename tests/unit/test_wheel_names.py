@@ -1,6 +1,7 @@
 import pytest
 from packaging.version import Version
 
+from vbuild.wheelcheck import nvidia
 from vbuild.wheelcheck.labels import add_label, remove_label
 from vbuild.wheelcheck.tags import installs_on
 
@@ -38,3 +39,17 @@ def test_a_label_is_added_and_removed_whole(version, label, labelled, without):
 def test_the_pythons_that_a_wheel_installs_on(tag, pythons):
     every = ("3.9", "3.12", "3.13", "3.14", "3.14t")
     assert [p for p in every if installs_on(f"a-1-{tag}.whl", p, "x86_64")] == pythons.split()
+
+
+@pytest.mark.parametrize(
+    ("linked", "cuda", "requirement", "folder"),
+    [
+        ("libcublas.so.12.9.1.4", "12.9.1", "nvidia-cublas-cu12>=12.9,<13", "nvidia/cublas/lib"),
+        ("libcufft.so.12.0.0.61", "13.0.3", "nvidia-cufft>=12.0,<13", "nvidia/cu13/lib"),
+        ("libcupti.so.2025.3.1", "13.0.3", "nvidia-cuda-cupti>=13.0,<14", "nvidia/cu13/lib"),
+        ("libnccl.so.2", "13.0.3", "nvidia-nccl-cu13", "nvidia/nccl/lib"),
+    ],
+)
+def test_the_wheel_of_each_nvidia_library(linked, cuda, requirement, folder):
+    wheel = nvidia.wheel_for(linked, cuda)
+    assert (nvidia.requirement(wheel, linked, cuda), wheel.folders[0]) == (requirement, folder)

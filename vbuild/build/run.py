@@ -20,6 +20,10 @@ from vbuild.project.context import Context, read_context
 from vbuild.render.arguments import IMAGE_ARGUMENTS
 from vbuild.text import shown
 
+UPDATE_SUBMODULES = (
+    "If the build needs it, run `git submodule update --init --recursive`. If not, give it "
+    "`update = none` in .gitmodules."
+)
 _SOURCE_SUFFIXES = (
     *(".c", ".cc", ".cpp", ".cxx", ".cu", ".py", ".rs"),
     *(".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl"),
@@ -57,7 +61,16 @@ class Run:
     @cached_property
     def context(self) -> Context:
         outputs = (self.out_dir, self.manifest.root / "dist", state.root())
-        return read_context(self.project.context, *outputs, *self._cache_folders)
+        context = read_context(self.project.context, *outputs, *self._cache_folders)
+        for name in context.empty_submodules:
+            path = context.folder / name
+            # Inside an import package, the wheel would lack it and no step would fail.
+            if self.options.require_clean or (path.parent / "__init__.py").exists():
+                raise InputError(
+                    "this submodule is empty", where=shown(path), hint=UPDATE_SUBMODULES
+                )
+            self.warn(f"{shown(path)}: this submodule is empty. {UPDATE_SUBMODULES}")
+        return context
 
     @property
     def flags(self) -> list[str]:

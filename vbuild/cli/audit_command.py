@@ -18,23 +18,35 @@ from vbuild.cli import common
 @click.option(
     "--external-lib", multiple=True, metavar="GLOB", help="A library that may stay outside."
 )
+@click.option(
+    "--against",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="OLD.whl",
+    help="Also list what each wheel has lost or gained since this one.",
+)
 @common.json_option
 @common.debug_option
 def command(
-    wheels: tuple[Path, ...], manylinux: str | None, external_lib: tuple[str, ...], as_json: bool
+    wheels: tuple[Path, ...],
+    manylinux: str | None,
+    external_lib: tuple[str, ...],
+    against: Path | None,
+    as_json: bool,
 ) -> None:
     """Check any wheel, without Docker or CUDA.
 
     \b
-    Example:
+    Examples:
       vbuild audit dist/*.whl --manylinux 2_28
+      vbuild audit dist/*.whl --against old/mypkg-1.0-cp312-cp312-manylinux_2_28_x86_64.whl
     """
-    from vbuild.audit import audit_wheel, read_policy
+    from vbuild.audit import audit_wheel, read_old_wheel, read_policy
 
     policy = read_policy(manylinux) if manylinux else None
+    old = read_old_wheel(against) if against else None
     verdicts = []
     for wheel in wheels:
-        verdicts.append(verdict := audit_wheel(wheel, policy, external_lib))
+        verdicts.append(verdict := audit_wheel(wheel, policy, external_lib, old))
         if not as_json:
             click.echo(str(verdict))
     if as_json:

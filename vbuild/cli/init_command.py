@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,26 +10,25 @@ from vbuild.cli import common
 @click.option("--cuda", multiple=True, metavar="X.Y", help="Build for this CUDA release.")
 @click.option("--cpu", is_flag=True, help="Build without CUDA.")
 @click.option("--python", multiple=True, metavar="X.Y", help="Build for this Python.")
-@click.option("--torch", metavar="X.Y.Z", help="Build on this torch.")
+@click.option("--torch", multiple=True, metavar="X.Y.Z", help="Build on this torch.")
+@click.option("--gpu-archs", metavar="LIST", help='The GPUs to build for, such as "8.0 9.0+PTX".')
 @click.option(
     "--ci",
     type=click.Choice(["buildkite"]),
     help="The CI pipeline that render writes. Default: Buildkite's, if .buildkite exists.",
 )
 @common.debug_option
-def command(
-    cuda: tuple[str, ...], cpu: bool, python: tuple[str, ...], torch: str | None, ci: str | None
-) -> None:
+def command(**flags: Any) -> None:
     """Write a versions.json that builds this project.
 
     \b
     Example:
       vbuild init --cuda 12.9 --cpu --python 3.12 --python 3.13
     """
-    from vbuild.init import Draft
+    from vbuild.init import Asked, Draft
     from vbuild.report.words import table
 
-    draft = Draft(Path.cwd(), cuda, cpu, python, torch, ci)
+    draft = Draft(Path.cwd(), Asked(**flags))
     draft.write()
     click.echo(table(*draft.findings), err=True)
     for text in draft.manifest.warnings:

@@ -3,44 +3,56 @@
 from __future__ import annotations
 
 import csv
+import json
 import mmap
 import os
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from vbuild.container.paths import PYTHON, site_packages
 from vbuild.container.reporting import StepError
 from vbuild.protocol.settings import EVERY_COMPILED_MODULE
 
 DRIVER_LIBS = ("libcuda.so", "libnvidia-ml.so")
-_IMPORT = "import importlib, sys; importlib.import_module(sys.argv[1])"
-_DLOPEN = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
+LOAD_HINT = 'Declare what it needs, or name the modules to load in "test.import".'
+
+
+class Load(NamedTuple):
+    """One thing to load: a module by its name, or a library by its path."""
+
+    what: str
+    is_module: bool
 
 
 def installed_files(wheel_name: str) -> tuple[Path, list[str]]:
-    """site-packages, and the files in it that belong to the wheel, in exactly its version."""
+    """site-packages, and the wheel's files relative to it, in exactly the wheel's version."""
     name, version = wheel_name.split("-")[:2]
     site = site_packages()
     record = site / f"{name}-{version}.dist-info" / "RECORD"
     if not record.exists():
         raise StepError(f"{name} {version} was built, but is not the version that is installed")
-    rows = csv.reader(record.read_text("utf-8").splitlines())
-    return site, [row[0] for row in rows if not row[0].startswith("..")]
+    return site, [row[0] for row in csv.reader(record.read_text("utf-8").splitlines())]
 
 
-def libraries(site: Path, files: list[str]) -> Iterator[str]:
+def is_library(name: str) -> bool:
+    return bool(re.search(r"\.so(\.[\d.]+)?$", name))
+
+
+def binaries(site: Path, files: Iterable[str]) -> Iterator[str]:
+    """The libraries and the programs among these files."""
     for name in files:
-        if re.search(r"\.so(\.[\d.]+)?$", name):
+        if is_library(name) or os.access(site / name, os.X_OK):
             with (site / name).open("rb") as file:
                 if file.read(4) == b"\x7fELF":
                     yield name
 
 
-def discover(site: Path, files: list[str]) -> Iterator[tuple[str, str]]:
-    """How to load each library: a program, and its argument."""
-    for name in libraries(site, files):
+def _discover(site: Path, files: list[str]) -> Iterator[Load]:
+    for name in binaries(site, (n for n in files if is_library(n) and not n.startswith(".."))):
         path = site / name
         module = [*Path(name).parent.parts, path.name.partition(".")[0]]
         built_for = re.search(r"\.cpython-(\d+t?)-", path.name)
@@ -51,7 +63,19 @@ def discover(site: Path, files: list[str]) -> Iterator[tuple[str, str]]:
         entries = [f"{hook}_{module[-1]}\0".encode() for hook in ("PyInit", "PyModExport")]
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
             importable = any(content.find(entry) >= 0 for entry in entries)
-        yield (_IMPORT, ".".join(module)) if importable else (_DLOPEN, str(path))
+        yield Load(".".join(module), True) if importable else Load(str(path), False)
+
+
+def loads_for(site: Path, files: list[str], imports: list[str]) -> list[Load]:
+    """`imports` is "test.import"."""
+    every = (
+        load
+        for name in imports
+        for load in (
+            _discover(site, files) if name == EVERY_COMPILED_MODULE else [Load(name, True)]
+        )
+    )
+    return list(dict.fromkeys(every))
 
 
 def with_stub_driver(folder: Path, stubs: Path | None) -> dict[str, str]:
@@ -64,33 +88,24 @@ def with_stub_driver(folder: Path, stubs: Path | None) -> dict[str, str]:
     return {**os.environ, "LD_LIBRARY_PATH": ":".join(paths)}
 
 
-def check_loading(
-    site: Path,
-    files: list[str],
-    imports: list[str],
-    env: Mapping[str, str],
-    user: int | None = None,
-) -> None:
-    loads = dict.fromkeys(
-        load
-        for name in imports
-        for load in (discover(site, files) if name == EVERY_COMPILED_MODULE else [(_IMPORT, name)])
+def try_load(
+    load: Load, env: Mapping[str, str], *, user: int | None = None, **options: object
+) -> list[str]:
+    """Returns the last lines of its error, or none if it loads. probe.py describes the options."""
+    request = json.dumps({**load._asdict(), **options})
+    command = [str(PYTHON), "-I", "-B", str(Path(__file__).with_name("probe.py")), request]
+    # Python 3.8 has no `user`.
+    as_user = None if user is None else partial(os.setuid, user)
+    done = subprocess.run(
+        command,
+        env=env,
+        cwd="/",
+        preexec_fn=as_user,
+        capture_output=True,
+        text=True,
+        errors="replace",
     )
-    # torch loads the libraries that stay outside the wheel.
-    first = "import torch; " if (site / "torch" / "version.py").exists() else ""
-    for program, what in loads:
-        print(f"Loading {what}", flush=True)
-        done = subprocess.run(
-            [PYTHON, "-I", "-B", "-c", first + program, what],
-            env=env,
-            cwd="/",
-            user=user,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        print(done.stdout + done.stderr, end="")
-        if done.returncode:
-            why = done.stderr.strip().splitlines()[-6:] or [f"exit status {done.returncode}"]
-            hint = 'Declare what it needs, or name the modules to load in "test.import".'
-            raise StepError("\n".join([f"[import] {what} does not load:", *why, hint]))
+    print(done.stdout + done.stderr, end="", flush=True)
+    if not done.returncode:
+        return []
+    return done.stderr.strip().splitlines()[-6:] or [f"exit status {done.returncode}"]

@@ -14,8 +14,6 @@ PYTHON = VENV / "bin" / "python"
 # Not at the top: to hash a folder, BuildKit first walks its parent, which would be the whole image.
 OUT = Path("/vbuild/out")
 SOURCE = Path("/source")
-# A file beside the built wheel. It says where the build found its libraries, for the repair.
-LIBRARY_PATH = "library-path"
 
 
 def site_packages() -> Path:
@@ -33,6 +31,10 @@ def nvcc() -> Path:
     return Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc")
 
 
+def toolkit_libraries() -> Path:
+    return nvcc().resolve().parent.parent / "lib64"
+
+
 def driver_stubs() -> Path:
     """The toolkit's stand-ins for the GPU driver's libraries."""
-    return nvcc().resolve().parent.parent / "lib64" / "stubs"
+    return toolkit_libraries() / "stubs"

@@ -1,31 +1,53 @@
 """The repair step: from the backend's wheel to a portable one."""
 
+import json
 import os
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 
-from vbuild.container.paths import BIN, LIBRARY_PATH, OUT, installed_packages
-from vbuild.container.reporting import warn
+from vbuild.container import distributions
+from vbuild.container.handover import FINDINGS_FILE, Handover
+from vbuild.container.paths import BIN, OUT, installed_packages, site_packages, toolkit_libraries
 from vbuild.protocol.arguments import RunArguments
 from vbuild.protocol.files import only_wheel
 from vbuild.protocol.settings import RepairSettings
 from vbuild.wheelcheck import archive
+from vbuild.wheelcheck.findings import Finding
 from vbuild.wheelcheck.repair import BuildFacts, repair_wheel
 
 _BUILT = Path("/built")
 
 
 def repair() -> None:
+    settings, handover = RepairSettings.load(), Handover.restore(_BUILT)
     facts = BuildFacts(
         arch=platform.machine(),
-        torch=installed_packages().get("torch", "").partition("+")[0] or None,
         epoch=int(RunArguments.from_environment(os.environ).epoch or 0),
         tool_env={
             **os.environ,
             "PATH": f"{BIN}:{os.environ['PATH']}",
-            "LD_LIBRARY_PATH": (_BUILT / LIBRARY_PATH).read_text(),
+            "LD_LIBRARY_PATH": handover.library_path,
         },
+        site_packages=site_packages(),
+        torch=installed_packages().get("torch", "").partition("+")[0] or None,
+        torch_libraries=lambda: {p.rpartition("/")[2] for p in distributions.files_of(["torch"])},
+        toolkit_folders=[toolkit_libraries()] if settings.cuda else [],
     )
     OUT.mkdir(parents=True, exist_ok=True)
-    wheel = repair_wheel(only_wheel(_BUILT), OUT, RepairSettings.load(), facts, warn)
+    findings = list(_native_code(handover))
+    wheel = repair_wheel(only_wheel(_BUILT), OUT, settings, facts, findings.append)
     (OUT / "requirements.txt").write_text(archive.requirements(wheel))
+    (OUT / FINDINGS_FILE).write_text(json.dumps(findings))
+
+
+def _native_code(handover: Handover) -> Iterator[Finding]:
+    for flag, source in handover.native_flags.items():
+        yield Finding(
+            "native-cpu",
+            f"{source} was compiled with {flag}, so it may crash on another processor than the "
+            "builder's",
+            "Name the oldest processor that you support, as in -march=x86-64-v2, or turn the "
+            "project's option off.",
+            is_risk=True,
+        )

@@ -23,6 +23,10 @@ def open_channel() -> None:
         os.dup2(1, 2)
 
 
+def reports_to_vbuild() -> bool:
+    return _channel is not None
+
+
 def send(event: events.Event) -> None:
     if _channel is None:
         print(f"vbuild: {event.describe()}", flush=True)

@@ -111,12 +111,12 @@ def from_source(
     flag_errors = {}
     for number, variant in enumerate(variants):
         try:
-            warnings += check_variant(variant)
+            warnings += check_variant(variant, document.exclude)
         except InputError as error:
             if not flags:
                 raise
             # This raises too if the fault is the manifest's own.
-            warnings += check_variant(read_variants(source, profile, {})[number])
+            warnings += check_variant(read_variants(source, profile, {})[number], document.exclude)
             error.where = f"the command line, for the variant {variant.name}"
             flag_errors[variant.name] = error
     unique = tuple(dict.fromkeys(warnings))

@@ -1,22 +1,22 @@
 """What vbuild knows about CUDA releases, images and tools. The facts are in catalog.json."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vbuild.protocol.gpu import GpuArch
 
 _DATA = json.loads(Path(__file__).with_name("catalog.json").read_bytes())
 
+# The defaults stay as they are, so that a manifest keeps its meaning. `init` writes newer ones.
 TOOLS: dict[str, str] = _DATA["tools"]
+TOOLS_FOR_NEW_MANIFESTS: dict[str, str] = {**TOOLS, **_DATA["tools_for_new_manifests"]}
 # What the programs in the container import, besides auditwheel.
 STEP_LIBRARIES: dict[str, str] = _DATA["step_libraries"]
 PYTHONS: list[str] = _DATA["python"]
 CCACHE_RELEASES: dict[str, dict[str, str]] = _DATA["ccache"]
 RUSTUP: dict[str, str] = _DATA["rustup"]
 CPU_RUNTIME_IMAGE: str = _DATA["cpu"]["runtime_image"]
-# The last release of each torch series, oldest first, with the CUDA releases it was built for.
-TORCH: dict[str, list[str]] = _DATA["torch"]
 
 # The first GPU generation that has each suffix.
 _SUFFIX_SINCE = {"a": 9, "f": 10}
@@ -61,6 +61,37 @@ def cpu_builder_image(manylinux: str, arch: str) -> str:
     return str(_DATA["cpu"]["builder_image"]).format(manylinux=within[-1], arch=arch)
 
 
-def torch_cuda_releases(version: str) -> list[str] | None:
-    series = version.split(".")[:2]
-    return next((cuda for known, cuda in TORCH.items() if known.split(".")[:2] == series), None)
+@dataclass(frozen=True)
+class TorchRelease:
+    version: str
+    cuda: str
+    gcc: str
+    """The oldest that compiles its headers."""
+    python: str
+    aarch64: dict[str, str] = field(default_factory=dict)
+    """`cuda` or `python`, where they are not as on x86_64."""
+
+    def cuda_releases(self, arch: str) -> list[str]:
+        return (self.aarch64 if arch == "aarch64" else {}).get("cuda", self.cuda).split()
+
+    def pythons(self, arch: str) -> list[str]:
+        return (self.aarch64 if arch == "aarch64" else {}).get("python", self.python).split()
+
+
+# The last release of each torch series, oldest first.
+TORCH = {version: TorchRelease(version, **row) for version, row in _DATA["torch"].items()}
+
+
+def _series(version: str) -> list[int]:
+    return [int(number) for number in version.split(".")[:2]]
+
+
+def torch_release(version: str) -> TorchRelease | None:
+    """The catalog's release of the same series."""
+    return next((row for row in TORCH.values() if _series(row.version) == _series(version)), None)
+
+
+def gcc_for_torch(version: str) -> str | None:
+    """A torch that is newer than the catalog needs at least what the newest one there does."""
+    older = [row for row in TORCH.values() if _series(row.version) <= _series(version)]
+    return older[-1].gcc if older else None

@@ -1,10 +1,12 @@
 """A variant held against the catalog: refuse what cannot work, warn about what is unheard of."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import product
 from typing import TypeVar
 
-from vbuild.manifest import catalog
+from vbuild.manifest import catalog, placeholders
 from vbuild.manifest.values import EVERY_ARCH
 from vbuild.manifest.variants import Variant
 from vbuild.protocol.gpu import GpuArch
@@ -28,7 +30,7 @@ def cuda_of_image(image: str) -> str | None:
     return ".".join(found[-1]) if found else None
 
 
-def check_variant(variant: Variant) -> Iterator[str]:
+def check_variant(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
     """Yield warnings, and raise on the first error."""
     settings = variant.settings
     if not settings.python:
@@ -41,6 +43,8 @@ def check_variant(variant: Variant) -> Iterator[str]:
         raise variant.error("tools.ccache", "no checksum is known for it", f"Use one of: {known}.")
     if settings.wheel.pin_torch and not variant.torch:
         raise variant.error("wheel.pin_torch", "no torch is named", 'Set "torch", or remove this.')
+    if settings.assume_gpu and variant.cuda and not variant.torch:
+        raise variant.error("assume_gpu", "it acts on torch, but none is named", 'Set "torch".')
     if settings.setup.files and not settings.setup.run:
         raise variant.error("setup.files", "nothing is run on them", 'Add "run" beside "files".')
     for key in ("stage", "wheel_dir"):
@@ -55,7 +59,7 @@ def check_variant(variant: Variant) -> Iterator[str]:
         _check_builder_arch(variant, arch)
         if variant.release:
             _check_cuda(variant, variant.release, arch)
-    yield from _warnings(variant)
+    yield from _warnings(variant, exclude)
 
 
 def _check_builder_arch(variant: Variant, arch: str) -> None:
@@ -101,7 +105,7 @@ def _check_cuda(variant: Variant, release: str, arch: str) -> None:
             )
 
 
-def _warnings(variant: Variant) -> Iterator[str]:
+def _warnings(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
     settings, release = variant.settings, variant.release
     for python in settings.python:
         if python not in catalog.PYTHONS and not settings.builder_image:
@@ -111,9 +115,25 @@ def _warnings(variant: Variant) -> Iterator[str]:
             f"{variant.source.where(variant.key)}: the catalog has not heard of CUDA {release}, "
             "so its GPU architectures and GCC version go unchecked"
         )
-    if variant.torch and release and not settings.torch_index_url:
-        published = catalog.torch_cuda_releases(variant.torch)
-        if release not in (published or ()):
+    yield from placeholders.near_misses(variant)
+    if variant.torch and not settings.torch_index_url:
+        yield from _missing_torch(variant, variant.torch, exclude)
+
+
+def _missing_torch(variant: Variant, torch: str, exclude: Sequence[str]) -> Iterator[str]:
+    """Targets for which PyTorch has published no build, as far as the catalog knows."""
+    known, release = catalog.torch_release(torch), variant.release
+    for arch, python in product(variant.settings.cpu_archs, variant.settings.python):
+        name = f"{variant.name}-cp{python.replace('.', '')}-{arch}"
+        if any(fnmatchcase(name, glob) or variant.name == glob for glob in exclude):
+            continue
+        if release and release not in (known.cuda_releases(arch) if known else ()):
+            where = f" on {arch}" if known and release in known.cuda_releases("x86_64") else ""
+            message = f"the catalog has not heard of torch {torch} for CUDA {release}{where}"
+            yield variant.warning("torch", message)
+        elif known and python not in known.pythons(arch):
             yield variant.warning(
-                "torch", f"the catalog has not heard of torch {variant.torch} for CUDA {release}"
+                "python",
+                f"{name} cannot be built: torch {torch} has wheels for Python "
+                f'{", ".join(known.pythons(arch))}. Add the target to "exclude"',
             )

@@ -32,7 +32,9 @@ class Tools(Model):
         catalog.TOOLS["ninja"], description="For projects that do not require their own."
     )
     rust: v.ToolVersion = Field(
-        catalog.TOOLS["rust"], description="For Rust projects, unless the image has cargo."
+        catalog.TOOLS["rust"],
+        description="For Rust projects, unless the image has cargo. "
+        "A `rust-toolchain.toml` wins over both.",
     )
 
 
@@ -47,6 +49,11 @@ class Wheel(Model):
         True, description="`false` keeps debug symbols. Builds are then not reproducible."
     )
     pin_torch: bool = Field(False, description="Makes the wheel require the torch it was built on.")
+    cuda_libs: Literal["pypi", "system"] | None = Field(
+        None,
+        description="Where NVIDIA's libraries come from, without torch. `pypi`: the wheel requires "
+        "NVIDIA's wheels. `system`: users install a toolkit. Default: `system`, with a warning.",
+    )
     device_code: Literal["all", "any", "optional"] = Field(
         "all",
         description="What a CUDA wheel must hold: code for `all` of `gpu_archs`, for `any` GPU, "
@@ -57,6 +64,7 @@ class Wheel(Model):
     )
     external_libs: v.Texts = Field((), description="Globs for more libraries that stay outside.")
     must_contain: v.Texts = Field((), description="Globs that must each match a member.")
+    allow: v.CheckNames = Field((), description="Checks to waive. Each waiver is printed.")
 
 
 class Test(Model):
@@ -70,7 +78,9 @@ class Test(Model):
 
 
 class Image(Model):
-    repository: v.Image | None = Field(None, description="Where images are tagged and pushed.")
+    repository: v.ImagePattern | None = Field(
+        None, description="Where images are tagged and pushed."
+    )
     tags: v.Texts = Field(
         ("{version}-{variant}-{python_tag}",), description="Tags in the repository."
     )
@@ -96,10 +106,15 @@ class Settings(Model):
     torch_index_url: v.Url | None = Field(
         None, description="Where torch comes from, in place of PyTorch's index for the variant."
     )
+    assume_gpu: bool = Field(
+        False,
+        description="While the backend runs, torch reports a GPU of `gpu_archs`. This is for a "
+        "`setup.py` that asks `torch.cuda.is_available()`.",
+    )
     builder_image: v.ImagePerArch = Field(
         {}, description="A manylinux image, or one per CPU architecture."
     )
-    runtime_image: v.Image | None = Field(None, description="The base of runtime images.")
+    runtime_image: v.ImagePattern | None = Field(None, description="The base of runtime images.")
     tools: Tools = Field(default_factory=Tools)
     rust: bool | None = Field(None, description="Whether to provide Rust. Default: detected.")
     system_packages: v.Texts = Field((), description="Packages for dnf.")

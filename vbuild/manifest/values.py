@@ -7,7 +7,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator
 
+from vbuild.errors import did_you_mean
 from vbuild.protocol.gpu import GpuArch
+from vbuild.wheelcheck.findings import CHECK_NAMES
 
 DOCKER_ARCHS = {"x86_64": "amd64", "aarch64": "arm64"}
 EVERY_ARCH = "*"
@@ -90,6 +92,13 @@ def _pinned_source(value: str) -> str:
     return value
 
 
+def _check_name(value: str) -> str:
+    if value not in CHECK_NAMES:
+        hint = did_you_mean(value, CHECK_NAMES) or f"The checks are: {', '.join(CHECK_NAMES)}."
+        raise ValueError(f'"{value}" is not a check. {hint}')
+    return value
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -139,6 +148,14 @@ Image = Annotated[
         _matching(r"[A-Za-z0-9][\w./:-]*(@sha256:[0-9a-f]{64})?", "the name of an image")
     ),
 ]
+# It may hold placeholders. The plan checks the name again once they are filled in.
+ImagePattern = Annotated[
+    str,
+    AfterValidator(
+        _matching(r"(?![./:_-])([\w./:-]|\{\w+\})+(@sha256:[0-9a-f]{64})?", "the name of an image")
+    ),
+]
+CheckNames = Annotated[tuple[Annotated[str, AfterValidator(_check_name)], ...], _word_list]
 Digest = Annotated[str, AfterValidator(_matching(r"sha256:[0-9a-f]{64}", "a sha256 digest"))]
 Manylinux = Annotated[str, AfterValidator(_manylinux)]
 CudaVersion = Annotated[str, AfterValidator(cuda_version)]
@@ -146,15 +163,11 @@ CpuArch = Annotated[str, AfterValidator(cpu_arch)]
 CpuArchs = Annotated[tuple[CpuArch, ...], _word_list, _no_repeats, _not_empty]
 _Python = Annotated[str, AfterValidator(python_version)]
 Pythons = Annotated[tuple[_Python, ...], _word_list, _no_repeats, _not_empty]
-_Torch = Annotated[
-    str,
-    AfterValidator(
-        _matching(
-            r"\d{1,3}\.\d{1,3}(\.\d+((a|b|rc|\.dev|\.post)\d+)?)?",
-            'a torch version such as "2.13.0", with no label',
-        )
-    ),
-]
+torch_version = _matching(
+    r"\d{1,3}\.\d{1,3}(\.\d+((a|b|rc|\.dev|\.post)\d+)?)?",
+    'a torch version such as "2.13.0", with no label',
+)
+_Torch = Annotated[str, AfterValidator(torch_version)]
 Torches = Annotated[tuple[_Torch, ...], _list, _no_repeats]
 _Gpu = Annotated[str, AfterValidator(lambda value: str(GpuArch.parse(value)))]
 _Gpus = Annotated[tuple[_Gpu, ...], _word_list, _no_repeats, _not_empty]
@@ -164,5 +177,6 @@ GpusPerArch = Annotated[
     BeforeValidator(_per_arch, json_schema_input_type=_OneOrMore | dict[str, _OneOrMore]),
 ]
 ImagePerArch = Annotated[
-    dict[_ArchKey, Image], BeforeValidator(_per_arch, json_schema_input_type=str | dict[str, str])
+    dict[_ArchKey, ImagePattern],
+    BeforeValidator(_per_arch, json_schema_input_type=str | dict[str, str]),
 ]

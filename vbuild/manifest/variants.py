@@ -43,7 +43,7 @@ class Variant:
         return self.source.error(self.key_of(*setting.split(".")), message, hint)
 
     def warning(self, setting: str, message: str) -> str:
-        return f"{self.source.where(self.key_of(setting))}: {message}"
+        return f"{self.source.where(self.key_of(*setting.split('.')))}: {message}"
 
 
 def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -44,6 +44,16 @@ class Package:
         return required or name.replace("-", "_") in self.setup_py.imports
 
     @property
+    def dependencies(self) -> list[str]:
+        """Those that are written out."""
+        listed = self.table("project").get("dependencies")
+        listed = listed or self.setup_py.argument("install_requires")
+        listed = listed or (self.setup_cfg("install_requires") or "").strip().splitlines()
+        return (
+            [line for line in listed if isinstance(line, str)] if isinstance(listed, list) else []
+        )
+
+    @property
     def uses_rust(self) -> bool:
         backends = self.needs("maturin") or self.needs("setuptools-rust")
         return backends or (self.folder / "Cargo.toml").exists()

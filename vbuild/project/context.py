@@ -14,6 +14,7 @@ class Context:
     files: list[str]
     revision: git.Revision | None
     """None outside git."""
+    empty_submodules: tuple[str, ...] = ()
 
 
 def read_context(folder: Path, *outputs: Path) -> Context:
@@ -30,4 +31,6 @@ def read_context(folder: Path, *outputs: Path) -> Context:
         return Context(folder, sorted(filter(is_source, walk(folder, (".git",)))), None)
     revision = git.revision(folder)
     revision = git.Revision(revision.commit, list(filter(is_source, revision.changed)))
-    return Context(folder, sorted(set(filter(is_source, git.files(folder)))), revision)
+    names = sorted(set(filter(is_source, git.files(folder))))
+    empty = tuple(name[:-1] for name in names if name.endswith("/"))
+    return Context(folder, [name for name in names if not name.endswith("/")], revision, empty)

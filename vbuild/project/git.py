@@ -8,7 +8,6 @@ from pathlib import Path
 
 from vbuild.errors import InputError
 from vbuild.protocol.files import walk
-from vbuild.text import shown
 
 _GITLINK = "160000"
 # Set while a git hook runs, and wrong for any repository but that one.
@@ -22,10 +21,17 @@ class Revision:
 
 
 def git(folder: Path, *arguments: str, may_fail: bool = False) -> str | None:
+    said = git_bytes(folder, *arguments, may_fail=may_fail)
+    return None if said is None else os.fsdecode(said)
+
+
+def git_bytes(
+    folder: Path, *arguments: str, may_fail: bool = False, stdin: str = ""
+) -> bytes | None:
     env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
-        done = subprocess.run(command, capture_output=True, env=env)
+        done = subprocess.run(command, input=stdin.encode(), capture_output=True, env=env)
     except FileNotFoundError as error:
         raise InputError(
             "is in a git checkout, but git is not installed", where=str(folder), hint="Install git."
@@ -33,7 +39,7 @@ def git(folder: Path, *arguments: str, may_fail: bool = False) -> str | None:
     if done.returncode and not may_fail:
         problem = os.fsdecode(done.stderr).strip().replace("\n", "\n  ")
         raise InputError(f"git {arguments[0]} failed", where=str(folder), hint=problem)
-    return None if done.returncode else os.fsdecode(done.stdout)
+    return None if done.returncode else done.stdout
 
 
 def in_git(folder: Path) -> bool:
@@ -50,7 +56,10 @@ def _listed(folder: Path, *arguments: str) -> list[str]:
 
 
 def files(folder: Path) -> Iterator[str]:
-    """What git tracks or does not ignore, in submodules too. A deleted file may be among them."""
+    """What git tracks or does not ignore, in submodules too. A deleted file may be among them.
+
+    A submodule that is not checked out is listed by its path with a `/` at the end.
+    """
     listing = _listed(folder, "ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
     for entry in listing:
         untracked = entry.startswith("? ")
@@ -64,13 +73,21 @@ def files(folder: Path) -> Iterator[str]:
 def _submodule_files(folder: Path, name: str) -> Iterator[str]:
     inner = folder / name
     if not inner.is_dir() or not any(inner.iterdir()):
-        raise InputError(
-            "this submodule is empty",
-            where=shown(inner),
-            hint="Run `git submodule update --init --recursive`.",
-        )
+        return iter([] if _is_never_updated(folder, name) else [f"{name}/"])
     names = files(inner) if (inner / ".git").exists() else walk(inner)
     return (f"{name}/{file}" for file in names)
+
+
+def _is_never_updated(folder: Path, name: str) -> bool:
+    """Whether .gitmodules says `update = none`, which is how a project marks one as optional."""
+    top = Path((git(folder, "rev-parse", "--show-toplevel") or "").rstrip("\n"))
+    listed = git(top, "config", "-z", "--file=.gitmodules", "--list", may_fail=True) or ""
+    values = dict(entry.partition("\n")[::2] for entry in listed.split("\0"))
+    return any(
+        values.get(key.removesuffix("path") + "update") == "none"
+        for key, path in values.items()
+        if key.endswith(".path") and top / path == folder.resolve() / name
+    )
 
 
 def revision(folder: Path) -> Revision:

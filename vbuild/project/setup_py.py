@@ -12,7 +12,7 @@ class SetupPy:
         self._source = path.read_bytes() if path.is_file() else b""
 
     @cached_property
-    def _nodes(self) -> list[ast.AST]:
+    def nodes(self) -> list[ast.AST]:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -29,14 +29,14 @@ class SetupPy:
         return any(
             (isinstance(node, ast.keyword) and node.arg == name)
             or (isinstance(node, ast.Constant) and node.value == name)
-            for node in self._nodes
+            for node in self.nodes
         )
 
     @cached_property
     def imports(self) -> set[str]:
         """The top-level modules that it imports, in lower case."""
         modules = []
-        for node in self._nodes:
+        for node in self.nodes:
             if isinstance(node, ast.Import):
                 modules += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
@@ -46,9 +46,9 @@ class SetupPy:
     @property
     def extensions(self) -> list[str]:
         """The names of its compiled modules, where they are written out."""
-        calls = (node for node in self._nodes if isinstance(node, ast.Call))
+        calls = (node for node in self.nodes if isinstance(node, ast.Call))
         names = (
-            self._value(value)
+            self.value(value)
             for call in calls
             if ast.unparse(call.func).endswith("Extension")
             for value in (*call.args[:1], *(k.value for k in call.keywords if k.arg == "name"))
@@ -57,18 +57,19 @@ class SetupPy:
 
     def argument(self, name: str) -> Any:
         """An argument of `setup()` that is written out, there or in a variable. Else None."""
-        for node in self._nodes:
+        for node in self.nodes:
             if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == "setup":
                 for keyword in node.keywords:
                     if keyword.arg == name:
-                        return self._value(keyword.value)
+                        return self.value(keyword.value)
         return None
 
-    def _value(self, node: ast.expr) -> Any:
+    def value(self, node: ast.expr) -> Any:
+        """A literal, or the one that a variable is given. Else None."""
         if isinstance(node, ast.Name):
             assigned = [
                 other.value
-                for other in self._nodes
+                for other in self.nodes
                 if isinstance(other, ast.Assign) and node.id in map(ast.unparse, other.targets)
             ]
             node = assigned[0] if len(assigned) == 1 else node

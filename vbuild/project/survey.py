@@ -1,7 +1,7 @@
 """What `vbuild init` can tell about a project by reading it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -11,8 +11,46 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from vbuild.errors import InputError
 from vbuild.project import Package, is_package, read_package
 from vbuild.project.context import read_context
+from vbuild.project.habits import Habits, read_habits
+from vbuild.project.requirements import requirement_name
+from vbuild.text import read_text
 
-_LANGUAGES = {"CUDA": (".cu",), "C++": (".cc", ".cpp", ".cxx"), "C": (".c",), "Rust": (".rs",)}
+_LANGUAGES = {
+    "CUDA": (".cu",),
+    "C++": (".cc", ".cpp", ".cxx"),
+    "C": (".c",),
+    "Rust": (".rs",),
+    "Cython": (".pyx",),
+}
+_WITH_INCLUDES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh")
+_TORCH_INCLUDE = re.compile(rb'#\s*include\s*[<"]((?:torch|ATen|c10)/[^>"]+)')
+_STABLE_HEADERS = (
+    b"torch/csrc/stable/",
+    b"torch/headeronly/",
+    b"torch/csrc/inductor/aoti_torch/c/",
+)
+# Modules that setup.py files import, with their distributions. Another import may be anything.
+_BUILD_LIBRARIES = {
+    **{
+        name: name
+        for name in (
+            "cffi",
+            "cython",
+            "nanobind",
+            "numpy",
+            "packaging",
+            "psutil",
+            "pybind11",
+            "versioneer",
+            "wheel",
+        )
+    },
+    **{
+        "setuptools_rust": "setuptools-rust",
+        "setuptools_scm": "setuptools-scm",
+        "skbuild": "scikit-build",
+    },
+}
 _NOT_SHIPPED = re.compile(r"tests?|testing|docs?|examples?|benchmarks?|scripts|tools|\..*")
 _SOURCE_ROOTS = ("src", "python", "lib", ".")
 
@@ -23,23 +61,32 @@ class Survey:
     languages: list[str]
     uses_torch: bool
     torch_versions: SpecifierSet
+    on_stable_torch_abi: bool
     pythons: SpecifierSet
     imports: list[str]
+    undeclared_requirements: list[str]
+    habits: Habits
 
 
 def survey(root: Path) -> Survey:
     package = read_package(_package_folder(root))
     files = [PurePosixPath(name) for name in read_context(root, root / "dist").files]
-    suffixes = {path.suffix for path in files if not _NOT_SHIPPED.fullmatch(path.parts[0])}
-    requires = [*package.requires, *_dependencies(package)]
-    torch = [wanted for wanted in _parsed(requires) if wanted.name.lower() == "torch"]
+    shipped = [root / path for path in files if not _NOT_SHIPPED.fullmatch(path.parts[0])]
+    suffixes = {path.suffix for path in shipped}
+    languages = [name for name, own in _LANGUAGES.items() if suffixes.intersection(own)]
+    uses_torch = package.needs("torch")
     return Survey(
         package,
-        [name for name, own in _LANGUAGES.items() if suffixes.intersection(own)],
-        package.needs("torch"),
-        torch[0].specifier if torch else SpecifierSet(),
+        languages,
+        uses_torch,
+        _torch_versions(package),
+        uses_torch and _on_stable_abi(path for path in shipped if path.suffix in _WITH_INCLUDES),
         _requires_python(package),
         _import_names(package),
+        _undeclared(package, languages),
+        read_habits(
+            package, [p for p in shipped if p.name == "CMakeLists.txt" or p.suffix == ".cmake"]
+        ),
     )
 
 
@@ -65,10 +112,57 @@ def _package_folder(root: Path) -> Path:
     )
 
 
-def _dependencies(package: Package) -> list[str]:
-    listed = package.table("project").get("dependencies")
-    listed = listed or package.setup_py.argument("install_requires")
-    return [line for line in listed if isinstance(line, str)] if isinstance(listed, list) else []
+def _torch_versions(package: Package) -> SpecifierSet:
+    """What all of the project's requirements on torch allow, on Linux."""
+    named = package.table("tool", "setuptools", "dynamic", "dependencies").get("file", [])
+    names = [named] if isinstance(named, str) else named if isinstance(named, list) else []
+    names += ["requirements.txt"] if package.setup_py.mentions("requirements.txt") else []
+    paths = (package.folder / str(name) for name in names)
+    listed = [
+        line
+        for path in paths
+        if path.is_file()
+        for line in read_text(path, limit_mb=4).splitlines()
+    ]
+    lines = [
+        *package.requires,
+        *package.dependencies,
+        *(line.partition(" #")[0] for line in listed),
+    ]
+    linux = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
+    specifiers = [
+        # The variant decides the label, such as +cu129.
+        str(specifier).partition("+")[0]
+        for wanted in _parsed(lines)
+        if wanted.name.lower() == "torch" and (not wanted.marker or wanted.marker.evaluate(linux))
+        for specifier in wanted.specifier
+    ]
+    return SpecifierSet(",".join(specifiers))
+
+
+def _on_stable_abi(sources: Iterable[Path]) -> bool:
+    """Whether the sources include torch's stable headers, and none of its others."""
+    includes = {
+        found
+        for path in sources
+        if path.is_file()
+        for found in _TORCH_INCLUDE.findall(path.read_bytes())
+    }
+    return bool(includes) and all(name.startswith(_STABLE_HEADERS) for name in includes)
+
+
+def _undeclared(package: Package, languages: Sequence[str]) -> list[str]:
+    """What the build needs and does not require. Its makers build without isolation."""
+    modules = {*package.setup_py.imports}
+    if "Cython" in languages and package.backend.startswith("setuptools"):
+        modules.add("cython")
+    required = set(map(requirement_name, package.requires))
+    return [
+        name
+        for module, name in _BUILD_LIBRARIES.items()
+        if module in modules and name not in required
+        if not any((package.folder / f"{module}{end}").exists() for end in ("", ".py"))
+    ]
 
 
 def _parsed(lines: Sequence[str]) -> Iterator[Requirement]:

@@ -32,7 +32,7 @@ def version_from_git(package: Package, context: Context, warn: Callable[[str], N
         return None
     pretended = any(name.startswith("SETUPTOOLS_SCM_PRETEND_VERSION") for name in os.environ)
     if context.revision and not pretended:
-        _check_history(package)
+        check_history(package)
     return _ask_setuptools_scm(package, options)
 
 
@@ -62,7 +62,7 @@ def _scm_options(package: Package, warn: Callable[[str], None]) -> dict[str, Any
     return options if uses_scm and not package.setup_py.argument("version") else None
 
 
-def _check_history(package: Package) -> None:
+def check_history(package: Package) -> None:
     shallow = git.git(package.folder, "rev-parse", "--is-shallow-repository") == "true\n"
     if shallow and git.git(package.folder, "describe", "--tags", may_fail=True) is None:
         raise InputError(

@@ -37,6 +37,10 @@ def for_cmake(archs: Iterable[GpuArch]) -> str:
     return ";".join(arch.code if arch.ptx else f"{arch.code}-real" for arch in archs)
 
 
+def as_numbers(archs: Iterable[GpuArch]) -> str:
+    return ";".join(dict.fromkeys(arch.code for arch in archs))
+
+
 def for_nvcc(archs: Iterable[GpuArch]) -> str:
     return " ".join(
         f"-gencode=arch=compute_{arch.code},code={kind}_{arch.code}"

@@ -17,6 +17,10 @@ MOUNT = Path("/settings")
 SETTINGS_FILE = "settings.json"
 # A folder beside that file, with project files that the host keeps out of the source archives.
 EXTRA_SOURCES = "extra-sources"
+# Beside the compile's settings, for a project that asks git for its version. See git_history.py.
+GIT_COMMITS, GIT_REFS = "git-commits.pack", "git-refs.json"
+# Beside the checked wheel: a JSON list of its warnings, which a cached build shows too.
+WARNINGS_FILE = "warnings.json"
 # If this file is there, the step reports to `vbuild build`. Otherwise it prints text for a person.
 SEND_EVENTS = "send-events"
 # In "test.import", this stands for every compiled module of the wheel.
@@ -74,13 +78,16 @@ class ToolchainSettings(StepSettings):
     gcc_range: list[int] | None
     """The oldest and the newest major version that this CUDA release accepts."""
     host_compiler: str
-    torch: bool
+    torch: str | None
+    gcc_for_torch: str | None
+    """The oldest GCC that this torch's headers compile with."""
 
 
 @dataclass(frozen=True)
 class CompileSettings(StepSettings):
     folder = "compile"
 
+    name: str
     package_dir: str
     backend: str
     backend_path: list[str]
@@ -94,6 +101,10 @@ class CompileSettings(StepSettings):
     nvcc_threads: int
     cuda: str | None
     rust: bool
+    assume_gpu: bool
+    warn_of_ignored_gpus: bool
+    git_tag_prefix: str | None
+    """Set for a project that asks git for its version: what its tags start with, such as "v"."""
     withheld_manifest: str | None
     """The manifest's path, if the host has kept it out of the sources. See manifest_watch.py."""
     rendered_files: list[str]
@@ -109,6 +120,8 @@ class RepairSettings(StepSettings):
     label: str
     strip: bool
     pin_torch: bool
+    cuda: str | None
+    cuda_libs: str | None
 
 
 @dataclass(frozen=True)
@@ -118,8 +131,9 @@ class CheckSettings(StepSettings):
     manylinux: str
     abi: str | None
     cuda: str | None
+    cuda_libs: str | None
     device_code: str
-    torch: bool
+    allow: list[str]
     max_size_mb: float | None
     external_libs: list[str]
     must_contain: list[str]

@@ -8,6 +8,7 @@ from vbuild.manifest import Manifest, catalog
 from vbuild.manifest.variants import Variant
 from vbuild.plan import Target
 from vbuild.project import Project
+from vbuild.project.rust import rust_toolchain
 from vbuild.protocol.arguments import GPU_ARCHS, TORCH_INDEX_URL
 from vbuild.render.images import image_arguments
 from vbuild.render.settings import uses_rust
@@ -35,15 +36,19 @@ def target_arguments(manifest: Manifest, project: Project, target: Target) -> di
     }
     variants = manifest.variants
     if any(other.settings.index_url for other in variants):
-        arguments["VBUILD_INDEX_URL"] = settings.index_url or ""
+        arguments["VBUILD_INDEX_URL"] = target.expand(settings.index_url or "")
     if any(other.settings.extra_index_urls for other in variants):
-        arguments["VBUILD_EXTRA_INDEX_URL"] = " ".join(settings.extra_index_urls)
+        arguments["VBUILD_EXTRA_INDEX_URL"] = target.expand(" ".join(settings.extra_index_urls))
     if any(other.torch for other in variants):
         index = settings.torch_index_url or f"https://download.pytorch.org/whl/{variant.toolchain}"
         arguments["TORCH_VERSION"] = variant.torch or ""
         arguments[TORCH_INDEX_URL] = target.expand(index) if variant.torch else ""
     if any(uses_rust(project, other) for other in variants):
-        arguments["VBUILD_RUST_VERSION"] = tools.rust if uses_rust(project, variant) else ""
+        named = rust_toolchain(project)
+        version = named.channel if named else tools.rust
+        arguments["VBUILD_RUST_VERSION"] = version if uses_rust(project, variant) else ""
+        if named:
+            arguments["VBUILD_RUST_OPTIONS"] = " ".join(named.options)
         arguments["VBUILD_RUSTUP_SHA256"] = catalog.RUSTUP[target.arch]
     if every := setups(manifest, project):
         files = setup_files(manifest, project, variant)

@@ -87,7 +87,9 @@ def _image_entry(project: Project, target: Target) -> dict[str, Any]:
     return {
         "inherits": [bake_name(target.name)],
         "target": "runtime",
-        "tags": [f"{target.settings.image.repository or project.name}:{target.name}"],
+        "tags": [
+            f"{target.expand(target.settings.image.repository or project.name)}:{target.name}"
+        ],
         "output": ["type=docker"],
     }
 

@@ -18,7 +18,7 @@ from vbuild.plan import Target
 from vbuild.project import Project
 from vbuild.protocol.matrix import dump_matrix
 from vbuild.render import arguments, images, layout
-from vbuild.render.settings import target_settings, uses_rust
+from vbuild.render.settings import install_settings, target_settings, uses_rust
 from vbuild.text import read_text, shown
 
 _PACKAGE = Path(__file__).parent.parent
@@ -38,13 +38,15 @@ def render_dockerfile(
     name: str,
     *,
     secrets: Iterable[str] = (),
+    ssh: bool = False,
     compiled: Path | None = None,
     with_matrix: bool = True,
 ) -> str:
     """`targets` are all that this file builds, with its default first.
 
-    `secrets` are mounted besides the manifest's own. `compiled` is a folder that keeps compiled
-    templates. `vbuild build` sends each target's settings itself, and so needs no matrix of them.
+    `secrets` are mounted besides the manifest's own. `ssh` says that an agent is forwarded.
+    `compiled` is a folder that keeps compiled templates.
+    `vbuild build` sends each target's settings itself, and so needs no matrix of them.
     """
     first = targets[0]
     variants = list({target.variant.name: target.variant for target in targets}.values())
@@ -65,6 +67,11 @@ def render_dockerfile(
         "torch": any(variant.torch for variant in variants),
         "rust": any(uses_rust(project, variant) for variant in variants),
         "rustup_version": catalog.RUSTUP["version"],
+        "ssh": ssh
+        or any(
+            _fetches_by_ssh(manifest, project, t)
+            for t in {t.variant.name: t for t in targets}.values()
+        ),
         "system_packages": any(own.system_packages for own in settings),
         "setup": any(own.setup.run for own in settings),
         "setups": arguments.setups(manifest, project),
@@ -87,6 +94,17 @@ def render_dockerfile(
         error.message += f"\n  {number} | " + text.split("\n")[number - 1].strip()
         raise
     return text
+
+
+def _fetches_by_ssh(manifest: Manifest, project: Project, target: Target) -> bool:
+    own = install_settings(manifest, project, target)
+    lines = (
+        *own.build_requires,
+        *own.test_requires,
+        *own.image_requires,
+        *project.package.dependencies,
+    )
+    return any("git+ssh://" in line for line in lines)
 
 
 def render_mounts() -> str:

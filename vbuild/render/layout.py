@@ -20,11 +20,11 @@ NOTICE = f"{GENERATED_MARK} from versions.json. Do not edit: change that and run
 # Secrets that the templates always mount.
 OWN_SECRETS = {"ca-bundle", "netrc", "vbuild-run", "ccache-remote"}
 # Stages of the templates that a build context can replace.
-RENDERED_STAGE, SETTINGS_STAGE, SOURCES_STAGE = (
-    "vbuild-rendered",
-    "vbuild-settings",
-    "vbuild-sources",
-)
+RENDERED_STAGE = "vbuild-rendered"
+SETTINGS_STAGE = "vbuild-settings"
+SOURCES_STAGE = "vbuild-sources"
+# The checked wheel, with its warnings beside it.
+CHECKED_STAGE = "vbuild-checked"
 
 _MAIN, _CPU, _CUDA = "Dockerfile", "Dockerfile.cpu", "Dockerfile.cuda"
 

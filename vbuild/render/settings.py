@@ -8,6 +8,7 @@ from vbuild.manifest import Manifest, catalog
 from vbuild.manifest.variants import Variant
 from vbuild.plan import Target
 from vbuild.project import Project
+from vbuild.project.history import git_tag_prefix
 from vbuild.project.requirements import expand, requirement_name
 from vbuild.protocol.settings import (
     EVERY_COMPILED_MODULE,
@@ -25,7 +26,7 @@ from vbuild.render import layout
 def target_settings(manifest: Manifest, project: Project, target: Target) -> TargetSettings:
     check = check_settings(project, target)
     return TargetSettings(
-        _install(manifest, project, target),
+        install_settings(manifest, project, target),
         _toolchain(target),
         _compile(manifest, project, target),
         _repair(target),
@@ -38,34 +39,40 @@ def uses_rust(project: Project, variant: Variant) -> bool:
     return project.package.uses_rust if variant.settings.rust is None else variant.settings.rust
 
 
-def _requirements(
-    manifest: Manifest, variant: Variant, key: str, lines: Sequence[str]
-) -> list[str]:
+def _requirements(manifest: Manifest, target: Target, key: str, lines: Sequence[str]) -> list[str]:
     if not lines:
         return []
-    return expand(lines, manifest.root, manifest.source.where(variant.key_of(*key.split("."))))
+    where = manifest.source.where(target.variant.key_of(*key.split(".")))
+    return expand(map(target.expand, lines), manifest.root, where)
 
 
-def _install(manifest: Manifest, project: Project, target: Target) -> InstallSettings:
+def install_settings(manifest: Manifest, project: Project, target: Target) -> InstallSettings:
     settings, variant, package = target.settings, target.variant, project.package
-    extra = _requirements(manifest, variant, "build_requires", settings.build_requires)
+    extra = _requirements(manifest, target, "build_requires", settings.build_requires)
     requires = [*package.requires, *extra]
     if not variant.torch and "torch" in map(requirement_name, requires):
         raise variant.error(
             "torch",
             "the project builds on torch, but no version is named",
-            f'Add "torch": "{list(catalog.TORCH)[-1]}", or the version that you ship for.',
+            f'Add "torch": "{_suggested_torch(variant)}", or the version that you ship for.',
         )
     cmake = [f"cmake=={settings.tools.cmake}"] if package.uses_cmake else []
     return InstallSettings(
-        system_packages=list(settings.system_packages),
+        system_packages=list(map(target.expand, settings.system_packages)),
         setup=settings.setup.run,
         build_requires=requires,
         build_tools=[f"ninja=={settings.tools.ninja}", *cmake],
-        test_requires=_requirements(manifest, variant, "test.requires", settings.test.requires),
-        image_packages=list(settings.image.system_packages),
-        image_requires=_requirements(manifest, variant, "image.requires", settings.image.requires),
+        test_requires=_requirements(manifest, target, "test.requires", settings.test.requires),
+        image_packages=list(map(target.expand, settings.image.system_packages)),
+        image_requires=_requirements(manifest, target, "image.requires", settings.image.requires),
     )
+
+
+def _suggested_torch(variant: Variant) -> str:
+    fitting: list[str] = [
+        v for v, row in catalog.TORCH.items() if variant.release in row.cuda.split()
+    ]
+    return fitting[-1] if fitting else list(catalog.TORCH)[-1]
 
 
 def _toolchain(target: Target) -> ToolchainSettings:
@@ -76,7 +83,8 @@ def _toolchain(target: Target) -> ToolchainSettings:
         cuda=target.cuda_version,
         gcc_range=release.gcc if release else None,
         host_compiler=target.expand(compiler).removeprefix("ccache ").strip() or "g++",
-        torch=bool(variant.torch),
+        torch=variant.torch,
+        gcc_for_torch=variant.torch and catalog.gcc_for_torch(variant.torch),
     )
 
 
@@ -96,6 +104,7 @@ def rendered_files(manifest: Manifest, project: Project, *, old: bool = False) -
 def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSettings:
     settings, package = target.settings, project.package
     return CompileSettings(
+        name=project.name,
         package_dir=os.path.relpath(package.folder, project.context),
         backend=package.backend,
         backend_path=package.backend_path,
@@ -111,6 +120,11 @@ def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSet
         nvcc_threads=settings.nvcc_threads if target.variant.cuda else 1,
         cuda=target.cuda_version,
         rust=uses_rust(project, target.variant),
+        assume_gpu=settings.assume_gpu and bool(target.variant.cuda),
+        warn_of_ignored_gpus=bool(target.variant.cuda)
+        and settings.wheel.device_code == "all"
+        and "device-code" not in settings.wheel.allow,
+        git_tag_prefix=git_tag_prefix(package),
         withheld_manifest=None,
         rendered_files=rendered_files(manifest, project),
     )
@@ -124,6 +138,8 @@ def _repair(target: Target) -> RepairSettings:
         label=target.label,
         strip=wheel.strip,
         pin_torch=wheel.pin_torch,
+        cuda=target.cuda_version,
+        cuda_libs=wheel.cuda_libs,
     )
 
 
@@ -134,7 +150,8 @@ def check_settings(project: Project, target: Target) -> CheckSettings:
         abi=target.abi,
         cuda=target.cuda_version,
         device_code=wheel.device_code,
-        torch=bool(target.variant.torch),
+        cuda_libs=wheel.cuda_libs,
+        allow=list(wheel.allow),
         max_size_mb=wheel.max_size_mb,
         external_libs=list(wheel.external_libs),
         must_contain=list(wheel.must_contain),

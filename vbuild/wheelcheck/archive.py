@@ -6,15 +6,21 @@ import io
 import re
 import shutil
 import stat
+import tempfile
 import time
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from packaging.metadata import RawMetadata, parse_email
+from packaging.tags import Tag
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
 
-from vbuild.protocol.files import file_digest, walk
+from vbuild.protocol.files import ZIP_EPOCH, file_digest, walk
 from vbuild.wheelcheck import WheelError
+from vbuild.wheelcheck.labels import add_label
 
 MAX_UNPACKED_GIB = 64
 MAX_MEMBERS = 500_000
@@ -121,3 +127,39 @@ def pack(folder: Path, wheel: Path, epoch: int, *, compress: bool = True) -> Non
             member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
             with path.open("rb") as source, archive.open(member, "w") as copy:
                 shutil.copyfileobj(source, copy, 2**20)
+
+
+def rename(folder: Path, file_name: str, label: str, platform: str | None) -> str:
+    """Write the label and the platform tag wherever the wheel states them. Return its new name."""
+    try:
+        name, named_version, build, tags = parse_wheel_filename(file_name)
+        stated_version = Version(metadata(folder).get("version", ""))
+    except ValueError as error:
+        raise WheelError(f"pip would refuse this wheel: {error}") from error
+    info = dist_info(folder)
+    version = add_label(stated_version if stated_version.local else named_version, label)
+    set_header(info / "METADATA", "Version", [version])
+    if platform:
+        tags = frozenset(Tag(tag.interpreter, tag.abi, platform) for tag in tags)
+        set_header(info / "WHEEL", "Tag", sorted(map(str, tags)))
+    stem = f"{name.replace('-', '_')}-{version}"
+    for path in (info, info.with_suffix(".data")):
+        if path.exists():
+            path.rename(folder / f"{stem}{path.suffix}")
+    build_tag = ["".join(map(str, build))] if build else []
+    return "-".join([stem, *build_tag, compressed(tags)]) + ".whl"
+
+
+def compressed(tags: Iterable[Tag]) -> str:
+    """Tags as a file name has them, such as `py2.py3-none-any`."""
+    columns = zip(*((tag.interpreter, tag.abi, tag.platform) for tag in tags), strict=True)
+    return "-".join(".".join(sorted(set(column))) for column in columns)
+
+
+def retag(wheel: Path, platform: str, out: Path) -> Path:
+    """Write a copy of a wheel with another platform tag into the folder `out`."""
+    with tempfile.TemporaryDirectory(dir=out) as scratch:
+        unpack(wheel, Path(scratch))
+        copy = out / rename(Path(scratch), wheel.name, "", platform)
+        pack(Path(scratch), copy, ZIP_EPOCH)
+    return copy

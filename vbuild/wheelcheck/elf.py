@@ -1,9 +1,11 @@
-"""What the checks need to know about one binary."""
+"""What the checks and the repair need to know about one binary."""
 
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
@@ -14,6 +16,14 @@ MAGIC = b"\x7fELF"
 
 _ARCHS = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_386": "i686", "EM_S390": "s390x"}
 _ARCHS |= {"EM_PPC64": "ppc64le", "EM_ARM": "armv7l", "EM_RISCV": "riscv64"}
+_PF_X, _STB_WEAK, _VER_FLG_WEAK = 1, 2, 2
+
+
+class Symbol(NamedTuple):
+    name: str
+    version: str
+    is_defined: bool
+    is_weak: bool
 
 
 @dataclass
@@ -21,6 +31,7 @@ class Binary:
     path: Path
     arch: str | None = None
     """None for what the loader never sees, such as an object file or a cubin."""
+    is_program: bool = False
     needed: list[str] = field(default_factory=list)
     rpaths: list[str] = field(default_factory=list)
     uses_runpath: bool = False
@@ -28,19 +39,20 @@ class Binary:
     """Each symbol version that it needs, after the library that should have it."""
     device_code: set[GpuArch] = field(default_factory=set)
     sections: set[str] = field(default_factory=set)
+    wants_executable_stack: bool = False
+    payload_size: int = 0
+    """The bytes after the end of the ELF data, where self-unpacking programs keep their files."""
 
-    def imports(self) -> Iterator[tuple[str, str]]:
-        """Each undefined symbol with its version. Slow, so only for explaining a failure."""
+    @cached_property
+    def symbols(self) -> list[Symbol]:
+        """Its dynamic symbols. The file must still exist."""
         with self.path.open("rb") as file:
-            elf: Any = ELFFile(file)
-            needs = elf.get_section_by_name(".gnu.version_r")
-            indexes = elf.get_section_by_name(".gnu.version")
-            for number, symbol in enumerate(elf.get_section_by_name(".dynsym").iter_symbols()):
-                if symbol.name and symbol["st_shndx"] == "SHN_UNDEF":
-                    found = (
-                        needs and indexes and needs.get_version(indexes.get_symbol(number)["ndx"])
-                    )
-                    yield symbol.name, found[1].name if found else ""
+            return list(_dynamic_symbols(ELFFile(file)))
+
+    @property
+    def imports(self) -> list[Symbol]:
+        """The symbols that it cannot load without. A weak one may stay unresolved."""
+        return [symbol for symbol in self.symbols if not (symbol.is_defined or symbol.is_weak)]
 
 
 def is_elf(path: Path) -> bool:
@@ -65,25 +77,65 @@ def _read(path: Path, elf: Any) -> Binary:
         return binary
     if elf["e_type"] in ("ET_DYN", "ET_EXEC"):
         binary.arch = _ARCHS.get(elf["e_machine"])
+    ends = [elf["e_shoff"] + elf.num_sections() * elf["e_shentsize"]]
     for section in elf.iter_sections():
         binary.sections.add(section.name)
+        if section["sh_type"] != "SHT_NOBITS":
+            ends.append(section["sh_offset"] + section["sh_size"])
         if section.name in (".nv_fatbin", "__nv_relfatbin"):
             place = section["sh_offset"], section["sh_size"]
             binary.device_code |= fatbin.read_fatbins(elf.stream, *place)
         elif section["sh_type"] == "SHT_GNU_verneed":
             for library, versions in section.iter_versions():
-                binary.versions += [(library.name, version.name) for version in versions]
-    for segment in elf.iter_segments("PT_DYNAMIC"):
-        for tag in segment.iter_tags():
+                strong = (v for v in versions if not v["vna_flags"] & _VER_FLG_WEAK)
+                binary.versions += [(library.name, version.name) for version in strong]
+    segments = list(elf.iter_segments())
+    ends += [segment["p_offset"] + segment["p_filesz"] for segment in segments]
+    binary.payload_size = max(0, path.stat().st_size - max(ends))
+    _read_segments(binary, segments)
+    binary.is_program |= elf["e_type"] == "ET_EXEC"
+    return binary
+
+
+def _read_segments(binary: Binary, segments: list[Any]) -> None:
+    stack = [segment["p_flags"] for segment in segments if segment["p_type"] == "PT_GNU_STACK"]
+    # Without that segment, x86's loader assumes that the stack must be executable.
+    on_x86 = binary.arch in ("x86_64", "i686")
+    binary.wants_executable_stack = bool(stack[0] & _PF_X) if stack else on_x86
+    is_library = ".so" in binary.path.suffixes
+    for segment in segments:
+        binary.is_program |= segment["p_type"] == "PT_INTERP" and not is_library
+        for tag in segment.iter_tags() if segment["p_type"] == "PT_DYNAMIC" else ():
             if tag["d_tag"] == "DT_NEEDED":
                 binary.needed.append(tag.needed)
             elif tag["d_tag"] in ("DT_RPATH", "DT_RUNPATH"):
                 binary.uses_runpath = tag["d_tag"] == "DT_RUNPATH"
                 paths = tag.runpath if binary.uses_runpath else tag.rpath
                 binary.rpaths += paths.split(":") if paths else []
-    return binary
 
 
-def is_portable_rpath(entry: str) -> bool:
-    """Only a path relative to the binary means the same on the user's machine."""
-    return entry.split("/")[0] in ("$ORIGIN", "${ORIGIN}")
+def _dynamic_symbols(elf: Any) -> Iterator[Symbol]:
+    """With `struct`, because pyelftools takes seconds over the table of a large C++ library."""
+    table = next(elf.iter_sections("SHT_DYNSYM"), None)
+    if table is None:
+        return
+    order = "<" if elf.little_endian else ">"
+    # The name's offset, the binding and type, and the section's index.
+    entry = struct.Struct(order + ("IBxH16x" if elf.elfclass == 64 else "I8xBxH"))
+    names, data = elf.get_section(table["sh_link"]).data(), table.data()
+    version_names = {
+        version["vna_other"]: version.name
+        for section in elf.iter_sections("SHT_GNU_verneed")
+        for _, versions in section.iter_versions()
+        for version in versions
+    }
+    indexes = next(elf.iter_sections("SHT_GNU_versym"), None)
+    numbers = indexes.data() if indexes else b""
+    rows = entry.iter_unpack(data[: len(data) - len(data) % entry.size])
+    for at, (offset, info, section_index) in enumerate(rows):
+        if name := names[offset : names.find(b"\0", offset)].decode(errors="replace"):
+            number = int.from_bytes(
+                numbers[at * 2 : at * 2 + 2], "little" if order == "<" else "big"
+            )
+            version = version_names.get(number & 0x7FFF, "")
+            yield Symbol(name, version, bool(section_index), info >> 4 == _STB_WEAK)

@@ -8,21 +8,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-# Patterns hold no version, so that a new CUDA major needs no edit.
-NVIDIA_LIBS = (
-    *("libcuda.so*", "libnvidia-*", "libcudart*", "libcublas*", "libcudnn*", "libcudss*"),
-    *("libcufft*", "libcufile*", "libcupti*", "libcurand*", "libcusolver*", "libcusparse*"),
-    *("libcutensor*", "libnccl*", "libnpp*", "libnvblas*", "libnvcomp*", "libnvcuvid*"),
-    *("libnvfatbin*", "libnvinfer*", "libnvjpeg*", "libnvJitLink*", "libnvperf*", "libnvrtc*"),
-    *("libnvshmem*", "libnvToolsExt*", "libnvtx*", "libnvvm*"),
+from vbuild.wheelcheck import nvidia
+
+TORCH_LIBS = tuple(
+    f"lib{stem}.so*"
+    for stem in (
+        *("torch", "torch_cpu", "torch_python", "torch_global_deps", "torch_nvshmem", "shm"),
+        *("torch_cuda", "torch_cuda_linalg", "torch_cuda_cpp", "torch_cuda_cu", "torch_hip"),
+        *("torch_xpu", "c10", "c10_cuda", "c10_hip", "c10_xpu", "caffe2_nvrtc"),
+    )
 )
-TORCH_LIBS = (
-    *("libtorch.so*", "libtorch_cpu.so*", "libtorch_cuda*", "libtorch_python.so*"),
-    *("libtorch_global_deps.so*", "libtorch_nvshmem.so*", "libc10.so*", "libc10_*"),
-    *("libcaffe2_*", "libshm.so*"),
-)
-# torch brings its own, and two OpenMP runtimes in a process fight over the cores.
-WITH_TORCH_LIBS = ("libgomp*",)
+# It stays outside where torch brings it, because two OpenMP runtimes fight over the cores.
+LIBGOMP = "libgomp.so*"
 
 
 class Policy(NamedTuple):
@@ -64,8 +61,9 @@ def load_policy(name: str, arch: str) -> Policy | None:
     return None
 
 
-def external_patterns(more: Iterable[str], *, torch: bool) -> list[str]:
-    return [*NVIDIA_LIBS, *TORCH_LIBS, *(WITH_TORCH_LIBS if torch else ()), *more]
+def external_patterns(more: Iterable[str]) -> list[str]:
+    """The libraries that are never bundled. No pattern holds a version."""
+    return [*nvidia.DRIVER_LIBS, *nvidia.LIBRARIES, *TORCH_LIBS, *more]
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:

@@ -1,24 +1,24 @@
 """From the backend's wheel to a portable one: stripped, self-contained, tagged and labelled."""
 
+import hashlib
 import json
-import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.tags import Tag
-from packaging.utils import parse_wheel_filename
-from packaging.version import Version
+from packaging.utils import canonicalize_name
 
-from vbuild.protocol.files import ZIP_EPOCH, only_wheel, remove, walk
+from vbuild.protocol.files import ZIP_EPOCH, only_wheel, remove
 from vbuild.protocol.settings import RepairSettings
-from vbuild.wheelcheck import WheelError, archive
-from vbuild.wheelcheck.elf import Binary, is_elf, is_portable_rpath, read_binary
-from vbuild.wheelcheck.labels import add_label
-from vbuild.wheelcheck.policy import Policy, external_patterns, load_policy, matches
+from vbuild.wheelcheck import WheelError, archive, layout, ldd, nvidia
+from vbuild.wheelcheck.contents import Contents, read_contents, unpack
+from vbuild.wheelcheck.elf import Binary
+from vbuild.wheelcheck.findings import Finding
+from vbuild.wheelcheck.policy import LIBGOMP, external_patterns, load_policy, matches
+from vbuild.wheelcheck.tags import pythons_of
 
 
 @dataclass(frozen=True)
@@ -26,151 +26,227 @@ class BuildFacts:
     """What the repair must know about the build that made the wheel."""
 
     arch: str
-    torch: str | None
-    """The version that it was built on."""
     epoch: int
     tool_env: Mapping[str, str]
     """For strip, patchelf and auditwheel. Its LD_LIBRARY_PATH leads to the libraries to bundle."""
+    site_packages: Path
+    torch: str | None = None
+    """The version that it was built on."""
+    torch_libraries: Callable[[], Collection[str]] = frozenset
+    """The names of the libraries that come with that torch and with its requirements."""
+    toolkit_folders: Sequence[Path] = ()
 
 
 def repair_wheel(
-    built: Path, out: Path, settings: RepairSettings, facts: BuildFacts, warn: Callable[[str], None]
+    built: Path,
+    out: Path,
+    settings: RepairSettings,
+    facts: BuildFacts,
+    report: Callable[[Finding], None],
 ) -> Path:
     """Write the repaired wheel into the folder `out`, and return its path."""
-    policy = load_policy(settings.manylinux, facts.arch)
-    if policy is None:
-        raise WheelError(f"there is no manylinux_{settings.manylinux} for this CPU")
-    external = external_patterns(settings.external_libs, torch=bool(facts.torch))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "wheel")
-        archive.unpack(built, folder)
-        binaries = _binaries(folder, facts.arch)
-        if settings.strip:
-            # This comes before patchelf, because strip can damage a file that patchelf rearranged.
-            _strip(binaries, facts)
-        if _needs_bundling(binaries, policy, external):
-            _bundle(folder, Path(scratch, built.name), external, facts)
-            binaries = _binaries(folder, facts.arch)
-        _fix_rpaths(binaries, facts)
-        if facts.torch:
-            _require_torch(folder, facts.torch, warn, pin=settings.pin_torch)
-        platform = f"{policy.name}_{facts.arch}" if binaries else None
-        wheel = out / _rename(folder, built.name, settings.label, platform)
+        repair = _Repair(built.name, unpack(built, folder), settings, facts)
+        platform = repair.run(report)
+        wheel = out / archive.rename(folder, built.name, settings.label, platform)
         archive.pack(folder, wheel, max(ZIP_EPOCH, facts.epoch))
     return wheel
 
 
-def _run(command: Sequence[str | Path], failure: str, env: Mapping[str, str]) -> None:
-    try:
-        done = subprocess.run(command, env=env)
-    except OSError as error:
-        raise WheelError(f"{failure}\n{command[0]}: {error.strerror}") from error
-    if done.returncode:
-        raise WheelError(failure)
+class _Repair:
+    def __init__(
+        self, name: str, contents: Contents, settings: RepairSettings, facts: BuildFacts
+    ) -> None:
+        self._name, self._contents, self._settings, self._facts = name, contents, settings, facts
+        self._folder = contents.folder
+        if (policy := load_policy(settings.manylinux, facts.arch)) is None:
+            raise WheelError(f"there is no manylinux_{settings.manylinux} for this CPU")
+        self._policy = policy
+        for member, error in contents.damaged.items():
+            raise WheelError(f"{member}: {error}")
+        uses_torch = facts.torch and (settings.pin_torch or contents.uses_torch)
+        self._from_torch = facts.torch_libraries() if uses_torch else ()
 
+    @property
+    def _binaries(self) -> dict[str, Binary]:
+        return {n: b for n, b in self._contents.binaries.items() if b.arch == self._facts.arch}
 
-def _binaries(folder: Path, arch: str) -> list[Binary]:
-    binaries = []
-    for name in walk(folder):
-        try:
-            binaries += [read_binary(folder / name)] if is_elf(folder / name) else []
-        except ValueError as error:
-            raise WheelError(f"{name}: {error}") from error
-    return [binary for binary in binaries if binary.arch == arch]
-
-
-def _strip(binaries: list[Binary], facts: BuildFacts) -> None:
-    # nvcc writes its process id into symbol names, and the build id is a hash over those too.
-    for binary in binaries:
-        if binary.sections & {".symtab", ".note.gnu.build-id", ".debug_info"}:
-            command = ["strip", "--strip-unneeded", "--remove-section=.note.gnu.build-id"]
-            failure = f'could not strip {binary.path.name}\nSee "wheel.strip".'
-            _run([*command, binary.path], failure, facts.tool_env)
-
-
-def _needs_bundling(binaries: list[Binary], policy: Policy, external: list[str]) -> bool:
-    inside = {binary.path.name for binary in binaries}
-    return any(
-        not (library in inside or policy.provides(library) or matches(library, external))
-        for binary in binaries
-        for library in binary.needed
-    )
-
-
-def _bundle(folder: Path, wheel: Path, external: list[str], facts: BuildFacts) -> None:
-    """Have auditwheel copy libraries in. Our own checks judge the symbols, and name them."""
-    inside = {binary.path.name for binary in _binaries(folder, facts.arch)}
-    archive.pack(folder, wheel, ZIP_EPOCH, compress=False)
-    repaired = wheel.parent / "repaired"
-    command = ["auditwheel", "repair", "-z0", "--no-update-tags", "-w", str(repaired)]
-    env = {name: value for name, value in facts.tool_env.items() if name != "AUDITWHEEL_PLAT"}
-    _run(
-        [*command, *(f"--exclude={pattern}" for pattern in (*external, *sorted(inside))), wheel],
-        "a library that the wheel needs could not be bundled\n"
-        'Install it in "system_packages" or "setup", or name it in "wheel.external_libs".',
-        {**env, "SOURCE_DATE_EPOCH": str(ZIP_EPOCH)},
-    )
-    remove(folder)
-    archive.unpack(only_wheel(repaired), folder)
-    for sbom in archive.dist_info(folder).glob("sboms/auditwheel*.json"):
-        sbom.write_text(json.dumps(json.loads(sbom.read_bytes()), sort_keys=True))
-
-
-def _fix_rpaths(binaries: list[Binary], facts: BuildFacts) -> None:
-    """Drop paths into the builder, and give each binary a way to the wheel's own libraries."""
-    folders: dict[str, list[Path]] = {}
-    for binary in binaries:
-        folders.setdefault(binary.path.name, []).append(binary.path.parent)
-    for binary in binaries:
-        here = binary.path.parent
-        rpaths = [entry for entry in binary.rpaths if is_portable_rpath(entry)]
-        for library in binary.needed:
-            searched = {here.joinpath(*entry.split("/")[1:]).resolve() for entry in rpaths}
-            if library in folders and not searched.intersection(folders[library]):
-                way = os.path.relpath(folders[library][0], here)
-                rpaths.append("$ORIGIN" if way == "." else f"$ORIGIN/{way}")
-        if rpaths != binary.rpaths:
-            kind = [] if binary.uses_runpath else ["--force-rpath"]
-            change = [*kind, "--set-rpath", ":".join(rpaths)] if rpaths else ["--remove-rpath"]
-            failure = f"patchelf failed on {binary.path.name}"
-            _run(["patchelf", *change, binary.path], failure, facts.tool_env)
-
-
-def _require_torch(folder: Path, version: str, warn: Callable[[str], None], *, pin: bool) -> None:
-    lines = archive.metadata(folder).get("requires_dist", [])
-    ours = {
-        line: wanted
-        for line in lines
-        if (wanted := Requirement(line)).name.lower() == "torch"
-        and "extra" not in str(wanted.marker)
-    }
-    if pin:
-        lines = [*(line for line in lines if line not in ours), f"torch=={version}"]
-        archive.set_header(archive.dist_info(folder) / "METADATA", "Requires-Dist", lines)
-    elif ours and not any(w.specifier.contains(version, prereleases=True) for w in ours.values()):
-        warn(
-            f"the wheel requires {', '.join(ours)}, but was built on torch {version}\n"
-            'Set "wheel": {"pin_torch": true} to make it require that one.'
+    def run(self, report: Callable[[Finding], None]) -> str | None:
+        """Change the unpacked wheel, and return its platform tag."""
+        payloads = {name: _payload(b) for name, b in self._binaries.items() if b.payload_size}
+        if self._settings.strip:
+            # This comes before patchelf, because strip can damage a file that patchelf rearranged.
+            self._strip()
+        if to_bundle := self._libraries_to_bundle():
+            self._bundle(to_bundle)
+        nvidia_wheels = self._nvidia_wheels()
+        self._fix_rpaths(nvidia_wheels)
+        self._check_payloads(payloads)
+        requires = self._with_nvidia(
+            self._with_torch(self._contents.requires, report), nvidia_wheels
         )
+        if requires != self._contents.requires:
+            archive.set_header(
+                archive.dist_info(self._folder) / "METADATA", "Requires-Dist", requires
+            )
+        return f"{self._policy.name}_{self._facts.arch}" if self._binaries else None
+
+    def _run(self, command: Sequence[str | Path], failure: str, **more_env: str) -> None:
+        # pypa's images set this one, to a policy that need not be the manifest's.
+        env = {k: v for k, v in self._facts.tool_env.items() if k != "AUDITWHEEL_PLAT"}
+        try:
+            done = subprocess.run(command, env={**env, **more_env}, stderr=subprocess.PIPE)
+        except OSError as error:
+            raise WheelError(f"{failure}\n{command[0]}: {error.strerror}") from error
+        print(said := done.stderr.decode(errors="replace"), end="", flush=True)
+        if done.returncode:
+            raise WheelError("\n".join([failure, *said.strip().splitlines()[-2:]]))
+
+    def _strip(self) -> None:
+        # nvcc writes its process id into symbol names, and the build id is a hash over those too.
+        for name, binary in self._binaries.items():
+            has_symbols = binary.sections & {".symtab", ".note.gnu.build-id", ".debug_info"}
+            # strip would drop a payload.
+            if has_symbols and not binary.payload_size:
+                command = ["strip", "--strip-unneeded", "--remove-section=.note.gnu.build-id"]
+                self._run([*command, binary.path], f'could not strip {name}. See "wheel.strip".')
+
+    def _stays_outside(self) -> list[str]:
+        """Patterns for the libraries that are not to be bundled."""
+        site = self._facts.site_packages
+        # The project's own RPATH may lead into a package that it requires.
+        from_packages = {
+            library
+            for name, binary in self._binaries.items()
+            for folder in layout.searched_folders(name, binary.rpaths)
+            for library in binary.needed
+            if folder.startswith(layout.SITE)
+            and (site / f".{folder[len(layout.SITE) :]}" / library).exists()
+        }
+        gomp = [LIBGOMP] if "libgomp.so.1" in self._from_torch else []
+        own = sorted({*self._contents.library_names, *from_packages})
+        return external_patterns([*self._settings.external_libs, *gomp, *own])
+
+    def _libraries_to_bundle(self) -> dict[str, str]:
+        """For each of them, a binary that needs it."""
+        outside = self._stays_outside()
+        return {
+            library: name
+            for name, binary in self._binaries.items()
+            for library in binary.needed
+            if not (self._policy.provides(library) or matches(library, outside))
+        }
+
+    def _bundle(self, libraries: dict[str, str]) -> None:
+        """Have auditwheel copy libraries in. Our own checks judge the symbols, and name them."""
+        outside, wheel = self._stays_outside(), self._folder.with_name(self._name)
+        for name in dict.fromkeys(libraries.values()):
+            found = ldd.resolve(self._folder / name, self._facts.tool_env)
+            if missing := [lib for lib, at in found.items() if not (at or matches(lib, outside))]:
+                raise WheelError(
+                    f"{name} needs {', '.join(missing)}, which was not found for bundling\n"
+                    'Install it in "system_packages", "setup" or "before_build", with its folder '
+                    'in LD_LIBRARY_PATH. To leave it to users, see "wheel.external_libs".'
+                )
+        archive.pack(self._folder, wheel, ZIP_EPOCH, compress=False)
+        repaired = wheel.parent / "repaired"
+        command = ["auditwheel", "repair", "-z0", "--no-update-tags", "-w", str(repaired)]
+        self._run(
+            [*command, *(f"--exclude={pattern}" for pattern in outside), wheel],
+            f"auditwheel could not bundle {', '.join(libraries)}. To leave a library to users, "
+            'name it in "wheel.external_libs".',
+            SOURCE_DATE_EPOCH=str(ZIP_EPOCH),
+        )
+        remove(self._folder)
+        archive.unpack(only_wheel(repaired), self._folder)
+        for sbom in archive.dist_info(self._folder).glob("sboms/auditwheel*.json"):
+            sbom.write_text(json.dumps(json.loads(sbom.read_bytes()), sort_keys=True))
+        self._contents = read_contents(self._name, self._folder)
+
+    def _nvidia_wheels(self) -> dict[str, nvidia.NvidiaWheel]:
+        """For each of NVIDIA's libraries that is to come from PyPI, the wheel that has it."""
+        settings, inside = self._settings, self._contents.library_names
+        if settings.cuda_libs != "pypi" or not settings.cuda:
+            return {}
+        needed = sorted(
+            {library for binary in self._binaries.values() for library in binary.needed}
+        )
+        return {
+            library: wheel
+            for library in needed
+            if library not in inside and not matches(library, settings.external_libs)
+            if (wheel := nvidia.wheel_for(library, settings.cuda))
+        }
+
+    def _fix_rpaths(self, nvidia_wheels: dict[str, nvidia.NvidiaWheel]) -> None:
+        """Drop paths into the builder, and lead each binary to its libraries, as installed."""
+        own: dict[str, list[str]] = {}
+        for name, binary in self._binaries.items():
+            own.setdefault(binary.path.name, []).append(layout.installed_folder(name))
+        pythons = pythons_of(self._name, self._facts.arch)
+        for name, binary in self._binaries.items():
+            rpaths = [entry for entry in binary.rpaths if layout.rpath_folder(name, entry)]
+            for library in binary.needed:
+                searched = layout.searched_folders(name, rpaths)
+                if library in nvidia_wheels:
+                    folders = [f"{layout.SITE}/{f}" for f in nvidia_wheels[library].folders]
+                else:
+                    folders = (
+                        []
+                        if searched.intersection(own.get(library, ()))
+                        else own.get(library, [])[:1]
+                    )
+                for folder in (folder for folder in folders if folder not in searched):
+                    rpaths += layout.rpaths_to(name, folder, pythons)
+            if rpaths != binary.rpaths:
+                kind = [] if binary.uses_runpath else ["--force-rpath"]
+                change = [*kind, "--set-rpath", ":".join(rpaths)] if rpaths else ["--remove-rpath"]
+                self._run(["patchelf", *change, binary.path], f"patchelf failed on {name}")
+
+    def _check_payloads(self, before: dict[str, tuple[int, bytes]]) -> None:
+        for name, payload in before.items():
+            if name not in self._binaries or _payload(self._binaries[name]) != payload:
+                raise WheelError(
+                    f"{name} has data appended to it, which a change to its RPATH would damage\n"
+                    "Link it statically, or with an RPATH under $ORIGIN to its libraries."
+                )
+
+    def _with_torch(self, requires: list[str], report: Callable[[Finding], None]) -> list[str]:
+        version, ours = self._facts.torch, self._contents.torch_requirements
+        if version and self._settings.pin_torch:
+            return [
+                *(line for line in requires if Requirement(line) not in ours),
+                f"torch=={version}",
+            ]
+        if version and ours and not any(r.specifier.contains(version, True) for r in ours):
+            message = (
+                f"the wheel requires {', '.join(map(str, ours))}, but was built on torch {version}"
+            )
+            hint = 'Set "wheel": {"pin_torch": true} to make it require that one.'
+            report(Finding("torch-pin", message, hint, is_risk=True))
+        return requires
+
+    def _with_nvidia(self, requires: list[str], wheels: dict[str, nvidia.NvidiaWheel]) -> list[str]:
+        required = {canonicalize_name(r.name) for r in self._contents.always_required()}
+        added: dict[str, str] = {}
+        for library, wheel in wheels.items():
+            paths = (folder / library for folder in self._facts.toolkit_folders)
+            linked = next((path.resolve().name for path in paths if path.exists()), library)
+            # torch pins the releases that it brings.
+            if wheel.name not in required and library not in self._from_torch:
+                added.setdefault(
+                    wheel.name, nvidia.requirement(wheel, linked, self._settings.cuda or "")
+                )
+        return [*requires, *added.values()]
 
 
-def _rename(folder: Path, file_name: str, label: str, platform: str | None) -> str:
-    """Write the label and the platform tag wherever the wheel states them. Return its new name."""
-    try:
-        name, named_version, build, tags = parse_wheel_filename(file_name)
-        stated_version = Version(archive.metadata(folder).get("version", ""))
-    except ValueError as error:
-        raise WheelError(f"the backend made a wheel that pip would refuse: {error}") from error
-    info = archive.dist_info(folder)
-    version = add_label(stated_version if stated_version.local else named_version, label)
-    archive.set_header(info / "METADATA", "Version", [version])
-    if platform:
-        tags = frozenset(Tag(tag.interpreter, tag.abi, platform) for tag in tags)
-        archive.set_header(info / "WHEEL", "Tag", sorted(map(str, tags)))
-    stem = f"{name.replace('-', '_')}-{version}"
-    for path in (info, info.with_suffix(".data")):
-        if path.exists():
-            path.rename(folder / f"{stem}{path.suffix}")
-    columns = zip(*((tag.interpreter, tag.abi, tag.platform) for tag in tags), strict=True)
-    build_tag = ["".join(map(str, build))] if build else []
-    return "-".join([stem, *build_tag, *(".".join(sorted(set(c))) for c in columns)]) + ".whl"
+def _payload(binary: Binary) -> tuple[int, bytes]:
+    """The file's size, and a hash of its payload. A program may find that from either end."""
+    size = binary.path.stat().st_size
+    with binary.path.open("rb") as file:
+        file.seek(size - binary.payload_size)
+        digest = hashlib.sha256()
+        while block := file.read(2**20):
+            digest.update(block)
+    return size, digest.digest()

@@ -30,3 +30,9 @@ def installs_on(wheel_name: str, python: str, arch: str) -> bool:
 
 def version_of(wheel_name: str) -> str:
     return str(parse_wheel_filename(wheel_name)[1])
+
+
+def pythons_of(wheel_name: str, arch: str) -> list[str]:
+    """The Python versions that a wheel installs on, with several that are yet to come."""
+    every = [f"3.{minor}{t}" for minor in range(8, 21) for t in ("", "t") if minor >= 13 or not t]
+    return [python for python in every if installs_on(wheel_name, python, arch)]

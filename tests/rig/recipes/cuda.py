@@ -14,7 +14,8 @@ _HEADERS = ["libcublas-dev", "libcusolver-dev", "libcusparse-dev"]
 
 def _toolkit(root: Path, release: str) -> None:
     packages = ["cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static", "cuda-cuobjdump"]
-    packages += ["cuda-driver-dev", f"cuda-version={release}"]
+    # nvJPEG is the smallest of the toolkit's libraries that has a wheel on PyPI.
+    packages += ["cuda-driver-dev", "libnvjpeg-dev", f"cuda-version={release}"]
     home = conda.install(root, f"/usr/local/cuda-{release}", *packages)
     headers = conda.fetch(*_HEADERS, f"cuda-version={release}") / _TARGET / "include"
     for header in headers.iterdir():

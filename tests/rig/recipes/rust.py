@@ -1,4 +1,4 @@
-"""A Rust distribution server: rustup, and a channel with one toolchain."""
+"""A Rust distribution server: rustup, and a channel for each toolchain."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,8 @@ from .. import conda, debian
 from ..parts import Part, scratch
 from ..shell import copy, run, sha256, write
 
-_VERSION = "1.90.0"
+# The default of "tools.rust", and what `vbuild init` writes.
+_VERSIONS = ("1.90.0", "1.96.0")
 _TRIPLE = "x86_64-unknown-linux-gnu"
 # Debian's rustup is served under the version that vbuild asks for.
 _INSTALLER = f"rustup/archive/1.28.2/{_TRIPLE}/rustup-init"
@@ -26,19 +27,23 @@ def _server(folder: Path, url: str) -> None:
     debian.unpack(package, debian.SUITE, "rustup")
     copy(package / "usr/bin/rustup", site / _INSTALLER)
     write(folder / "digest", sha256(site / _INSTALLER))
-
-    prefix = conda.fetch(f"rust={_VERSION}", f"rust-std-{_TRIPLE}={_VERSION}")
     (site / "dist").mkdir()
-    archives = {name: _pack(prefix, name, site / "dist") for name in _COMPONENTS}
-    channel = site / f"dist/channel-rust-{_VERSION}.toml"
-    write(channel, _channel(url, archives))
+    for version in _VERSIONS:
+        _add_toolchain(site, url, version)
+
+
+def _add_toolchain(site: Path, url: str, version: str) -> None:
+    prefix = conda.fetch(f"rust={version}", f"rust-std-{_TRIPLE}={version}")
+    archives = {name: _pack(prefix, name, version, site / "dist") for name in _COMPONENTS}
+    channel = site / f"dist/channel-rust-{version}.toml"
+    write(channel, _channel(url, version, archives))
     write(channel.with_suffix(".toml.sha256"), f"{sha256(channel)}  {channel.name}\n")
 
 
-def _pack(prefix: Path, package: str, destination: Path) -> Path:
+def _pack(prefix: Path, package: str, version: str, destination: Path) -> Path:
     """Undo the installation of one component, from the list of files that its installer left."""
     component = _COMPONENTS[package]
-    top = scratch() / f"{package}-{_VERSION}-{_TRIPLE}"
+    top = scratch() / f"{package}-{version}-{_TRIPLE}"
     installed = (prefix / f"lib/rustlib/manifest-{component}").read_text()
     names = re.findall(r"(?m)^file:.*?/usr/((?:bin|lib|libexec)/.*)", installed)
     assert names, f"conda-forge's rust lists no files for {component}"
@@ -52,11 +57,11 @@ def _pack(prefix: Path, package: str, destination: Path) -> Path:
     return archive
 
 
-def _channel(url: str, archives: dict[str, Path]) -> str:
+def _channel(url: str, version: str, archives: dict[str, Path]) -> str:
     lines = ['manifest-version = "2"', 'date = "2025-09-18"']
     # rustup reads the list of components from the package "rust", but never downloads it.
     for package, archive in {**archives, "rust": archives["rustc"]}.items():
-        lines += [f"[pkg.{package}]", f'version = "{_VERSION}"']
+        lines += [f"[pkg.{package}]", f'version = "{version}"']
         lines += [f"[pkg.{package}.target.{_TRIPLE}]", "available = true"]
         lines += [f'url = "{url}/dist/{archive.name}"', f'hash = "{sha256(archive)}"']
     for package in archives:

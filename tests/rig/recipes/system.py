@@ -8,6 +8,7 @@ from ..shell import copy, link, prune, run, write
 
 _TOOLS = ["bzip2", "ca-certificates", "curl", "file", "git", "make", "patch", "unzip", "xz-utils"]
 _REPOSITORY = "/srv/rpms"
+_POWERTOOLS = "/srv/powertools"
 
 # dnf reads the release from the first package. It also answers for tools that are already there.
 _SPEC = """\
@@ -41,6 +42,14 @@ Requires: libyaml
 /usr/include/yaml.h
 /usr/lib64/libyaml.so
 
+%package -n openssh-clients
+Version: 8.0
+Summary: An ssh that says how it was called
+AutoReqProv: no
+%description -n openssh-clients
+%files -n openssh-clients
+/usr/bin/ssh
+
 %install
 cp -a /tmp/payload/. %{buildroot}
 """
@@ -71,19 +80,27 @@ def _make_repository(root: Path) -> None:
     copy(yaml / "include/yaml.h", payload / "include/yaml.h")
     copy(yaml / "lib/libyaml-0.so.2", payload / "lib64/libyaml-0.so.2")
     link(payload / "lib64/libyaml.so", "libyaml-0.so.2")
+    write(payload / "bin/ssh", '#!/bin/sh\necho "stand-in ssh, agent at $SSH_AUTH_SOCK"\n')
+    (payload / "bin/ssh").chmod(0o755)
     write(root / "tmp/packages.spec", _SPEC)
     # Debian keeps rpm's database in the home folder, and runs scriptlets in namespaces that a
     # container may not create.
     write(root / "etc/rpm/macros", "%_dbpath /var/lib/rpm\n%__transaction_unshare %{nil}\n")
     write(
         root / "etc/yum.repos.d/standin.repo",
-        f"[standin]\nname=Stand-in packages\nbaseurl=file://{_REPOSITORY}\ngpgcheck=0\n",
+        f"[standin]\nname=Stand-in packages\nbaseurl=file://{_REPOSITORY}\ngpgcheck=0\n"
+        # As on PyTorch's builder, -devel packages are in a repository that is not enabled.
+        f"[powertools]\nname=PowerTools\nbaseurl=file://{_POWERTOOLS}\nenabled=0\ngpgcheck=0\n",
     )
     macros = ["_topdir /tmp/rpm", f"_rpmdir {_REPOSITORY}", "__os_install_post %{nil}"]
     macros += ["debug_package %{nil}", "_build_id_links none"]
     defines = [f"--define={macro}" for macro in macros]
     run("chroot", root, "rpmbuild", "-bb", *defines, "/tmp/packages.spec")
-    run("chroot", root, "createrepo_c", _REPOSITORY)
+    (powertools := root / _POWERTOOLS.lstrip("/")).mkdir()
+    for package in (root / _REPOSITORY.lstrip("/")).glob("*/*-devel-*.rpm"):
+        package.rename(powertools / package.name)
+    for repository in (_REPOSITORY, _POWERTOOLS):
+        run("chroot", root, "createrepo_c", repository)
     release = f"{_REPOSITORY}/x86_64/standin-release-8-1.x86_64.rpm"
     run("chroot", root, "rpm", "--install", release)
 

@@ -25,13 +25,22 @@ from vbuild.protocol.budget import JOB_VARIABLES
 from vbuild.protocol.gpu import GpuArch
 from vbuild.render.layout import cache_id
 from vbuild.render.settings import check_settings
-from vbuild.wheelcheck import WheelError, checks
+from vbuild.wheelcheck import WheelError, archive, checks
+from vbuild.wheelcheck.findings import explain
 from vbuild.wheelcheck.tags import installs_on, version_of
 
 # Only the rendered Dockerfiles read these.
 _RENDERED_ONLY = (
     *("system_packages", "setup", "build_requires", "before_build", "env", "config_settings"),
-    *("index_url", "extra_index_urls", "torch_index_url", "rust", "incremental", "test"),
+    *(
+        "index_url",
+        "extra_index_urls",
+        "torch_index_url",
+        "rust",
+        "incremental",
+        "test",
+        "assume_gpu",
+    ),
     *("wheel.strip", "wheel.pin_torch", "image.entrypoint", "image.system_packages"),
     *("image.requires", "image.env", "image.governor"),
 )
@@ -145,6 +154,7 @@ class OwnDockerfileStrategy:
                 f"the stage has no wheel in {job.target.settings.wheel_dir}",
                 hint="Give the folder's whole path in --wheel-dir, and its stage in --target.",
             )
+        wheels = [_retagged(job, made) for made in wheels]
         for made in wheels:
             if problems := _problems(job, made):
                 message = "\n  ".join([f"{made.name} failed its checks:", *problems.splitlines()])
@@ -160,15 +170,33 @@ def _unused_settings(target: Target) -> list[str]:
     return [k for k in _RENDERED_ONLY if attrgetter(k)(target.settings) != attrgetter(k)(default)]
 
 
+def _retagged(job: Job, made: Path) -> Path:
+    """A `linux_*` wheel with the manifest's manylinux tag. The checks then hold it to that."""
+    arch = job.target.arch
+    if not made.name.endswith(f"-linux_{arch}.whl"):
+        return made
+    (folder := job.folder / "retagged").mkdir(exist_ok=True)
+    platform = f"manylinux_{job.target.settings.manylinux}_{arch}"
+    try:
+        copy = archive.retag(made, platform, folder)
+    except WheelError:
+        # The checks will say what is wrong with it.
+        return made
+    job.note(f"{made.name} is checked as a {platform} wheel")
+    return copy
+
+
 def _problems(job: Job, made: Path) -> str:
     """Why the wheel fails its checks, or "" if it passes."""
     target = job.target
     gpus = [GpuArch.parse(name) for name in target.gpu_archs]
     expected = checks.Expected.from_settings(check_settings(job.run.project, target), gpus)
     try:
-        problems = checks.check_wheel(made, expected).problems
+        _, findings = checks.check_wheel(made, expected)
     except WheelError as error:
         return str(error)
     if not installs_on(made.name, target.python, target.arch):
         return f"[tag] it is not for {target.name}\n  Have the Dockerfile follow PYTHON_VERSION."
-    return checks.explain(problems)
+    for text in findings.warning_texts():
+        job.warn(text)
+    return explain(findings.problems)

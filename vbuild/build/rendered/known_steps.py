@@ -6,6 +6,7 @@ from vbuild.engine.solve import StepWords
 _NETWORK = (
     "If the network is the cause, see --network, --ca-bundle, --index-url and the proxy variables."
 )
+_REQUIREMENTS = f'Each must accept the variant\'s "torch", if it has one. {_NETWORK}'
 # Each RUN is known by a piece of its command that no other has. BuildKit fills in the build
 # arguments when it names a step, so no piece holds one.
 _STEPS = {
@@ -19,7 +20,9 @@ _STEPS = {
         "install the system packages with dnf", f'Check the names in "system_packages". {_NETWORK}'
     ),
     "/tmp/rustup-init": StepWords(
-        "install Rust", 'Check "tools.rust". On a closed network, set VBUILD_RUST_URL to a mirror.'
+        "install Rust",
+        'Check "tools.rust" or rust-toolchain.toml. On a closed network, set VBUILD_RUST_URL '
+        "to a mirror.",
     ),
     "/opt/venv/bin/pip3": StepWords(
         "make /opt/venv", 'Change "python", or name another image in "builder_image".'
@@ -30,9 +33,9 @@ _STEPS = {
     "/settings/setup.sh": StepWords(
         'run the manifest\'s "setup"', 'It sees only the files that "setup.files" names.'
     ),
-    "/settings/build-requirements.txt": StepWords("install the build requirements", _NETWORK),
+    "/settings/build-requirements.txt": StepWords("install the build requirements", _REQUIREMENTS),
     "/settings/test-requirements.txt": StepWords(
-        "install what the wheel and its test require", _NETWORK
+        "install what the wheel and its test require", _REQUIREMENTS
     ),
     "UV_PYTHON_INSTALL_MIRROR": StepWords(
         "install Python in the runtime image",
@@ -44,7 +47,10 @@ _STEPS = {
     ),
     "app:x:10001": StepWords("add the image's user", None),
     "-r /opt/vbuild/torch.txt": StepWords("install torch in the runtime image", _NETWORK),
-    "/settings/image-requirements.txt": StepWords("install what the image requires", _NETWORK),
+    "/settings/image-requirements.txt": StepWords("build what the image requires", _NETWORK),
+    "/requirements/built.txt": StepWords("install what the image requires", _REQUIREMENTS),
+    "ln -sf $bundle": StepWords("give the image CA certificates", None),
+    "openssh-clients": StepWords("install ssh", _NETWORK),
     "/opt/vbuild/lib install-governor": StepWords("install the thread governor", None),
     "/opt/vbuild/lib install-package": StepWords("install the package in the image", None),
 }

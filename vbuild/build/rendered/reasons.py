@@ -27,6 +27,7 @@ _SHOWN = {
 # What a user calls a build argument or a setting, where that is not its own name.
 _NAMED = {
     "templates": "a template",
+    "VBUILD_RUST_OPTIONS": "rust-toolchain.toml",
     "VBUILD_EPOCH": "SOURCE_DATE_EPOCH",
     "VBUILD_DIRTY": "git's dirty flag",
     "build_requires": "the build requirements",
@@ -41,14 +42,14 @@ _NAMED = {
         name: f'"wheel.{name}"'
         for name in (
             *("label", "strip", "pin_torch", "abi", "device_code"),
-            *("max_size_mb", "external_libs", "must_contain"),
+            *("max_size_mb", "external_libs", "must_contain", "cuda_libs", "allow"),
         )
     },
 }
 # These follow from another value, or have no part in the wheel.
 _UNSAID = (
     *("VBUILD_NONCE", "VBUILD_CACHE_PREFIX", "VBUILD_IMAGE_", "FINAL_BASE_IMAGE", "image_"),
-    *("cuda", "torch", "gcc_range", "build_args", "rendered_files"),
+    *("torch", "gcc_", "build_args", "rendered_files", "warn_of_ignored_gpus", "git_tag_prefix"),
 )
 
 
@@ -72,7 +73,7 @@ class History:
         self._now = {
             name: str(value) if name in _SHOWN else state.key(value)
             for name, value in inputs.items()
-            if not name.startswith(_UNSAID)
+            if not name.startswith(_UNSAID) and name != "cuda"
         }
         self._last: dict[str, str] | None = None
         with suppress(OSError, ValueError, TypeError):

@@ -19,9 +19,10 @@ from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import InputError
 from vbuild.host import state
 from vbuild.plan import Target, rendered_targets
-from vbuild.project.version import version_from_git
+from vbuild.project.history import history_files
+from vbuild.project.version import check_history, version_from_git
 from vbuild.protocol.arguments import RunArguments
-from vbuild.protocol.files import remove
+from vbuild.protocol.files import PLAIN, remove, write_entry
 from vbuild.protocol.settings import TargetSettings
 from vbuild.render import arguments, layout
 from vbuild.render.dockerfiles import MOUNTS_FILE, render_dockerfile, render_mounts
@@ -64,6 +65,7 @@ class Requests:
                     own,
                     name,
                     secrets=run.access.secret_ids,
+                    ssh=bool(run.options.ssh),
                     compiled=compiled,
                     with_matrix=False,
                 )
@@ -110,6 +112,18 @@ class Requests:
         for stage in settings.stages():
             extra = extra_sources.get(stage.folder, ())
             staging.stage_settings(stage, folder, self.run.context.folder, extra)
+        if settings.compile.git_tag_prefix is not None:
+            for name, content in self._history.items():
+                write_entry(folder / settings.compile.folder, name, PLAIN, content)
+
+    @cached_property
+    def _history(self) -> dict[str, bytes]:
+        revision = self.run.context.revision
+        if not (revision and revision.commit):
+            return {}
+        if not os.environ.get("VBUILD_VERSION") and self.run.project.package.needs("versioneer"):
+            check_history(self.run.project.package)
+        return history_files(self.run.project.package.folder, revision.commit)
 
     def _settings_now(self, target: Target) -> TargetSettings:
         settings, own = self.settings[target.name], self.own_files
@@ -127,7 +141,7 @@ class Requests:
             run.work / "dockerfiles" / self._dockerfile_of[target.name],
             self._named_files,
             target.platform,
-            stage="wheel",
+            stage=layout.CHECKED_STAGE,
             output=to_folder(run.work / target.name / "wheel"),
             arguments=self._arguments[target.name],
             contexts={

@@ -1,5 +1,6 @@
 """A target's wheel: compiled and checked, or taken from an earlier Python and only checked."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 from vbuild.build.rendered import mounts
 from vbuild.build.rendered.reasons import History
 from vbuild.build.rendered.requests import Requests
+from vbuild.build.run import UPDATE_SUBMODULES
 from vbuild.build.scheduling.job import Job, ManifestNeededError
 from vbuild.build.scheduling.output import set_aside
 from vbuild.build.scheduling.publishing import serves
@@ -16,6 +18,7 @@ from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import BuildError
 from vbuild.protocol.arguments import RUN_SECRET
 from vbuild.protocol.files import only_wheel
+from vbuild.protocol.settings import WARNINGS_FILE
 
 # The stage that holds the wheel as it was before the one that failed.
 _BEFORE = {"repair": "built", "test": "repaired"}
@@ -61,11 +64,17 @@ def make_wheel(job: Job, requests: Requests, request: Request) -> None:
     except SolveError as error:
         if stage := _BEFORE.get(error.step.stage if error.step else ""):
             _keep_rejected(job, replace(request, stage=stage), error)
+        elif error.step and error.step.stage == "build" and (empty := run.context.empty_submodules):
+            error.hint = (
+                f"The cause may be the empty submodule {', '.join(empty)}. {UPDATE_SUBMODULES}"
+            )
         raise
     finally:
         if job.compile_log_clipped and not run.stop.requested:
             mounts.fetch_log(job, requests)
     history.save()
+    for text in json.loads((job.folder / "wheel" / WARNINGS_FILE).read_bytes()):
+        job.warn(text)
 
 
 def _solve(job: Job, requests: Requests, request: Request, reasons: Sequence[str]) -> None:

@@ -17,8 +17,10 @@ from vbuild.host.locks import Locks
 from vbuild.plan import Target
 from vbuild.protocol import budget
 from vbuild.protocol.arguments import RunLimits
+from vbuild.protocol.events import StepWarning
 from vbuild.report.display import Display
 from vbuild.report.rows import Row
+from vbuild.report.words import printable
 
 
 class ManifestNeededError(BuildError):
@@ -49,7 +51,8 @@ class Job:
     def warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
-            self.display.warning(self.row, f"warning: {self.run.access.redact(text)}")
+            for line in StepWarning(self.run.access.redact(text)).describe().split("\n"):
+                self.display.warning(self.row, printable(line))
 
     @contextmanager
     def running(self) -> Iterator[None]:

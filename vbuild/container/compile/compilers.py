@@ -20,9 +20,9 @@ from vbuild.protocol.settings import CompileSettings
 
 CACHE = Path("/cache/ccache")
 SCRATCH = Path("/tmp/vbuild")
+SHIMS = HOME / "shims"
 
 _SLOTS = "/cache/slots/slots"
-_SHIMS = HOME / "shims"
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 _MEMORY_SLOT = budget.GIB // 2
 _HITS = {"direct_cache_hit", "preprocessed_cache_hit"}
@@ -30,7 +30,7 @@ _HITS = {"direct_cache_hit", "preprocessed_cache_hit"}
 _INCIDENTAL = ("local_storage_", "remote_storage_", "direct_", "preprocessed_", "compile_failed")
 
 
-def _program(name: str) -> str:
+def program(name: str) -> str:
     return f"{sys.executable} -IS {Path(__file__).with_name(name)}"
 
 
@@ -72,7 +72,7 @@ def install_launcher(
     env: dict[str, str], workspace: Workspace, *, cuda: bool, nonce: str | None
 ) -> None:
     """Change `env` so that compilers start through the launcher."""
-    write_script(SCRATCH / "slot", f'exec {_program("slots.py")} "$@"')
+    write_script(SCRATCH / "slot", f'exec {program("slots.py")} "$@"')
     write_script(SCRATCH / "rustc-slot", _RUSTC_WRAPPER)
     tree, toolchain = workspace.tree, Features.load()
     env.update(blind_spots.describe(tree, workspace.state.files, workspace.marks(), SCRATCH))
@@ -83,7 +83,7 @@ def install_launcher(
     (SCRATCH / "listing").write_text(blind_spots.listing(installed))
     _write_shims(env, cuda=cuda)
     env.update(
-        VBUILD_LAUNCHER=_program("launcher.py"),
+        VBUILD_LAUNCHER=program("launcher.py"),
         VBUILD_SCRATCH=str(SCRATCH),
         VBUILD_NVCC_SEED="1" if toolchain.nvcc_takes_seed else "",
         VBUILD_CCACHE=str(CCACHE),
@@ -103,7 +103,10 @@ def install_launcher(
         env["CCACHE_REMOTE_STORAGE"] = remote
 
 
-_RUSTC_WRAPPER = f"""case "$*" in *--emit=*) : >{SCRATCH}/called; exec {SCRATCH}/slot "$@";; esac
+_RUSTC_WRAPPER = f"""case "$*" in *--emit=*target-cpu=native* | *target-cpu=native*--emit=*)
+    printf '%s\\0rustc\\0target-cpu=native\\n' "$PWD" >>{SCRATCH}/calls;;
+esac
+case "$*" in *--emit=*) : >{SCRATCH}/called; exec {SCRATCH}/slot "$@";; esac
 exec "$@\""""
 
 
@@ -136,14 +139,14 @@ def _write_shims(env: dict[str, str], *, cuda: bool) -> None:
     if env.get("CXX") and cuda:
         env.setdefault("CUDAHOSTCXX", shlex.split(env["CXX"].removeprefix("ccache "))[0])
     for name in _COMPILERS:
-        shim(_SHIMS, name)
+        shim(SHIMS, name)
     for variable in ("CC", "CXX"):
         words = [word for word in shlex.split(env.get(variable, "")) if word != "ccache"]
         if words:
-            env[variable] = shlex.join([shim(_SHIMS / variable, words[0]), *words[1:]])
+            env[variable] = shlex.join([shim(SHIMS / variable, words[0]), *words[1:]])
     # A project that finds ccache and puts it first gets the compiler's shim, and so ours.
-    write_script(_SHIMS / "ccache", f'case "$1" in -*) exec {CCACHE} "$@";; esac\nexec "$@"')
-    env["PATH"] = f"{_SHIMS}:{env['PATH']}"
+    write_script(SHIMS / "ccache", f'case "$1" in -*) exec {CCACHE} "$@";; esac\nexec "$@"')
+    env["PATH"] = f"{SHIMS}:{env['PATH']}"
 
 
 def was_called() -> bool:

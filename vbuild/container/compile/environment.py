@@ -2,19 +2,20 @@
 
 import json
 import os
+import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from vbuild.container.arguments import gpu_archs
-from vbuild.container.compile import cargo
+from vbuild.container.compile import cargo, git_history
 from vbuild.container.compile.compilers import SCRATCH
-from vbuild.container.paths import RUST, nvcc
+from vbuild.container.paths import RUST, driver_stubs, nvcc, site_packages
 from vbuild.container.process import run_shell
 from vbuild.container.reporting import StepError
 from vbuild.protocol import gpu
-from vbuild.protocol.arguments import RUST_URL, RunArguments
+from vbuild.protocol.arguments import GPU_ARCHS, RUST_URL, RunArguments
 from vbuild.protocol.files import ZIP_EPOCH
 from vbuild.protocol.settings import CompileSettings
 
@@ -28,7 +29,8 @@ def find(folder=""):
 """
 
 
-def base_environment(settings: CompileSettings, run: RunArguments) -> dict[str, str]:
+def base_environment(settings: CompileSettings, run: RunArguments, tree: Path) -> dict[str, str]:
+    """For `before_build` and the backend."""
     env = {**settings.build_args, **os.environ}
     if not env.get("TORCH_VERSION"):
         env.pop("TORCH_VERSION", None)
@@ -44,16 +46,41 @@ def base_environment(settings: CompileSettings, run: RunArguments) -> dict[str, 
         CARGO_HOME=str(cargo.TARGET.parent),
         CARGO_TARGET_DIR=str(cargo.BUILD),
     )
-    if version := run.version:
-        env.update(SETUPTOOLS_SCM_PRETEND_VERSION=version, PDM_BUILD_SCM_VERSION=version)
+    package = (tree / settings.package_dir).resolve()
+    if run.version:
+        name = settings.name.upper().replace("-", "_")
+        env[f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{name}"] = run.version
+        # Not every tool knows that variable, or the project's name.
+        env["VBUILD_VERSIONED_FOLDER"] = str(package)
+        _install_startup_hook()
+    if settings.git_tag_prefix is not None:
+        tag = run.version and settings.git_tag_prefix + run.version
+        git_history.install(env, [tree, package], tag)
     if settings.cuda:
         # Builders have no GPU, so nothing may be left to detection.
         archs = gpu_archs()
         env.update(FORCE_CUDA="1", CUDAARCHS=gpu.for_cmake(archs), CUFLAGS=gpu.for_nvcc(archs))
         env.setdefault("CUDA_HOME", str(nvcc().parent.parent))
+        # As NVIDIA's own images do, so that -lcuda links.
+        env["LIBRARY_PATH"] = ":".join(filter(None, [env.get("LIBRARY_PATH"), str(driver_stubs())]))
     else:
         env.pop("CUDA_VERSION", None)
     return {**env, **settings.env}
+
+
+def _install_startup_hook() -> None:
+    shutil.copyfile(Path(__file__).with_name("startup_hook.py"), site_packages() / "vbuild_hook.py")
+    (site_packages() / "vbuild_hook.pth").write_text("import vbuild_hook; vbuild_hook.start()\n")
+
+
+def tell_backend_of_gpus(env: dict[str, str], settings: CompileSettings) -> None:
+    archs = gpu_archs()
+    # Some setup.py files split this on `;` alone. A value of the user's own stays as it is.
+    if env.get(GPU_ARCHS) == os.environ.get(GPU_ARCHS):
+        env[GPU_ARCHS] = ";".join(map(str, archs))
+    if settings.assume_gpu:
+        env["VBUILD_ASSUMED_GPUS"] = " ".join(dict.fromkeys(f"{a.major}.{a.minor}" for a in archs))
+        _install_startup_hook()
 
 
 def before_build(script: str, env: dict[str, str], folder: Path) -> dict[str, str]:
@@ -63,6 +90,9 @@ def before_build(script: str, env: dict[str, str], folder: Path) -> dict[str, st
     dump = SCRATCH / "environment"
     # On exit, so that a script which ends with `exit 0` is heard too.
     save = f"trap '{sys.executable} -IS -c \"$0\" >{dump}' EXIT\n"
+    if env.get("VBUILD_VERSION"):
+        # Scripts read this. It is not exported, so it reaches no project that they install.
+        save += ': "${SETUPTOOLS_SCM_PRETEND_VERSION:=$VBUILD_VERSION}"\n'
     program = "import json, os; print(json.dumps(dict(os.environ)))"
     failure = 'the manifest\'s "before_build" failed'
     run_shell(f'{save}eval "$1"', failure, {"LC_CTYPE": "C.UTF-8", **env}, folder, program, script)

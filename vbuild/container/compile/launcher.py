@@ -118,6 +118,18 @@ def _hash(words: list[str]) -> str:
     return str(zlib.crc32(os.fsencode("\n".join(words))))
 
 
+def _note(scratch: str, compiler: str, arguments: list[str], env: dict[str, str]) -> None:
+    """Write down a call that calls.py wants to see. One write keeps the line whole."""
+    is_nvcc = compiler.endswith("nvcc.real")
+    if is_nvcc or any("native" in a or "Host" in a or a.startswith("-L") for a in arguments):
+        before, after = (
+            env.get(f"NVCC_{n}_FLAGS", "") if is_nvcc else "" for n in ("PREPEND", "APPEND")
+        )
+        words = [os.path.realpath("."), compiler, *before.split(), *arguments, *after.split()]
+        line = "\0".join(words).replace("\n", " ") + "\n"
+        os.write(os.open(f"{scratch}/calls", _APPEND), os.fsencode(line))
+
+
 def main() -> None:
     compiler, *arguments = sys.argv[1:]
     env = dict(os.environ)
@@ -132,6 +144,7 @@ def main() -> None:
     trial = any(folder in place for folder in _TRIALS)
     if not trial:
         os.close(os.open(f"{scratch}/called", os.O_CREAT))
+        _note(scratch, compiler, arguments, env)
     sources = [os.path.realpath(path) for path in arguments if path.endswith(_SOURCES)]
     seeded = any("-frandom-seed" in argument for argument in arguments)
     if (

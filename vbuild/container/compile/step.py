@@ -8,11 +8,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from vbuild.container.compile import cargo, compilers, environment, manifest_watch, toolchain
+from vbuild.container.arguments import gpu_archs
+from vbuild.container.compile import (
+    cargo,
+    compilers,
+    environment,
+    git_history,
+    manifest_watch,
+    toolchain,
+)
 from vbuild.container.compile.backend import Backend
 from vbuild.container.compile.blind_spots import REVISION
-from vbuild.container.compile.workspace import PYTHON_FILES, Workspace, describe
-from vbuild.container.paths import LIBRARY_PATH, OUT, SOURCE, installed_packages
+from vbuild.container.compile.calls import Calls
+from vbuild.container.compile.workspace import PYTHON_FILES, State, Workspace, describe
+from vbuild.container.handover import Handover, keep_libraries
+from vbuild.container.paths import OUT, SOURCE, installed_packages
 from vbuild.container.reporting import StepError, send, warn
 from vbuild.container.secrets import read_secret
 from vbuild.container.sources import Changes, Sources, read_folder
@@ -73,6 +83,7 @@ def _is_input(name: str) -> bool:
 class _Compile:
     def __init__(self, settings: CompileSettings, run: RunArguments, workspace: Workspace) -> None:
         self._settings, self._run, self._workspace = settings, run, workspace
+        self._began = compilers.SCRATCH.stat().st_ctime
         given = read_secret(RUN_SECRET)
         self._limits = RunLimits.from_secret(given) if given else RunLimits(os.urandom(4).hex())
 
@@ -100,14 +111,20 @@ class _Compile:
         fresh_cargo = self._prepare_cargo(changes)
         state.shipped = last.shipped
         OUT.mkdir(parents=True, exist_ok=True)
+        gpus = gpu_archs() if settings.warn_of_ignored_gpus else ()
+        calls = Calls(compilers.SCRATCH / "calls", workspace.tree, gpus, warn)
         try:
-            wheel = backend.build_wheel(OUT, config)
-            (OUT / LIBRARY_PATH).write_text(backend.env.get("LD_LIBRARY_PATH", ""))
+            with calls.watching():
+                wheel = backend.build_wheel(OUT, config)
             with zipfile.ZipFile(wheel) as archive:
                 state.shipped = [name for name in archive.namelist() if name.endswith(PYTHON_FILES)]
         finally:
+            kept = last if reuse or (settings.rust and not compilers.was_called()) else State()
+            state.native_flags = {**calls.native_flags, **kept.native_flags}
+            state.link_folders = sorted({*calls.link_folders, *kept.link_folders})
             before_saving()
             workspace.save()
+        self._hand_over(wheel, backend.env)
         from_nothing = not reuse and (fresh_cargo or not settings.rust)
         if from_nothing and not compilers.was_called():
             warn(
@@ -115,6 +132,18 @@ class _Compile:
                 "sources\nSome setup.py files download a released wheel unless a variable forces "
                 'a build: look for one, and set it in "env".'
             )
+
+    def _hand_over(self, wheel: Path, env: dict[str, str]) -> None:
+        state = self._workspace.state
+
+        def is_new(library: Path) -> bool:
+            in_a_mount = library.resolve().parts[1] in (ROOT.name, compilers.CACHE.parts[1])
+            return (
+                in_a_mount or max(library.stat().st_ctime, library.lstat().st_ctime) >= self._began
+            )
+
+        folders = [*state.link_folders, *filter(None, env.get("LIBRARY_PATH", "").split(":"))]
+        Handover(keep_libraries(wheel, env, folders, is_new), state.native_flags).save(OUT)
 
     def _inputs(self) -> dict[str, str]:
         """As digests: the state outlives the build, and a variable may hold a credential."""
@@ -125,6 +154,7 @@ class _Compile:
             # A link that leads elsewhere shows a build tool a file with an old time.
             "links": short_digest(json.dumps(self._workspace.links())),
             **json.loads(toolchain.IDENTITY.read_text()),
+            "history": short_digest(git_history.describe()),
             "layer": toolchain.LAYER_ID.read_text(),
         }
 
@@ -133,13 +163,15 @@ class _Compile:
         settings, workspace, state = self._settings, self._workspace, self._workspace.state
         if clean:
             workspace.clean()
-        given = environment.base_environment(settings, self._run)
+        given = environment.base_environment(settings, self._run, workspace.tree)
         env = environment.before_build(settings.before_build, given, workspace.tree)
         exports = {
             f"${name}": short_digest(value)
             for name, value in env.items()
             if value != given.get(name) and _is_input(name)
         }
+        if settings.cuda:
+            environment.tell_backend_of_gpus(env, settings)
         plan = compilers.size_build(env, settings, self._limits)
         compilers.install_launcher(env, workspace, cuda=bool(settings.cuda), nonce=self._run.nonce)
         if "setuptools_scm" in installed_packages():
@@ -176,8 +208,10 @@ def _install(requirements: list[str]) -> None:
     listed.write_text("".join(f"{line}\n" for line in requirements))
     # This target's own cache: a shared one would stay locked for the whole compile.
     env = {**os.environ, "UV_CACHE_DIR": str(ROOT / "uv")}
-    companions = 'torch_companions "$0" && ' if env.get("TORCH_VERSION") else ""
-    script = f'. /opt/vbuild/env.sh && {companions}uv pip install -p /opt/venv $on_torch -r "$0"'
+    script = 'uv pip install -p /opt/venv $on_torch -r "$0"'
+    if env.get("TORCH_VERSION"):
+        script = f'keep_torch "$0" && {script} && match_torch'
+    script = f". /opt/vbuild/env.sh && {script}"
     done = subprocess.run(["sh", "-c", script, listed], env=env, stderr=subprocess.PIPE, text=True)
     print(done.stderr, end="", flush=True)
     if done.returncode:

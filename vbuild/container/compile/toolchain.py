@@ -28,7 +28,6 @@ ALIASES = Path("/py")
 _FEATURES = HOME / "features.json"
 # What `check_toolchain` wrote, as the Dockerfile mounts it for `prepare_compilers`.
 _CHECKED = Path("/toolchain")
-_OLDEST_GCC_FOR_TORCH = (11, 3)
 _OTHER_IMAGE = 'Name another image in "builder_image".'
 
 
@@ -109,8 +108,11 @@ def check_gcc_version(version: str, settings: ToolchainSettings) -> None:
                 f"the builder has GCC {version}, but CUDA {cuda} needs GCC {oldest} to {newest}\n"
                 + hint
             )
-    if settings.torch and numbers < _OLDEST_GCC_FOR_TORCH:
-        raise StepError(f"the builder has GCC {version}, but torch needs 11.3 or newer\n{hint}")
+    if (floor := settings.gcc_for_torch) and numbers < tuple(map(int, floor.split("."))):
+        message = (
+            f"the builder has GCC {version}, but torch {settings.torch} needs {floor} or newer"
+        )
+        raise StepError(f"{message}\n{hint}")
 
 
 def _check_nvcc(cuda: str) -> str:

@@ -35,6 +35,9 @@ class State:
     """What the backend asked for."""
     shipped: list[str] = field(default_factory=list)
     """The last wheel's Python files."""
+    native_flags: dict[str, str] = field(default_factory=dict)
+    link_folders: list[str] = field(default_factory=list)
+    """These two come from compilers' calls, which a build in a kept folder does not repeat."""
     generates_sources: bool = False
     writes_in_tree: bool = False
 

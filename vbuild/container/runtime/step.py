@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -16,10 +15,21 @@ from vbuild.container.reporting import StepError
 from vbuild.protocol import limits
 from vbuild.protocol.files import only_wheel
 from vbuild.protocol.settings import ImageSettings
+from vbuild.wheelcheck import ldd
 
 USER = 10001
 _ENTRYPOINT = Path("/usr/local/bin/vbuild-governor")
-_KEY = "image.system_packages"
+_TORCH_CORE = {
+    "libtorch.so",
+    "libtorch_cpu.so",
+    "libtorch_cuda.so",
+    "libtorch_python.so",
+    "libc10.so",
+}
+_HINT = (
+    'Add its package to "image.system_packages" or "image.requires", or name another '
+    '"runtime_image". For a library of NVIDIA\'s, set "wheel": {"cuda_libs": "pypi"}.'
+)
 
 
 def install_governor() -> None:
@@ -54,21 +64,40 @@ def install_package() -> None:
         Path(scratch).chmod(0o777)
         env = loading.with_stub_driver(Path(scratch, "driver"), HOME / "stubs")
         env.update(HOME=scratch, TMPDIR=scratch)
-        _check_libraries(site, files, env)
-        loading.check_loading(site, files, ImageSettings.load().imports, env, USER)
+        on_torch = _check_libraries(site, files, env) or _requires_torch(site, files)
+        for load in loading.loads_for(site, files, ImageSettings.load().imports):
+            print(f"Loading {load.what}", flush=True)
+            if why := loading.try_load(load, env, user=USER, torch_first=on_torch):
+                message = f"[import] {load.what} does not load in the image:"
+                raise StepError("\n".join([message, *why, _HINT]))
 
 
-def _check_libraries(site: Path, files: list[str], env: dict[str, str]) -> None:
-    """Also for the modules that nothing imports here. torch loads its own and NVIDIA's."""
+def _requires_torch(site: Path, files: list[str]) -> bool:
+    metadata = next(name for name in files if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+    text = (site / metadata).read_text("utf-8", "replace")
+    return (
+        bool(re.search(r"(?mi)^Requires-Dist: *torch(?![\w.-])(?!.*\bextra\b)", text))
+        and (site / "torch").is_dir()
+    )
+
+
+def _check_libraries(site: Path, files: list[str], env: dict[str, str]) -> bool:
+    """Check each binary, also those that nothing loads here. Says whether one links to torch."""
     if not shutil.which("ldd"):
-        return
-    loaded = [*site.glob("torch/lib"), *site.glob("nvidia/*/lib")]
-    env = {**env, "LD_LIBRARY_PATH": os.pathsep.join([env["LD_LIBRARY_PATH"], *map(str, loaded)])}
-    inside = {Path(name).name for name in files}
-    for name in loading.libraries(site, files):
-        listing = subprocess.run(["ldd", site / name], env=env, capture_output=True, text=True)
-        if missing := sorted(set(re.findall(r"(\S+) => not found", listing.stdout)) - inside):
+        return (site / "torch").is_dir()
+    found = {name: ldd.resolve(site / name, env) for name in loading.binaries(site, files)}
+    in_torch = {path.name for path in site.glob("torch/lib/lib*")}
+    on_torch = any(in_torch.intersection(own) & _TORCH_CORE for own in found.values())
+    # A library may count on what was loaded before it. A command starts with nothing.
+    earlier = {Path(name).name for name in files}
+    if on_torch or _requires_torch(site, files):
+        earlier |= in_torch | {path.name for path in site.glob("nvidia/*/lib/lib*")}
+    for name, libraries in found.items():
+        is_command = name.startswith("../../../bin/")
+        lacking = (lib for lib, path in libraries.items() if not path)
+        if missing := sorted(lib for lib in lacking if is_command or lib not in earlier):
+            shown = os.path.normpath(site / name) if name.startswith("..") else name
             raise StepError(
-                f"[image] {name} needs {', '.join(missing)}, which the image lacks\n"
-                f'Add its package to "{_KEY}" or "image.requires", or name another "runtime_image".'
+                f"[image] {shown} needs {', '.join(missing)}, which the image lacks\n{_HINT}"
             )
+    return on_torch

@@ -1,0 +1,194 @@
+"""A wheel that passes works where the builder's toolkit, libraries and packages are missing."""
+
+import subprocess
+import zipfile
+
+import pytest
+
+from tests import rig
+from tests.support import projects, pypi
+from tests.support.running import CPU_BUILDER, PYTHON, build, docker, image, member
+
+
+def as_user(wheel, script, base=None):
+    """Install a wheel with pip, from its own folder alone, and run a script."""
+    install = f"{PYTHON} -m venv /v && . /v/bin/activate"
+    install += f" && pip install -q --no-index -f /w /w/{wheel.name}"
+    command = ["--volume", f"{wheel.parent}:/w:ro", base or image(CPU_BUILDER), "sh", "-c"]
+    return docker("run", "--rm", "--network=none", *command, f"{install} && {script}").stdout
+
+
+MAKES_LIBRARIES = """\
+mkdir -p /opt/a /opt/b
+echo 'int a(void) { return 10; }' | cc -shared -fPIC -xc - -o /opt/a/liba.so
+echo 'int b(void) { return 20; }' | cc -shared -fPIC -xc - -o /opt/b/libb.so
+export LD_LIBRARY_PATH=/opt/a
+cc -shared -fPIC own.c -o mod/libown.so
+cc tool.c -Lmod -lown -o tool
+cc packed.c -o mod/packed && printf payload >> mod/packed
+"""
+SHIPS_PROGRAMS = """\
+from glob import glob
+from setuptools import Extension, setup
+extension = Extension(
+    "mod._core", sorted(glob("csrc/*.c")), libraries=["a", "b"], library_dirs=["/opt/a", "/opt/b"],
+    extra_compile_args=["-march=native"],
+)
+setup(
+    packages=["mod"], ext_modules=[extension], data_files=[("bin", ["tool"])],
+    package_data={"mod": ["libown.so", "packed"]},
+)
+"""
+READS_ITS_END = """\
+#include <stdio.h>
+int main(int count, char** words) {
+    char end[8] = "";
+    FILE* self = fopen(words[0], "rb");
+    fseek(self, -7, SEEK_END);
+    return !fread(end, 7, 1, self) || puts(end) < 0;
+}
+"""
+TEST_IN_PACKAGE = """\
+import os, mod
+from . import helper
+def test_it(answer):
+    assert "site-packages" in mod.__file__ and mod.value() == answer == helper.ANSWER
+    assert os.path.exists("/opt/from-setup")
+"""
+
+
+def test_libraries_programs_payloads_and_tests_inside_the_package(tmp_path):
+    project = projects.setuptools(tmp_path).write(
+        {
+            "setup.py": SHIPS_PROGRAMS,
+            "csrc/extra.c": "int a(void), b(void);\nint extra(void) { return a() + b(); }",
+            "own.c": "int own(void) { return 42; }",
+            "tool.c": '#include <stdio.h>\nint own(void);\nint main() { printf("%d\\n", own()); }',
+            "packed.c": READS_ITS_END,
+            "mod/conftest.py": "import pytest\n@pytest.fixture\ndef answer(): return 31",
+            "mod/tests/__init__.py": "",
+            "mod/tests/helper.py": "ANSWER = 31",
+            "mod/tests/test_it.py": TEST_IN_PACKAGE,
+        }
+    )
+    project.configure(
+        before_build=MAKES_LIBRARIES,
+        setup={"run": "touch /opt/from-setup"},
+        test={"requires": ["pytest"], "command": "python -m pytest mod/tests"},
+    )
+    done = build(project)
+    assert "1 passed" in done.err and "tests/" not in member(done.wheel, "/RECORD")
+    script = "python -c 'import mod; print(mod.value())' && tool && /v/lib/*/*/mod/packed"
+    assert as_user(done.wheel, script) == "31\n42\npayload\n"
+    warning = "[native-cpu] csrc/extra.c was compiled with -march=native"
+    again = build(project)
+    assert done.err.count(warning) == again.err.count(warning) == 1 and "=> " not in again.err
+
+    project.configure(
+        before_build=MAKES_LIBRARIES.replace("-o /opt/b/", "-Wl,-soname,libgone.so -o /opt/b/")
+    )
+    error = build(project, code=1).target["error"]
+    assert "needs libgone.so" in error and '"wheel.external_libs"' in error
+
+
+def test_what_an_import_takes_from_the_builder_fails_unless_it_is_optional(tmp_path):
+    setup = (
+        "echo 'int a;' | cc -shared -fPIC -xc - -o /usr/lib64/libonlyhere.so.1 && /sbin/ldconfig"
+    )
+    project = projects.setuptools(tmp_path).configure(
+        setup={"run": setup}, test={"requires": "six"}
+    )
+    library, module = "import ctypes; ctypes.CDLL('libonlyhere.so.1')", "import six"
+    optional = "try: {}\nexcept (OSError, ImportError): pass\n".format
+
+    def error_with(code, status=1):
+        return build(project.write({"mod/__init__.py": code}), code=status).target.get("error")
+
+    error = error_with(f"{library}\n{optional(module)}")
+    assert "[libraries] mod._core loads here only because the builder has" in error
+    assert "libonlyhere.so.1: cannot open" in error
+    assert "import of six halted" in error_with(f"{module}\n{optional(library)}")
+    assert not error_with(optional(library) + optional(module), 0)
+    project.pyproject(["setuptools"], "setuptools.build_meta", "dependencies = ['six']")
+    project.configure(wheel={"external_libs": ["libonlyhere*"]})
+    assert not error_with(f"{library}\n{module}", 0)
+
+
+def test_a_waiver_is_printed_and_an_executable_stack_fails_without_one(tmp_path):
+    project = projects.setuptools(tmp_path).configure(
+        env={"LDFLAGS": "-Wl,-z,execstack"}, test={"import": []}
+    )
+    assert "[exec-stack] mod/_core" in build(project, code=1).target["error"]
+    done = build(project.configure(wheel={"allow": ["exec-stack"]}))
+    assert '"wheel.allow" waives [exec-stack] mod/_core' in done.err
+
+
+USES_NVIDIA = """\
+#include <cuda_runtime_api.h>
+#include <nvjpeg.h>
+int extra(void) {
+    int major = 0;
+    nvjpegGetProperty(MAJOR_VERSION, &major);
+    return major + (cudaGetErrorString(cudaSuccess) ? 0 : 100);
+}
+"""
+
+
+@pytest.mark.parametrize("cuda", ["13.0", pytest.param("12.9", marks=pytest.mark.slow)])
+def test_a_wheel_that_links_nvidias_libraries_imports_without_a_toolkit(cuda, tmp_path):
+    where = 'include_dirs=["/usr/local/cuda/include"], library_dirs=["/usr/local/cuda/lib64"]'
+    project = projects.setuptools(tmp_path, {**projects.CUDA, "cuda": {cuda: {}}})
+    project.replace("setup.py", '.c")))', f'.c")), libraries=["nvjpeg", "cudart"], {where})')
+    project.write({"csrc/extra.c": USES_NVIDIA})
+    wheel = {"device_code": "optional"}
+    said = build(project.configure(wheel=wheel)).err
+    assert "[cuda-libs] it takes libnvjpeg" in said and '"pypi"' in said and '"system"' in said
+    assert "cuda-libs" not in build(project.configure(wheel={**wheel, "cuda_libs": "system"})).err
+    assert "which the image lacks" in build(project, "--image", code=1).target["error"]
+
+    done = build(project.configure(wheel={**wheel, "cuda_libs": "pypi"}), "-t", project.name)
+    with zipfile.ZipFile(done.wheel) as archive:
+        assert "cuda-libs" not in done.err and not [n for n in archive.namelist() if "libnv" in n]
+    platforms = [f"--platform=manylinux_2_{minor}_x86_64" for minor in (12, 17, 25, 27, 28)]
+    pypi.download(
+        str(done.wheel), "3.12", done.wheel.parent, "--platform=manylinux2014_x86_64", *platforms
+    )
+    program, expected = "import mod; print(mod.value())", f"{1 + int(cuda[:2])}\n"
+    assert as_user(done.wheel, f"python -c '{program}'", rig.old_linux_image()) == expected
+    assert (
+        docker("run", "--rm", "--network=none", project.name, "python", "-c", program).stdout
+        == expected
+    )
+    docker("rmi", project.name)
+
+
+def test_an_image_gets_certificates_and_what_needs_git_or_a_compiler(tmp_path):
+    site = tmp_path / "site"
+    compiled, from_git = projects.setuptools(tmp_path / "c"), projects.Project(tmp_path / "git")
+    compiled.replace("setup.py", '"mod._core"', '"compiled._core"').replace(
+        "setup.py", '["mod"]', "[]"
+    )
+    (folder := site / compiled.name).mkdir(parents=True)
+    (compiled / "PKG-INFO").write_text(
+        f"Metadata-Version: 2.1\nName: {compiled.name}\nVersion: 1.0\n"
+    )
+    subprocess.run(
+        ["tar", "-czf", folder / f"{compiled.name}-1.0.tar.gz", "-C", tmp_path, "c"], check=True
+    )
+    from_git.write({"tool.py": "def main(): print('from git')"})
+    from_git.pyproject(["setuptools"], "setuptools.build_meta", "scripts.tool = 'tool:main'")
+    from_git.commit().git("clone", "--bare", ".", site / "tool.git")
+    from_git.git("-C", site / "tool.git", "update-server-info")
+    program = "import compiled._core as c, ssl, shutil\n"
+    program += "print(c.value(), ssl.create_default_context().cert_store_stats()['x509_ca'] > 50)\n"
+    program += "print(shutil.which('git'), shutil.which('cc'))"
+    with pypi.serve(site) as host:
+        project = projects.setuptools(tmp_path / "project").configure(
+            extra_index_urls=[f"http://{host}"],
+            image={"requires": [compiled.name, f"git+http://{host}/tool.git@main"]},
+        )
+        build(project, "-t", project.name)
+    run = ["run", "--rm", "--network=none", project.name]
+    assert docker(*run, "python", "-c", program).stdout == "1 True\nNone None\n"
+    assert docker(*run, "tool").stdout == "from git\n"
+    docker("rmi", project.name)

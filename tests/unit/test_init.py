@@ -1,0 +1,145 @@
+"""What `init` makes of a project."""
+
+import json
+import platform
+
+import pytest
+
+from tests.support import habits
+
+
+def init(project, vbuild, *flags):
+    (project / "versions.json").unlink(missing_ok=True)
+    said = vbuild("init", *flags).err
+    return json.loads((project / "versions.json").read_text()), said
+
+
+def test_init_writes_the_toolchain_out_and_overwrites_nothing(project, vbuild):
+    assert "exists already" in vbuild("init", code=2).err
+    project.replace("pyproject.toml", "version =", "requires-python = '>=3.13'\nversion =")
+    manifest, said = init(project.write({"tests/k.cu": ""}), vbuild)
+    assert manifest["python"] == ["3.13"] and "cuda" not in manifest and manifest["tools"]["uv"]
+    assert manifest["test"] == {"import": ["mod", "*"]} and "setuptools.build_meta" in said
+    manifest, _ = init(project, vbuild, "--cuda=12.9", "--cpu", "--python=3.14t")
+    assert manifest["cuda"]["12.9"]["runtime_image"] == "nvidia/cuda:12.9.1-base-ubuntu24.04"
+    assert manifest["python"] == ["3.14t"] and manifest["cpu"]["builder_image"]
+    assert manifest["wheel"] == {"cuda_libs": "pypi"}
+
+
+def test_init_in_a_folder_with_no_package(tmp_path, monkeypatch, vbuild):
+    monkeypatch.chdir(tmp_path)
+    assert "has no pyproject.toml or setup.py" in vbuild("init", code=2).err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def on_torch(project):
+    return project.write({"csrc/k.cu": "", "setup.py": "from torch.utils import cpp_extension\n"})
+
+
+@pytest.mark.parametrize(
+    ("to_build", "to_run", "flags", "written"),
+    [
+        ("setuptools", "torch", [], {"13.2": "2.16.0"}),
+        ("torch", "torch", ["--cuda=12.8"], {"12.8": "2.11.0"}),
+        ("torch", "torch", ["--python=3.10"], {"13.0": "2.14.1"}),
+        ("torch==2.8.0+cu129", "torch", [], {"12.9": "2.8.0"}),
+        ("torch", "torch>=2.15,<2.16", [], {"13.2": "2.15.0"}),
+        ("torch>=2.15", "torch", ["--cuda=13.0"], {"13.0": "2.16.0"}),
+        ("torch>=2.9", "torch<2.9.1", [], {"13.0": "2.9.0"}),
+        ("torch>=2.17", "torch", [], {"13.2": "2.17.0"}),
+        ("torch", "torch<2.5; sys_platform == 'darwin'", ["--cuda=13.4"], {"13.4": "2.16.0"}),
+        ("torch", "torch", ["--torch=2.8.0", "--torch=2.9.1"], {"12.9": ["2.8.0", "2.9.1"]}),
+        ("torch", "torch", ["--torch=2.8", "--torch=2.16"], {"12.9": ["2.8"], "13.2": ["2.16"]}),
+    ],
+)
+def test_init_writes_a_torch_that_the_project_allows(
+    to_build, to_run, flags, written, on_torch, vbuild
+):
+    on_torch.pyproject([to_build], "setuptools.build_meta", f'dependencies = ["{to_run}"]')
+    manifest, _ = init(on_torch, vbuild, *flags)
+    assert {cuda: own["torch"] for cuda, own in manifest["cuda"].items()} == written
+    assert manifest["wheel"]["pin_torch"]
+
+
+def test_init_refuses_where_the_project_allows_no_torch(on_torch, vbuild):
+    on_torch.pyproject(["torch>2.9"], "setuptools.build_meta", "dependencies = ['torch<2.8']")
+    (on_torch / "versions.json").unlink()
+    assert "no known release satisfies" in vbuild("init", code=2).err
+    assert "and 2.9.1 wins" in init(on_torch, vbuild, "--torch=2.9.1")[1]
+
+
+def test_sources_on_torchs_stable_abi_are_not_pinned(on_torch, vbuild):
+    on_torch.write({"csrc/k.cu": "#include <torch/csrc/stable/library.h>"})
+    assert "pin_torch" not in init(on_torch, vbuild)[0]["wheel"]
+    on_torch.write({"csrc/other.cpp": "#include <ATen/ATen.h>"})
+    assert init(on_torch, vbuild)[0]["wheel"]["pin_torch"]
+
+
+def test_the_gpus_and_the_hosts_cpu(project, vbuild, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "arm64")
+    manifest, _ = init(project, vbuild, "--gpu-archs=80;9.0a")
+    assert manifest["cpu_archs"] == ["aarch64"]
+    assert manifest["cuda"]["13.0"]["gpu_archs"] == ["8.0", "9.0a"]
+    assert "aarch64" in manifest["cuda"]["13.0"]["builder_image"]
+    (project / "versions.json").unlink()
+    for flags in (["--gpu-archs=ampere"], ["--gpu-archs=8.0", "--cpu"], ["--gpu-archs="]):
+        assert "--gpu-archs" in vbuild("init", *flags, code=2).err
+    assert "cannot compile for 7.0" in vbuild("init", "--gpu-archs=7.0", code=2).err
+
+
+def test_cython_and_undeclared_build_requirements(project, vbuild):
+    project.write({"mod/fast.pyx": "", "setup.py": "import numpy, versioneer", "versioneer.py": ""})
+    manifest, said = init(project, vbuild)
+    assert manifest["build_requires"] == ["cython", "numpy"] and "Cython" in said
+    project.pyproject(["Cython>=3", "numpy"], "setuptools.build_meta")
+    assert "build_requires" not in init(project, vbuild)[0]
+
+
+@pytest.mark.parametrize(
+    ("habit", "settings"),
+    [
+        ("asks-torch", {"assume_gpu": True}),
+        (
+            "downloads-a-release",
+            {"env": {"MOD_CUDA_ARCHS": "{gpu_archs_numbers}"}, "gpu_archs": ["8.0", "9.0"]},
+        ),
+        ("splits-on-semicolons", {"gpu_archs": ["8.0", "9.0"]}),
+        ("fixed-gpus", {"env": {"MOD_WITH_CUDA": "1"}, "wheel": {"device_code": "any"}}),
+        ("cmake-option", {"config_settings": {"cmake.define.MOD_CUDA": "ON"}}),
+    ],
+)
+def test_each_habit_gets_its_setting(habit, settings, tmp_path, monkeypatch, vbuild):
+    monkeypatch.chdir((project := habits.make(habit, tmp_path / "p")).root)
+    manifest, said = init(project, vbuild, "--cuda=13.0", "--cpu")
+    assert settings.items() <= manifest["cuda"]["13.0"].items() and "\ncheck " not in said
+    assert not {"env", "config_settings", "assume_gpu"} & manifest["cpu"].keys()
+
+
+@pytest.mark.parametrize(
+    ("code", "value"),
+    [
+        ('go = os.getenv("X_FORCE_BUILD", "FALSE") == "TRUE"', "TRUE"),
+        ('go = os.environ.get("X_FORCE_BUILD", "").lower() in ("yes", "true")', "true"),
+        ('go = bool(int(os.getenv("X_FORCE_BUILD", "0")))', "1"),
+        ('go = os.getenv("X_FORCE_BUILD", "0") != "0"', "1"),
+        ('go = "X_FORCE_BUILD" in os.environ', "1"),
+        ('said = os.getenv("X_FORCE_BUILD")\nif said == "ON": pass', "ON"),
+        ('go = my_flag("X_FORCE_BUILD")', None),
+    ],
+)
+def test_a_switch_gets_the_value_that_it_is_compared_with(code, value, project, vbuild):
+    manifest, said = init(project.write({"setup.py": f"import os\n{code}\n"}), vbuild)
+    assert manifest.get("env", {}).get("X_FORCE_BUILD") == value
+    assert [line.split()[:2] for line in said.splitlines() if "X_FORCE" in line] == [
+        ["found" if value else "check", "setup.py:2:"]
+    ]
+
+
+def test_what_is_unsure_in_cmake_files_is_listed_and_not_written(tmp_path, monkeypatch, vbuild):
+    monkeypatch.chdir((project := habits.make("cmake-option", tmp_path / "p")).root)
+    more = '# option(OLD_CUDA "" OFF)\nset(BACKEND "cpu" CACHE STRING "cpu, cuda or hip")\noption('
+    manifest, said = init(project.replace("CMakeLists.txt", "option(", more), vbuild)
+    assert "config_settings" not in manifest["cuda"]["13.0"] and "OLD_CUDA" not in said
+    assert "CMakeLists.txt:7: if the wheel needs BACKEND=cuda" in said
+    assert "CMakeLists.txt:8: if the wheel needs MOD_CUDA=ON" in said

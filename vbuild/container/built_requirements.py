@@ -1,0 +1,79 @@
+"""Make wheels of the requirements that the builder had to build, for the runtime image.
+
+That image has neither git nor a compiler. It installs these wheels in place of their sources.
+"""
+
+import configparser
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from packaging.tags import parse_tag
+
+from vbuild.container import distributions
+from vbuild.container.distributions import Distribution
+from vbuild.container.paths import OUT, VENV
+from vbuild.protocol.files import ZIP_EPOCH
+from vbuild.wheelcheck import archive
+
+# The Dockerfile writes the first, and mounts this step's output at the second.
+_REQUIREMENTS = Path("/image-requirements.txt")
+_MOUNTED_AT = "/requirements"
+# uv leaves this in the .dist-info folder of what it has built from source.
+_BUILT_MARK = "uv_build.json"
+_INSTALLERS_FILES = ("INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", _BUILT_MARK)
+
+
+def pack_requirements() -> None:
+    OUT.mkdir(parents=True, exist_ok=True)
+    built = {n: d for n, d in distributions.installed().items() if (d.info / _BUILT_MARK).exists()}
+    lines = [_named(line, built) for line in _REQUIREMENTS.read_text("utf-8").splitlines()]
+    overrides = []
+    for name, distribution in sorted(distributions.required_by(lines).items()):
+        if name in built:
+            print(f"The runtime image gets {name} as it was built here")
+            extras = f"[{','.join(sorted(distribution.extras))}]" if distribution.extras else ""
+            overrides.append(f"{name}{extras} @ file://{_MOUNTED_AT}/{_pack(distribution)}")
+    for file, own in (("requirements.txt", lines), ("built.txt", overrides)):
+        (OUT / file).write_text("".join(f"{line}\n" for line in own), "utf-8")
+
+
+def _named(line: str, built: dict[str, Distribution]) -> str:
+    """A line that is only a URL becomes the name of what was built from it."""
+    for name, distribution in built.items():
+        if (origin := distribution.info / "direct_url.json").exists():
+            given = json.loads(origin.read_bytes())
+            start, _, rest = line.partition(given["url"])
+            same_folder = (
+                given.get("subdirectory", "")
+                == rest.partition("subdirectory=")[2].partition("&")[0]
+            )
+            if start in ("", "git+") and rest[:1] in "@#" and same_folder:
+                return name
+    return line
+
+
+def _pack(distribution: Distribution) -> str:
+    """Write the installed files as a wheel, and return its name."""
+    info, site = distribution.info, distribution.info.parent
+    entry_points = configparser.ConfigParser(delimiters="=", interpolation=None)
+    entry_points.optionxform = str  # type: ignore[assignment,method-assign]
+    entry_points.read(info / "entry_points.txt", "utf-8")
+    groups = (group for group in ("console_scripts", "gui_scripts") if group in entry_points)
+    left_out = {VENV / "bin" / name for group in groups for name in entry_points[group]}
+    left_out |= {info / name for name in _INSTALLERS_FILES}
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in map(Path, distribution.files()):
+            if path in left_out or path.parent.name == "__pycache__":
+                continue
+            inside = path.is_relative_to(site)
+            top = Path(scratch) if inside else Path(scratch, f"{info.stem}.data", "data")
+            copy = top / os.path.relpath(path, site if inside else VENV)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, copy)
+        tags = [tag for line in archive.stated_tags(Path(scratch)) for tag in parse_tag(line)]
+        name = f"{info.stem}-{archive.compressed(tags)}.whl"
+        archive.pack(Path(scratch), OUT / name, ZIP_EPOCH)
+    return name

@@ -1,0 +1,110 @@
+"""What the compilers were really asked to do, from the calls that the launcher wrote down."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vbuild.protocol.gpu import GpuArch
+from vbuild.wheelcheck import fatbin
+from vbuild.wheelcheck.findings import PASS_GPUS
+
+_SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|cu|f|f90)")
+# The last -march or -mcpu is the one that counts. nvcc passes them on inside -Xcompiler.
+_PROCESSOR = re.compile(r"(?<![\w-])(-march=|-mcpu=)([\w.-]+)")
+_OTHER_NATIVE = re.compile(
+    r"(?<![\w-])(-xHost|target-cpu=native|(-arch|--gpu-architecture)[= ]native)\b"
+)
+_GENERATE = re.compile(r"(?<!\S)(?:-gencode|--generate-code)[= ]\S*?code=(\S+)")
+_ARCH = re.compile(r"(?<!\S)(?:-arch|--gpu-architecture)[= ](\S+)")
+_CODE = re.compile(r"(?<!\S)(?:-code|--gpu-code)[= ](\S+)")
+_POLL_SECONDS = 0.2
+
+
+def native_flags(arguments: Sequence[str]) -> list[str]:
+    line = " ".join(arguments)
+    last = dict(_PROCESSOR.findall(line))
+    flags = [flag + value for flag, value in last.items() if value == "native"]
+    return flags + [found[1] for found in _OTHER_NATIVE.finditer(line)]
+
+
+def device_code(arguments: Sequence[str]) -> set[GpuArch] | None:
+    """What a call of nvcc generates. None where its arguments do not tell."""
+    line = " ".join(arguments)
+    archs, codes = _ARCH.findall(line)[-1:], _CODE.findall(line)
+    if any(arch.startswith("all") for arch in archs):
+        return None
+    # Without -code, -arch=sm_80 gives the cubin and the PTX.
+    implied = [] if codes else [f"{arch},{arch.replace('sm_', 'compute_')}" for arch in archs]
+    names = re.findall(
+        r"(sm|lto|compute)_(\d{2,3}[af]?)", " ".join([*_GENERATE.findall(line), *codes, *implied])
+    )
+    if not names and re.search(r"(?<!\S)(--options-file|-optf)", line):
+        return None
+    return {GpuArch.parse(number)._replace(ptx=kind == "compute") for kind, number in names}
+
+
+@dataclass
+class Calls:
+    file: Path
+    tree: Path
+    gpus: Sequence[GpuArch]
+    """Those that each call of nvcc should compile for."""
+    warn: Callable[[str], None]
+    native_flags: dict[str, str] = field(default_factory=dict)
+    link_folders: list[str] = field(default_factory=list)
+    _read: int = 0
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Follow the file while the backend runs, so that a warning comes at once."""
+        done = threading.Event()
+
+        def poll() -> None:
+            while not done.wait(_POLL_SECONDS):
+                self.read_new()
+
+        thread = threading.Thread(target=poll, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            self.read_new()
+
+    def read_new(self) -> None:
+        if not self.file.exists():
+            return
+        with self.file.open("rb") as file:
+            file.seek(self._read)
+            *lines, _ = file.read().split(b"\n")
+        for line in lines:
+            self._read += len(line) + 1
+            folder, compiler, *arguments = os.fsdecode(line).split("\0")
+            self._take(folder, compiler, arguments)
+
+    def _take(self, folder: str, compiler: str, arguments: list[str]) -> None:
+        sources = [os.path.normpath(Path(folder, a)) for a in arguments if _SOURCE.fullmatch(a)]
+        source = sources[0].removeprefix(f"{self.tree}/") if sources else "some code"
+        for flag in native_flags(arguments):
+            self.native_flags[flag] = min(source, self.native_flags.get(flag, source))
+        for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
+            if argument.startswith("-L"):
+                path = os.path.normpath(Path(folder, argument[2:] or following))
+                self.link_folders += [] if path in self.link_folders else [path]
+        if self.gpus and compiler.endswith("nvcc.real") and source.endswith(".cu"):
+            self._check_gpus(source, device_code(arguments))
+
+    def _check_gpus(self, source: str, code: set[GpuArch] | None) -> None:
+        if code is None or not (missing := [g for g in self.gpus if not fatbin.covers(code, g)]):
+            return
+        self.gpus = ()
+        made = " ".join(map(fatbin.name_of, sorted(code))) or "its default GPU"
+        self.warn(
+            f"nvcc compiles {source} for {made}, and not for {', '.join(map(str, missing))}\n"
+            f"Unless other files cover those, the wheel will fail its checks. {PASS_GPUS}"
+        )

@@ -1,0 +1,86 @@
+"""Runs at the start of each Python of /opt/venv during the compile. environment.py installs it.
+
+It runs on the wheel's own Python, and needs only the standard library.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+_VERSION_VARIABLES = ("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION")
+
+
+def _give_version(version: str) -> None:
+    """Make the variables readable in this process alone.
+
+    In the real environment they would reach every other project that the build installs.
+    """
+    environ: Any = type(os.environ)
+    original = environ.__getitem__
+
+    def look_up(self: object, name: str) -> Any:
+        try:
+            return original(self, name)
+        except KeyError:
+            if name in _VERSION_VARIABLES:
+                return version
+            raise
+
+    environ.__getitem__ = look_up
+
+
+def _assume_gpus(cuda: Any, gpus: list[tuple[int, ...]]) -> None:
+    """One device for each architecture, because some projects build for all that they find."""
+
+    def properties(device: Any = None) -> SimpleNamespace:
+        index = device if isinstance(device, int) else str(device).partition(":")[2] or 0
+        major, minor = gpus[int(index)]
+        return SimpleNamespace(
+            name=f"Assumed GPU sm_{major}{minor}",
+            major=major,
+            minor=minor,
+            total_memory=2**34,
+            multi_processor_count=64,
+        )
+
+    cuda.is_available = lambda: True
+    cuda.device_count = lambda: len(gpus)
+    cuda.current_device = lambda: 0
+    cuda.get_device_properties = properties
+    cuda.get_device_name = lambda device=None: properties(device).name
+    cuda.get_device_capability = lambda device=None: (
+        properties(device).major,
+        properties(device).minor,
+    )
+
+
+class _AfterTorch:
+    """Changes torch once it is imported. Its own start must see the machine as it is."""
+
+    def __init__(self, gpus: list[tuple[int, ...]]) -> None:
+        self._gpus = gpus
+
+    def find_spec(self, name: str, path: Any = None, _: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == "torch" else None
+        if spec and spec.loader:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_change(module: ModuleType) -> None:
+                execute(module)
+                _assume_gpus(module.cuda, self._gpus)
+
+            loader.exec_module = execute_and_change
+        return spec
+
+
+def start() -> None:
+    folder = os.environ.get("VBUILD_VERSIONED_FOLDER")
+    if folder and folder == os.path.realpath(".") and os.environ.get("VBUILD_VERSION"):
+        _give_version(os.environ["VBUILD_VERSION"])
+    if names := os.environ.get("VBUILD_ASSUMED_GPUS", "").split():
+        sys.meta_path.insert(0, _AfterTorch([tuple(map(int, name.split("."))) for name in names]))

@@ -1,0 +1,85 @@
+"""What the compile step leaves beside its wheel, for the repair, which runs in another stage."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from vbuild.wheelcheck import ldd
+from vbuild.wheelcheck.policy import external_patterns, matches
+
+_FILE = "handover.json"
+# Libraries that only the compile's stage has, each under its whole path.
+_LIBRARIES = "libraries"
+# The repair leaves this beside its own wheel, for the test step: a JSON list of findings.
+FINDINGS_FILE = "findings.json"
+
+
+@dataclass(frozen=True)
+class Handover:
+    library_path: str
+    """The LD_LIBRARY_PATH that leads to the libraries to bundle."""
+    native_flags: dict[str, str]
+    """Each flag that ties code to the builder's own processor, with a file that it was used for."""
+
+    def save(self, folder: Path) -> None:
+        (folder / _FILE).write_text(json.dumps(asdict(self), sort_keys=True))
+
+    @classmethod
+    def restore(cls, folder: Path) -> "Handover":
+        """Read it, and put the libraries back where the compile had them."""
+        for path in (folder / _LIBRARIES).rglob("*"):
+            if path.is_file():
+                original = "/" / path.relative_to(folder / _LIBRARIES)
+                original.parent.mkdir(parents=True, exist_ok=True)
+                original.unlink(missing_ok=True)
+                shutil.copyfile(path, original)
+        return cls(**json.loads((folder / _FILE).read_bytes()))
+
+
+def keep_libraries(
+    wheel: Path, env: Mapping[str, str], link_folders: Sequence[str], is_new: Callable[[Path], bool]
+) -> str:
+    """Copy the libraries that the wheel needs and that this step made, to beside the wheel.
+
+    Returns the library path for the repair. `link_folders` are where the linker was told to look.
+    """
+    folders = [folder for folder in env.get("LD_LIBRARY_PATH", "").split(":") if folder]
+    wider = {**env, "LD_LIBRARY_PATH": ":".join([*folders, *link_folders])}
+    with zipfile.ZipFile(wheel) as archive, tempfile.TemporaryDirectory() as scratch:
+        binaries = list(_extract_binaries(archive, scratch))
+        own, external = {path.name for path in binaries}, external_patterns(())
+        for binary in binaries:
+            usual = _outside(ldd.resolve(binary, env), own, external)
+            found = (
+                usual
+                if all(usual.values())
+                else _outside(ldd.resolve(binary, wider), own, external)
+            )
+            for name, path in found.items():
+                if path and (is_new(path) or not usual.get(name)):
+                    folders.append(os.path.normpath(path.parent))
+                    copy = wheel.parent / _LIBRARIES / os.path.normpath(path).lstrip("/")
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(path, copy)
+    return ":".join(dict.fromkeys(folders))
+
+
+def _outside(
+    found: dict[str, Path | None], own: set[str], external: list[str]
+) -> dict[str, Path | None]:
+    return {name: at for name, at in found.items() if not (name in own or matches(name, external))}
+
+
+def _extract_binaries(archive: zipfile.ZipFile, folder: str) -> Iterator[Path]:
+    for member in archive.infolist():
+        with archive.open(member) as file:
+            # A shared library or a program, for a little-endian CPU.
+            is_binary = re.match(rb"\x7fELF.{12}[\x02\x03]\0", file.read(18), re.DOTALL)
+        if is_binary:
+            yield Path(archive.extract(member, folder))

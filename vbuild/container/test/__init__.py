@@ -1,0 +1,1 @@
+"""The test step, which decides whether a wheel may be published."""

@@ -1,0 +1,231 @@
+"""Load the installed wheel, and see where each library and module really comes from.
+
+The builder has a toolkit, system libraries and test requirements that the wheel's users lack. So
+a wheel that loads here is judged by what it loaded.
+"""
+
+import json
+import os
+import platform
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from vbuild.container import loading
+from vbuild.container.loading import Load
+from vbuild.container.paths import site_packages, toolkit_libraries
+from vbuild.container.test.origins import Origins
+from vbuild.protocol.settings import CheckSettings
+from vbuild.wheelcheck import layout, ldd, nvidia
+from vbuild.wheelcheck.contents import Contents
+from vbuild.wheelcheck.findings import Finding, some
+from vbuild.wheelcheck.linking import CUDA_LIBS_HINT
+from vbuild.wheelcheck.policy import load_policy, matches
+
+_DECLARE = (
+    "Add the package that has it to the project's dependencies. If users must install a library "
+    'themselves, name it in "wheel.external_libs".'
+)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The report of probe.py."""
+
+    libraries: list[str]
+    sonames: dict[str, str]
+    modules: dict[str, str]
+    home: str
+
+
+class InstalledWheel:
+    def __init__(
+        self,
+        contents: Contents,
+        settings: CheckSettings,
+        files: list[str],
+        env: Mapping[str, str],
+        scratch: Path,
+    ) -> None:
+        self._contents, self._settings, self._files = contents, settings, files
+        self._site, self._report = site_packages(), scratch / "loaded.json"
+        self._env = _without_toolkit(env) if settings.cuda else env
+        self._has_torch = (self._site / "torch" / "version.py").exists()
+        self._origins = self._origins_with(["torch"] if contents.uses_torch else [])
+        self._from_toolkit: dict[str, None] = {}
+        self._started = time.time()
+
+    def _origins_with(self, requires: list[str], external: Sequence[str] = ()) -> Origins:
+        settings = self._settings
+        toolkit = nvidia.LIBRARIES if settings.cuda_libs == "system" else ()
+        return Origins(
+            (os.path.normpath(self._site / name) for name in self._files),
+            [*self._contents.requires, *requires],
+            load_policy(settings.manylinux, platform.machine()),
+            [*settings.external_libs, *toolkit, *external],
+            self._env,
+        )
+
+    def check(self) -> Iterator[Finding]:
+        seen: dict[Load, Seen] = {}
+        for load in loading.loads_for(self._site, self._files, self._settings.imports):
+            print(f"Loading {load.what}", flush=True)
+            result = self._load(load)
+            if isinstance(result, Seen):
+                seen[load] = result
+            else:
+                message = "\n".join([f"{load.what} does not load:", *result])
+                yield Finding("import", message, loading.LOAD_HINT)
+                # One cause usually breaks every module.
+                if "import" not in self._settings.allow:
+                    return
+        named = set()
+        for name in self._contents.binaries:
+            for library, finding in self._check_needed(name, seen.values()):
+                named.add(library)
+                yield finding
+        # Where those are missing, the wheel is known not to load.
+        tolerant = self._origins_with(
+            ["torch"] if self._contents.uses_torch else [], [*named, *self._from_toolkit]
+        )
+        for load, own in seen.items():
+            if found := list(self._check_the_rest(load, own, tolerant)):
+                yield from found
+                break
+        yield from self._toolkit_findings()
+
+    def _load(self, load: Load, hidden: Sequence[str] = ()) -> Seen | list[str]:
+        """What it loaded, or the end of its error."""
+        self._report.unlink(missing_ok=True)
+        error = loading.try_load(
+            load,
+            self._env,
+            torch_first=self._has_torch and self._contents.uses_torch,
+            hidden=list(hidden),
+            report=str(self._report),
+            sonames=sorted({name for b in self._contents.binaries.values() for name in b.needed}),
+        )
+        if error or not self._report.exists():
+            return error or ["It ends the process while it loads."]
+        return Seen(**json.loads(self._report.read_bytes()))
+
+    def _path_of(self, member: str) -> str:
+        """Where a member of the wheel is installed."""
+        path = layout.installed_path(member).replace(
+            layout.SITE, os.path.relpath(self._site, self._site.parents[2]), 1
+        )
+        return os.path.normpath(self._site.parents[2] / path)
+
+    def _check_needed(self, name: str, seen: Iterable[Seen]) -> Iterator[tuple[str, Finding]]:
+        """The libraries that one binary is linked to."""
+        binary, path, origins = self._contents.binaries[name], self._path_of(name), self._origins
+        needed = [library for library in binary.needed if not origins.is_on_every_system(library)]
+        if not needed:
+            return
+        process = next((s for s in seen if path in map(os.path.normpath, s.libraries)), None)
+        found = process.sonames if process else ldd.resolve(Path(path), self._env)
+        is_command = layout.installed_folder(name) == "bin"
+        for library in needed:
+            at = found.get(library)
+            if at and origins.is_declared(str(at)):
+                continue
+            # No import reached it. The code that does may load that library first.
+            may_be_given = not (process or is_command) and library in origins.library_names
+            if may_be_given and not binary.is_program:
+                continue
+            if matches(library, nvidia.LIBRARIES) and not may_be_given:
+                self._from_toolkit[library] = None
+                continue
+            where = f"loads it from {at}, which its users lack" if at else "does not find it"
+            hint = _DECLARE
+            if library in origins.library_names:
+                hint = "It is installed. Link with an RPATH under $ORIGIN that leads to its folder."
+            yield (
+                library,
+                Finding("libraries", f"{name} needs {library}, and {where}", hint, may_be_given),
+            )
+
+    def _check_the_rest(self, load: Load, seen: Seen, origins: Origins) -> Iterator[Finding]:
+        """What was loaded at run time may be optional. So this takes it away, and tries again."""
+        hidden, error = self._load_without_foreign(load, seen, origins)
+        if not error:
+            return
+        # Many projects leave these two to their users on purpose.
+        torch = ["torch"] if "torch" in hidden or self._contents.uses_torch else []
+        toolkit = [name for name in hidden if matches(name, nvidia.LIBRARIES)]
+        if "torch" in hidden or toolkit:
+            lenient = self._origins_with(torch, [*toolkit, *self._from_toolkit])
+            if not self._load_without_foreign(load, seen, lenient)[1]:
+                if "torch" in hidden:
+                    message = f"{load.what} imports torch, but the wheel does not require torch"
+                    yield Finding("torch-pin", message, 'Set "wheel": {"pin_torch": true}.', True)
+                else:
+                    self._from_toolkit.update(dict.fromkeys(toolkit))
+                return
+        message = (
+            f"{load.what} loads here only because the builder has {some(hidden, 5)}, which the "
+            "wheel does not declare. Without that:"
+        )
+        yield Finding("libraries", f"{message}\n{error[-1]}", _DECLARE)
+
+    def _load_without_foreign(
+        self, load: Load, seen: Seen, origins: Origins
+    ) -> tuple[list[str], list[str]]:
+        """The names of what was taken away, and the error that followed, if one did."""
+        modules: list[str] = []
+        libraries: list[str] = []
+        with ExitStack() as restore:
+            while True:
+                more = origins.foreign_libraries(seen.libraries, seen.home)
+                # A package's own libraries go with the package, and a temporary one is gone.
+                new = [
+                    m for m in origins.foreign_modules(seen.modules, self._site) if m not in modules
+                ]
+                modules += new
+                inside = tuple(f"{self._site}/{top}{end}" for top in modules for end in "/.")
+                paths = [
+                    Path(p)
+                    for p in more
+                    if not p.startswith(inside) and _is_installed(p, self._started)
+                ]
+                if not (new or paths):
+                    return [*modules, *libraries], []
+                for path in paths:
+                    restore.callback(path.rename(f"{path}.hidden").rename, path)
+                    libraries.append(path.name)
+                print(
+                    f"Loading {load.what} without {', '.join([*modules, *libraries])}", flush=True
+                )
+                result = self._load(load, modules)
+                if not isinstance(result, Seen):
+                    return [*modules, *libraries], result
+                seen = result
+
+    def _toolkit_findings(self) -> Iterator[Finding]:
+        if not self._from_toolkit:
+            return
+        message = f"it takes {some(list(self._from_toolkit))} from the builder's CUDA toolkit"
+        if self._settings.cuda_libs is None:
+            yield Finding(
+                "cuda-libs", f"{message}, so its users need one too", CUDA_LIBS_HINT, True
+            )
+        else:
+            hint = (
+                "Only a library that the wheel links to, and that NVIDIA has on PyPI, is found "
+                'there. Load it from its package, or name it in "wheel.external_libs".'
+            )
+            yield Finding("cuda-libs", f'{message}, though "wheel.cuda_libs" is "pypi"', hint)
+
+
+def _is_installed(path: str, before: float) -> bool:
+    """False for a library that the import itself has written, such as one that it compiled."""
+    return os.path.lexists(path) and os.lstat(path).st_mtime < before
+
+
+def _without_toolkit(env: Mapping[str, str]) -> dict[str, str]:
+    """LD_LIBRARY_PATH would win over the wheel's RUNPATH. The loader's cache has the toolkit."""
+    toolkit = toolkit_libraries().resolve()
+    kept = (f for f in env["LD_LIBRARY_PATH"].split(":") if f and Path(f).resolve() != toolkit)
+    return {**env, "LD_LIBRARY_PATH": ":".join(kept)}

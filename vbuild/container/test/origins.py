@@ -1,0 +1,71 @@
+"""Whether the wheel's users will have a file that was loaded here, in the builder."""
+
+import os
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from vbuild.container import distributions
+from vbuild.wheelcheck import ldd, nvidia
+from vbuild.wheelcheck.policy import Policy, matches
+
+# glibc loads these by itself, to look up users and hosts and to convert text.
+_PARTS_OF_GLIBC = ("*/libnss_*", "*/gconv/*")
+
+
+class Origins:
+    def __init__(
+        self,
+        own: Iterable[str],
+        requires: list[str],
+        policy: Policy | None,
+        external: Iterable[str],
+        env: Mapping[str, str],
+    ) -> None:
+        """`own` are the wheel's files. `external` are patterns for what users bring themselves."""
+        self._own, self._requires, self._policy, self._env = set(own), requires, policy, env
+        self._external = [*nvidia.DRIVER_LIBS, *external]
+
+    @cached_property
+    def _required(self) -> set[str]:
+        return distributions.files_of(self._requires)
+
+    @cached_property
+    def library_names(self) -> set[str]:
+        """The file names in the wheel and in its requirements."""
+        return {path.rpartition("/")[2] for path in self._own | self._required}
+
+    def is_declared(self, path: str) -> bool:
+        """Whether it is a file of the wheel or of its requirements."""
+        spellings = {os.path.normpath(path), os.path.realpath(path)}
+        return bool(spellings & self._own or spellings & self._required)
+
+    def is_on_every_system(self, name: str) -> bool:
+        return bool(self._policy and self._policy.provides(name)) or matches(name, self._external)
+
+    def foreign_libraries(self, loaded: Iterable[str], python_home: str) -> list[str]:
+        """Those of a process's libraries that nothing promises its users."""
+        home = os.path.realpath(python_home) + "/"
+        of_python, of_system, foreign = [], [], []
+        for path in loaded:
+            if os.path.realpath(path).startswith(home):
+                of_python.append(path)
+            elif self.is_on_every_system(Path(path).name) or matches(path, _PARTS_OF_GLIBC):
+                of_system.append(path)
+            elif not self.is_declared(path):
+                foreign.append(path)
+        # Whatever those need comes with them. The probe's own ctypes is the last to be loaded.
+        for path in (*reversed(of_python), *of_system):
+            if foreign:
+                needed = ldd.resolve(Path(path), self._env)
+                foreign = [other for other in foreign if Path(other).name not in needed]
+        return foreign
+
+    def foreign_modules(self, files: Mapping[str, str], site: Path) -> list[str]:
+        """The top-level names in site-packages under which only undeclared files were imported."""
+        tops: dict[str, bool] = {}
+        for file in files.values():
+            if file.startswith(f"{site}/"):
+                top = file[len(str(site)) + 1 :].partition("/")[0].partition(".")[0]
+                tops[top] = tops.get(top) or self.is_declared(file)
+        return sorted(top for top, declared in tops.items() if not declared)

@@ -1,0 +1,240 @@
+"""A first versions.json, with all that decides the toolchain written out."""
+
+import json
+import platform
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from vbuild.errors import InputError
+from vbuild.init.torch import DEFAULT_CUDA, TorchChoice
+from vbuild.manifest import FILE_NAME, catalog, from_source, load_manifest, values
+from vbuild.manifest.source import parse_source
+from vbuild.plan import all_targets
+from vbuild.project import name_of_folder
+from vbuild.project.discovery import changes_own_wheel
+from vbuild.project.habits import Habits
+from vbuild.project.survey import Survey, survey
+from vbuild.protocol import gpu
+from vbuild.protocol.settings import EVERY_COMPILED_MODULE
+from vbuild.render.layout import HIDDEN_FOLDER
+from vbuild.text import shown
+
+_PYTHON = "3.12"
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The flags of `vbuild init`."""
+
+    cuda: Sequence[str] = ()
+    cpu: bool = False
+    python: Sequence[str] = ()
+    torch: Sequence[str] = ()
+    gpu_archs: str | None = None
+    ci: str | None = None
+
+
+class Draft:
+    def __init__(self, root: Path, asked: Asked) -> None:
+        self.path = root / FILE_NAME
+        self.findings: list[tuple[str, str]] = []
+        asked = replace(
+            asked,
+            cuda=[_read("--cuda", values.cuda_version, text) for text in asked.cuda],
+            python=[_read("--python", values.python_version, text) for text in asked.python],
+            torch=list(
+                dict.fromkeys(_read("--torch", values.torch_version, t) for t in asked.torch)
+            ),
+        )
+        self._gpus = _asked_gpus(asked.gpu_archs)
+        other = root / "docker" / FILE_NAME
+        if self.path.exists():
+            raise _exists(self.path)
+        data = self._convert(other, asked) if other.exists() else self._infer(root, asked)
+        if asked.ci != "buildkite" and not (root / ".buildkite").is_dir():
+            data["render"] = {**data.get("render", {}), "pipeline": False}
+        self.text = _format(data)
+        self.manifest = from_source(parse_source(self.text, FILE_NAME), self.path)
+        self.findings.append(("targets", " ".join(t.name for t in all_targets(self.manifest))))
+
+    def write(self) -> None:
+        try:
+            with self.path.open("x", encoding="utf-8") as file:
+                file.write(self.text)
+        except FileExistsError:
+            raise _exists(self.path) from None
+
+    def _convert(self, path: Path, asked: Asked) -> dict[str, Any]:
+        manifest = load_manifest(path, cuda=asked.cuda, python=asked.python)
+        if not manifest.converted:
+            raise _exists(path)
+        self.findings.append(("converted", f"{shown(path)}, which stays as it is"))
+        self.findings += [("warning", text) for text in manifest.warnings]
+        data = {**manifest.source.data, "format": 1, **({"cpu": {}} if asked.cpu else {})}
+        if asked.torch:
+            data["torch"] = asked.torch if len(asked.torch) > 1 else asked.torch[0]
+        for variant in data["cuda"].values() if self._gpus else ():
+            variant["gpu_archs"] = self._gpus
+        return data
+
+    def _variants(self, found: Survey, asked: Asked, pythons: list[str]) -> dict[str, Any]:
+        arch = _host_arch(asked.cuda)
+        on_torch = found.uses_torch or bool(asked.torch)
+        torch = TorchChoice(asked.torch, found.torch_versions, pythons, arch)
+        cudas, cpu = asked.cuda, asked.cpu
+        if not (cudas or cpu):
+            cpu = not ("CUDA" in found.languages or self._gpus)
+            cudas = [] if cpu else torch.default_cudas() if on_torch else [DEFAULT_CUDA]
+        if self._gpus and not cudas:
+            raise InputError("there is no CUDA variant", where="--gpu-archs", hint="Add --cuda.")
+        variants: dict[str | None, dict[str, Any]] = {
+            cuda: _cuda_variant(cuda, arch, self._gpus, found.habits, on_torch) for cuda in cudas
+        }
+        if cpu:
+            builder = catalog.cpu_builder_image("2_28", arch)
+            variants[None] = {"builder_image": builder, "runtime_image": catalog.CPU_RUNTIME_IMAGE}
+        for cuda, variant in variants.items() if on_torch else ():
+            variant["torch"] = torch.for_variant(cuda, cudas)
+        data = {"cuda": {cuda: variants[cuda] for cuda in cudas}, "cpu": variants.get(None)}
+        pin = on_torch and not found.on_stable_torch_abi
+        wheel = {"cuda_libs": "pypi" if cudas else None, "pin_torch": pin}
+        return {"cpu_archs": [arch], **_given(data), **_given({"wheel": _given(wheel)})}
+
+    def _infer(self, root: Path, asked: Asked) -> dict[str, Any]:
+        found = survey(root)
+        package = found.package
+        data: dict[str, Any] = {"format": 1}
+        if not package.name:
+            data["name"] = name_of_folder(root)
+        if package.folder != root:
+            data["package_dir"] = package.folder.relative_to(root).as_posix()
+        pythons = list(asked.python or [_default_python(found.pythons)])
+        data.update(manylinux="2_28", python=pythons, **self._variants(found, asked, pythons))
+        data |= _given({"build_requires": found.undeclared_requirements, "env": found.habits.env})
+        unused = {"cmake": not package.uses_cmake, "rust": not package.uses_rust}
+        tools = catalog.TOOLS_FOR_NEW_MANIFESTS.items()
+        data["tools"] = {name: pin for name, pin in tools if not unused.get(name)}
+        if found.imports:
+            data["test"] = {"import": [*found.imports, EVERY_COMPILED_MODULE]}
+        self.findings += _describe(found, data)
+        if effect := changes_own_wheel(package, root / "docker"):
+            data["render"] = {"dir": HIDDEN_FOLDER}
+            self.findings.append(("render", f"into {HIDDEN_FOLDER}, because {effect}"))
+        return data
+
+
+def _exists(path: Path) -> InputError:
+    return InputError("exists already", where=shown(path), hint="Edit it, or remove it first.")
+
+
+def _read(flag: str, normal: Any, text: str) -> str:
+    try:
+        return str(normal(text))
+    except ValueError as error:
+        raise InputError(str(error), where=flag) from error
+
+
+def _allowed_pythons(wanted: SpecifierSet) -> list[str]:
+    plain = [python for python in catalog.PYTHONS if not python.endswith("t")]
+    return [python for python in plain if f"{python}.0" in wanted or f"{python}.99" in wanted]
+
+
+def _default_python(wanted: SpecifierSet) -> str:
+    if not (allowed := _allowed_pythons(wanted)):
+        raise InputError(
+            f'requires-python, "{wanted}", allows no current Python', hint="Use --python."
+        )
+    return min(allowed, key=lambda python: abs(int(python[2:]) - int(_PYTHON[2:])))
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value}
+
+
+def _asked_gpus(text: str | None) -> list[str]:
+    if text is None:
+        return []
+    hint = 'Write it as "8.0 9.0+PTX".'
+    try:
+        gpus = gpu.parse_list(text)
+    except ValueError as error:
+        raise InputError(str(error), where="--gpu-archs", hint=hint) from error
+    if not gpus:
+        raise InputError("names no GPU", where="--gpu-archs", hint=hint)
+    return list(dict.fromkeys(map(str, gpus)))
+
+
+def _host_arch(cudas: Sequence[str]) -> str:
+    """This machine's, unless it is one that the catalog has no builder for."""
+    known = filter(None, (catalog.CUDA.get(values.release_of(cuda)) for cuda in cudas))
+    is_arm = platform.machine().lower() in ("aarch64", "arm64")
+    return "aarch64" if is_arm and all(row.builder_image("aarch64") for row in known) else "x86_64"
+
+
+def _cuda_variant(
+    version: str, arch: str, gpus: Sequence[str], habits: Habits, on_torch: bool
+) -> dict[str, Any]:
+    if not (known := catalog.CUDA.get(values.release_of(version))):
+        raise InputError(
+            f"the catalog has no images for CUDA {version}",
+            where="--cuda",
+            hint=f"Start from one of {', '.join(catalog.CUDA)}, and then name your own images.",
+        )
+    projects_own = [str(one) for one in habits.gpu_archs if known.compiles_for(one)]
+    return _given(
+        {
+            "builder_image": known.builder_image(arch),
+            "runtime_image": known.runtime_image(
+                known.version if version == known.release else version
+            ),
+            "gpu_archs": gpus or projects_own or known.default_gpu_archs(arch),
+            "assume_gpu": habits.assume_gpu and on_torch,
+            "env": habits.cuda_env,
+            "config_settings": habits.config_settings,
+            "wheel": {"device_code": "any"} if habits.chooses_gpus else None,
+        }
+    )
+
+
+def _describe(found: Survey, data: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    package = found.package
+    yield "project", package.name or f"{data['name']} (the folder's name: check it)"
+    if "package_dir" in data:
+        yield "folder", data["package_dir"]
+    yield "backend", package.backend
+    yield "languages", ", ".join(found.languages) or "Python only"
+    variants = [*data.get("cuda", {}).values(), data.get("cpu", {})]
+    named = (variant.get("torch", []) for variant in variants)
+    torch = dict.fromkeys(v for own in named for v in ([own] if isinstance(own, str) else own))
+    yield "torch", ", ".join(torch) or "not used by the build"
+    allowed = " ".join(_allowed_pythons(found.pythons))
+    yield "python", f"{' '.join(data['python'])} (the project allows {allowed or 'none'})"
+    yield "imports", " ".join(found.imports) or "not found: every compiled module is loaded"
+    if found.undeclared_requirements:
+        yield (
+            "requires",
+            f"{' '.join(found.undeclared_requirements)}, which the build uses and does not declare",
+        )
+    for remark in found.habits.remarks:
+        if "cuda" in data or not remark.about_cuda:
+            yield "found" if remark.is_settled else "check", f"{remark.place}: {remark.text}"
+    for version in torch:
+        if not found.torch_versions.contains(version, prereleases=True):
+            yield "warning", f"the project asks for torch{found.torch_versions}, and {version} wins"
+    for python in data["python"]:
+        if not any(f"{python.rstrip('t')}.{micro}" in found.pythons for micro in (0, 99)):
+            yield "warning", f"the project's requires-python does not allow {python}"
+    if "cuda" in data and "CUDA" not in found.languages:
+        yield "warning", 'no .cu file was found: without device code, see "wheel.device_code"'
+
+
+def _format(data: dict[str, Any]) -> str:
+    """With each list on one line."""
+    text = json.dumps(data, indent=2, ensure_ascii=False)
+    lists = re.compile(r"\[\n(.*?)\n *\]", re.DOTALL)
+    return lists.sub(lambda match: "[" + re.sub(r"\n *", " ", match[1].strip()) + "]", text) + "\n"

@@ -1,0 +1,20 @@
+"""How a project's build wants to be told of CUDA and of GPUs, read from its build files.
+
+This works by pattern, so it only suggests settings to `vbuild init`. No build relies on it.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from vbuild.project import Package
+from vbuild.project.habits import cmake, setup_script
+from vbuild.project.habits.found import Habits
+
+__all__ = ["Habits", "read_habits"]
+
+
+def read_habits(package: Package, cmake_files: Sequence[Path]) -> Habits:
+    habits = Habits()
+    setup_script.read(package, habits)
+    cmake.read(package, cmake_files, habits)
+    return habits

@@ -1,0 +1,49 @@
+"""The settings that a project's habits call for, and the patterns that both readers share."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vbuild.protocol.gpu import GpuArch
+
+CUDA_SWITCH = re.compile(r"(\w+_)?(CUDA|CUDA_(ENABLED?|SUPPORT|EXT|EXTENSIONS?|KERNELS|OPS))")
+TURNS_OFF = re.compile(r"(^|_)(NO|SKIP|DISABLE|WITHOUT|TESTS?|STATIC|HOME|PATH)(_|$)")
+GPU_VARIABLE = re.compile(r"\w*(?<![A-Z])(CUDA|GPU|SM|COMPUTE)_?(ARCH|CAPABILIT)\w*")
+
+
+class Remark(NamedTuple):
+    place: str
+    """A file and a line."""
+    text: str
+    is_settled: bool
+    """Whether a setting was written for it. If not, the user should look."""
+    about_cuda: bool = True
+
+
+@dataclass
+class Habits:
+    env: dict[str, str] = field(default_factory=dict)
+    """For every variant. The fields below are for the CUDA variants."""
+    cuda_env: dict[str, str] = field(default_factory=dict)
+    config_settings: dict[str, str] = field(default_factory=dict)
+    assume_gpu: bool = False
+    gpu_archs: list[GpuArch] = field(default_factory=list)
+    """The GPUs that the project itself lists."""
+    chooses_gpus: bool = False
+    """It has its own list, which nothing can replace."""
+    remarks: list[Remark] = field(default_factory=list)
+
+
+def gpu_list(text: str) -> tuple[str, list[GpuArch]] | None:
+    """The placeholder that has the form of this list of GPUs, and the list's GPUs."""
+    forms = {
+        "{gpu_archs_numbers}": (r"\d{2,3}[af]?", ";"),
+        "{gpu_archs}": (r"\d\d?\.\d[af]?(\+PTX)?", " "),
+    }
+    for placeholder, (one, separator) in forms.items():
+        if all(re.fullmatch(one, word) for word in text.split(separator)):
+            try:
+                return placeholder, [GpuArch.parse(word) for word in text.split(separator)]
+            except ValueError:
+                return None
+    return None

@@ -1,0 +1,48 @@
+"""The toolchain that a project names in rust-toolchain.toml."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from vbuild.errors import InputError
+from vbuild.project import Project, read_toml
+from vbuild.text import read_text, shown
+
+
+@dataclass(frozen=True)
+class RustToolchain:
+    channel: str
+    options: list[str]
+    """For rustup-init."""
+
+
+def rust_toolchain(project: Project) -> RustToolchain | None:
+    """As rustup does, this takes the nearest file, and the older name where both exist."""
+    folders = (project.package.folder, *project.package.folder.parents)
+    inside = (folder for folder in folders if folder.is_relative_to(project.context))
+    paths = (
+        folder / name for folder in inside for name in ("rust-toolchain", "rust-toolchain.toml")
+    )
+    path = next((path for path in paths if path.is_file()), None)
+    return _read(path) if path else None
+
+
+def _read(path: Path) -> RustToolchain | None:
+    text = read_text(path).strip()
+    is_one_name = not path.suffix and "[" not in text
+    table = {"channel": text} if is_one_name else read_toml(path).get("toolchain")
+    if not isinstance(table, dict) or "channel" not in table:
+        return None
+    lists = {"component": table.get("components", []), "target": table.get("targets", [])}
+    for names in ([table["channel"]], *lists.values()):
+        if not isinstance(names, list) or not all(
+            isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name, re.ASCII) for name in names
+        ):
+            raise InputError(
+                "does not name a toolchain",
+                where=shown(path),
+                hint='"channel" is a name such as "1.96.0". '
+                '"components" and "targets" are lists of names.',
+            )
+    options = [f"--{kind}={name}" for kind, names in lists.items() for name in names]
+    return RustToolchain(table["channel"], ["--profile=minimal", *options])

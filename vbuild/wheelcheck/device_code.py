@@ -1,0 +1,76 @@
+"""Whether a wheel, and each of its modules, has code for the GPUs that it should."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from vbuild.protocol.gpu import GpuArch
+from vbuild.wheelcheck import fatbin
+from vbuild.wheelcheck.contents import Contents
+from vbuild.wheelcheck.findings import PASS_GPUS, Finding
+
+
+def names_of(code: Collection[GpuArch]) -> list[str]:
+    return [fatbin.name_of(one) for one in sorted(code)]
+
+
+def _through_ptx(code: Collection[GpuArch], missing: Sequence[GpuArch]) -> str:
+    """Says which of the GPUs that have no cubin can still run the code, from its PTX."""
+    ptx = [one for one in code if one.ptx and not one.suffix]
+    plain = (gpu._replace(ptx=False) for gpu in missing)
+    runs = [g for g in plain if not fatbin.covers(code, g) and any(p[:2] <= g[:2] for p in ptx)]
+    if not runs:
+        return ""
+    return (
+        f". Its PTX does run on {', '.join(map(str, runs))}, as PTX runs on any newer GPU, "
+        "but the driver must first compile it, which is slow"
+    )
+
+
+def check_requested(
+    contents: Contents, cuda: str, gpus: Sequence[GpuArch], rule: str
+) -> Iterator[Finding]:
+    """`rule` is "wheel.device_code"."""
+    major, found = cuda.split(".")[0], contents.all_device_code
+    for name, binary in contents.binaries.items():
+        for library in binary.needed:
+            if library.startswith("libcudart.so.") and library.split(".")[2] != major:
+                message = f"{name} needs {library}, but the variant is CUDA {cuda}"
+                yield Finding("device-code", message, "Take every CUDA package from one release.")
+    if rule == "optional":
+        return
+    if not found:
+        kind = "CPU-only" if contents.binaries else "pure Python"
+        yield Finding(
+            "device-code",
+            f"the wheel came out {kind}, with no device code",
+            'If the build looks for a GPU through torch, set "assume_gpu". It may also need a '
+            'switch in "env". If it only links to CUDA, set "wheel": {"device_code": "optional"}.',
+        )
+    elif rule == "all" and (missing := [gpu for gpu in gpus if not fatbin.covers(found, gpu)]):
+        yield Finding(
+            "device-code",
+            f"the wheel has no device code for {', '.join(map(str, missing))}: it holds "
+            f"{' '.join(names_of(found))}{_through_ptx(found, missing)}",
+            f"The project ignores CUDAARCHS and TORCH_CUDA_ARCH_LIST. {PASS_GPUS}",
+        )
+
+
+def check_siblings(contents: Contents) -> Iterator[Finding]:
+    """A lone cubin or PTX file is for one GPU by its nature, so only binaries are compared.
+
+    The libraries that auditwheel has bundled are other projects' work, and are left out too.
+    """
+    modules = {
+        name: code
+        for name, code in contents.device_code.items()
+        if name in contents.binaries and not name.partition("/")[0].endswith(".libs")
+    }
+    gpus = sorted({GpuArch(*one[:2]) for code in modules.values() for one in code if not one.ptx})
+    for name, code in modules.items():
+        if missing := [gpu for gpu in gpus if not fatbin.covers(code, gpu)]:
+            yield Finding(
+                "gpu-coverage",
+                f"{name} has no code for {', '.join(map(str, missing))}, which other modules "
+                f"have{_through_ptx(code, missing)}",
+                'If that module is for some GPUs only, add "gpu-coverage" to "wheel.allow".',
+                is_risk=True,
+            )

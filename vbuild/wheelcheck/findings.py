@@ -1,0 +1,64 @@
+"""What the checks find, and how that is put in words."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+# The names that "wheel.allow" takes. docs/checks.md describes each.
+CHECK_NAMES = (
+    *("metadata", "version", "tag", "abi3", "symbols", "libraries", "cuda-libs", "torch-pin"),
+    *("rpath", "exec-stack", "native-cpu", "device-code", "gpu-coverage", "lfs-pointer"),
+    *("size", "contents", "import", "test"),
+)
+PASS_GPUS = (
+    'Pass the GPUs in the project\'s own variable, with "{gpu_archs}" or "{gpu_archs_numbers}" in '
+    '"env", or let it choose with "wheel": {"device_code": "any"}.'
+)
+
+
+class Finding(NamedTuple):
+    check: str
+    message: str
+    hint: str
+    is_risk: bool = False
+    """A risk is a warning. Anything else is certainly broken, and fails the wheel."""
+
+    def as_json(self) -> dict[str, str]:
+        return {"check": self.check, "message": self.message, "hint": self.hint}
+
+
+@dataclass
+class Findings:
+    allow: Collection[str] = ()
+    problems: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    waived: list[Finding] = field(default_factory=list)
+
+    def add(self, found: Iterable[Finding]) -> None:
+        for finding in found:
+            kind = self.warnings if finding.is_risk else self.problems
+            kind = self.waived if finding.check in self.allow else kind
+            if finding not in kind:
+                kind.append(finding)
+
+    def warning_texts(self) -> list[str]:
+        """One text for each cure, and one for each waiver."""
+        waivers = [f'"wheel.allow" waives [{f.check}] {f.message}' for f in self.waived]
+        return [*_by_hint(self.warnings, ""), *waivers]
+
+
+def _by_hint(findings: Sequence[Finding], indent: str) -> list[str]:
+    lines: dict[str, list[str]] = {}
+    for finding in findings:
+        lines.setdefault(finding.hint, []).append(f"[{finding.check}] {finding.message}")
+    return ["\n".join([*own, indent + hint]).rstrip() for hint, own in lines.items()]
+
+
+def explain(findings: Sequence[Finding]) -> str:
+    """The findings as lines of text, with each cure given once."""
+    return "\n".join(_by_hint(findings, "  "))
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
