@@ -29,8 +29,12 @@ def engine(tmp_path_factory):
     if reason := rig.skip_reason():
         pytest.skip(reason)
     (builder, *_) = find_builders([], fresh=True)
-    yield
-    with _in_turn(tmp_path_factory):
+    with (tmp_path_factory.getbasetemp().parent / "workers.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        yield
+        # A prune can break another worker's export, so this waits until they have all finished.
+        fcntl.flock(file, fcntl.LOCK_UN)
+        fcntl.flock(file, fcntl.LOCK_EX)
         cache_records.remove(builder, list(cache_records.cache_mounts(builder, f"vbuild/{RUN}")))
 
 

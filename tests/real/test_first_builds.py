@@ -64,7 +64,11 @@ def test_torchs_companions_match_it_and_come_from_its_index(tmp_path):
             before_build=listing("build"),
             test={"requires": ["kernels"], "command": listing("test")},
         )
-        said = build(project, env={"VBUILD_TORCH_INDEX_URL": f"http://{torch}"}).err
+        env = {"VBUILD_TORCH_INDEX_URL": f"http://{torch}"}
+        said = build(project, env=env).err
+        project.write({"mod/later.py": "import six"})
+        project.configure(test={"requires": ["six"], "import": ["*", "mod.later"]})
+        assert "[libraries] mod.later loads here only" in build(project, env=env, code=1).err
     assert "build: torch==2.9.1+cpu torchvision==0.24.1+cpu\n" in said
     assert "test: kernels==1.0 torch==2.9.1+cpu torchvision==0.24.1+cpu\n" in said
     assert "[torch-pin] mod._core imports torch, but the wheel does not require torch" in said

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from graphlib import TopologicalSorter
 
+import pytest
 import yaml
 
 from tests.support import buildkite, projects
@@ -44,6 +45,7 @@ def run_pipeline(project, store, *, pull_request):
     return logs
 
 
+@pytest.mark.usefixtures("prune_lock")
 def test_the_steps_build_publish_and_keep_pull_requests_from_the_cache(tmp_path, registry):
     ci = {
         "before": "export WORD='$5'",

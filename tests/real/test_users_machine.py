@@ -24,6 +24,7 @@ echo 'int a(void) { return 10; }' | cc -shared -fPIC -xc - -o /opt/a/liba.so
 echo 'int b(void) { return 20; }' | cc -shared -fPIC -xc - -o /opt/b/libb.so
 export LD_LIBRARY_PATH=/opt/a
 cc -shared -fPIC own.c -o mod/libown.so
+patchelf --set-rpath '$ORIGIN/as/some/projects/do:/in/the/builder' mod/libown.so
 cc tool.c -Lmod -lown -o tool
 cc packed.c -o mod/packed && printf payload >> mod/packed
 """
@@ -91,13 +92,18 @@ def test_libraries_programs_payloads_and_tests_inside_the_package(tmp_path):
     assert "needs libgone.so" in error and '"wheel.external_libs"' in error
 
 
+ON_THE_PATH = """\
+mkdir /opt/more && touch /opt/more/elsewhere.py
+echo /opt/more > /opt/venv/lib/python3.12/site-packages/more.pth
+"""
+
+
 def test_what_an_import_takes_from_the_builder_fails_unless_it_is_optional(tmp_path):
     setup = (
         "echo 'int a;' | cc -shared -fPIC -xc - -o /usr/lib64/libonlyhere.so.1 && /sbin/ldconfig"
     )
-    project = projects.setuptools(tmp_path).configure(
-        setup={"run": setup}, test={"requires": "six"}
-    )
+    project = projects.setuptools(tmp_path).configure(test={"requires": "six"})
+    project.configure(setup={"run": f"{setup}\n{ON_THE_PATH}"})
     library, module = "import ctypes; ctypes.CDLL('libonlyhere.so.1')", "import six"
     optional = "try: {}\nexcept (OSError, ImportError): pass\n".format
 
@@ -108,6 +114,7 @@ def test_what_an_import_takes_from_the_builder_fails_unless_it_is_optional(tmp_p
     assert "[libraries] mod._core loads here only because the builder has" in error
     assert "libonlyhere.so.1: cannot open" in error
     assert "import of six halted" in error_with(f"{module}\n{optional(library)}")
+    assert "import of elsewhere halted" in error_with("import elsewhere")
     assert not error_with(optional(library) + optional(module), 0)
     project.pyproject(["setuptools"], "setuptools.build_meta", "dependencies = ['six']")
     project.configure(wheel={"external_libs": ["libonlyhere*"]})
@@ -168,6 +175,13 @@ def test_an_image_gets_certificates_and_what_needs_git_or_a_compiler(tmp_path):
     compiled.replace("setup.py", '"mod._core"', '"compiled._core"').replace(
         "setup.py", '["mod"]', "[]"
     )
+    compiled.replace("setup.py", '.c")))', '.c")), libraries=["yaml"])')
+    compiled.write(
+        {
+            "csrc/extra.c": "char* yaml_get_version_string(void);\n"
+            "int extra(void) { return !yaml_get_version_string(); }"
+        }
+    )
     (folder := site / compiled.name).mkdir(parents=True)
     (compiled / "PKG-INFO").write_text(
         f"Metadata-Version: 2.1\nName: {compiled.name}\nVersion: 1.0\n"
@@ -185,6 +199,7 @@ def test_an_image_gets_certificates_and_what_needs_git_or_a_compiler(tmp_path):
     with pypi.serve(site) as host:
         project = projects.setuptools(tmp_path / "project").configure(
             extra_index_urls=[f"http://{host}"],
+            system_packages=["libyaml-devel"],
             image={"requires": [compiled.name, f"git+http://{host}/tool.git@main"]},
         )
         build(project, "-t", project.name)

@@ -54,6 +54,7 @@ option(MOD_CUDA "Build the kernels (slow)" OFF)
 if(MOD_CUDA)
   enable_language(CUDA)
   target_sources(_core PRIVATE csrc/kernel.cu)
+  set_property(TARGET _core PROPERTY CUDA_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
 endif()
 install("""
 # Enough of torch for a setup.py that only asks about GPUs. test_torch.py has the real one.

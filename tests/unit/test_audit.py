@@ -11,6 +11,7 @@ import pytest
 from tests.support.fuzz import fatbin_of, mangle_bytes
 from vbuild.wheelcheck import archive as wheels
 from vbuild.wheelcheck import fatbin
+from vbuild.wheelcheck.elf import read_binary
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
 TAG = "manylinux_2_28_x86_64"
@@ -286,3 +287,10 @@ def test_nvidias_libraries_need_a_package_that_has_them(linked, vbuild):
 def test_a_wheel_on_torchs_cxx_abi_must_pin_it(symbol, requirement, warns, linked, vbuild):
     path = linked("libtorch_cpu.so", symbol=symbol, requires=[requirement])
     assert warnings(vbuild, path).startswith("[torch-pin]") == warns
+
+
+@pytest.mark.parametrize(("tail", "size"), [(b"", 0), (b"\0", 0), (b"\0data\0", 6)])
+def test_only_data_after_a_binary_is_a_payload(tail, size, tmp_path):
+    compile_to(path := tmp_path / "core.so", "")
+    path.write_bytes(path.read_bytes() + tail)
+    assert read_binary(path).payload_size == size

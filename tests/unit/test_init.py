@@ -49,6 +49,8 @@ def on_torch(project):
         ("torch>=2.9", "torch<2.9.1", [], {"13.0": "2.9.0"}),
         ("torch>=2.17", "torch", [], {"13.2": "2.17.0"}),
         ("torch", "torch<2.5; sys_platform == 'darwin'", ["--cuda=13.4"], {"13.4": "2.16.0"}),
+        ("torch<2.7; python_version < '3.12'", "torch", [], {"13.2": "2.16.0"}),
+        ("torch<2.7; python_version >= '3.12'", "torch", [], {"12.6": "2.6.0"}),
         ("torch", "torch", ["--torch=2.8.0", "--torch=2.9.1"], {"12.9": ["2.8.0", "2.9.1"]}),
         ("torch", "torch", ["--torch=2.8", "--torch=2.16"], {"12.9": ["2.8"], "13.2": ["2.16"]}),
     ],
@@ -125,6 +127,7 @@ def test_each_habit_gets_its_setting(habit, settings, tmp_path, monkeypatch, vbu
         ('go = os.getenv("X_FORCE_BUILD", "0") != "0"', "1"),
         ('go = "X_FORCE_BUILD" in os.environ', "1"),
         ('said = os.getenv("X_FORCE_BUILD")\nif said == "ON": pass', "ON"),
+        ('go = os.getenv("X_FORCE_BUILD", "0")\ngo = strtobool(go)', "1"),
         ('go = my_flag("X_FORCE_BUILD")', None),
     ],
 )
@@ -143,3 +146,15 @@ def test_what_is_unsure_in_cmake_files_is_listed_and_not_written(tmp_path, monke
     assert "config_settings" not in manifest["cuda"]["13.0"] and "OLD_CUDA" not in said
     assert "CMakeLists.txt:7: if the wheel needs BACKEND=cuda" in said
     assert "CMakeLists.txt:8: if the wheel needs MOD_CUDA=ON" in said
+
+
+def test_a_setup_py_that_cannot_be_parsed_is_named(project, vbuild):
+    assert (
+        "setup.py: this Python cannot parse it" in init(project.write({"setup.py": "("}), vbuild)[1]
+    )
+
+
+@pytest.mark.parametrize("name", ["FORCE_CPU_BUILD", "DEBUG_CUDA", "X_USE_OLD_CUDA", "X_SKIP_CUDA"])
+def test_a_variable_with_another_purpose_is_left_alone(name, project, vbuild):
+    project.write({"setup.py": f'import os\nif os.getenv("{name}") == "1": pass\n'})
+    assert name not in json.dumps(init(project, vbuild, "--cuda=13.0")[0])

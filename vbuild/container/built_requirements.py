@@ -12,11 +12,16 @@ from pathlib import Path
 
 from packaging.tags import parse_tag
 
-from vbuild.container import distributions
+from vbuild.container import distributions, loading
 from vbuild.container.distributions import Distribution
+from vbuild.container.handover import on_every_system
 from vbuild.container.paths import OUT, VENV
+from vbuild.container.repair import build_facts
 from vbuild.protocol.files import ZIP_EPOCH
-from vbuild.wheelcheck import archive
+from vbuild.protocol.settings import RepairSettings
+from vbuild.wheelcheck import archive, ldd
+from vbuild.wheelcheck.policy import external_patterns, matches
+from vbuild.wheelcheck.repair import repair_wheel
 
 # The Dockerfile writes the first, and mounts this step's output at the second.
 _REQUIREMENTS = Path("/image-requirements.txt")
@@ -34,8 +39,11 @@ def pack_requirements() -> None:
     for name, distribution in sorted(distributions.required_by(lines).items()):
         if name in built:
             print(f"The runtime image gets {name} as it was built here")
+            wheel = _pack(distribution)
+            if _needs_builders_libraries(distribution):
+                wheel = _bundle(wheel)
             extras = f"[{','.join(sorted(distribution.extras))}]" if distribution.extras else ""
-            overrides.append(f"{name}{extras} @ file://{_MOUNTED_AT}/{_pack(distribution)}")
+            overrides.append(f"{name}{extras} @ file://{_MOUNTED_AT}/{wheel.name}")
     for file, own in (("requirements.txt", lines), ("built.txt", overrides)):
         (OUT / file).write_text("".join(f"{line}\n" for line in own), "utf-8")
 
@@ -55,8 +63,8 @@ def _named(line: str, built: dict[str, Distribution]) -> str:
     return line
 
 
-def _pack(distribution: Distribution) -> str:
-    """Write the installed files as a wheel, and return its name."""
+def _pack(distribution: Distribution) -> Path:
+    """Write the installed files as a wheel."""
     info, site = distribution.info, distribution.info.parent
     entry_points = configparser.ConfigParser(delimiters="=", interpolation=None)
     entry_points.optionxform = str  # type: ignore[assignment,method-assign]
@@ -76,4 +84,25 @@ def _pack(distribution: Distribution) -> str:
         tags = [tag for line in archive.stated_tags(Path(scratch)) for tag in parse_tag(line)]
         name = f"{info.stem}-{archive.compressed(tags)}.whl"
         archive.pack(Path(scratch), OUT / name, ZIP_EPOCH)
-    return name
+    return OUT / name
+
+
+def _needs_builders_libraries(distribution: Distribution) -> bool:
+    external = external_patterns(())
+    files = [path for path in distribution.files() if Path(path).is_file()]
+    return any(
+        path and not (path.is_relative_to(VENV) or on_every_system(name) or matches(name, external))
+        for binary in loading.binaries(VENV, files)
+        for name, path in ldd.resolve(Path(binary), os.environ).items()
+    )
+
+
+def _bundle(wheel: Path) -> Path:
+    """The image is another distribution of Linux, whose libraries have other versions."""
+    settings = RepairSettings(
+        "2_28", [], "", strip=False, pin_torch=False, cuda=None, cuda_libs=None
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        built = Path(shutil.move(wheel, scratch))
+        facts = build_facts(os.environ.get("LD_LIBRARY_PATH", ""))
+        return repair_wheel(built, OUT, settings, facts, lambda finding: None)

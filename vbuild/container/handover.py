@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import tempfile
@@ -11,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from vbuild.wheelcheck import ldd
-from vbuild.wheelcheck.policy import external_patterns, matches
+from vbuild.wheelcheck.policy import external_patterns, load_policy, matches
 
 _FILE = "handover.json"
 # Libraries that only the compile's stage has, each under its whole path.
@@ -62,12 +63,18 @@ def keep_libraries(
                 else _outside(ldd.resolve(binary, wider), own, external)
             )
             for name, path in found.items():
-                if path and (is_new(path) or not usual.get(name)):
+                if path and (is_new(path) or not usual.get(name)) and not on_every_system(name):
                     folders.append(os.path.normpath(path.parent))
                     copy = wheel.parent / _LIBRARIES / os.path.normpath(path).lstrip("/")
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(path, copy)
     return ":".join(dict.fromkeys(folders))
+
+
+def on_every_system(library: str) -> bool:
+    """Such a library is never bundled. It must not be carried either: it may be glibc itself."""
+    policy = load_policy("2_17", platform.machine())
+    return bool(policy and policy.provides(library))
 
 
 def _outside(

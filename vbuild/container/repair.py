@@ -19,21 +19,25 @@ from vbuild.wheelcheck.repair import BuildFacts, repair_wheel
 _BUILT = Path("/built")
 
 
-def repair() -> None:
-    settings, handover = RepairSettings.load(), Handover.restore(_BUILT)
-    facts = BuildFacts(
+def build_facts(library_path: str) -> BuildFacts:
+    return BuildFacts(
         arch=platform.machine(),
         epoch=int(RunArguments.from_environment(os.environ).epoch or 0),
         tool_env={
             **os.environ,
             "PATH": f"{BIN}:{os.environ['PATH']}",
-            "LD_LIBRARY_PATH": handover.library_path,
+            "LD_LIBRARY_PATH": library_path,
         },
         site_packages=site_packages(),
         torch=installed_packages().get("torch", "").partition("+")[0] or None,
         torch_libraries=lambda: {p.rpartition("/")[2] for p in distributions.files_of(["torch"])},
-        toolkit_folders=[toolkit_libraries()] if settings.cuda else [],
+        toolkit_folders=[toolkit_libraries()],
     )
+
+
+def repair() -> None:
+    settings, handover = RepairSettings.load(), Handover.restore(_BUILT)
+    facts = build_facts(handover.library_path)
     OUT.mkdir(parents=True, exist_ok=True)
     findings = list(_native_code(handover))
     wheel = repair_wheel(only_wheel(_BUILT), OUT, settings, facts, findings.append)

@@ -85,7 +85,7 @@ class Draft:
     def _variants(self, found: Survey, asked: Asked, pythons: list[str]) -> dict[str, Any]:
         arch = _host_arch(asked.cuda)
         on_torch = found.uses_torch or bool(asked.torch)
-        torch = TorchChoice(asked.torch, found.torch_versions, pythons, arch)
+        torch = TorchChoice(asked.torch, found.torch_versions(pythons, arch), pythons, arch)
         cudas, cpu = asked.cuda, asked.cpu
         if not (cudas or cpu):
             cpu = not ("CUDA" in found.languages or self._gpus)
@@ -223,9 +223,10 @@ def _describe(found: Survey, data: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for remark in found.habits.remarks:
         if "cuda" in data or not remark.about_cuda:
             yield "found" if remark.is_settled else "check", f"{remark.place}: {remark.text}"
+    wanted = found.torch_versions(data["python"], data["cpu_archs"][0])
     for version in torch:
-        if not found.torch_versions.contains(version, prereleases=True):
-            yield "warning", f"the project asks for torch{found.torch_versions}, and {version} wins"
+        if not wanted.contains(version, prereleases=True):
+            yield "warning", f"the project asks for torch{wanted}, and {version} wins"
     for python in data["python"]:
         if not any(f"{python.rstrip('t')}.{micro}" in found.pythons for micro in (0, 99)):
             yield "warning", f"the project's requires-python does not allow {python}"

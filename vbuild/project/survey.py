@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -60,12 +61,36 @@ class Survey:
     package: Package
     languages: list[str]
     uses_torch: bool
-    torch_versions: SpecifierSet
+    torch_requirements: list[Requirement]
     on_stable_torch_abi: bool
     pythons: SpecifierSet
     imports: list[str]
     undeclared_requirements: list[str]
     habits: Habits
+
+    def torch_versions(self, pythons: Sequence[str], arch: str) -> SpecifierSet:
+        """What all of the project's requirements on torch allow, on these targets."""
+        specifiers = [
+            # The variant decides the label, such as +cu129.
+            str(specifier).partition("+")[0]
+            for wanted in self.torch_requirements
+            if any(_applies(wanted, python.rstrip("t"), arch) for python in pythons)
+            for specifier in wanted.specifier
+        ]
+        return SpecifierSet(",".join(specifiers))
+
+
+def _applies(wanted: Requirement, python: str, arch: str) -> bool:
+    linux = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
+    target = {
+        "python_version": python,
+        "python_full_version": f"{python}.0",
+        "platform_machine": arch,
+    }
+    try:
+        return not wanted.marker or wanted.marker.evaluate({**linux, **target})
+    except (UndefinedComparison, UndefinedEnvironmentName):
+        return True
 
 
 def survey(root: Path) -> Survey:
@@ -79,7 +104,7 @@ def survey(root: Path) -> Survey:
         package,
         languages,
         uses_torch,
-        _torch_versions(package),
+        _torch_requirements(package),
         uses_torch and _on_stable_abi(path for path in shipped if path.suffix in _WITH_INCLUDES),
         _requires_python(package),
         _import_names(package),
@@ -112,8 +137,7 @@ def _package_folder(root: Path) -> Path:
     )
 
 
-def _torch_versions(package: Package) -> SpecifierSet:
-    """What all of the project's requirements on torch allow, on Linux."""
+def _torch_requirements(package: Package) -> list[Requirement]:
     named = package.table("tool", "setuptools", "dynamic", "dependencies").get("file", [])
     names = [named] if isinstance(named, str) else named if isinstance(named, list) else []
     names += ["requirements.txt"] if package.setup_py.mentions("requirements.txt") else []
@@ -129,15 +153,7 @@ def _torch_versions(package: Package) -> SpecifierSet:
         *package.dependencies,
         *(line.partition(" #")[0] for line in listed),
     ]
-    linux = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
-    specifiers = [
-        # The variant decides the label, such as +cu129.
-        str(specifier).partition("+")[0]
-        for wanted in _parsed(lines)
-        if wanted.name.lower() == "torch" and (not wanted.marker or wanted.marker.evaluate(linux))
-        for specifier in wanted.specifier
-    ]
-    return SpecifierSet(",".join(specifiers))
+    return [wanted for wanted in _parsed(lines) if wanted.name.lower() == "torch"]
 
 
 def _on_stable_abi(sources: Iterable[Path]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
@@ -16,6 +16,7 @@ MAGIC = b"\x7fELF"
 
 _ARCHS = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_386": "i686", "EM_S390": "s390x"}
 _ARCHS |= {"EM_PPC64": "ppc64le", "EM_ARM": "armv7l", "EM_RISCV": "riscv64"}
+_LONGEST_PADDING = 2**16
 _PF_X, _STB_WEAK, _VER_FLG_WEAK = 1, 2, 2
 
 
@@ -91,10 +92,19 @@ def _read(path: Path, elf: Any) -> Binary:
                 binary.versions += [(library.name, version.name) for version in strong]
     segments = list(elf.iter_segments())
     ends += [segment["p_offset"] + segment["p_filesz"] for segment in segments]
-    binary.payload_size = max(0, path.stat().st_size - max(ends))
+    binary.payload_size = _payload_size(elf.stream, max(ends), path.stat().st_size)
     _read_segments(binary, segments)
     binary.is_program |= elf["e_type"] == "ET_EXEC"
     return binary
+
+
+def _payload_size(file: BinaryIO, end: int, size: int) -> int:
+    """Tools such as patchelf leave zeros after the ELF data. Those are no payload."""
+    if end >= size:
+        return 0
+    file.seek(end)
+    is_padding = size - end <= _LONGEST_PADDING and not file.read().strip(b"\0")
+    return 0 if is_padding else size - end
 
 
 def _read_segments(binary: Binary, segments: list[Any]) -> None:

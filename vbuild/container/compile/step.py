@@ -20,7 +20,7 @@ from vbuild.container.compile import (
 from vbuild.container.compile.backend import Backend
 from vbuild.container.compile.blind_spots import REVISION
 from vbuild.container.compile.calls import Calls
-from vbuild.container.compile.workspace import PYTHON_FILES, State, Workspace, describe
+from vbuild.container.compile.workspace import PYTHON_FILES, Workspace, describe
 from vbuild.container.handover import Handover, keep_libraries
 from vbuild.container.paths import OUT, SOURCE, installed_packages
 from vbuild.container.reporting import StepError, send, warn
@@ -119,9 +119,8 @@ class _Compile:
             with zipfile.ZipFile(wheel) as archive:
                 state.shipped = [name for name in archive.namelist() if name.endswith(PYTHON_FILES)]
         finally:
-            kept = last if reuse or (settings.rust and not compilers.was_called()) else State()
-            state.native_flags = {**calls.native_flags, **kept.native_flags}
-            state.link_folders = sorted({*calls.link_folders, *kept.link_folders})
+            kept = reuse or (settings.rust and not fresh_cargo)
+            workspace.record_calls(calls, changes, with_last=kept)
             before_saving()
             workspace.save()
         self._hand_over(wheel, backend.env)

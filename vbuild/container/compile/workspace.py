@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from vbuild.container import sources
 from vbuild.container.compile import cargo
 from vbuild.container.compile.blind_spots import ASSEMBLY, COMPILED, EMBEDDING, marks_of
+from vbuild.container.compile.calls import Calls
 from vbuild.container.sources import Changes, Record, Sources
 from vbuild.protocol.files import remove, walk
 
@@ -111,6 +112,15 @@ class Workspace:
             if PurePosixPath(name).name == "build.rs":
                 (self.tree / name).touch()
                 self.state.files[name] = record._replace(stamp=sources.stamp(self.tree / name))
+
+    def record_calls(self, calls: Calls, changes: Changes, *, with_last: bool) -> None:
+        """`with_last` says that this build has kept results of the last one."""
+        last = self.last if with_last else State()
+        self.state.link_folders = sorted({*calls.link_folders, *last.link_folders})
+        # cargo's folders outlive an edit that removes a flag.
+        names = (*changes.edited, *changes.removed)
+        flags_edited = any(name.endswith((".toml", "build.rs", "setup.py")) for name in names)
+        self.state.native_flags = calls.native_flags | ({} if flags_edited else last.native_flags)
 
     def save(self) -> None:
         """After a failure too: a generator may have run before it."""

@@ -89,9 +89,11 @@ def _check_libraries(site: Path, files: list[str], env: dict[str, str]) -> bool:
     in_torch = {path.name for path in site.glob("torch/lib/lib*")}
     on_torch = any(in_torch.intersection(own) & _TORCH_CORE for own in found.values())
     # A library may count on what was loaded before it. A command starts with nothing.
-    earlier = {Path(name).name for name in files}
-    if on_torch or _requires_torch(site, files):
-        earlier |= in_torch | {path.name for path in site.glob("nvidia/*/lib/lib*")}
+    earlier = (
+        in_torch
+        | {Path(name).name for name in files}
+        | {path.name for path in site.glob("nvidia/*/lib/lib*")}
+    )
     for name, libraries in found.items():
         is_command = name.startswith("../../../bin/")
         lacking = (lib for lib, path in libraries.items() if not path)

@@ -53,16 +53,17 @@ class InstalledWheel:
         self._site, self._report = site_packages(), scratch / "loaded.json"
         self._env = _without_toolkit(env) if settings.cuda else env
         self._has_torch = (self._site / "torch" / "version.py").exists()
-        self._origins = self._origins_with(["torch"] if contents.uses_torch else [])
+        self._needs_torch = contents.uses_torch
+        self._origins = self._origins_with(contents.uses_torch)
         self._from_toolkit: dict[str, None] = {}
         self._started = time.time()
 
-    def _origins_with(self, requires: list[str], external: Sequence[str] = ()) -> Origins:
+    def _origins_with(self, torch: bool, external: Sequence[str] = ()) -> Origins:
         settings = self._settings
         toolkit = nvidia.LIBRARIES if settings.cuda_libs == "system" else ()
         return Origins(
             (os.path.normpath(self._site / name) for name in self._files),
-            [*self._contents.requires, *requires],
+            [*self._contents.requires, *(["torch"] if torch else [])],
             load_policy(settings.manylinux, platform.machine()),
             [*settings.external_libs, *toolkit, *external],
             self._env,
@@ -81,18 +82,17 @@ class InstalledWheel:
                 # One cause usually breaks every module.
                 if "import" not in self._settings.allow:
                     return
-        named = set()
+        named: set[str] = set()
         for name in self._contents.binaries:
             for library, finding in self._check_needed(name, seen.values()):
                 named.add(library)
                 yield finding
-        # Where those are missing, the wheel is known not to load.
-        tolerant = self._origins_with(
-            ["torch"] if self._contents.uses_torch else [], [*named, *self._from_toolkit]
-        )
         for load, own in seen.items():
-            if found := list(self._check_the_rest(load, own, tolerant)):
-                yield from found
+            # What has been reported already is let through, so that it is reported once.
+            origins = self._origins_with(self._needs_torch, [*named, *self._from_toolkit])
+            found = list(self._check_the_rest(load, own, origins, named))
+            yield from found
+            if any(not f.is_risk and f.check not in self._settings.allow for f in found):
                 break
         yield from self._toolkit_findings()
 
@@ -147,18 +147,21 @@ class InstalledWheel:
                 Finding("libraries", f"{name} needs {library}, and {where}", hint, may_be_given),
             )
 
-    def _check_the_rest(self, load: Load, seen: Seen, origins: Origins) -> Iterator[Finding]:
+    def _check_the_rest(
+        self, load: Load, seen: Seen, origins: Origins, named: set[str]
+    ) -> Iterator[Finding]:
         """What was loaded at run time may be optional. So this takes it away, and tries again."""
         hidden, error = self._load_without_foreign(load, seen, origins)
         if not error:
             return
         # Many projects leave these two to their users on purpose.
-        torch = ["torch"] if "torch" in hidden or self._contents.uses_torch else []
+        torch = "torch" in hidden or self._needs_torch
         toolkit = [name for name in hidden if matches(name, nvidia.LIBRARIES)]
         if "torch" in hidden or toolkit:
-            lenient = self._origins_with(torch, [*toolkit, *self._from_toolkit])
+            lenient = self._origins_with(torch, [*toolkit, *named, *self._from_toolkit])
             if not self._load_without_foreign(load, seen, lenient)[1]:
                 if "torch" in hidden:
+                    self._needs_torch = True
                     message = f"{load.what} imports torch, but the wheel does not require torch"
                     yield Finding("torch-pin", message, 'Set "wheel": {"pin_torch": true}.', True)
                 else:
@@ -181,7 +184,9 @@ class InstalledWheel:
                 more = origins.foreign_libraries(seen.libraries, seen.home)
                 # A package's own libraries go with the package, and a temporary one is gone.
                 new = [
-                    m for m in origins.foreign_modules(seen.modules, self._site) if m not in modules
+                    m
+                    for m in origins.foreign_modules(self._installed_modules(seen))
+                    if m not in modules
                 ]
                 modules += new
                 inside = tuple(f"{self._site}/{top}{end}" for top in modules for end in "/.")
@@ -203,6 +208,20 @@ class InstalledWheel:
                     return [*modules, *libraries], result
                 seen = result
 
+    def _installed_modules(self, seen: Seen) -> dict[str, str]:
+        """The file of each module that is neither the interpreter's nor made by the import."""
+        home = os.path.realpath(seen.home) + "/"
+        return {
+            name: file
+            for name, file in seen.modules.items()
+            if file.startswith(f"{self._site}/")
+            or (
+                file[:1] == "/"
+                and not os.path.realpath(file).startswith(home)
+                and _is_installed(file, self._started)
+            )
+        }
+
     def _toolkit_findings(self) -> Iterator[Finding]:
         if not self._from_toolkit:
             return
@@ -220,7 +239,7 @@ class InstalledWheel:
 
 
 def _is_installed(path: str, before: float) -> bool:
-    """False for a library that the import itself has written, such as one that it compiled."""
+    """False for a file that the import itself has written, such as one that it compiled."""
     return os.path.lexists(path) and os.lstat(path).st_mtime < before
 
 

@@ -61,11 +61,13 @@ class Origins:
                 foreign = [other for other in foreign if Path(other).name not in needed]
         return foreign
 
-    def foreign_modules(self, files: Mapping[str, str], site: Path) -> list[str]:
-        """The top-level names in site-packages under which only undeclared files were imported."""
+    def foreign_modules(self, files: Mapping[str, str]) -> list[str]:
+        """The top-level names under which only undeclared files were imported.
+
+        `files` has the file of each module.
+        """
         tops: dict[str, bool] = {}
-        for file in files.values():
-            if file.startswith(f"{site}/"):
-                top = file[len(str(site)) + 1 :].partition("/")[0].partition(".")[0]
-                tops[top] = tops.get(top) or self.is_declared(file)
+        for name, file in files.items():
+            top = name.partition(".")[0]
+            tops[top] = tops.get(top) or self.is_declared(file)
         return sorted(top for top, declared in tops.items() if not declared)

@@ -9,7 +9,7 @@ from vbuild.project import Package
 from vbuild.project.habits.found import (
     CUDA_SWITCH,
     GPU_VARIABLE,
-    TURNS_OFF,
+    OTHER_PURPOSE,
     Habits,
     Remark,
     gpu_list,
@@ -56,7 +56,7 @@ def _commands(path: Path) -> Iterator[_Command]:
 def _turns_cuda_on(command: _Command) -> str | None:
     """The value that does it, if this declares a switch for CUDA which is off."""
     default = command.cache_default
-    if default is None or TURNS_OFF.search(command.variable):
+    if default is None or OTHER_PURPOSE.search(command.variable):
         return None
     is_flag = command.name == "option" or "BOOL" in command.arguments
     if is_flag:

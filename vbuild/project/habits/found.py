@@ -6,8 +6,16 @@ from typing import NamedTuple
 
 from vbuild.protocol.gpu import GpuArch
 
-CUDA_SWITCH = re.compile(r"(\w+_)?(CUDA|CUDA_(ENABLED?|SUPPORT|EXT|EXTENSIONS?|KERNELS|OPS))")
-TURNS_OFF = re.compile(r"(^|_)(NO|SKIP|DISABLE|WITHOUT|TESTS?|STATIC|HOME|PATH)(_|$)")
+# MYPKG_CUDA and MYPKG_WITH_CUDA are switches. MYPKG_USE_OLD_CUDA may be anything.
+CUDA_SWITCH = re.compile(
+    r"([A-Z0-9]+_|(\w+_)?(USE|WITH|ENABLE|BUILD|FORCE)_)?"
+    r"CUDA(_(ENABLED?|SUPPORT|EXT|EXTENSIONS?|KERNELS|OPS))?"
+)
+# A name with one of these words is about something else.
+OTHER_PURPOSE = re.compile(
+    r"(^|_)(NO|SKIP|DISABLE|WITHOUT|TESTS?|STATIC|HOME|PATH|CPU|ROCM|HIP|DEBUG|VERBOSE|PROFILE"
+    r"|SYSTEM|CHECK)(_|$)"
+)
 GPU_VARIABLE = re.compile(r"\w*(?<![A-Z])(CUDA|GPU|SM|COMPUTE)_?(ARCH|CAPABILIT)\w*")
 
 

@@ -8,7 +8,7 @@ from vbuild.project import Package
 from vbuild.project.habits.found import (
     CUDA_SWITCH,
     GPU_VARIABLE,
-    TURNS_OFF,
+    OTHER_PURPOSE,
     Habits,
     Remark,
     gpu_list,
@@ -16,7 +16,9 @@ from vbuild.project.habits.found import (
 from vbuild.protocol.gpu import GpuArch
 from vbuild.text import shown
 
-_FORCES_BUILD = re.compile(r"(\w+_)?(FORCE_(\w+_)?(BUILD|COMPILE|SOURCE)|(BUILD_)?FROM_SOURCE)")
+_FORCES_BUILD = re.compile(
+    r"(\w+_)?(FORCE_((CUDA|SOURCE|LOCAL|EXT)_)?(BUILD|COMPILE|SOURCE)|(BUILD_)?FROM_SOURCE)"
+)
 # The compile step sets these.
 _OURS = ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS", "FORCE_CUDA")
 _FIXED_GPU = re.compile(r"arch=(compute|sm)_\d{2,3}[af]?(,|$)")
@@ -24,6 +26,10 @@ _YES, _NO = ("1", "true", "on", "yes", "y"), ("0", "false", "off", "no", "n", ""
 
 
 def read(package: Package, habits: Habits) -> None:
+    path = package.folder / "setup.py"
+    if path.is_file() and not package.setup_py.nodes:
+        text = "this Python cannot parse it, so look for its switches and requirements yourself"
+        habits.remarks.append(Remark(shown(path), text, is_settled=False, about_cuda=False))
     script = _Script(package, habits)
     script.read_variables()
     script.read_gpu_test()
@@ -60,7 +66,7 @@ class _Script:
             if (
                 re.fullmatch(r"[A-Z][A-Z0-9_]+", name)
                 and name not in _OURS
-                and not TURNS_OFF.search(name)
+                and not OTHER_PURPOSE.search(name)
             ):
                 places.setdefault(name, []).append(node)
         for name, nodes in places.items():
@@ -97,42 +103,34 @@ class _Script:
             text = f'if {name} {effect}, set it in "env"'
             self._remark(node, text, settled=False, cuda=cuda)
 
-    def _value_for_yes(self, node: ast.AST) -> str | None:
+    def _value_for_yes(self, node: ast.AST, *, may_follow: bool = True) -> str | None:
         """From what is done with the variable's value. None if that is not plain."""
-        parent = self._parents[node]
+        parent, is_converted = self._parents[node], False
         # Past `.lower()`, `.strip()`, `int(...)` and the like.
-        while isinstance(parent, ast.Attribute) or (
-            isinstance(parent, ast.Call)
-            and (
-                parent.func is node
-                or ast.unparse(parent.func) in ("int", "bool", "str", "strtobool")
-            )
-        ):
+        while isinstance(parent, ast.Attribute | ast.Call):
+            if isinstance(parent, ast.Call) and parent.func is not node:
+                if ast.unparse(parent.func) not in ("int", "bool", "strtobool"):
+                    return None
+                is_converted = True
             node, parent = parent, self._parents[parent]
         if isinstance(parent, ast.Compare) and parent.left is node:
             other = self._setup.value(parent.comparators[0])
-            words = [
-                str(w)
-                for w in (
-                    sorted(other, key=str) if isinstance(other, tuple | list | set) else [other]
-                )
-            ]
+            words = sorted(map(str, other if isinstance(other, tuple | list | set) else [other]))
             if all(word.lower() in (*_NO, "none") for word in words):
                 return "1"
             return next((word for word in words if word.lower() in _YES), None)
         is_test = isinstance(parent, ast.If | ast.IfExp | ast.BoolOp | ast.UnaryOp)
-        is_flag = isinstance(node, ast.Compare) or ast.unparse(node).startswith(("int(", "bool("))
-        if is_test or is_flag:
+        if is_test or is_converted or isinstance(node, ast.Compare):
             return "1"
-        if isinstance(parent, ast.Assign) and isinstance(target := parent.targets[0], ast.Name):
-            uses = (n for n in self._setup.nodes if isinstance(n, ast.Name) and n.id == target.id)
-            read = (
-                n
-                for n in uses
-                if isinstance(n.ctx, ast.Load)
-                and not isinstance(self._parents[n], ast.Assign | ast.Attribute)
+        if may_follow and isinstance(parent, ast.Assign):
+            variable = ast.unparse(parent.targets[0])
+            names = (other for other in self._setup.nodes if isinstance(other, ast.Name))
+            uses = (
+                name for name in names if name.id == variable and isinstance(name.ctx, ast.Load)
             )
-            return next(filter(None, map(self._value_for_yes, read)), None)
+            return next(
+                filter(None, (self._value_for_yes(use, may_follow=False) for use in uses)), None
+            )
         return None
 
     def _gpu_variable(self, node: ast.Constant, name: str) -> None:
