@@ -92,6 +92,11 @@ def test_libraries_programs_payloads_and_tests_inside_the_package(tmp_path):
     assert "needs libgone.so" in error and '"wheel.external_libs"' in error
 
 
+# As cffi's `lib` objects do, it claims to be a module and has no __dict__.
+ODD_MODULE = """\
+import sys
+sys.modules["mod.lib"] = type("Lib", (), {"__slots__": (), "__class__": type(sys)})()
+"""
 ON_THE_PATH = """\
 mkdir /opt/more && touch /opt/more/elsewhere.py
 echo /opt/more > /opt/venv/lib/python3.12/site-packages/more.pth
@@ -115,7 +120,7 @@ def test_what_an_import_takes_from_the_builder_fails_unless_it_is_optional(tmp_p
     assert "libonlyhere.so.1: cannot open" in error
     assert "import of six halted" in error_with(f"{module}\n{optional(library)}")
     assert "import of elsewhere halted" in error_with("import elsewhere")
-    assert not error_with(optional(library) + optional(module), 0)
+    assert not error_with(optional(library) + optional(module) + ODD_MODULE, 0)
     project.pyproject(["setuptools"], "setuptools.build_meta", "dependencies = ['six']")
     project.configure(wheel={"external_libs": ["libonlyhere*"]})
     assert not error_with(f"{library}\n{module}", 0)
@@ -128,6 +133,14 @@ def test_a_waiver_is_printed_and_an_executable_stack_fails_without_one(tmp_path)
     assert "[exec-stack] mod/_core" in build(project, code=1).target["error"]
     done = build(project.configure(wheel={"allow": ["exec-stack"]}))
     assert '"wheel.allow" waives [exec-stack] mod/_core' in done.err
+
+
+def test_an_optional_extension_that_failed_to_compile_warns(tmp_path):
+    fallback = "import os\nos.system('cc -c csrc/module.c')\nfrom setuptools import setup\n"
+    project = projects.setuptools(tmp_path).write(
+        {"setup.py": f"{fallback}setup(packages=['mod'])"}
+    )
+    assert "called a compiler, but the wheel is pure Python" in build(project).err
 
 
 USES_NVIDIA = """\

@@ -194,12 +194,18 @@ def test_each_module_is_reported_and_one_that_lacks_a_siblings_gpu_warns(wheel, 
 
 
 def test_what_a_wheel_has_lost_and_gained(wheel, vbuild):
-    old = wheel(with_gpus((2, 80), (2, 90)), more=lambda f: (f / "data.txt").touch())
-    new = wheel(with_gpus((2, 80), (2, 100)), version="2.0", requires=["numpy"])
+    old = wheel(
+        with_gpus((2, 80), (2, 90)),
+        more=lambda f: (f / "data.txt").touch(),
+        requires=["Six (>=1) ; extra == 'a'"],
+    )
+    new = wheel(
+        with_gpus((2, 80), (2, 100)), version="2.0", requires=["numpy", 'six>=1; extra == "a"']
+    )
     (verdict,) = vbuild("audit", "--json", new, "--against", old).json["wheels"]
     lost, gained = (str(verdict[key]) for key in ("lost", "gained"))
     assert "data.txt" in lost and "sm_90" in lost and "sm_100" in gained and "numpy" in gained
-    assert "dist-info" not in lost and "sm_80" not in lost + gained
+    assert "dist-info" not in lost and "sm_80" not in lost + gained and "six" not in lost
     assert "lost and gained nothing" in vbuild("audit", new, "--against", new).out
 
 

@@ -69,7 +69,9 @@ def test_every_command_runs(line, project, vbuild, monkeypatch):
     project.write(
         {"docker/Dockerfile.own": "FROM scratch AS build\n", "token.txt": "", "ca.pem": ""}
     )
-    project.write({"dist/mod-1.0-py3-none-any.whl": ""}).commit()
+    project.write(
+        {f"{folder}/mod-1.0-py3-none-any.whl": "" for folder in ("dist", "released")}
+    ).commit()
     if words[0] == "init":
         (project / "versions.json").unlink()
     if words[0] == "graph" or "--check" in words:
@@ -79,6 +81,7 @@ def test_every_command_runs(line, project, vbuild, monkeypatch):
         monkeypatch.setenv("PATH", str(project.root))
     if words[0] == "audit":
         words = [word.replace("*", "mod-1.0-py3-none-any") for word in words]
-        assert "not a valid zip" in vbuild(*words, code=2).out
+        done = vbuild(*words, code=2)
+        assert "not a valid zip" in done.out + done.err
     else:
         vbuild(*words, *(["--dry-run"] if words[0] == "build" else []), code=3 * needs_docker)

@@ -80,14 +80,17 @@ def test_sources_on_torchs_stable_abi_are_not_pinned(on_torch, vbuild):
 
 def test_the_gpus_and_the_hosts_cpu(project, vbuild, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "arm64")
-    manifest, _ = init(project, vbuild, "--gpu-archs=80;9.0a")
+    manifest, _ = init(project, vbuild, "--gpu-archs=80", "--gpu-archs=80;9.0a")
     assert manifest["cpu_archs"] == ["aarch64"]
     assert manifest["cuda"]["13.0"]["gpu_archs"] == ["8.0", "9.0a"]
     assert "aarch64" in manifest["cuda"]["13.0"]["builder_image"]
     (project / "versions.json").unlink()
     for flags in (["--gpu-archs=ampere"], ["--gpu-archs=8.0", "--cpu"], ["--gpu-archs="]):
         assert "--gpu-archs" in vbuild("init", *flags, code=2).err
-    assert "cannot compile for 7.0" in vbuild("init", "--gpu-archs=7.0", code=2).err
+    assert (
+        "--gpu-archs: nvcc 13.0 cannot compile for 7.0"
+        in vbuild("init", "--gpu-archs=7.0", code=2).err
+    )
 
 
 def test_cython_and_undeclared_build_requirements(project, vbuild):
@@ -144,8 +147,8 @@ def test_what_is_unsure_in_cmake_files_is_listed_and_not_written(tmp_path, monke
     more = '# option(OLD_CUDA "" OFF)\nset(BACKEND "cpu" CACHE STRING "cpu, cuda or hip")\noption('
     manifest, said = init(project.replace("CMakeLists.txt", "option(", more), vbuild)
     assert "config_settings" not in manifest["cuda"]["13.0"] and "OLD_CUDA" not in said
-    assert "CMakeLists.txt:7: if the wheel needs BACKEND=cuda" in said
-    assert "CMakeLists.txt:8: if the wheel needs MOD_CUDA=ON" in said
+    assert 'CMakeLists.txt:7: if BACKEND turns CUDA on, add "cmake.define.BACKEND": "cuda"' in said
+    assert "CMakeLists.txt:8: if MOD_CUDA turns CUDA on" in said
 
 
 def test_a_setup_py_that_cannot_be_parsed_is_named(project, vbuild):
@@ -158,3 +161,23 @@ def test_a_setup_py_that_cannot_be_parsed_is_named(project, vbuild):
 def test_a_variable_with_another_purpose_is_left_alone(name, project, vbuild):
     project.write({"setup.py": f'import os\nif os.getenv("{name}") == "1": pass\n'})
     assert name not in json.dumps(init(project, vbuild, "--cuda=13.0")[0])
+
+
+def test_what_only_looks_like_a_habit_is_not_listed(tmp_path, monkeypatch, vbuild):
+    monkeypatch.chdir((project := habits.make("fixed-gpus", tmp_path / "p")).root)
+    more = 'os.environ["TORCH_CUDA_ARCH_LIST"] = ""\nmacros = [("WITH_CUDA", None)]\nobjects = []'
+    project.replace("setup.py", "objects = []", more)
+    manifest, said = init(project.write({"CMakeLists.txt": "option(WITH_CUDA x OFF)"}), vbuild)
+    assert manifest["cuda"]["13.0"]["wheel"] == {"device_code": "any"} and "\ncheck " not in said
+
+
+def test_a_gpu_that_the_project_does_not_list_gets_a_warning(tmp_path, monkeypatch, vbuild):
+    monkeypatch.chdir((project := habits.make("downloads-a-release", tmp_path / "p")).root)
+    assert "own list lacks 8.6:" in init(project, vbuild, "--gpu-archs=8.6 9.0a")[1]
+
+
+def test_a_name_in_a_dict_of_arguments(project, vbuild):
+    (project / "pyproject.toml").unlink()
+    project.write({"setup.py": "metadata = dict(name='Mod')\nsetup(**metadata)"})
+    manifest, _ = init(project, vbuild)
+    assert "name" not in manifest and manifest["test"]["import"] == ["mod", "*"]

@@ -46,6 +46,8 @@ def test_a_near_miss_warns_and_an_image_that_cannot_be_is_refused(project, vbuil
     project.configure(env={"A": "{gpu_arch}", "B": "${gpu_arch} {unrelated}"})
     (warning,) = vbuild("list").err.splitlines()
     assert "{gpu_arch} is not a placeholder" in warning and "Did you mean {gpu_archs}?" in warning
+    project.configure(env={"A": "{ gpu-archs }"})
+    assert "Did you mean {gpu_archs}?" in vbuild("list").err
     project.configure(env={}, runtime_image="cuda:{cuda_verson}")
     assert 'Did you mean "cuda_version"' in vbuild("list", code=2).err
     project.configure(runtime_image="cuda:{cuda_version}-base")

@@ -263,3 +263,13 @@ def test_every_plain_command_of_the_templates_has_words_for_its_failure(project,
 )
 def test_the_paths_that_a_template_reads_from_the_context(line, paths):
     assert list(context_paths(parse(f"FROM x\n{line}\n").stages[0])) == paths
+
+
+def test_ssh_is_installed_only_for_a_project_that_fetches_with_it(project, vbuild):
+    def installs_ssh():
+        vbuild("render")
+        return "openssh-clients" in (project / "docker/Dockerfile").read_text()
+
+    assert not installs_ssh()
+    project.configure(build_requires=["private @ git+ssh://git@example.com/private.git"])
+    assert installs_ssh()

@@ -11,7 +11,12 @@ from vbuild.cli import common
 @click.option("--cpu", is_flag=True, help="Build without CUDA.")
 @click.option("--python", multiple=True, metavar="X.Y", help="Build for this Python.")
 @click.option("--torch", multiple=True, metavar="X.Y.Z", help="Build on this torch.")
-@click.option("--gpu-archs", metavar="LIST", help='The GPUs to build for, such as "8.0 9.0+PTX".')
+@click.option(
+    "--gpu-archs",
+    multiple=True,
+    metavar="LIST",
+    help='The GPUs to build for, such as "8.0 9.0+PTX".',
+)
 @click.option(
     "--ci",
     type=click.Choice(["buildkite"]),
@@ -20,6 +25,8 @@ from vbuild.cli import common
 @common.debug_option
 def command(**flags: Any) -> None:
     """Write a versions.json that builds this project.
+
+    --cuda, --python, --torch and --gpu-archs can be repeated.
 
     \b
     Example:

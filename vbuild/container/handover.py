@@ -27,6 +27,7 @@ class Handover:
     """The LD_LIBRARY_PATH that leads to the libraries to bundle."""
     native_flags: dict[str, str]
     """Each flag that ties code to the builder's own processor, with a file that it was used for."""
+    called_compiler: bool
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(json.dumps(asdict(self), sort_keys=True))

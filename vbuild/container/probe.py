@@ -16,6 +16,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 
 
 def _libraries(handle: int | None) -> Iterator[str]:
@@ -29,11 +30,11 @@ def _libraries(handle: int | None) -> Iterator[str]:
 
 
 def _report(sonames: list[str], preloaded: set[str]) -> dict[str, object]:
-    # Looking at __dict__ starts no lazy import.
+    # Looking at __dict__ starts no lazy import. cffi has objects that only claim to be modules.
     files = {
-        name: object.__getattribute__(module, "__dict__").get("__file__")
+        name: vars(ModuleType)["__dict__"].__get__(module).get("__file__")
         for name, module in list(sys.modules.items())
-        if name not in preloaded and isinstance(module, type(sys))
+        if name not in preloaded and issubclass(type(module), ModuleType)
     }
     import ctypes
 

@@ -41,6 +41,10 @@ def repair() -> None:
     OUT.mkdir(parents=True, exist_ok=True)
     findings = list(_native_code(handover))
     wheel = repair_wheel(only_wheel(_BUILT), OUT, settings, facts, findings.append)
+    if handover.called_compiler and wheel.name.endswith("-any.whl"):
+        message = "the build called a compiler, but the wheel is pure Python"
+        hint = "It probably skipped an optional extension that failed to compile: see its log."
+        findings.append(Finding("contents", message, hint, is_risk=True))
     (OUT / "requirements.txt").write_text(archive.requirements(wheel))
     (OUT / FINDINGS_FILE).write_text(json.dumps(findings))
 

@@ -16,6 +16,8 @@ _TRANSIENT = re.compile(
     r"context canceled|no active session|failed to get state for index|inconsistent graph state"
     r"|no local sources enabled|failed to get edge|lease \S+ ?(does not exist|not found)"
     r"|ref \S+ locked|grpc: the client connection is closing|session not found"
+    # A prune elsewhere can take a record away while an image is exported.
+    r"|failed to solve: not found$"
 )
 _CAUSES = (
     (

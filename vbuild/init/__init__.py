@@ -35,7 +35,7 @@ class Asked:
     cpu: bool = False
     python: Sequence[str] = ()
     torch: Sequence[str] = ()
-    gpu_archs: str | None = None
+    gpu_archs: Sequence[str] = ()
     ci: str | None = None
 
 
@@ -59,7 +59,13 @@ class Draft:
         if asked.ci != "buildkite" and not (root / ".buildkite").is_dir():
             data["render"] = {**data.get("render", {}), "pipeline": False}
         self.text = _format(data)
-        self.manifest = from_source(parse_source(self.text, FILE_NAME), self.path)
+        try:
+            self.manifest = from_source(parse_source(self.text, FILE_NAME), self.path)
+        except InputError as error:
+            # Its line would be in a file that is never written.
+            key = re.search(r"\b(gpu_archs|torch)\b", f"{error.where} {error.message}")
+            error.where = f"--{key[1].replace('_', '-')}" if key else "the flags"
+            raise
         self.findings.append(("targets", " ".join(t.name for t in all_targets(self.manifest))))
 
     def write(self) -> None:
@@ -156,12 +162,12 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value}
 
 
-def _asked_gpus(text: str | None) -> list[str]:
-    if text is None:
+def _asked_gpus(lists: Sequence[str]) -> list[str]:
+    if not lists:
         return []
     hint = 'Write it as "8.0 9.0+PTX".'
     try:
-        gpus = gpu.parse_list(text)
+        gpus = gpu.parse_list(" ".join(lists))
     except ValueError as error:
         raise InputError(str(error), where="--gpu-archs", hint=hint) from error
     if not gpus:
@@ -230,6 +236,10 @@ def _describe(found: Survey, data: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for python in data["python"]:
         if not any(f"{python.rstrip('t')}.{micro}" in found.pythons for micro in (0, 99)):
             yield "warning", f"the project's requires-python does not allow {python}"
+    if own := {one[:2] for one in found.habits.gpu_archs}:
+        written = (name for variant in variants for name in variant.get("gpu_archs", ()))
+        if others := sorted({name for name in written if gpu.GpuArch.parse(name)[:2] not in own}):
+            yield "warning", f"the project's own list lacks {' '.join(others)}: it may ignore them"
     if "cuda" in data and "CUDA" not in found.languages:
         yield "warning", 'no .cu file was found: without device code, see "wheel.device_code"'
 

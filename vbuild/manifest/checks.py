@@ -43,8 +43,6 @@ def check_variant(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
         raise variant.error("tools.ccache", "no checksum is known for it", f"Use one of: {known}.")
     if settings.wheel.pin_torch and not variant.torch:
         raise variant.error("wheel.pin_torch", "no torch is named", 'Set "torch", or remove this.')
-    if settings.assume_gpu and variant.cuda and not variant.torch:
-        raise variant.error("assume_gpu", "it acts on torch, but none is named", 'Set "torch".')
     if settings.setup.files and not settings.setup.run:
         raise variant.error("setup.files", "nothing is run on them", 'Add "run" beside "files".')
     for key in ("stage", "wheel_dir"):
@@ -115,6 +113,8 @@ def _warnings(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
             f"{variant.source.where(variant.key)}: the catalog has not heard of CUDA {release}, "
             "so its GPU architectures and GCC version go unchecked"
         )
+    if settings.assume_gpu and release and not variant.torch:
+        yield variant.warning("assume_gpu", '"assume_gpu" acts only on torch, and none is named')
     yield from placeholders.near_misses(variant)
     if variant.torch and not settings.torch_index_url:
         yield from _missing_torch(variant, variant.torch, exclude)

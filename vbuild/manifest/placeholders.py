@@ -14,6 +14,7 @@ NAMES = (
 )
 # `${name}` belongs to a shell or to CMake.
 PATTERN = re.compile(r"(?<!\$)\{(\w+)\}")
+_LOOKALIKE = re.compile(r"(?<!\$)\{([\w -]+)\}")
 # Shell text is not among them: braces have a meaning of their own there.
 _SETTINGS = (
     *("env", "build_args", "config_settings", "wheel.label", "image.env", "image.tags"),
@@ -36,8 +37,10 @@ def near_misses(variant: Variant) -> Iterator[str]:
     for key in _SETTINGS:
         known = (*NAMES, "version") if key == "image.tags" else NAMES
         for text in _texts(attrgetter(key)(variant.settings)):
-            for name in PATTERN.findall(text):
-                if name not in known and (close := get_close_matches(name.lower(), known, 1, 0.8)):
+            for name in _LOOKALIKE.findall(text):
+                if name not in known and (
+                    close := get_close_matches(name.strip().lower(), known, 1, 0.8)
+                ):
                     message = (
                         f"{{{name}}} is not a placeholder, so it stays as it is. "
                         f"Did you mean {{{close[0]}}}?"

@@ -2,6 +2,7 @@
 
 import ast
 import warnings
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -59,21 +60,36 @@ class SetupPy:
         """An argument of `setup()` that is written out, there or in a variable. Else None."""
         for node in self.nodes:
             if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == "setup":
-                for keyword in node.keywords:
+                for keyword in self._keywords(node):
                     if keyword.arg == name:
                         return self.value(keyword.value)
         return None
 
+    def _keywords(self, call: ast.Call) -> Iterator[ast.keyword]:
+        """Also those of `setup(**metadata)`, after `metadata = dict(...)`."""
+        for keyword in call.keywords:
+            given = self._assigned(keyword.value)
+            if (
+                keyword.arg is None
+                and isinstance(given, ast.Call)
+                and ast.unparse(given.func) == "dict"
+            ):
+                yield from given.keywords
+            yield keyword
+
+    def _assigned(self, node: ast.expr) -> ast.expr:
+        """What a variable is given, if that happens once. Else the node itself."""
+        assigned = [
+            other.value
+            for other in (self.nodes if isinstance(node, ast.Name) else ())
+            if isinstance(other, ast.Assign)
+            and ast.unparse(node) in map(ast.unparse, other.targets)
+        ]
+        return assigned[0] if len(assigned) == 1 else node
+
     def value(self, node: ast.expr) -> Any:
         """A literal, or the one that a variable is given. Else None."""
-        if isinstance(node, ast.Name):
-            assigned = [
-                other.value
-                for other in self.nodes
-                if isinstance(other, ast.Assign) and node.id in map(ast.unparse, other.targets)
-            ]
-            node = assigned[0] if len(assigned) == 1 else node
         try:
-            return ast.literal_eval(node)
+            return ast.literal_eval(self._assigned(node))
         except (ValueError, TypeError):
             return None

@@ -207,6 +207,10 @@ def _import_names(package: Package) -> list[str]:
         return [name.partition(";")[0].strip() for name in stated if isinstance(name, str)]
     if isinstance(module := package.table("tool", "maturin").get("module-name"), str):
         return [module.partition(".")[0]]
+    shipped = package.table("tool", "scikit-build", "wheel").get("packages")
+    folders = [package.folder / str(name) for name in shipped] if isinstance(shipped, list) else []
+    if names := [folder.name for folder in folders if (folder / "__init__.py").is_file()]:
+        return names
     found = {
         (root, path.parent.name)
         for root in _SOURCE_ROOTS

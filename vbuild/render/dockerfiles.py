@@ -97,7 +97,11 @@ def render_dockerfile(
 
 
 def _fetches_by_ssh(manifest: Manifest, project: Project, target: Target) -> bool:
-    own = install_settings(manifest, project, target)
+    try:
+        own = install_settings(manifest, project, target)
+    except InputError:
+        # This is an error only for those who select that target.
+        return False
     lines = (
         *own.build_requires,
         *own.test_requires,

@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
 from vbuild.wheelcheck.contents import Contents
 from vbuild.wheelcheck.device_code import names_of
 
@@ -27,9 +30,19 @@ def _lasting_name(member: str) -> str:
     return re.sub(r"-[0-9a-f]{8}(?=\.)|\.cpython-\d+t?m?-[^/.]*(?=\.so$)", "", member)
 
 
+def _normalised(requirement: str) -> str:
+    """Backends differ in the spaces and quotes that they write."""
+    try:
+        parsed = Requirement(requirement)
+    except InvalidRequirement:
+        return requirement
+    parsed.name = canonicalize_name(parsed.name)
+    return str(parsed)
+
+
 def _features(contents: Contents) -> Iterator[Change]:
     yield from (Change("tag", str(tag)) for tag in contents.tags)
-    yield from (Change("requirement", line) for line in contents.requires)
+    yield from (Change("requirement", _normalised(line)) for line in contents.requires)
     yield from (Change("file", _lasting_name(member)) for member in contents.sizes)
     for member, code in contents.device_code.items():
         for name in names_of(code):

@@ -142,7 +142,8 @@ class _Compile:
             )
 
         folders = [*state.link_folders, *filter(None, env.get("LIBRARY_PATH", "").split(":"))]
-        Handover(keep_libraries(wheel, env, folders, is_new), state.native_flags).save(OUT)
+        library_path = keep_libraries(wheel, env, folders, is_new)
+        Handover(library_path, state.native_flags, compilers.was_called()).save(OUT)
 
     def _inputs(self) -> dict[str, str]:
         """As digests: the state outlives the build, and a variable may hold a credential."""

@@ -68,6 +68,10 @@ def _turns_cuda_on(command: _Command) -> str | None:
 
 
 def read(package: Package, files: Sequence[Path], habits: Habits) -> None:
+    if package.backend.startswith("setuptools") and not (
+        package.setup_py.names("cmake") or package.needs("scikit-build")
+    ):
+        return
     # The project's own files come before those of what it vendors.
     paths = sorted(files, key=lambda path: (len(path.parts), path))
     commands = [command for path in paths for command in _commands(path)]
@@ -81,8 +85,8 @@ def read(package: Package, files: Sequence[Path], habits: Habits) -> None:
     for name, (command, value) in switches.items():
         if sure == [name] and _define(package, habits, name, value):
             habits.remarks.append(Remark(command.place, f"{name}={value} turns CUDA on", True))
-        else:
-            text = f"if the wheel needs {name}={value}, pass it in {_how(package)}"
+        elif name in own or len(sure) != 1 or sure == [name]:
+            text = f"if {name} turns CUDA on, {_how(package, name, value)}"
             habits.remarks.append(Remark(command.place, text, False))
     _read_gpus(package, commands, habits)
 
@@ -99,6 +103,11 @@ def _read_gpus(package: Package, commands: Sequence[_Command], habits: Habits) -
         is_cmakes = name == "CMAKE_CUDA_ARCHITECTURES"
         if name in named or not GPU_VARIABLE.fullmatch(name) or (default is None and not is_cmakes):
             continue
+        # CMake takes its default from CUDAARCHS, and a project that looks first keeps that.
+        if is_cmakes and re.search(
+            rf"(DEFINED|NOT)\s+{name}", command.path.read_text("utf-8", "replace")
+        ):
+            continue
         named.add(name)
         found = gpu_list(default or "") if command.path.parent == package.folder else None
         if found and _define(package, habits, name, found[0]):
@@ -106,14 +115,14 @@ def _read_gpus(package: Package, commands: Sequence[_Command], habits: Habits) -
             habits.remarks.append(Remark(command.place, f"{name} is its own list of GPUs", True))
             continue
         value = "{gpu_archs_cmake}" if is_cmakes else "{gpu_archs_numbers}"
-        text = f"if {name} overrules the manifest's GPUs, pass {name}={value} in {_how(package)}"
+        text = f"if {name} overrules the manifest's GPUs, {_how(package, name, value)}"
         habits.remarks.append(Remark(command.place, text, False))
 
 
-def _how(package: Package) -> str:
+def _how(package: Package, name: str, value: str) -> str:
     if package.needs("scikit-build-core"):
-        return '"config_settings", after "cmake.define."'
-    return '"env", in whichever variable the build passes on to CMake'
+        return f'add "cmake.define.{name}": "{value}" to "config_settings"'
+    return f'pass -D{name}={value} through "env", in whichever variable reaches CMake'
 
 
 def _define(package: Package, habits: Habits, name: str, value: str) -> bool:

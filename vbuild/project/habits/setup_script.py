@@ -19,6 +19,7 @@ from vbuild.text import shown
 _FORCES_BUILD = re.compile(
     r"(\w+_)?(FORCE_((CUDA|SOURCE|LOCAL|EXT)_)?(BUILD|COMPILE|SOURCE)|(BUILD_)?FROM_SOURCE)"
 )
+_MAY_SWITCH = re.compile(r"\w*BUILD_(OPS|EXT|EXTENSIONS?|KERNELS)")
 # The compile step sets these.
 _OURS = ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS", "FORCE_CUDA")
 _FIXED_GPU = re.compile(r"arch=(compute|sm)_\d{2,3}[af]?(,|$)")
@@ -71,7 +72,19 @@ class _Script:
                 places.setdefault(name, []).append(node)
         for name, nodes in places.items():
             node = next((node for node in nodes if self._lookup(node)), nodes[0])
-            if _FORCES_BUILD.fullmatch(name):
+            # Otherwise it is something like a C macro. A call may be a helper that reads it.
+            if not (
+                self._lookup(node) or any(isinstance(self._parents[n], ast.Call) for n in nodes)
+            ):
+                continue
+            if _MAY_SWITCH.fullmatch(name):
+                self._remark(
+                    node,
+                    f'if {name} turns compiling on, set it in "env"',
+                    settled=False,
+                    cuda=False,
+                )
+            elif _FORCES_BUILD.fullmatch(name):
                 self._switch(node, name, "forces a real build", self._habits.env)
             elif CUDA_SWITCH.fullmatch(name) and name != "CUDA":
                 self._switch(node, name, "turns CUDA on", self._habits.cuda_env)
@@ -142,7 +155,7 @@ class _Script:
         if found := isinstance(default, str) and gpu_list(default):
             self._habits.cuda_env[name], self._habits.gpu_archs = found
             self._remark(node, f"{name} is its own list of GPUs", settled=True)
-        else:
+        elif not self._habits.gpu_archs:
             text = (
                 f'if {name} lists the GPUs, set it in "env": '
                 '"{gpu_archs_numbers}" gives 80;90, and "{gpu_archs}" gives 8.0 9.0'
@@ -161,7 +174,7 @@ class _Script:
                         node.value, f"{name} lists the GPUs that it can build for", settled=True
                     )
                     return
-        if not self._setup.mentions("TORCH_CUDA_ARCH_LIST"):
+        if not any(text == "TORCH_CUDA_ARCH_LIST" and self._lookup(n) for n, text in self._texts):
             for constant, text in self._texts:
                 if _FIXED_GPU.search(text):
                     self._habits.chooses_gpus = True
