@@ -76,6 +76,7 @@ def test_symbols_are_stripped_unless_they_are_wanted(strip, tmp_path):
         assert (b".symtab" in archive.read(name)) != strip
 
 
+@pytest.mark.slow
 def test_two_cold_builds_of_a_cuda_commit_are_the_same_bytes(tmp_path):
     first = projects.cuda(tmp_path / "here").commit()
     first.write({"csrc/when.c": 'const char* when = __DATE__ " " __TIME__ " " __FILE__;'}).commit()

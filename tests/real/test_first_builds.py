@@ -13,11 +13,16 @@ from tests.support.running import build, member, start, vbuild
 @pytest.mark.parametrize(
     ("habit", "flags", "device_code"),
     [
-        ("asks-torch", ["--gpu-archs=8.0 9.0", "--torch=2.13.0"], "sm_80 sm_90"),
+        pytest.param(
+            "asks-torch",
+            ["--gpu-archs=8.0 9.0", "--torch=2.13.0"],
+            "sm_80 sm_90",
+            marks=pytest.mark.slow,
+        ),
         ("downloads-a-release", [], "sm_50 sm_80 sm_90"),
         ("splits-on-semicolons", [], "sm_80 sm_90"),
-        ("fixed-gpus", [], "sm_86"),
-        ("cmake-option", ["--gpu-archs=8.0"], "sm_80"),
+        pytest.param("fixed-gpus", [], "sm_86", marks=pytest.mark.slow),
+        pytest.param("cmake-option", ["--gpu-archs=8.0"], "sm_80", marks=pytest.mark.slow),
     ],
 )
 def test_each_habit_builds_by_init_and_build_alone(habit, flags, device_code, tmp_path):
@@ -41,6 +46,7 @@ def test_the_first_nvcc_call_that_ignores_the_gpus_warns_at_once(tmp_path):
     running.finish(143)
 
 
+@pytest.mark.slow
 def test_torchs_companions_match_it_and_come_from_its_index(tmp_path):
     for name in ("torch", "other"):
         (tmp_path / name).mkdir()
@@ -94,6 +100,7 @@ def test_versioneer_gets_the_tags_version(tmp_path):
     assert version_of(project, VBUILD_VERSION="3.0") == "3.0+cpu"
 
 
+@pytest.mark.slow
 def test_git_describe_in_setup_py_gets_the_tags_version(tmp_path):
     ask = "import subprocess\ntag = subprocess.getoutput('git describe --tags')\n"
     ask += "setup(version=tag[1:], "
@@ -126,6 +133,7 @@ def test_our_version_reaches_this_project_only(tmp_path):
 
 
 @pytest.mark.skipif(not rig.uses_standins(), reason="needs the stand-in's ssh and Rust")
+@pytest.mark.slow
 def test_ssh_is_installed_and_the_projects_rust_is_used(tmp_path, monkeypatch):
     project = projects.setuptools_rust(tmp_path / "project")
     project.write({"rust-toolchain.toml": "[toolchain]\nchannel = '1.96.0'\n"})

@@ -46,6 +46,7 @@ def run_pipeline(project, store, *, pull_request):
 
 
 @pytest.mark.usefixtures("prune_lock")
+@pytest.mark.slow
 def test_the_steps_build_publish_and_keep_pull_requests_from_the_cache(tmp_path, registry):
     ci = {
         "before": "export WORD='$5'",

@@ -166,6 +166,7 @@ def counts(done):
     return [(target["cache_hits"], target["cache_misses"]) for target in done.targets]
 
 
+@pytest.mark.slow
 def test_only_what_changed_is_compiled_and_the_build_says_why(tmp_path):
     project = projects.cuda(tmp_path).configure(python=["3.12", "3.13"]).commit()
     # The second Python compiles only the file that includes Python.h.
@@ -232,6 +233,7 @@ int extra(void) { return 0; }
         assert value_of(build(project.configure(before_build=script)).wheel) == value
 
 
+@pytest.mark.slow
 def test_what_a_build_script_wrote_is_neither_lost_nor_left_over(tmp_path):
     script = """\
 use std::{env, fs};

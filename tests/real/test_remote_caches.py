@@ -91,6 +91,7 @@ def redis(tmp_path):
         child.kill()
 
 
+@pytest.mark.slow
 def test_two_engines_share_objects_through_redis(tmp_path, redis, second):
     project, env = projects.setuptools(tmp_path / "project"), {"VBUILD_CCACHE_REMOTE": redis}
     first = build(project, env=env)

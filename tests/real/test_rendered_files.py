@@ -179,6 +179,7 @@ def test_what_the_first_release_wrote_and_exported_still_works(tmp_path, release
     assert member(done.wheel, "seen.py") == "base\nstage\ncpu-cp312-x86_64 3.12 sweet\n"
 
 
+@pytest.mark.slow
 def test_a_new_vbuild_reinstalls_nothing(tmp_path):
     (index := tmp_path / "index").mkdir()
     pypi.write_wheel(index, "torch", "2.9.0", {"torch/version.py": "cuda = None\n"})

@@ -182,6 +182,7 @@ def test_a_wheel_that_links_nvidias_libraries_imports_without_a_toolkit(cuda, tm
     docker("rmi", project.name)
 
 
+@pytest.mark.slow
 def test_an_image_gets_certificates_and_what_needs_git_or_a_compiler(tmp_path):
     site = tmp_path / "site"
     compiled, from_git = projects.setuptools(tmp_path / "c"), projects.Project(tmp_path / "git")
