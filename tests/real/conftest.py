@@ -32,6 +32,9 @@ def engine(tmp_path_factory):
     with (tmp_path_factory.getbasetemp().parent / "workers.lock").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         yield
+        # The prune takes minutes, and the rig's engine has `make rig-clean`.
+        if rig.uses_standins():
+            return
         # A prune can break another worker's export, so this waits until they have all finished.
         fcntl.flock(file, fcntl.LOCK_UN)
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -47,6 +47,7 @@ def test_a_maturin_wheel_for_every_python_is_built_once_and_tested_on_each(tmp_p
     assert value_of(first["wheel"]) == 1
 
 
+@pytest.mark.slow
 def test_setuptools_rust_with_cuda(tmp_path):
     project = projects.rust_with_cuda(tmp_path)
     wheel = build(project).wheel
