@@ -11,16 +11,23 @@ from vbuild.engine.builder import find_builders
 
 
 @contextmanager
-def _in_turn(tmp_path_factory):
+def _in_turn(tmp_path_factory, mode):
     with (tmp_path_factory.getbasetemp().parent / "prune.lock").open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        fcntl.flock(file, mode)
         yield
 
 
 @pytest.fixture
 def prune_lock(tmp_path_factory):
     """For tests that prune, and for those that export layers: see docs/caching.md."""
-    with _in_turn(tmp_path_factory):
+    with _in_turn(tmp_path_factory, fcntl.LOCK_EX):
+        yield
+
+
+@pytest.fixture
+def no_prune(tmp_path_factory):
+    """For tests that expect cached layers: another worker's prune can cost them the shared ones."""
+    with _in_turn(tmp_path_factory, fcntl.LOCK_SH):
         yield
 
 

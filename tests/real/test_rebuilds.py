@@ -167,6 +167,7 @@ def counts(done):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_prune")
 def test_only_what_changed_is_compiled_and_the_build_says_why(tmp_path):
     project = projects.cuda(tmp_path).configure(python=["3.12", "3.13"]).commit()
     # The second Python compiles only the file that includes Python.h.

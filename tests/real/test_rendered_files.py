@@ -56,6 +56,7 @@ def plain_bake(project, target):
     return wheel
 
 
+@pytest.mark.usefixtures("no_prune")
 def test_plain_build_and_plain_bake_give_vbuilds_wheel_and_values_stay_text(tmp_path):
     project = projects.cuda(tmp_path / "project").write({"odd $name [1].txt": "set up"})
     one_line = AWKWARD.partition("\n")[0]
@@ -133,6 +134,7 @@ def with_blocks(root, more=""):
     )
 
 
+@pytest.mark.usefixtures("no_prune")
 def test_a_template_block_copies_and_mounts_project_files(tmp_path):
     more = "COPY tools/*.txt one.txt /opt/copied/\n"
     more += "RUN --mount=source=data,target=/data cat /opt/copied/* /data/deep/c >> /opt/seen"
@@ -196,6 +198,7 @@ def test_a_new_vbuild_reinstalls_nothing(tmp_path):
     assert "vbuild-step build" in log and ": install " not in log
 
 
+@pytest.mark.usefixtures("no_prune")
 def test_an_edit_to_the_test_command_runs_only_the_test(tmp_path):
     project = projects.setuptools(tmp_path)
     vbuild(project, "render")

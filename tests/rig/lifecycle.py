@@ -7,7 +7,7 @@ from pathlib import Path
 from . import client, conda, downloads, host, images, parts, private, servers
 from .engine import Engine
 from .programs import BUILDX, DOCKER
-from .shell import remove, say
+from .shell import RigError, remove, say
 from .state import ENGINES, REPOSITORY, SOCKETS, STATE, locked
 
 _ENGINE = Engine(ENGINES / "main")
@@ -33,7 +33,7 @@ def up() -> dict[str, str]:
         client.install()
         variables |= downloads.publish()
         servers.start()
-        _ENGINE.start()
+        _start_engine()
         images.copy_images(_ENGINE, *images.STANDINS)
     say("using a private Docker engine and stand-in images (see docs/testing.md)")
     return variables | {
@@ -41,6 +41,18 @@ def up() -> dict[str, str]:
         "VBUILD_NETWORK": "host",
         "VBUILD_CA_BUNDLE": _ca_bundle(),
     }
+
+
+def _start_engine() -> None:
+    try:
+        _ENGINE.start()
+    except RigError:
+        if not _ENGINE.data_root.exists():
+            raise
+        # Docker 26 gives up when BuildKit takes over ten seconds to read a large cache.
+        say("the engine does not start on its old data, so its caches are discarded")
+        remove(_ENGINE.data_root)
+        _ENGINE.start()
 
 
 def down() -> None:
