@@ -14,6 +14,11 @@ PYTHON = VENV / "bin" / "python"
 # Not at the top: to hash a folder, BuildKit first walks its parent, which would be the whole image.
 OUT = Path("/vbuild/out")
 SOURCE = Path("/source")
+# The compile step's own: a target's cache mount, and a folder that lasts for one attempt.
+BUILD_ROOT = Path("/build")
+SCRATCH = Path("/tmp/vbuild")
+GIT_HISTORY = SCRATCH / "history.git"
+FILE_LIST = SCRATCH / "finder" / "files.json"
 
 
 def site_packages() -> Path:

@@ -7,10 +7,17 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from vbuild.container.relay import relay
 from vbuild.container.reporting import StepError
+
+
+class Wrapper(Protocol):
+    def __call__(
+        self, command: Sequence[str], env: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command and the environment to run in their place."""
 
 
 def run(
@@ -30,10 +37,17 @@ def run(
 
 
 def run_shell(
-    script: str, failure: str, env: Mapping[str, str], cwd: Path, *arguments: str
+    script: str,
+    failure: str,
+    env: Mapping[str, str],
+    cwd: Path,
+    *arguments: str,
+    wrap: Wrapper | None = None,
 ) -> None:
     """Run a user's script. If it fails, the end of its output is part of the error."""
     command = ["bash", "-e", "-o", "pipefail", "-c", script, *arguments]
+    if wrap:
+        command, env = wrap(command, env)
     last: deque[str] = deque(maxlen=15)
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, env=env, cwd=cwd, text=True, errors="replace", **pipes) as child:

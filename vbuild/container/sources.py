@@ -4,16 +4,15 @@ ninja, make and cargo go by modification times. So a file whose content changed 
 whatever its own time was, and any other is left alone.
 """
 
-import hashlib
 import os
 import tarfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
+from io import BytesIO
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-from vbuild.protocol.files import LINK, PACKS, read_entry, walk, write_entry
+from vbuild.protocol.files import LINK, PACKS, open_entry, stream_digest, walk, write_entry
 
 # The name under which `sync` records the files that came in no archive.
 _LOOSE = ""
@@ -25,8 +24,8 @@ class Sources:
 
     folder: Path
     """It holds the archives of `vbuild build`, or the files themselves in a plain Docker build."""
-    extra: Mapping[str, tuple[int, bytes]] = field(default_factory=dict)
-    """The kind and the content of more files, by path."""
+    extra: Mapping[str, Path] = field(default_factory=dict)
+    """More files, by the name that they get."""
     left_out: Collection[str] = ()
 
     @property
@@ -37,43 +36,42 @@ class Sources:
         archives = (self.folder / PACKS).iterdir() if self.is_packed else ()
         return {_LOOSE, *(path.name for path in archives)}
 
-    def entries(self, pack: str) -> Iterator[tuple[str, int, bytes]]:
+    def entries(self, pack: str) -> Iterator[tuple[str, int, IO[bytes]]]:
+        """Each file's name, kind and content. The content can be read until the next is taken."""
         if pack != _LOOSE:
-            return _unpack(self.folder / PACKS / pack)
+            yield from _unpack(self.folder / PACKS / pack)
+            return
         names = () if self.is_packed else walk(self.folder, (".git",))
-        return chain(
-            (
-                (name, *read_entry(self.folder / name))
-                for name in names
-                if name not in self.left_out
-            ),
-            ((name, *entry) for name, entry in self.extra.items()),
-        )
+        loose = {name: self.folder / name for name in names if name not in self.left_out}
+        for name, path in {**loose, **self.extra}.items():
+            mode, content = open_entry(path)
+            with content:
+                yield name, mode, content
 
 
-def read_folder(folder: Path) -> dict[str, tuple[int, bytes]]:
+def read_folder(folder: Path) -> dict[str, Path]:
     """A folder's files in the form of `Sources.extra`. It need not exist."""
-    return {name: read_entry(folder / name) for name in walk(folder)} if folder.is_dir() else {}
+    return {name: folder / name for name in walk(folder)} if folder.is_dir() else {}
 
 
-def _unpack(pack: Path) -> Iterator[tuple[str, int, bytes]]:
+def _unpack(pack: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
     with tarfile.open(pack) as archive:
         for member in archive:
             if member.issym():
-                yield member.name, LINK, os.fsencode(member.linkname)
+                yield member.name, LINK, BytesIO(os.fsencode(member.linkname))
             elif content := archive.extractfile(member):
-                yield member.name, member.mode, content.read()
+                yield member.name, member.mode, content
 
 
-class Record(NamedTuple):
+class Source(NamedTuple):
     pack: str
+    mode: int
     digest: str
     stamp: str
-    marks: list[str]
 
     @property
     def is_link(self) -> bool:
-        return self.digest.startswith(f"{LINK} ")
+        return self.mode == LINK
 
 
 @dataclass
@@ -81,8 +79,10 @@ class Changes:
     added: list[str] = field(default_factory=list)
     edited: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
-    restored: list[str] = field(default_factory=list)
-    """Sources that the last build wrote over."""
+    modes: list[str] = field(default_factory=list)
+    """Those of the edited files that have another mode."""
+    folders: list[str] = field(default_factory=list)
+    """The folders that came or went with the files."""
 
 
 def stamp(path: str | Path) -> str:
@@ -93,50 +93,43 @@ def stamp(path: str | Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_mode}"
 
 
-def disturbed(tree: Path, files: dict[str, Record]) -> set[str]:
-    """The sources that something else has written over, or removed."""
-    return {name for name, record in files.items() if stamp(f"{tree}/{name}") != record.stamp}
-
-
 def sync(
-    sources: Sources,
-    tree: Path,
-    known: dict[str, Record],
-    marks_of: Callable[[str, bytes], list[str]] = lambda name, content: [],
-) -> tuple[dict[str, Record], Changes]:
+    sources: Sources, tree: Path, known: dict[str, Source]
+) -> tuple[dict[str, Source], Changes]:
     """Make `tree` hold the sources. `known` is what the last call returned."""
     packs = sources.packs()
-    lost = disturbed(tree, known)
+    # Something else has written over these, or removed them.
+    lost = {name for name, old in known.items() if stamp(f"{tree}/{name}") != old.stamp}
     intact = packs & {old.pack for old in known.values()} - {_LOOSE, *(known[n].pack for n in lost)}
     files = {name: old for name, old in known.items() if old.pack in intact}
     changes = Changes()
     tree.mkdir(parents=True, exist_ok=True)
     for pack in sorted(packs - intact):
         for name, mode, content in sources.entries(pack):
-            digest, old = f"{mode} {hashlib.sha256(content).hexdigest()[:32]}", known.get(name)
-            if old is None or old.digest != digest or name in lost:
+            digest, old = stream_digest(content).hex()[:32], known.get(name)
+            is_same = old and (old.mode, old.digest) == (mode, digest)
+            if not is_same or name in lost:
+                content.seek(0)
                 write_entry(tree, name, mode, content)
-                same = old is not None and old.digest == digest
-                (changes.restored if same else changes.edited if old else changes.added).append(
-                    name
-                )
-            files[name] = Record(pack, digest, stamp(tree / name), marks_of(name, content))
+            if not is_same:
+                (changes.edited if old else changes.added).append(name)
+            if old and old.mode != mode:
+                changes.modes.append(name)
+            files[name] = Source(pack, mode, digest, stamp(tree / name))
     changes.removed = sorted(known.keys() - files.keys())
     for name in changes.removed:
         # Otherwise the name now leads to something new, such as a folder in a file's place.
         if stamp(tree / name) == known[name].stamp and not _behind_link(tree, name):
             (tree / name).unlink()
+    if changes.added or changes.removed:
+        changes.folders = sorted(_folders(known) ^ _folders(files))
     return files, changes
+
+
+def _folders(names: Iterable[str]) -> set[str]:
+    innermost = {name.rpartition("/")[0] for name in names} - {""}
+    return {str(folder) for name in innermost for folder in Path(name, "file").parents[:-1]}
 
 
 def _behind_link(tree: Path, name: str) -> bool:
     return any((tree / parent).is_symlink() for parent in Path(name).parents[:-1])
-
-
-def remove_others(tree: Path, files: dict[str, Record]) -> None:
-    """Leave the tree as a fresh copy would be, but with its sources' times as they are."""
-    for name in [name for name in walk(tree) if name not in files]:
-        (tree / name).unlink()
-    for folder, _, _ in os.walk(tree, topdown=False):
-        if Path(folder) != tree and not any(Path(folder).iterdir()):
-            Path(folder).rmdir()

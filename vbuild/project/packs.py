@@ -12,57 +12,65 @@ import stat
 import tarfile
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 from vbuild.errors import InputError
 from vbuild.project.context import Context
-from vbuild.protocol.files import LINK, read_entry
+from vbuild.protocol.files import LINK, file_digest, open_entry
 from vbuild.text import encoding_of, shown
 
 _PACKS = 32
+# A larger file has an archive to itself, so that an edit to another does not send it again.
+_LARGE = 8 * 2**20
 # A file that changed this recently may change again within the same tick of the clock.
 _SETTLED_NS = 2 * 10**9
 
 
 def write_packs(context: Context, store: Path, folder: Path, warn: Callable[[str], None]) -> None:
     """Fill `folder` with the archives. `store` keeps them between builds; the caller locks it."""
-    groups: list[list[str]] = [[] for _ in range(_PACKS)]
-    for name in context.files:
-        groups[zlib.crc32(os.fsencode(name)) % _PACKS].append(name)
+    groups: dict[int | str, list[tuple[str, os.stat_result]]] = {}
+    for name, status in _existing(context, warn):
+        group = name if status.st_size > _LARGE else zlib.crc32(os.fsencode(name)) % _PACKS
+        groups.setdefault(group, []).append((name, status))
     kept = {path.name.partition("-")[0]: path for path in store.glob("*.tar")}
     current = set()
-    for group in groups:
-        names, signature = _signature(context.folder, group, warn)
-        if names:
-            pack = kept.get(signature) or _write(context.folder, names, store, signature)
-            current.add(pack)
-            os.link(pack, folder / pack.name.partition("-")[2])
+    for members in groups.values():
+        names, signature = [name for name, _ in members], _signature(members)
+        pack = kept.get(signature) or _write(context.folder, names, store, signature)
+        current.add(pack)
+        os.link(pack, folder / pack.name.partition("-")[2])
     for path in set(store.iterdir()) - current:
         path.unlink()
 
 
-def _signature(root: Path, group: list[str], warn: Callable[[str], None]) -> tuple[list[str], str]:
-    """The files that exist, and a hash that changes whenever one of them may have.
-
-    It covers the inode's change time, which unlike the modification time cannot be set back.
-    """
-    names, digest, settled = [], hashlib.sha256(), time.time_ns() - _SETTLED_NS
-    for name in group:
+def _existing(
+    context: Context, warn: Callable[[str], None]
+) -> Iterator[tuple[str, os.stat_result]]:
+    for name in context.files:
         try:
-            status = os.lstat(f"{root}/{name}")
+            status = os.lstat(f"{context.folder}/{name}")
         except (FileNotFoundError, NotADirectoryError):
             continue
         if stat.S_ISLNK(status.st_mode):
-            _check_link(root, name, warn)
-        elif not stat.S_ISREG(status.st_mode):
-            continue
-        names.append(name)
+            _check_link(context.folder, name, warn)
+        if stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode):
+            yield name, status
+
+
+def _signature(members: list[tuple[str, os.stat_result]]) -> str:
+    """A hash that changes whenever one of these files may have.
+
+    It covers the inode's change time, which unlike the modification time cannot be set back.
+    """
+    digest, settled = hashlib.sha256(), time.time_ns() - _SETTLED_NS
+    for name, status in members:
         marks = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         digest.update(os.fsencode(f"{name}\0{marks}"))
         if status.st_ctime_ns > settled:
             digest.update(os.urandom(8))
-    return names, digest.hexdigest()[:32]
+    return digest.hexdigest()[:32]
 
 
 def _check_link(root: Path, name: str, warn: Callable[[str], None]) -> None:
@@ -83,27 +91,31 @@ def _as_utf_8(content: bytes) -> bytes:
 
 
 def _write(root: Path, names: list[str], store: Path, signature: str) -> Path:
-    draft, digest = store / "draft", hashlib.sha256()
+    draft = store / "draft"
     draft.unlink(missing_ok=True)
     with tarfile.open(draft, "w", format=tarfile.PAX_FORMAT) as archive:
         for name in names:
             try:
-                mode, content = read_entry(root / name)
+                mode, content = open_entry(root / name)
             except OSError as error:
                 raise InputError(
                     f"cannot be read: {error.strerror}",
                     where=shown(root / name),
                     hint="Make it readable, or have git ignore it.",
                 ) from error
-            if mode != LINK and Path(name).name == "pyproject.toml":
-                content = _as_utf_8(content)
-            digest.update(os.fsencode(f"{name}\0{mode} {len(content)}\0"))
-            digest.update(content)
-            member = tarfile.TarInfo(name)
-            if mode == LINK:
-                member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(content)
-            else:
-                member.mode, member.size = mode, len(content)
-            archive.addfile(member, io.BytesIO(content))
+            with content:
+                _add(archive, name, mode, content)
     draft.chmod(0o644)
-    return draft.replace(store / f"{signature}-{digest.hexdigest()[:32]}.tar")
+    return draft.replace(store / f"{signature}-{file_digest(draft).hex()[:32]}.tar")
+
+
+def _add(archive: tarfile.TarFile, name: str, mode: int, content: IO[bytes]) -> None:
+    member = tarfile.TarInfo(name)
+    if mode == LINK:
+        member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(content.read())
+    else:
+        if Path(name).name == "pyproject.toml":
+            content = io.BytesIO(_as_utf_8(content.read()))
+        member.mode, member.size = mode, content.seek(0, os.SEEK_END)
+        content.seek(0)
+    archive.addfile(member, content)

@@ -82,6 +82,16 @@ class ManifestNeeded(Event):
         return "the project's build reads the manifest, so it starts again with that file"
 
 
+@dataclass(frozen=True)
+class RestartNeeded(Event):
+    """The compile's result cannot be trusted. The step fails, and its next run starts clean."""
+
+    reason: str
+
+    def describe(self) -> str:
+        return f"starting again, in a clean build folder: {self.reason}"
+
+
 _KINDS = {kind.__name__: kind for kind in Event.__subclasses__()}
 
 

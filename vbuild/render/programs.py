@@ -23,7 +23,12 @@ _ENTRY_POINTS = {
 
 
 def render_programs() -> str:
-    modules = sorted(path for name in _SHIPPED for path in (_PACKAGE / name).rglob("*.py"))
+    modules = sorted(
+        path
+        for name in _SHIPPED
+        for kind in ("py", "c")
+        for path in (_PACKAGE / name).rglob(f"*.{kind}")
+    )
     files = {
         **_ENTRY_POINTS,
         **{f"lib/vbuild/{path.relative_to(_PACKAGE)}": path.read_text("utf-8") for path in modules},

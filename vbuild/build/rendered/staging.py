@@ -42,7 +42,7 @@ def stage_settings(
     write_settings(settings, folder, send_events=True)
     for name in extra_sources:
         path = f"{settings.folder}/{EXTRA_SOURCES}/{name}"
-        files.write_entry(folder, path, *files.read_entry(root / name))
+        files.copy_entry(root / name, folder, path)
 
 
 def stage_named_files(
@@ -56,7 +56,7 @@ def stage_named_files(
     for pattern in set(patterns):
         for name, source in _matches(context, pattern):
             if (path := context.folder / source).is_symlink() or path.is_file():
-                files.write_entry(folder, name, *files.read_entry(path))
+                files.copy_entry(path, folder, name)
     for name in setup_files:
         _copy(context.folder, name, folder)
     # An image's layers must not depend on this user's umask.
@@ -80,8 +80,8 @@ def _copy(root: Path, name: str, folder: Path) -> None:
     """As COPY does: a link that is named is followed, and one inside a folder is kept."""
     path = (root / name).resolve()
     if not path.is_dir():
-        files.write_entry(folder, name, *files.read_entry(path))
+        files.copy_entry(path, folder, name)
         return
     (folder / name).mkdir(parents=True, exist_ok=True)
     for inner in files.walk(path, (".git", "__pycache__")):
-        files.write_entry(folder / name, inner, *files.read_entry(path / inner))
+        files.copy_entry(path / inner, folder / name, inner)

@@ -10,7 +10,7 @@ from vbuild.build.rendered import mounts
 from vbuild.build.rendered.reasons import History
 from vbuild.build.rendered.requests import Requests
 from vbuild.build.run import UPDATE_SUBMODULES
-from vbuild.build.scheduling.job import Job, ManifestNeededError
+from vbuild.build.scheduling.job import Job, ManifestNeededError, RestartNeededError
 from vbuild.build.scheduling.output import set_aside
 from vbuild.build.scheduling.publishing import serves
 from vbuild.engine.failures import SolveError
@@ -22,6 +22,8 @@ from vbuild.protocol.settings import WARNINGS_FILE
 
 # The stage that holds the wheel as it was before the one that failed.
 _BEFORE = {"repair": "built", "test": "repaired"}
+# Another checkout can fill the build folder between two attempts, so two are not always enough.
+_ATTEMPTS = 20
 
 
 def shared_wheel(job: Job, earlier: Sequence[Job]) -> Path | None:
@@ -79,10 +81,19 @@ def make_wheel(job: Job, requests: Requests, request: Request) -> None:
 
 def _solve(job: Job, requests: Requests, request: Request, reasons: Sequence[str]) -> None:
     requests.stage_settings(job.target)
-    try:
-        job.solve(request, reasons)
-    except ManifestNeededError:
-        job.solve(requests.with_manifest(job.target, request))
+    has_manifest = False
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            job.solve(request, reasons)
+            return
+        except ManifestNeededError:
+            if has_manifest or not attempts_left:
+                raise
+            request, has_manifest = requests.with_manifest(job.target, request), True
+        except RestartNeededError:
+            if not attempts_left:
+                raise
+        reasons = ()
 
 
 def _keep_rejected(job: Job, request: Request, error: SolveError) -> None:

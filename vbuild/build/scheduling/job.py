@@ -27,6 +27,10 @@ class ManifestNeededError(BuildError):
     """The compile must run again, with the manifest among its sources."""
 
 
+class RestartNeededError(BuildError):
+    """The compile must run again. It has left its build folder in a state that starts clean."""
+
+
 class Job:
     def __init__(
         self, run: Run, target: Target, builder: Builder, row: Row, display: Display
@@ -112,6 +116,8 @@ class Job:
                     raise ManifestNeededError(
                         "the build could not be given the manifest"
                     ) from error
+                if monitor.restart_needed:
+                    raise RestartNeededError("the build could not start again") from error
                 error.message = redact(error.message)
                 log.write(f"error: {error}\n")
                 if isinstance(error, SolveError):

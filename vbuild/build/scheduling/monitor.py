@@ -48,7 +48,7 @@ class Monitor:
         self._words_for = request.words_for
         self.outputs: defaultdict[Step, StepOutput] = defaultdict(StepOutput)
         self.compile_log_clipped = False
-        self.manifest_needed = False
+        self.manifest_needed = self.restart_needed = False
         self.failed_imports: list[str] = []
         self._seen: set[Step] = set()
         self._unannounced: dict[Step, float] = {}
@@ -122,6 +122,9 @@ class Monitor:
                 self._display.output(row, text)
             case events.ManifestNeeded():
                 self.manifest_needed = True
+                self._display.note(row, text)
+            case events.RestartNeeded():
+                self.restart_needed = True
                 self._display.note(row, text)
             case _:
                 self._display.note(row, text)

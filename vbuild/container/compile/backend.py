@@ -11,12 +11,15 @@ from typing import Any
 
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
-from vbuild.container.paths import PYTHON
+from vbuild.container.observe.actions import Phase
+from vbuild.container.observe.observer import Observer
+from vbuild.container.paths import BUILD_ROOT, PYTHON, SCRATCH
 from vbuild.container.relay import relay
 from vbuild.container.reporting import StepError
 from vbuild.container.secrets import redactor
 from vbuild.protocol.settings import CompileSettings
 
+LOGS = BUILD_ROOT / "logs"
 _ERROR = re.compile(
     r"(: (fatal |catastrophic )?error\b|^error(\[\w+\])?:|^CMake Error|: ERROR: "
     r"|undefined reference|multiple definition|^nvcc fatal|^ptxas (fatal|error))"
@@ -59,10 +62,16 @@ class Diagnosis:
 
 class Backend:
     def __init__(
-        self, settings: CompileSettings, env: dict[str, str], log: Path, tree: Path
+        self,
+        settings: CompileSettings,
+        env: dict[str, str],
+        run_id: str,
+        tree: Path,
+        observer: Observer,
     ) -> None:
         self.env, self._name = env, settings.backend
-        self._log, self._tree = log, f"{tree}/"
+        self._log, self._tree = _new_log(run_id), f"{tree}/"
+        self._observer, self._phase = observer, Phase.REQUIRES
         self._hooks = BuildBackendHookCaller(
             str(tree / settings.package_dir),
             settings.backend,
@@ -75,6 +84,7 @@ class Backend:
         return list(self._call(partial(self._hooks.get_requires_for_build_wheel, config)))
 
     def build_wheel(self, folder: Path, config: Mapping[str, Any]) -> Path:
+        self._phase = Phase.WHEEL
         return folder / str(self._call(partial(self._hooks.build_wheel, str(folder), config)))
 
     def _call(self, hook: "partial[Any]") -> Any:
@@ -93,7 +103,8 @@ class Backend:
         cwd: str | None = None,
         extra_environ: Mapping[str, str] | None = None,
     ) -> None:
-        env, diagnosis = {**self.env, **(extra_environ or {})}, Diagnosis()
+        cmd, env = self._observer.wrap(self._phase, cmd, {**self.env, **(extra_environ or {})})
+        diagnosis = Diagnosis()
         child = subprocess.Popen(
             cmd, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
@@ -108,3 +119,30 @@ class Backend:
                 diagnosis.read(line.decode(errors="replace").replace(self._tree, ""))
         if child.returncode:
             raise StepError(OUT_OF_MEMORY if child.returncode == -9 else str(diagnosis))
+
+
+def _new_log(run_id: str) -> Path:
+    """BuildKit clips a long log, so the whole one is kept here for vbuild to fetch."""
+    LOGS.mkdir(exist_ok=True)
+    for old in sorted(LOGS.iterdir(), key=lambda path: path.stat().st_mtime)[:-3]:
+        old.unlink()
+    return LOGS / run_id
+
+
+def install_requirements(requirements: list[str]) -> None:
+    """Install what the backend asks for, in the way that the Dockerfile installs requirements."""
+    if not requirements:
+        return
+    listed = SCRATCH / "requirements.txt"
+    listed.write_text("".join(f"{line}\n" for line in requirements))
+    # This target's own cache: a shared one would stay locked for the whole compile.
+    env = {**os.environ, "UV_CACHE_DIR": str(BUILD_ROOT / "uv")}
+    script = 'uv pip install -p /opt/venv $on_torch -r "$0"'
+    if env.get("TORCH_VERSION"):
+        script = f'keep_torch "$0" && {script} && match_torch'
+    script = f". /opt/vbuild/env.sh && {script}"
+    done = subprocess.run(["sh", "-c", script, listed], env=env, stderr=subprocess.PIPE, text=True)
+    print(done.stderr, end="", flush=True)
+    if done.returncode:
+        why = done.stderr.strip().splitlines()[-12:]
+        raise StepError("\n".join(["could not install what the backend asks for:", *why]))

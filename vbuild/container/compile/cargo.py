@@ -1,39 +1,86 @@
-"""cargo's target folder, which is kept under every backend."""
+"""cargo's target folder. The crates that the project depends on stay built in a clean build."""
 
+import json
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from vbuild.protocol.files import remove
+from vbuild.container.observe.actions import Observation
+from vbuild.protocol.files import remove, short_digest
 
 TARGET = Path("/cache/cargo/target")
 BUILD = TARGET / "build"
-# cargo follows these itself, or has nothing to do with them.
-FOLLOWED = (".rs", ".toml", ".lock")
 
 _NAME = re.compile(r"""^\[package\].*?^name\s*=\s*["']([\w-]+)""", re.MULTILINE | re.DOTALL)
 
 
-def reset_unless(inputs: str, *, keep: bool) -> bool:
-    """Empty the folder unless it was filled under these inputs. Say whether it is empty."""
-    marker = TARGET / "inputs"
-    if keep and marker.exists() and marker.read_text() == inputs:
-        return False
-    remove(BUILD)
-    marker.write_text(inputs)
-    return True
+class Folder:
+    """It is trusted only while its file `inputs` says what it was filled under."""
+
+    def __init__(self, tree: Path, sources: Mapping[str, str]) -> None:
+        """`sources` has the digest of each source, by its absolute path."""
+        self._tree, self._sources, self._file = tree, sources, TARGET / "inputs"
+        self._used: dict[str, str] = {}
+        """What the dependencies' scripts and macros have seen of the sources."""
+        try:
+            self._settings, self._used = json.loads(self._file.read_bytes())
+        except (OSError, ValueError, TypeError):
+            self._settings = None
+
+    def _state_of(self, path: str) -> str:
+        """A path with a slash at its end stands for a folder's listing."""
+        if path.endswith("/"):
+            inner = (name[len(path) :] for name in self._sources if name.startswith(path))
+            return short_digest(repr(sorted({name.partition("/")[0] for name in inner})))
+        return self._sources.get(path, "")
+
+    def changed_input(self) -> str | None:
+        return next((path for path, old in self._used.items() if self._state_of(path) != old), None)
+
+    def open(self, settings: str, *, keep: bool) -> None:
+        """Empty the folder, unless it was filled under these settings."""
+        if not keep or settings != self._settings or self.changed_input():
+            remove(BUILD)
+            self._used = {}
+        self._settings = settings
+        self._file.unlink(missing_ok=True)
+
+    def close(self, seen: Observation) -> None:
+        for key, crate in seen.crates.items():
+            if not _is_own(Path(crate), self._tree):
+                action = seen.actions[key]
+                paths = (*action.reads, *action.looks, *(f"{path}/" for path in action.lists))
+                in_tree = (path for path in paths if path.startswith(f"{self._tree}/"))
+                self._used.update({path: self._state_of(path) for path in in_tree})
+        self._file.write_text(json.dumps([self._settings, self._used]))
 
 
-def script_folders(tree: Path, names: Iterable[str]) -> Iterator[Path]:
-    """Where the build scripts of the project's own crates, and what they wrote, are kept."""
+def _is_own(crate: Path, tree: Path) -> bool:
+    """cargo takes a vendored crate for a published one, which never changes."""
+    return crate.is_relative_to(tree) and not (crate / ".cargo-checksum.json").exists()
+
+
+def forget_own_crates(tree: Path, names: Iterable[str]) -> list[str]:
+    """Have cargo build the project's own crates again. Returns the sources that this touched."""
     if not BUILD.exists():
-        return
+        return []
+    names = list(names)
+    for folder in list(_script_folders(tree, names)):
+        remove(folder)
+    for name in names:
+        os.utime(tree / name, follow_symlinks=False)
+    return names
+
+
+def _script_folders(tree: Path, names: Iterable[str]) -> Iterator[Path]:
+    """Where the build scripts of the project's own crates, and what they wrote, are kept."""
     manifests = (tree / name for name in names if PurePosixPath(name).name == "Cargo.toml")
     own = {
         found[1]
         for path in manifests
         if path.is_file()
-        and not path.with_name(".cargo-checksum.json").exists()
+        and _is_own(path.parent, tree)
         and (found := _NAME.search(path.read_text(errors="replace")))
     }
     # Under a profile, or under a target triple and a profile.

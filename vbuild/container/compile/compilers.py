@@ -8,10 +8,10 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from vbuild.container.compile import blind_spots
+from vbuild.container.compile.launcher import OUTDATED_HIT
 from vbuild.container.compile.toolchain import ALIASES, IDENTITY, Features
-from vbuild.container.compile.workspace import Workspace
-from vbuild.container.paths import CCACHE, HOME
+from vbuild.container.observe import trace
+from vbuild.container.paths import CCACHE, HOME, SCRATCH
 from vbuild.container.process import write_script
 from vbuild.container.secrets import read_secret
 from vbuild.protocol import budget, limits
@@ -19,8 +19,10 @@ from vbuild.protocol.arguments import RunLimits
 from vbuild.protocol.settings import CompileSettings
 
 CACHE = Path("/cache/ccache")
-SCRATCH = Path("/tmp/vbuild")
 SHIMS = HOME / "shims"
+FOLDER = SCRATCH / "compilers"
+# What is read and written here says nothing of the build.
+OWN_FOLDERS = (f"{CACHE}/", "/cache/slots/", f"{FOLDER}/")
 
 _SLOTS = "/cache/slots/slots"
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
@@ -30,8 +32,15 @@ _HITS = {"direct_cache_hit", "preprocessed_cache_hit"}
 _INCIDENTAL = ("local_storage_", "remote_storage_", "direct_", "preprocessed_", "compile_failed")
 
 
-def program(name: str) -> str:
-    return f"{sys.executable} -IS {Path(__file__).with_name(name)}"
+def program(module: str) -> str:
+    """The command that runs the `main` of a module of this package, with the least start-up."""
+    script = SHIMS / "programs" / f"{module}.py"
+    script.parent.mkdir(parents=True, exist_ok=True)
+    script.write_text(
+        f"import sys\nsys.path.insert(0, {str(HOME / 'lib')!r})\n"
+        f"from {__package__}.{module} import main\nsys.exit(main())\n"
+    )
+    return f"{sys.executable} -IS {script}"
 
 
 def size_build(env: dict[str, str], settings: CompileSettings, given: RunLimits) -> budget.Budget:
@@ -68,45 +77,41 @@ def size_build(env: dict[str, str], settings: CompileSettings, given: RunLimits)
     return plan
 
 
-def install_launcher(
-    env: dict[str, str], workspace: Workspace, *, cuda: bool, nonce: str | None
-) -> None:
+def install_launcher(env: dict[str, str], *, cuda: bool, nonce: str | None) -> None:
     """Change `env` so that compilers start through the launcher."""
-    write_script(SCRATCH / "slot", f'exec {program("slots.py")} "$@"')
-    write_script(SCRATCH / "rustc-slot", _RUSTC_WRAPPER)
-    tree, toolchain = workspace.tree, Features.load()
-    env.update(blind_spots.describe(tree, workspace.state.files, workspace.marks(), SCRATCH))
-    given = [env.get(name, "") for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")]
-    system = [*toolchain.include_folders, *filter(None, os.pathsep.join(given).split(os.pathsep))]
-    (SCRATCH / "system").write_text("\n".join(system))
-    installed = (path for path in system if path.startswith("/") and not path.startswith(str(tree)))
-    (SCRATCH / "listing").write_text(blind_spots.listing(installed))
+    (FOLDER / "digests").mkdir(parents=True)
+    write_script(FOLDER / "slot", f'exec {program("slots")} "$@"')
+    write_script(FOLDER / "rustc-slot", _RUSTC_WRAPPER)
     _write_shims(env, cuda=cuda)
     env.update(
-        VBUILD_LAUNCHER=program("launcher.py"),
-        VBUILD_SCRATCH=str(SCRATCH),
-        VBUILD_NVCC_SEED="1" if toolchain.nvcc_takes_seed else "",
+        VBUILD_LAUNCHER=program("launcher"),
+        VBUILD_SCRATCH=str(FOLDER),
+        VBUILD_NVCC_SEED="1" if Features.load().nvcc_takes_seed else "",
         VBUILD_CCACHE=str(CCACHE),
         VBUILD_ALIASES=" ".join(_aliases()),
         CCACHE_DIR=str(_cache_dir(nonce)),
-        CCACHE_TEMPDIR=str(SCRATCH / "ccache"),
-        CCACHE_PREFIX=str(SCRATCH / "slot"),
-        CCACHE_STATSLOG=str(SCRATCH / "stats"),
+        CCACHE_TEMPDIR=str(FOLDER / "ccache"),
+        CCACHE_PREFIX=str(FOLDER / "slot"),
+        CCACHE_STATSLOG=str(FOLDER / "stats"),
         CCACHE_DEPEND="1",
         CCACHE_COMPILERCHECK="content",
-        CCACHE_EXTRAFILES=f"{IDENTITY}:{SCRATCH / 'listing'}",
+        CCACHE_EXTRAFILES=str(IDENTITY),
         CCACHE_SLOPPINESS="include_file_ctime,include_file_mtime,time_macros",
     )
     env.setdefault("CCACHE_MAXSIZE", "20G")
-    env.setdefault("RUSTC_WRAPPER", str(SCRATCH / "rustc-slot"))
+    env.setdefault("RUSTC_WRAPPER", str(FOLDER / "rustc-slot"))
     if (remote := read_secret("ccache-remote").strip()) and not nonce:
         env["CCACHE_REMOTE_STORAGE"] = remote
 
 
 _RUSTC_WRAPPER = f"""case "$*" in *--emit=*target-cpu=native* | *target-cpu=native*--emit=*)
-    printf '%s\\0rustc\\0target-cpu=native\\n' "$PWD" >>{SCRATCH}/calls;;
+    printf '%s\\0rustc\\0target-cpu=native\\n' "$PWD" >>{FOLDER}/calls;;
 esac
-case "$*" in *--emit=*) : >{SCRATCH}/called; exec {SCRATCH}/slot "$@";; esac
+case "$*" in *--emit=*)
+    : >{FOLDER}/called; [ -e {trace.REQUEST}{trace.COMPILE_MARK}rustc ]
+    {FOLDER}/slot "$@" && exit
+    status=$?; [ -e {trace.REQUEST}{trace.FAILED_MARK} ]; exit $status;;
+esac
 exec "$@\""""
 
 
@@ -150,16 +155,16 @@ def _write_shims(env: dict[str, str], *, cuda: bool) -> None:
 
 
 def was_called() -> bool:
-    return (SCRATCH / "called").exists()
+    return (FOLDER / "called").exists()
 
 
 def statistics() -> tuple[int, int, Counter[str]]:
     """This build's hits and misses, and ccache's reasons for what it could not cache."""
-    log = SCRATCH / "stats"
+    log = FOLDER / "stats"
     lines = log.read_text(errors="replace").splitlines() if log.exists() else []
     counts = Counter(line for line in lines if not line.startswith("#"))
-    hits = sum(counts[name] for name in _HITS)
-    misses = counts.pop("cache_miss", 0)
+    hits = sum(counts[name] for name in _HITS) - counts.pop(OUTDATED_HIT, 0)
+    misses = counts.pop("cache_miss", 0) + counts.pop("recache", 0)
     troubles = ("remote_storage_error", "remote_storage_timeout")
     reasons = {k: n for k, n in counts.items() if k in troubles or not k.startswith(_INCIDENTAL)}
     return hits, misses, Counter(reasons)

@@ -2,24 +2,39 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from vbuild.container.arguments import gpu_archs
 from vbuild.container.compile import cargo, git_history
-from vbuild.container.compile.compilers import SCRATCH
-from vbuild.container.paths import RUST, driver_stubs, nvcc, site_packages
-from vbuild.container.process import run_shell
+from vbuild.container.compile.compilers import SHIMS, program
+from vbuild.container.compile.workspace import Workspace
+from vbuild.container.observe import trace
+from vbuild.container.observe.actions import Phase
+from vbuild.container.observe.observer import Observer
+from vbuild.container.paths import (
+    FILE_LIST,
+    RUST,
+    SCRATCH,
+    driver_stubs,
+    installed_packages,
+    nvcc,
+    site_packages,
+)
+from vbuild.container.process import run_shell, write_script
 from vbuild.container.reporting import StepError
 from vbuild.protocol import gpu
 from vbuild.protocol.arguments import GPU_ARCHS, RUST_URL, RunArguments
 from vbuild.protocol.files import ZIP_EPOCH
 from vbuild.protocol.settings import CompileSettings
 
-_SHELL_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
+_SHELL_OWN = ("_", "PWD", "OLDPWD", "SHLVL", trace.LOG_VARIABLE)
+_WITH_BUILD_DIR = ("scikit_build_core.build", "mesonpy")
 _FILE_FINDER = """import json, os
 def find(folder=""):
     here = os.path.join(os.path.abspath(folder or "."), "")
@@ -29,9 +44,11 @@ def find(folder=""):
 """
 
 
-def base_environment(settings: CompileSettings, run: RunArguments, tree: Path) -> dict[str, str]:
+def base_environment(
+    settings: CompileSettings, run: RunArguments, workspace: Workspace
+) -> dict[str, str]:
     """For `before_build` and the backend."""
-    env = {**settings.build_args, **os.environ}
+    env, tree = {**settings.build_args, **os.environ}, workspace.tree
     if not env.get("TORCH_VERSION"):
         env.pop("TORCH_VERSION", None)
     if RUST.exists():
@@ -52,7 +69,7 @@ def base_environment(settings: CompileSettings, run: RunArguments, tree: Path) -
         env[f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{name}"] = run.version
         # Not every tool knows that variable, or the project's name.
         env["VBUILD_VERSIONED_FOLDER"] = str(package)
-        _install_startup_hook()
+    _install_startup_hook()
     if settings.git_tag_prefix is not None:
         tag = run.version and settings.git_tag_prefix + run.version
         git_history.install(env, [tree, package], tag)
@@ -73,17 +90,35 @@ def _install_startup_hook() -> None:
     (site_packages() / "vbuild_hook.pth").write_text("import vbuild_hook; vbuild_hook.start()\n")
 
 
-def tell_backend_of_gpus(env: dict[str, str], settings: CompileSettings) -> None:
+def tell_backend(env: dict[str, str], settings: CompileSettings, workspace: Workspace) -> None:
+    """Add what "before_build" must not get."""
+    if settings.cuda:
+        _tell_of_gpus(env, settings)
+    if "setuptools_scm" in installed_packages():
+        _offer_file_list(env, workspace.paths(workspace.state.files))
+    env["VBUILD_WHEEL_FOLDER"] = str(workspace.output)
+    # up_to_date.py gives the reason.
+    (options := SCRATCH / "setuptools.cfg").write_text("[build_ext]\nforce = 1\n")
+    env.setdefault("DIST_EXTRA_CONFIG", str(options))
+    if git := shutil.which("git", path=env["PATH"]):
+        keeper, git = program("git_clones"), shlex.quote(git)
+        downloads = f'*" clone "* | *" fetch "* | *" submodule "*) exec {keeper} {git} "$@";;'
+        write_script(SHIMS / "clones" / "git", f'case " $* " in {downloads} esac\nexec {git} "$@"')
+        env["PATH"] = f"{SHIMS / 'clones'}:{env['PATH']}"
+
+
+def _tell_of_gpus(env: dict[str, str], settings: CompileSettings) -> None:
     archs = gpu_archs()
     # Some setup.py files split this on `;` alone. A value of the user's own stays as it is.
     if env.get(GPU_ARCHS) == os.environ.get(GPU_ARCHS):
         env[GPU_ARCHS] = ";".join(map(str, archs))
     if settings.assume_gpu:
         env["VBUILD_ASSUMED_GPUS"] = " ".join(dict.fromkeys(f"{a.major}.{a.minor}" for a in archs))
-        _install_startup_hook()
 
 
-def before_build(script: str, env: dict[str, str], folder: Path) -> dict[str, str]:
+def before_build(
+    script: str, env: dict[str, str], folder: Path, observer: Observer
+) -> dict[str, str]:
     """Run the manifest's script, and return the environment that it leaves."""
     if not script:
         return dict(env)
@@ -93,9 +128,10 @@ def before_build(script: str, env: dict[str, str], folder: Path) -> dict[str, st
     if env.get("VBUILD_VERSION"):
         # Scripts read this. It is not exported, so it reaches no project that they install.
         save += ': "${SETUPTOOLS_SCM_PRETEND_VERSION:=$VBUILD_VERSION}"\n'
-    program = "import json, os; print(json.dumps(dict(os.environ)))"
+    printer = "import json, os; print(json.dumps(dict(os.environ)))"
     failure = 'the manifest\'s "before_build" failed'
-    run_shell(f'{save}eval "$1"', failure, {"LC_CTYPE": "C.UTF-8", **env}, folder, program, script)
+    env, wrap = {"LC_CTYPE": "C.UTF-8", **env}, partial(observer.wrap, Phase.BEFORE_BUILD)
+    run_shell(f'{save}eval "$1"', failure, env, folder, printer, script, wrap=wrap)
     if not dump.exists():
         raise StepError('"before_build" lost its exports\nDo not use exec or trap EXIT in it.')
     exported: dict[str, str] = json.loads(dump.read_bytes())
@@ -103,29 +139,29 @@ def before_build(script: str, env: dict[str, str], folder: Path) -> dict[str, st
     return {name: value for name, value in exported.items() if name not in _SHELL_OWN}
 
 
-def offer_file_list(env: dict[str, str], sources: Iterable[Path]) -> None:
+def _offer_file_list(env: dict[str, str], sources: Iterable[str]) -> None:
     """Stand in for setuptools-scm's file finder, which needs .git.
 
     Without it setuptools would leave out, in silence, package data that only git lists.
     """
-    folder = SCRATCH / "finder"
+    folder = FILE_LIST.parent
     info = folder / "vbuild_files-1.dist-info"
     info.mkdir(parents=True, exist_ok=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: vbuild-files\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[setuptools.file_finders]\nvbuild=vbuild_files:find\n")
     (folder / "vbuild_files.py").write_text(_FILE_FINDER)
-    (folder / "files.json").write_text(json.dumps(sorted(map(str, sources))))
+    FILE_LIST.write_text(json.dumps(sorted(sources)))
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(folder)]))
 
 
-def keeps_build_dir(backend: str) -> bool:
-    """setuptools cannot be trusted with one: it ships whatever an earlier build left in it."""
-    return backend.startswith(("scikit_build_core.build", "mesonpy"))
+def is_declarative(settings: CompileSettings) -> bool:
+    """Whether the backend runs no code of the project's itself, and always runs its build tool."""
+    return settings.backend.startswith((*_WITH_BUILD_DIR, "maturin")) and not settings.backend_path
 
 
 def config_settings(settings: CompileSettings, work: Path, processes: int) -> dict[str, Any]:
     config = dict(settings.config_settings)
-    if keeps_build_dir(settings.backend):
+    if settings.backend.startswith(_WITH_BUILD_DIR):
         config.setdefault("build-dir", [str(work)])
     if settings.backend.startswith("mesonpy"):
         # First, so that a count of the user's own comes later and wins.

@@ -13,12 +13,11 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from vbuild.container.compile.compilers import SCRATCH, SHIMS, program
+from vbuild.container.compile.compilers import SHIMS, program
+from vbuild.container.paths import GIT_HISTORY
 from vbuild.container.process import write_script
 from vbuild.container.reporting import StepError
 from vbuild.protocol.settings import GIT_COMMITS, GIT_REFS, MOUNT
-
-_REPOSITORY = SCRATCH / "history.git"
 
 
 def describe() -> str:
@@ -31,11 +30,11 @@ def install(env: dict[str, str], folders: list[Path], tag: str | None) -> None:
     refs: dict[str, Any] = json.loads(describe() or "{}")
     if not (real := shutil.which("git")) or not (refs or tag):
         return
-    if not _REPOSITORY.exists():
+    if not GIT_HISTORY.exists():
         _create(refs, tag)
     dirty = "1" if refs.get("dirty") and not tag else ""
-    words = shlex.join([real, str(_REPOSITORY), dirty, *map(str, folders)])
-    write_script(SHIMS / "git" / "git", f'exec {program("git_shim.py")} {words} "$@"')
+    words = shlex.join([real, str(GIT_HISTORY), dirty, *map(str, folders)])
+    write_script(SHIMS / "git" / "git", f'exec {program("git_shim")} {words} "$@"')
     env["PATH"] = f"{SHIMS / 'git'}:{env['PATH']}"
 
 
@@ -43,7 +42,7 @@ def _git(*arguments: str, stdin: bytes = b"") -> str:
     # A fixed author and time give the stand-in commit the same hash in every build.
     fields = {"NAME": "vbuild", "EMAIL": "vbuild@localhost", "DATE": "315532800 +0000"}
     who = {f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in fields.items()}
-    env = {**os.environ, **who, "GIT_DIR": str(_REPOSITORY)}
+    env = {**os.environ, **who, "GIT_DIR": str(GIT_HISTORY)}
     done = subprocess.run(["git", *arguments], input=stdin, env=env, capture_output=True)
     if done.returncode:
         raise StepError(
@@ -60,14 +59,14 @@ def _create(refs: dict[str, Any], tag: str | None) -> None:
         _git("index-pack", "--stdin", stdin=(MOUNT / GIT_COMMITS).read_bytes())
         _git("config", "core.abbrev", str(refs["abbrev"]))
         if refs["shallow"]:
-            (_REPOSITORY / "shallow").write_text(refs["shallow"])
+            (GIT_HISTORY / "shallow").write_text(refs["shallow"])
     head = refs.get("head") or _git("commit-tree", "-m", "Sources", _git("mktree"))
     named = {} if tag else dict(refs["tags"])
     if branch := refs.get("branch"):
         named[branch] = head
-    (_REPOSITORY / "packed-refs").write_text(
+    (GIT_HISTORY / "packed-refs").write_text(
         "".join(f"{at} {name}\n" for name, at in named.items())
     )
-    (_REPOSITORY / "HEAD").write_text(f"ref: {branch}\n" if branch else f"{head}\n")
+    (GIT_HISTORY / "HEAD").write_text(f"ref: {branch}\n" if branch else f"{head}\n")
     if tag:
         _git("tag", "-a", "-m", tag, tag)

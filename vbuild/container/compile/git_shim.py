@@ -1,4 +1,4 @@
-"""The `git` of git_history.py: `git_shim.py GIT REPOSITORY DIRTY TREE PACKAGE ARGUMENT...`.
+"""The `git` of git_history.py: `git_shim GIT REPOSITORY DIRTY TREE PACKAGE ARGUMENT...`.
 
 Only questions about the project itself go to that repository. All else goes to git unchanged.
 """
@@ -44,7 +44,3 @@ def main() -> int:
     if done.stdout:
         print(done.stdout.rstrip("\n") + (marks[-1] if dirty and marks else ""))
     return done.returncode
-
-
-if __name__ == "__main__":
-    sys.exit(main())

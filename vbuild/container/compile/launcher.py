@@ -1,4 +1,4 @@
-"""Send a compiler's call through ccache: `launcher.py COMPILER ARGUMENT...`.
+"""Send a compiler's call through ccache: `launcher COMPILER ARGUMENT...`.
 
 This starts for each compile, so it imports next to nothing.
 """
@@ -7,6 +7,11 @@ import os
 import sys
 import zlib
 
+from vbuild.container.compile import object_inputs, up_to_date
+from vbuild.container.observe import trace
+
+# In ccache's statistics: a hit that object_inputs.py refused.
+OUTDATED_HIT = "outdated_hit"
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".s", ".S")
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 _COMPILES = {"-c", "--compile", "-dc", "--device-c"}
@@ -34,6 +39,8 @@ def cacheable(arguments: list[str], aliases: list[str], depfile: str) -> list[st
         arguments = [_aliased(argument, path, short) for argument in arguments]
     if not any(a in _WRITES_DEPENDENCIES or a.startswith("-Wp,-M") for a in arguments):
         arguments += ["-MD", "-MF", depfile]
+    elif not depfile_of(arguments):
+        arguments += ["-MF", _default_depfile(arguments)]
     return arguments
 
 
@@ -44,74 +51,25 @@ def _aliased(argument: str, path: str, short: str) -> str:
     return flag + short + rest if found and starts else argument
 
 
-def search_folders(arguments: list[str]) -> list[str]:
-    """Where this compile looks for headers, by its arguments: beside its source too."""
-    folders = [path.rpartition("/")[0] or "." for path in arguments if path.endswith(_SOURCES)]
+def depfile_of(arguments: list[str]) -> str | None:
+    """Where a compile writes its dependencies, if its arguments say so."""
+    found = None
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
-        for flag in ("-I", "-isystem", "-iquote", "--include-path"):
-            if argument.startswith(flag):
-                folders.append(argument[len(flag) :].lstrip("=") or following)
-    return [os.path.realpath(folder) + "/" for folder in dict.fromkeys(folders)]
-
-
-def shadows(headers: list[str], own: list[str], outside: list[str]) -> list[str]:
-    """The project's headers that an `#include` could find in place of one from outside it."""
-    tops = {name for folder in outside for name in _listing(folder)}
-    found = []
-    for folder in own:
-        for path in headers:
-            if path.startswith(folder):
-                name = path[len(folder) :]
-                beside = name.rpartition("/")[2] in tops
-                if beside or (
-                    name.partition("/")[0] in tops
-                    and any(os.access(f"{other}/{name}", os.R_OK) for other in outside)
-                ):
-                    found.append(path)
+        if argument in ("-MF", "--dependency-output"):
+            found = following
+        elif argument.startswith("-MF"):
+            found = argument[3:].removeprefix("=")
+        elif argument.startswith(("-Wp,-MD,", "-Wp,-MMD,")):
+            found = argument.split(",")[2]
     return found
 
 
-def _listing(folder: str) -> list[str]:
-    try:
-        return [entry.name for entry in os.scandir(folder)]
-    except OSError:
-        return []
-
-
-def rivals(folders: list[str], namesakes: list[str]) -> list[str]:
-    """The project's headers that compete with each other for one `#include`."""
-    includes: dict[str, set[str]] = {}
-    for path in namesakes:
-        for folder in folders:
-            if path.startswith(folder):
-                includes.setdefault(path[len(folder) - 1 :], set())
-    for path in namesakes:
-        for start in (at for at, letter in enumerate(path) if letter == "/"):
-            includes.get(path[start:], set()).add(path)
-    return sorted({path for paths in includes.values() if len(paths) > 1 for path in paths})
-
-
-def _read(path: str) -> str:
-    try:
-        file = os.open(path, os.O_RDONLY)
-    except OSError:
-        return ""
-    return os.fsdecode(os.read(file, os.fstat(file).st_size))
-
-
-def _namespace(arguments: list[str], env: dict[str, str]) -> str:
-    """A part of ccache's key, for the headers that a compile may look for and not read."""
-    headers, namesakes, probed, probes, system = (
-        _read(f"{env['VBUILD_SCRATCH']}/{name}").splitlines()
-        for name in ("headers", "namesakes", "probed", "probes", "system")
-    )
-    folders = search_folders(arguments)
-    own = [folder for folder in folders if folder.startswith(env["VBUILD_TREE"])]
-    outside = [*(folder for folder in folders if folder not in own), *system]
-    paths = sorted({*rivals(folders, namesakes), *shadows(headers, own, outside), *probed})
-    flags = [env.get(f"NVCC_{name}", "") for name in ("PREPEND_FLAGS", "APPEND_FLAGS", "CCBIN")]
-    found = [name for name in probes if any(os.access(f"{f}/{name}", os.R_OK) for f in folders)]
-    return _hash([*paths, *found, *flags])
+def _default_depfile(arguments: list[str]) -> str:
+    pairs = zip(arguments, arguments[1:], strict=False)
+    outputs = [following for argument, following in pairs if argument in ("-o", "--output-file")]
+    outputs += [argument[2:] for argument in arguments if argument[:2] == "-o" and "." in argument]
+    sources = [path.rpartition("/")[2] for path in arguments if path.endswith(_SOURCES)]
+    return os.path.splitext([*outputs, *sources, "a"][0])[0] + ".d"
 
 
 def _hash(words: list[str]) -> str:
@@ -130,7 +88,40 @@ def _note(scratch: str, compiler: str, arguments: list[str], env: dict[str, str]
         os.write(os.open(f"{scratch}/calls", _APPEND), os.fsencode(line))
 
 
-def main() -> None:
+def _run(command: list[str], env: dict[str, str]) -> int:
+    status = os.waitstatus_to_exitcode(os.waitpid(os.posix_spawn(command[0], command, env), 0)[1])
+    return 128 - status if status < 0 else status
+
+
+def _through_ccache(compiler: str, arguments: list[str], env: dict[str, str]) -> int:
+    scratch = env["VBUILD_SCRATCH"]
+    # These reach nvcc through no file and no argument.
+    flags = [env.get(f"NVCC_{name}", "") for name in ("PREPEND_FLAGS", "APPEND_FLAGS", "CCBIN")]
+    env["CCACHE_NAMESPACE"] = _hash(flags)
+    if compiler.endswith("nvcc.real"):
+        env["CCACHE_COMPILERTYPE"] = "nvcc"
+    own = f"{scratch}/{os.getpid()}-{os.urandom(4).hex()}"
+    arguments = cacheable(arguments, env["VBUILD_ALIASES"].split(), f"{own}.d")
+    depfile = env[object_inputs.DEPFILE_VARIABLE] = depfile_of(arguments) or ""
+    log = env[object_inputs.LOG_VARIABLE] = f"{own}.log"
+    if trace.LOG_VARIABLE not in env:
+        env["CCACHE_READONLY"] = "1"
+    # ccache may run nvcc, which runs gcc, which must not come back here.
+    del env["VBUILD_LAUNCHER"]
+    command = [env["VBUILD_CCACHE"], compiler, *arguments]
+    status = _run(command, env)
+    inputs = object_inputs.take_from(depfile)
+    was_hit = not status and not os.access(log, os.F_OK)
+    if was_hit and (inputs is None or not object_inputs.are_unchanged(inputs, scratch)):
+        os.write(os.open(env["CCACHE_STATSLOG"], _APPEND), f"{OUTDATED_HIT}\n".encode())
+        status = _run(command, {**env, "CCACHE_RECACHE": "1"})
+        object_inputs.take_from(depfile)
+    if status:
+        trace.request(trace.FAILED_MARK)
+    return status
+
+
+def main() -> int:
     compiler, *arguments = sys.argv[1:]
     env = dict(os.environ)
     scratch = env["VBUILD_SCRATCH"]
@@ -140,6 +131,10 @@ def main() -> None:
     if len(arguments) < 2 or any(argument.startswith(_QUESTIONS) for argument in arguments):
         del env["VBUILD_LAUNCHER"]
         os.execve(compiler, [compiler, *arguments], env)
+    trace.request(trace.COMPILE_MARK + compiler.rpartition("/")[2].removesuffix(".real"))
+    if up_to_date.is_up_to_date(scratch, trace.WORD_END.join([os.getcwd(), *sys.orig_argv, ""])):
+        trace.request(trace.UP_TO_DATE_MARK)
+        return 0
     place = " ".join([os.path.realpath(".") + "/", *arguments])
     trial = any(folder in place for folder in _TRIALS)
     if not trial:
@@ -158,17 +153,4 @@ def main() -> None:
         arguments.append(f"--frandom-seed={_hash([*sources, *defines])}")
     if trial or not _COMPILES.intersection(arguments):
         os.execve(slot, [slot, compiler, *arguments], env)
-    if env["VBUILD_EMBEDS"] or any(".incbin" in _read(path) for path in sources):
-        os.write(os.open(env["CCACHE_STATSLOG"], _APPEND), b"an_incbin_directive\n")
-        os.execve(slot, [slot, compiler, *arguments], env)
-    env["CCACHE_NAMESPACE"] = _namespace(arguments, env)
-    if compiler.endswith("nvcc.real"):
-        env["CCACHE_COMPILERTYPE"] = "nvcc"
-    arguments = cacheable(arguments, env["VBUILD_ALIASES"].split(), f"{scratch}/{os.getpid()}.d")
-    # ccache may run nvcc, which runs gcc, which must not come back here.
-    del env["VBUILD_LAUNCHER"]
-    os.execve(env["VBUILD_CCACHE"], ["ccache", compiler, *arguments], env)
-
-
-if __name__ == "__main__":
-    main()
+    return _through_ccache(compiler, arguments, env)

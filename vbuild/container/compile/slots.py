@@ -1,4 +1,4 @@
-"""Run one compiler once there is room for it: `slots.py COMPILER ARGUMENT...`.
+"""Run one compiler once there is room for it: `slots COMPILER ARGUMENT...`.
 
 A slot is a lock on one byte of a file that every build on the builder shares, so the kernel frees
 it whatever becomes of its holder. This starts for each compile, so it imports next to nothing.
@@ -9,6 +9,8 @@ import fcntl
 import os
 import sys
 import time
+
+from vbuild.container.compile import object_inputs
 
 # A pool's first byte is its turnstile. Only the process that holds it collects slots, so that two
 # which each need several can never hold a part each.
@@ -119,12 +121,12 @@ def main() -> int:
         command.insert(1, f"--threads={threads}")
     # The compilers that this one starts work in its slot. Waiting for their own would deadlock.
     env = {name: value for name, value in os.environ.items() if name != "VBUILD_LAUNCHER"}
+    if log := env.pop(object_inputs.LOG_VARIABLE, None):
+        object_inputs.start_log(log)
     _, status = os.waitpid(os.posix_spawnp(command[0], command, env), 0)
     code = os.waitstatus_to_exitcode(status)
+    if log and not code:
+        object_inputs.add_to(env[object_inputs.DEPFILE_VARIABLE], log, env["VBUILD_SCRATCH"])
     if code < 0:
         print(f"{command[0]}: died due to signal {-code}", file=sys.stderr)
     return 128 - code if code < 0 else code
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -9,7 +9,12 @@ import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
-from typing import Any
+
+# Every Python of the build imports this file, and `typing` is slow to import.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 _VERSION_VARIABLES = ("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION")
 
@@ -58,21 +63,37 @@ def _assume_gpus(cuda: Any, gpus: list[tuple[int, ...]]) -> None:
     )
 
 
-class _AfterTorch:
-    """Changes torch once it is imported. Its own start must see the machine as it is."""
+def _store_uncompressed(zipfile: Any, folder: str) -> None:
+    """The repair compresses the wheel, and only what has changed. No other archive is touched."""
+    original = zipfile.ZipFile.open
 
-    def __init__(self, gpus: list[tuple[int, ...]]) -> None:
-        self._gpus = gpus
+    def open_member(self: Any, name: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
+        if (
+            mode == "w"
+            and isinstance(name, zipfile.ZipInfo)
+            and str(self.filename).startswith(f"{folder}/")
+        ):
+            name.compress_type = zipfile.ZIP_STORED
+        return original(self, name, mode, *more, **options)
+
+    zipfile.ZipFile.open = open_member
+
+
+class _AfterImport:
+    """Changes a module once it is imported. Its own start must see the machine as it is."""
+
+    def __init__(self, name: str, change: Callable[[ModuleType], None]) -> None:
+        self._name, self._change = name, change
 
     def find_spec(self, name: str, path: Any = None, _: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == "torch" else None
+        spec = PathFinder.find_spec(name, path) if name == self._name else None
         if spec and spec.loader:
             loader: Any = spec.loader
             execute = loader.exec_module
 
             def execute_and_change(module: ModuleType) -> None:
                 execute(module)
-                _assume_gpus(module.cuda, self._gpus)
+                self._change(module)
 
             loader.exec_module = execute_and_change
         return spec
@@ -83,4 +104,7 @@ def start() -> None:
     if folder and folder == os.path.realpath(".") and os.environ.get("VBUILD_VERSION"):
         _give_version(os.environ["VBUILD_VERSION"])
     if names := os.environ.get("VBUILD_ASSUMED_GPUS", "").split():
-        sys.meta_path.insert(0, _AfterTorch([tuple(map(int, name.split("."))) for name in names]))
+        gpus = [tuple(map(int, name.split("."))) for name in names]
+        sys.meta_path.insert(0, _AfterImport("torch", lambda torch: _assume_gpus(torch.cuda, gpus)))
+    if wheels := os.environ.get("VBUILD_WHEEL_FOLDER"):
+        sys.meta_path.insert(0, _AfterImport("zipfile", lambda m: _store_uncompressed(m, wheels)))

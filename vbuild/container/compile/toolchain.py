@@ -8,8 +8,8 @@ import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from vbuild.container.compile.blind_spots import system_folders
 from vbuild.container.loading import DRIVER_LIBS
+from vbuild.container.observe import observer
 from vbuild.container.paths import HOME, OUT, PYTHON, driver_stubs, nvcc, site_packages
 from vbuild.container.process import output, write_script
 from vbuild.container.reporting import StepError
@@ -33,7 +33,6 @@ _OTHER_IMAGE = 'Name another image in "builder_image".'
 
 @dataclass(frozen=True)
 class Features:
-    include_folders: list[str]
     nvcc_takes_seed: bool
 
     @classmethod
@@ -54,15 +53,17 @@ def check_toolchain() -> None:
                 shutil.copyfile(driver_stubs() / name, OUT / "stubs" / name)
     cuda = nvcc() if settings.cuda else None
     takes_seed = bool(cuda and "--frandom-seed" in (output(cuda, "--help") or ""))
-    features = Features(system_folders(compiler, cuda), takes_seed)
+    features = Features(takes_seed)
+    observer.build_observer(compiler, OUT / observer.PROGRAM.name)
     (OUT / IDENTITY.name).write_text(json.dumps(identity))
     (OUT / _FEATURES.name).write_text(json.dumps(asdict(features)))
 
 
 def prepare_compilers() -> None:
     settings = ToolchainSettings.load()
-    for path in (IDENTITY, _FEATURES):
-        shutil.copyfile(_CHECKED / path.name, path)
+    for path in (IDENTITY, _FEATURES, observer.PROGRAM):
+        if (_CHECKED / path.name).exists():
+            shutil.copy(_CHECKED / path.name, path)
     if settings.cuda and settings.torch:
         version_file = (site_packages() / "torch" / "version.py").read_text()
         check_torch_cuda(version_file, settings.cuda, os.environ[TORCH_INDEX_URL])

@@ -1,149 +1,105 @@
-"""A target's build directory, and the decision whether the next build may reuse it.
+"""A target's build folder: the sources, what builds have made of them, and the state of both."""
 
-A build tool notices an edit to a file that it compiles, and little else: CMake keeps an option's
-old default, and a glob finds a source that is no longer generated. So the folder is kept only
-after edits that are known to be safe. After any other, the build starts clean and ccache makes
-up for it.
-"""
-
-import json
+import os
+import pickle
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from vbuild.container import sources
-from vbuild.container.compile import cargo
-from vbuild.container.compile.blind_spots import ASSEMBLY, COMPILED, EMBEDDING, marks_of
-from vbuild.container.compile.calls import Calls
-from vbuild.container.sources import Changes, Record, Sources
+from vbuild.container.compile import cargo, downloads
+from vbuild.container.compile.reuse.record import Content, Record
+from vbuild.container.sources import Changes, Source, Sources
 from vbuild.protocol.files import remove, walk
-
-PYTHON_FILES = (".py", ".pyi")
-_PROSE = (".md", ".rst")
-_BYSTANDERS = {"benchmarks", "docs", "examples", "test", "tests"}
-_BACKENDS_FILES = ("Cargo.lock", "_version.py", "version.py")
-_GENERATED = (*COMPILED, *ASSEMBLY, *PYTHON_FILES, ".rs", ".ptx", ".cubin", ".fatbin")
 
 
 @dataclass
 class State:
-    files: dict[str, Record] = field(default_factory=dict)
+    files: dict[str, Source] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
-    """All else that the build was given."""
+    """All else that the build was given, but for the version and the commit."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """Those two."""
     prepared: dict[str, str] = field(default_factory=dict)
     """What `before_build` exported, and the packages that were installed."""
     requires: list[str] = field(default_factory=list)
     """What the backend asked for."""
-    shipped: list[str] = field(default_factory=list)
-    """The last wheel's Python files."""
+    record: Record | None = None
+    """None if the build failed, or was not observed."""
+    must_not_observe: bool = False
+    """The last build failed in a way that the observer may have caused."""
     native_flags: dict[str, str] = field(default_factory=dict)
     link_folders: list[str] = field(default_factory=list)
-    """These two come from compilers' calls, which a build in a kept folder does not repeat."""
-    generates_sources: bool = False
-    writes_in_tree: bool = False
+    called_compiler: bool = False
+    """These three come from compilers' calls, which a build in a kept folder does not repeat."""
 
 
 class Workspace:
     def __init__(self, root: Path) -> None:
-        self.tree, self.work = root / "src", root / "work"
-        self._file = root / "state.json"
+        self.tree, self.work, self.output = root / "src", root / "work", root / "output"
+        self._file = root / "state.pickle"
         self.last = self._load()
         self.state = State()
         # Until it is saved again there is none, so a killed build leaves nothing that is trusted.
         self._file.unlink(missing_ok=True)
-        if not self.last.files:
-            remove(self.tree)
 
     def _load(self) -> State:
         try:
-            state = State(**json.loads(self._file.read_bytes()))
-            state.files = {name: Record(*record) for name, record in state.files.items()}
-        except (OSError, ValueError, TypeError):
+            state = pickle.loads(self._file.read_bytes())
+        # Another release of vbuild may have written it, and pickle then raises nearly anything.
+        except Exception:
             return State()
-        return state
-
-    def sync(self, source: Sources) -> Changes:
-        self.state.files, changes = sources.sync(source, self.tree, self.last.files, marks_of)
-        return changes
-
-    def marks(self) -> set[str]:
-        return {mark for record in self.state.files.values() for mark in record.marks}
-
-    def links(self) -> list[tuple[str, str]]:
-        return sorted((name, r.digest) for name, r in self.state.files.items() if r.is_link)
-
-    def can_reuse_build_dir(self, changes: Changes) -> bool:
-        if changes.added or changes.removed or changes.restored or self.marks() & EMBEDDING:
-            return False
-        return self._is_followed(changes.edited, COMPILED)
-
-    def _is_followed(self, changed: Iterable[str], followed: tuple[str, ...]) -> bool:
-        """Whether a tool that follows files with these endings misses nothing that has changed."""
-        names = [name for name in changed if not name.endswith(_PROSE)]
-        # A generator may read any file, and need not say so.
-        if self.last.inputs != self.state.inputs or (names and self.last.generates_sources):
-            return False
-        return all(name.endswith(followed) or self._is_bystander(name) for name in names)
-
-    def _is_bystander(self, name: str) -> bool:
-        """Whether this is Python that has no say in what is compiled."""
-        return name.endswith(PYTHON_FILES) and (
-            PurePosixPath(name).parts[0] in _BYSTANDERS
-            or any(f"/{name}".endswith(f"/{member}") for member in self.last.shipped)
-        )
-
-    def clean(self) -> None:
-        sources.remove_others(self.tree, self.state.files)
-        remove(self.work)
-        self.work.mkdir()
-
-    def rerun_cargo_scripts(self, changes: Changes) -> None:
-        """Have cargo run build.rs again after a change that the script may not have declared.
-
-        That includes the loss of what it wrote among the sources.
-        """
-        changed = [*changes.added, *changes.edited, *changes.removed]
-        if not self.last.writes_in_tree and self._is_followed(changed, cargo.FOLLOWED):
-            return
-        for folder in list(cargo.script_folders(self.tree, self.state.files)):
-            remove(folder)
-        # That is enough only where cargo lays its folder out as it is known to.
-        for name, record in self.state.files.items():
-            if PurePosixPath(name).name == "build.rs":
-                (self.tree / name).touch()
-                self.state.files[name] = record._replace(stamp=sources.stamp(self.tree / name))
-
-    def record_calls(self, calls: Calls, changes: Changes, *, with_last: bool) -> None:
-        """`with_last` says that this build has kept results of the last one."""
-        last = self.last if with_last else State()
-        self.state.link_folders = sorted({*calls.link_folders, *last.link_folders})
-        # cargo's folders outlive an edit that removes a flag.
-        names = (*changes.edited, *changes.removed)
-        flags_edited = any(name.endswith((".toml", "build.rs", "setup.py")) for name in names)
-        self.state.native_flags = calls.native_flags | ({} if flags_edited else last.native_flags)
+        return state if vars(state).keys() == vars(State()).keys() else State()
 
     def save(self) -> None:
-        """After a failure too: a generator may have run before it."""
-        state = self.state
-        new = (name for name in walk(self.tree) if name not in state.files)
-        written = [*new, *sources.disturbed(self.tree, state.files)]
-        # setuptools copies the package's Python files into its own folders.
-        made = [name for name in written if _is_own(name) or not name.endswith(PYTHON_FILES)]
-        made += walk(self.work, ("CMakeFiles", "_deps", "meson-private"))
-        scripts = cargo.script_folders(self.tree, state.files)
-        state.writes_in_tree = any(map(_is_own, written))
-        state.generates_sources = any(name.endswith(_GENERATED) for name in made) or any(
-            any(folder.glob("**/out/*")) for folder in scripts
-        )
-        self._file.write_text(json.dumps(vars(state)))
+        draft = self._file.with_suffix(".draft")
+        draft.write_bytes(pickle.dumps(self.state))
+        draft.replace(self._file)
+
+    def sync(self, source: Sources) -> Changes:
+        self.state.files, changes = sources.sync(source, self.tree, self.last.files)
+        return changes
+
+    def paths(self, names: Iterable[str]) -> list[str]:
+        return [f"{self.tree}/{name}" for name in names]
+
+    def contents(self) -> dict[str, Content]:
+        return {f"{self.tree}/{n}": Content(s.stamp, s.digest) for n, s in self.state.files.items()}
+
+    def links(self) -> list[tuple[str, str]]:
+        return sorted((name, s.digest) for name, s in self.state.files.items() if s.is_link)
+
+    def clean(self) -> None:
+        """Leave the folder as a fresh copy of the sources would be."""
+        files = self.state.files
+        self.work.mkdir(exist_ok=True)
+        in_tree = [self.tree / name for name in walk(self.tree) if name not in files]
+        made = [*in_tree, *(self.work / name for name in walk(self.work))]
+        wraps = [self.tree / name for name in files if name.endswith(".wrap")]
+        downloads.set_aside(made, [*wraps, *(path for path in made if path.suffix == ".wrap")])
+        for path in in_tree:
+            path.unlink(missing_ok=True)
+        _remove_if_empty(folder for folder, _, _ in os.walk(self.tree) if Path(folder) != self.tree)
+        remove(self.work)
+        self.work.mkdir()
+        for name in cargo.forget_own_crates(self.tree, files):
+            files[name] = files[name]._replace(stamp=sources.stamp(self.tree / name))
+
+    def remove_what_scripts_made(self, record: Record, changes: Changes) -> None:
+        """So they cannot skip a step because its result is there, nor ship a leftover file."""
+        own, inside = set(self.paths(self.state.files)), (f"{self.tree}/", f"{self.work}/")
+        for path in record.script_files - own:
+            if path.startswith(inside):
+                remove(Path(path))
+        folders = (*record.script_folders, *self.paths(changes.folders))
+        _remove_if_empty(folder for folder in folders if folder.startswith(inside))
 
 
-def _is_own(name: str) -> bool:
-    """Whether a file that a build wrote is the project's doing, and not its backend's."""
-    *folders, base = name.split("/")
-    return base not in _BACKENDS_FILES and not any(
-        folder == "build" or folder.endswith(".egg-info") for folder in folders
-    )
+def _remove_if_empty(folders: Iterable[str]) -> None:
+    for folder in sorted(folders, reverse=True):
+        with suppress(OSError):
+            Path(folder).rmdir()
 
 
 def describe(changes: Changes) -> Iterator[str]:

@@ -1,0 +1,250 @@
+"""One attempt at the wheel: keep the last one, or build in the kept folder or a clean one."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from vbuild.container.arguments import gpu_archs
+from vbuild.container.compile import cargo, compilers, downloads, environment, inputs, up_to_date
+from vbuild.container.compile.backend import Backend, install_requirements
+from vbuild.container.compile.calls import Calls
+from vbuild.container.compile.reuse import rules
+from vbuild.container.compile.reuse.record import Built, Record, make_record
+from vbuild.container.compile.reuse.variables import Variable
+from vbuild.container.compile.workspace import Workspace, describe
+from vbuild.container.handover import Handover, keep_libraries
+from vbuild.container.observe import trace
+from vbuild.container.observe.actions import Observation, Places, Role, observe
+from vbuild.container.observe.observer import Observer, why_unavailable
+from vbuild.container.paths import BUILD_ROOT, SCRATCH, installed_packages
+from vbuild.container.reporting import StepError, send, warn
+from vbuild.container.secrets import read_secret
+from vbuild.container.sources import Changes
+from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
+from vbuild.protocol.events import Note
+from vbuild.protocol.files import remove, short_digest
+from vbuild.protocol.settings import CompileSettings
+
+_UNOBSERVED = (
+    "the build cannot be observed: {}\n"
+    "So it starts clean each time, and ccache stores none of its objects."
+)
+_NO_COMPILER = (
+    "THIS BUILD CALLED NO COMPILER, so no binary in the wheel was built from the sources\n"
+    "Some setup.py files download a released wheel unless a variable forces a build: look for "
+    'one, and set it in "env".'
+)
+
+
+class RestartError(Exception):
+    """This attempt's result cannot be trusted. The state is saved so that the next one's can."""
+
+
+class Attempt:
+    def __init__(
+        self, settings: CompileSettings, run: RunArguments, workspace: Workspace, changes: Changes
+    ) -> None:
+        self._settings, self._run = settings, run
+        self._workspace, self._changes = workspace, changes
+        self._state, self._last = workspace.state, workspace.last
+        self._began = SCRATCH.stat().st_ctime
+        given = read_secret(RUN_SECRET)
+        self._limits = RunLimits.from_secret(given) if given else RunLimits(os.urandom(4).hex())
+        self._state.inputs = inputs.fixed_inputs(settings, workspace)
+        self._state.variables = inputs.variables()
+        self._change = rules.Change(
+            str(workspace.tree),
+            edited=workspace.paths(changes.edited),
+            moved=workspace.paths(
+                [*changes.added, *changes.removed, *changes.folders, *changes.modes]
+            ),
+            variables=[
+                Variable[name]
+                for name, value in self._state.variables.items()
+                if value != self._last.variables.get(name)
+            ],
+        )
+        digests = {path: content.digest for path, content in workspace.contents().items()}
+        self._cargo = cargo.Folder(workspace.tree, digests)
+        self._kept_folders = tuple(f"{p}/" for p in (workspace.tree, workspace.work, cargo.BUILD))
+        self._kept: Record | None = None
+        """The record of the last build, if this one goes on in its folder."""
+
+    def run(self, before_saving: Callable[[], None]) -> None:
+        workspace, record = self._workspace, self._usable_record()
+        if record and rules.is_unaffected(record, self._change):
+            last, state = self._last, self._state
+            workspace.state = replace(last, files=state.files, variables=state.variables)
+            workspace.save()
+            changed = "; ".join(describe(self._changes)) or "the commit changed"
+            send(Note(f"{changed}, which the last build did not read, so its wheel stands"))
+            return
+        why_clean = record and next(
+            rules.reasons_before(record, self._change, self._kept_folders), None
+        )
+        self._kept = None if why_clean else record
+        try:
+            self._build(why_clean or None)
+        finally:
+            before_saving()
+            workspace.save()
+
+    def _usable_record(self) -> Record | None:
+        is_comparable = self._settings.incremental and self._state.inputs == self._last.inputs
+        return self._last.record if is_comparable and not self._cargo.changed_input() else None
+
+    def _start_observer(self) -> Observer:
+        why = (
+            "it failed under the observer"
+            if self._last.must_not_observe
+            else why_unavailable(SCRATCH)
+        )
+        if why:
+            warn(_UNOBSERVED.format(why))
+            self._kept = None
+        return Observer(SCRATCH, downloads.OFFERS, is_on=not why)
+
+    def _build(self, why_clean: str | None) -> None:
+        workspace, observer = self._workspace, self._start_observer()
+        self._observer = observer
+        if self._kept:
+            workspace.remove_what_scripts_made(self._kept, self._changes)
+            self._offer_results(self._kept)
+        else:
+            workspace.clean()
+        remove(workspace.output)
+        workspace.output.mkdir()
+        gpus = gpu_archs() if self._settings.warn_of_ignored_gpus else ()
+        calls = Calls(compilers.FOLDER / "calls", workspace.tree, gpus, warn)
+        try:
+            backend, config = self._prepare()
+            self._announce(why_clean)
+            self._cargo.open(inputs.for_cargo(self._state), keep=self._settings.incremental)
+            try:
+                with calls.watching():
+                    wheel = backend.build_wheel(workspace.output, config)
+            finally:
+                if observer.is_on and not self._seen.blind_spots:
+                    self._cargo.close(self._seen)
+        except StepError as error:
+            if why := self._doubt_about_failure():
+                raise RestartError(why) from error
+            raise
+        record = self._record(wheel) if observer.is_on else None
+        self._hand_over(wheel, backend.env, calls)
+        self._state.record = record
+        if not self._kept:
+            downloads.drop_unused(self._began)
+
+    def _offer_results(self, record: Record) -> None:
+        compilers.FOLDER.mkdir()
+        stale = {*self._change.edited, *record.script_files, *record.altered}
+        for action in record.actions.values():
+            if action.role is Role.COMPILE and action.is_direct and action.outputs:
+                reads_stdin = "-" in action.command.split(trace.WORD_END)
+                is_whole = all(Path(path).exists() for path in action.outputs)
+                if (
+                    is_whole
+                    and stale.isdisjoint(action.reads)
+                    and not (reads_stdin or action.reads_temporary)
+                ):
+                    files = (path for path in action.reads if path in record.contents)
+                    up_to_date.remember(
+                        str(compilers.FOLDER), action.command, [*files, *action.outputs]
+                    )
+
+    def _prepare(self) -> tuple[Backend, dict[str, Any]]:
+        """Do all that comes before the backend's `build_wheel`."""
+        settings, workspace, state = self._settings, self._workspace, self._state
+        given = environment.base_environment(settings, self._run, workspace)
+        env = environment.before_build(settings.before_build, given, workspace.tree, self._observer)
+        exports = {
+            f"${name}": short_digest(value)
+            for name, value in env.items()
+            if value != given.get(name) and inputs.is_input(name)
+        }
+        environment.tell_backend(env, settings, workspace)
+        plan = compilers.size_build(env, settings, self._limits)
+        compilers.install_launcher(env, cuda=bool(settings.cuda), nonce=self._run.nonce)
+        config = environment.config_settings(settings, workspace.work, plan.processes)
+        backend = Backend(settings, env, self._limits.id, workspace.tree, self._observer)
+        state.requires = self._last.requires if self._kept else backend.requires(config)
+        install_requirements(state.requires)
+        state.prepared = {**installed_packages(), **exports}
+        return backend, config
+
+    def _announce(self, why_clean: str | None) -> None:
+        reasons = [*describe(self._changes), *inputs.differences(self._last, self._state)]
+        if self._last.files and reasons:
+            send(Note("rebuilding: " + "; ".join(reasons)))
+        if why_clean:
+            send(Note(f"starting in a clean build folder: {why_clean}"))
+        elif self._kept and self._state.prepared != self._last.prepared:
+            raise RestartError('"before_build" exported or installed something else')
+        elif self._kept:
+            send(Note("keeping the build folder"))
+
+    @cached_property
+    def _seen(self) -> Observation:
+        """Ask for this only once the last command has ended."""
+        known = self._kept.contents if self._kept else {}
+        ignored = (
+            *("/proc/", "/sys/", "/dev/", "/run/secrets/", trace.REQUEST),
+            *(f"{path}/" for path in (self._workspace.output, downloads.FOLDER)),
+            *compilers.OWN_FOLDERS,
+        )
+        places = Places(str(self._workspace.tree), self._kept_folders, ignored, known.__contains__)
+        return observe(self._observer.logs, places, inputs.is_input)
+
+    def _doubt_about_failure(self) -> str | None:
+        if self._seen.blind_spots and not self._run.nonce:
+            self._state.must_not_observe = True
+            return f"the build failed under the observer, and {self._seen.blind_spots[0]}"
+        if self._kept and not rules.is_true_failure(self._kept, self._seen, self._change):
+            return "the build failed in the kept folder"
+        return None
+
+    def _record(self, wheel: Path) -> Record | None:
+        """Raises RestartError if the wheel may be stale."""
+        seen, declarative = self._seen, environment.is_declarative(self._settings)
+        if seen.blind_spots:
+            if self._kept:
+                raise RestartError(seen.blind_spots[0])
+            warn(f"the next build will start clean, because {seen.blind_spots[0]}")
+            return None
+        built = Built(wheel, self._workspace.contents(), backend_only_copies=declarative)
+        record = make_record(seen, built, self._kept or Record())
+        if last := self._kept:
+            reasons = rules.reasons_after(
+                last, record, seen, self._change, compare_commands=not declarative
+            )
+            if why := next(reasons, None):
+                raise RestartError(why)
+        return record
+
+    def _hand_over(self, wheel: Path, env: dict[str, str], calls: Calls) -> None:
+        state, last, kept = self._state, self._last, bool(self._kept)
+        state.link_folders = sorted({*calls.link_folders, *(last.link_folders if kept else ())})
+        # The crates that the project depends on outlive a clean build.
+        in_crates = f"{cargo.TARGET.parent}/"
+        has_crates = inputs.for_cargo(state) == inputs.for_cargo(last)
+        state.native_flags = calls.native_flags | {
+            flag: source
+            for flag, source in last.native_flags.items()
+            if kept or (has_crates and source.startswith(in_crates))
+        }
+        state.called_compiler = compilers.was_called() or (kept and last.called_compiler)
+        if not state.called_compiler:
+            warn(_NO_COMPILER)
+
+        def is_new(library: Path) -> bool:
+            in_a_mount = library.resolve().parts[1] in (BUILD_ROOT.name, compilers.CACHE.parts[1])
+            changed = max(library.stat().st_ctime, library.lstat().st_ctime)
+            return in_a_mount or changed >= self._began
+
+        folders = [*state.link_folders, *filter(None, env.get("LIBRARY_PATH", "").split(":"))]
+        library_path = keep_libraries(wheel, env, folders, is_new)
+        Handover(library_path, state.native_flags, state.called_compiler).save(wheel.parent)

@@ -1,0 +1,68 @@
+"""What a build is given besides its sources, in a form that the next build can compare."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from vbuild.container.compile import git_history, toolchain
+from vbuild.container.compile.reuse.variables import Variable
+from vbuild.container.compile.workspace import State, Workspace
+from vbuild.container.observe import trace
+from vbuild.protocol import budget
+from vbuild.protocol.files import short_digest
+from vbuild.protocol.settings import CompileSettings
+
+# These change how fast a build goes or where it downloads from, or are compared by other means.
+_NO_INPUT = (
+    *("VBUILD_VERSION", "VBUILD_COMMIT", "VBUILD_DIRTY", "VBUILD_NONCE"),
+    *("job_memory_gb", "rendered_files", *budget.JOB_VARIABLES, "VBUILD_SLOTS", "VBUILD_AUTO"),
+    *("SSH_AUTH_SOCK", "TRACEPARENT", "TRACESTATE", "HOSTNAME", trace.LOG_VARIABLE),
+)
+_PARTS_OF_NO_INPUT = ("OTEL_", "SETUPTOOLS_SCM_PRETEND_VERSION_FOR_", "CCACHE_REMOTE_STORAGE")
+
+
+def is_input(name: str) -> bool:
+    return not (
+        name in _NO_INPUT
+        or name.upper().endswith("_PROXY")
+        or any(part in name for part in _PARTS_OF_NO_INPUT)
+    )
+
+
+def fixed_inputs(settings: CompileSettings, workspace: Workspace) -> dict[str, str]:
+    """As digests: the state outlives the build, and a variable may hold a credential."""
+    given = {**os.environ, **asdict(settings)}
+    return {
+        **{name: short_digest(json.dumps(given[name])) for name in filter(is_input, given)},
+        # A link that leads elsewhere shows a build tool a file with an old time.
+        "links": short_digest(json.dumps(workspace.links())),
+        **json.loads(toolchain.IDENTITY.read_text()),
+        "layer": toolchain.LAYER_ID.read_text(),
+    }
+
+
+def variables() -> dict[str, str]:
+    version = [os.environ.get("VBUILD_VERSION"), git_history.describe()]
+    commit = [os.environ.get("VBUILD_COMMIT"), os.environ.get("VBUILD_DIRTY")]
+    return {
+        Variable.VERSION.name: short_digest(json.dumps(version)),
+        Variable.COMMIT.name: short_digest(json.dumps(commit)),
+    }
+
+
+def for_cargo(state: State) -> str:
+    """The time can change with each commit, and means nothing to a project's dependencies."""
+    shared = {name: value for name, value in state.inputs.items() if name != "VBUILD_EPOCH"}
+    return short_digest(json.dumps([shared, state.prepared], sort_keys=True))
+
+
+def differences(old: State, new: State) -> Iterator[str]:
+    """What only the container can know. The host names the settings that changed."""
+    for tool in ("gcc", "nvcc"):
+        if old.inputs.get(tool) != new.inputs.get(tool):
+            yield f"{tool} changed"
+    for name in sorted(old.prepared.keys() & new.prepared.keys() - {"torch"}):
+        before, after = old.prepared[name], new.prepared[name]
+        if before != after:
+            yield f"{name} changed" if name[0] == "$" else f"{name} {before} \u2192 {after}"

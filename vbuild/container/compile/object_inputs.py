@@ -1,0 +1,131 @@
+"""The inputs of an object that its compiler does not list, and that ccache therefore misses.
+
+Those are a precompiled header, what the assembler includes or embeds, the compiler's own parts,
+and each header that was looked for and not found. ccache stores a compile's dependency file with
+its object, so they are added to that file, as one target with no prerequisites. They then travel
+wherever the object does, and the launcher checks them after each hit.
+
+This is imported for each compile, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import zlib
+
+from vbuild.container.observe import trace
+
+# The launcher sets these for the compile that ccache may run. After a hit, there is no log.
+DEPFILE_VARIABLE, LOG_VARIABLE = "VBUILD_DEPFILE", "VBUILD_COMPILE_TRACE"
+_START, _END = b"\nvbuild-inputs-", b":\n"
+_ABSENT = "-"
+# The loader's cache only leads to libraries, which are inputs themselves.
+_NO_INPUTS = ("/proc/", "/sys/", "/dev/", "/etc/ld.so.cache")
+
+
+def _digest(path: str, scratch: str) -> str:
+    """Remembered for the whole step, because every compile reads the same large programs."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return _ABSENT
+    memo = (
+        f"{scratch}/digests/{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_ctime_ns}"
+    )
+    try:
+        return os.readlink(memo)
+    except FileNotFoundError:
+        pass
+    import hashlib
+
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+        os.symlink(digest.hexdigest()[:32], memo)
+    except FileExistsError:
+        pass
+    except IsADirectoryError:
+        return "folder"
+    return digest.hexdigest()[:32]
+
+
+def _first_missing(path: str, exists: dict[str, bool]) -> str:
+    """While `include/cub` is missing, so are the hundreds of headers that were looked for in it."""
+    while (folder := path.rpartition("/")[0]) and folder != path:
+        if folder not in exists:
+            exists[folder] = os.access(folder, os.F_OK)
+        if exists[folder]:
+            break
+        path = folder
+    return path
+
+
+def _unlisted(log: str, listed: set[str], scratch: str) -> dict[str, str] | None:
+    """None if the log is not the whole truth."""
+    here, ignored = f"{os.getcwd()}/./", (*_NO_INPUTS, f"{scratch}/")
+    read: dict[str, str] = {}
+    missing: dict[str, str] = {}
+    written = set()
+    for kind, _, given, real in trace.events(log):
+        if kind == trace.BLIND:
+            return None
+        if kind in (trace.WRITE, trace.MOVED, trace.MADE_FOLDER):
+            written.add(real)
+        elif kind in (trace.READ, trace.MISSING) and not real.startswith(ignored):
+            # The object may be used again in another folder, as by another Python.
+            (read if kind == trace.READ else missing)[given.removeprefix(here)] = real
+    if not read:
+        return None
+    exists: dict[str, bool] = {}
+    absent = (_first_missing(path, exists) for path, real in missing.items() if real not in written)
+    inputs = dict.fromkeys(absent, _ABSENT)
+    for path, real in read.items():
+        if real not in written and real not in listed and os.path.normpath(path) not in listed:
+            inputs[path] = _digest(path, scratch)
+    return inputs
+
+
+def start_log(log: str) -> None:
+    """Before a compile. The file stays empty where nothing observes."""
+    os.close(os.open(log, os.O_CREAT))
+    trace.start_own_log(log)
+
+
+def add_to(depfile: str, log: str, scratch: str) -> None:
+    """After a compile, before ccache stores its result."""
+    trace.flush()
+    try:
+        with open(depfile, "rb") as file:
+            words = os.fsdecode(file.read()).replace("\\ ", "\0").split()
+    except FileNotFoundError:
+        return
+    listed = {os.path.normpath(word.replace("\0", " ")) for word in words}
+    inputs = _unlisted(log, listed, scratch)
+    os.truncate(log, 0)
+    if inputs is not None:
+        text = os.fsencode("\0".join(f"{digest} {path}" for path, digest in inputs.items()))
+        with open(depfile, "ab") as file:
+            file.write(_START + zlib.compress(text).hex().encode() + _END)
+
+
+def take_from(depfile: str) -> bytes | None:
+    """Remove the inputs from the file, which the build tool is about to read, and return them."""
+    try:
+        with open(depfile, "rb+") as file:
+            own, found, rest = file.read().partition(_START)
+            if not found:
+                return None
+            file.truncate(len(own))
+    except FileNotFoundError:
+        return None
+    return zlib.decompress(bytes.fromhex(rest.partition(b":")[0].decode()))
+
+
+def are_unchanged(inputs: bytes, scratch: str) -> bool:
+    for entry in os.fsdecode(inputs).split("\0") if inputs else ():
+        digest, _, path = entry.partition(" ")
+        if os.access(path, os.F_OK) if digest == _ABSENT else _digest(path, scratch) != digest:
+            return False
+    return True

@@ -1,0 +1,173 @@
+"""The record of a build folder: every action whose results are in it, and what each one read."""
+
+import base64
+import csv
+import hashlib
+import os
+import re
+import stat
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from vbuild.container.observe.actions import Action, Observation, Role, without_temporary_names
+from vbuild.container.sources import stamp
+from vbuild.protocol.files import file_digest
+
+_LONGEST_TEXT = 2**20
+# scikit-build-core gives CMake the version in this file, whether the project uses it or not.
+# variables.py finds out whether it does.
+_CMAKE_INIT = "CMakeInit.txt"
+_VERSION_LINES = re.compile(r"^set\(SKBUILD_PROJECT_VERSION\w* .*$", re.MULTILINE)
+
+
+class Content(NamedTuple):
+    stamp: str
+    digest: str
+    """Empty for a file that is missing."""
+
+
+@dataclass
+class Record:
+    actions: dict[str, Action] = field(default_factory=dict)
+    commands: dict[str, str] = field(default_factory=dict)
+    contents: dict[str, Content] = field(default_factory=dict)
+    """Of each file that a tool or a compiler read, as it was at the end of the build."""
+    script_files: set[str] = field(default_factory=set)
+    script_folders: set[str] = field(default_factory=set)
+    """What "before_build" and the backend made. They start without it, each time."""
+    altered: set[str] = field(default_factory=set)
+    """The sources that the build wrote over, moved or removed."""
+    copied: set[str] = field(default_factory=set)
+    """The files that are in the wheel as they are, and that only compiles read besides."""
+    described: set[str] = field(default_factory=set)
+    """The sources whose text is in the wheel's METADATA, such as a README."""
+
+    def readers(self, path: str) -> Iterator[Action]:
+        folders = [f"{folder}/" for folder in map(str, Path(path).parents)]
+        for action in self.actions.values():
+            if path in action.reads or any(folder in action.reads for folder in folders):
+                yield action
+
+
+@dataclass(frozen=True)
+class Built:
+    """What is known of a finished build, besides the observation."""
+
+    wheel: Path
+    sources: Mapping[str, Content]
+    """By absolute path, as they were before the build."""
+    backend_only_copies: bool
+    """The backend runs none of the project's code, so it has no other use for a shipped file."""
+
+
+def make_record(seen: Observation, built: Built, last: Record) -> Record:
+    """`last` is empty after a clean build. A kept folder still has the results of its actions."""
+    record = Record(
+        actions=dict(last.actions),
+        commands={**last.commands, **seen.commands},
+        script_files={path for path, writer in seen.writers.items() if not writer.is_native},
+        script_folders=seen.script_folders,
+        altered={path for path, old in built.sources.items() if stamp(path) != old.stamp},
+    )
+    for key, action in seen.actions.items():
+        _drop_own_files(action, built.sources)
+        record.actions[key] = _merged(last.actions[key], action) if key in last.actions else action
+    known = {**last.contents, **built.sources}
+    read = {path for a in record.actions.values() if a.is_native for path in a.reads}
+    for path in read | record.altered:
+        content = _content(path, known.get(path), scripted=path in record.script_files)
+        if content.digest or path in built.sources:
+            record.contents[path] = content
+    _find_copies(record, built)
+    return record
+
+
+def _drop_own_files(action: Action, sources: Mapping[str, Content]) -> None:
+    """What a tool reads back of its own is no input of it."""
+    if action.is_native:
+        for path in action.outputs.intersection(action.reads).difference(sources):
+            del action.reads[path]
+
+
+def _merged(old: Action, new: Action) -> Action:
+    """A compile stands alone. Any other program may remember what it read the last time."""
+    if new.role is Role.COMPILE:
+        return old if new.is_up_to_date else new
+    if new.role is Role.SCRIPT:
+        return new
+    return replace(
+        new,
+        reads=old.reads | new.reads if new.is_native else _lasting(old.reads) | new.reads,
+        looks=old.looks | new.looks,
+        lists=old.lists | new.lists,
+        outside=old.outside | new.outside,
+        outputs={path for path in old.outputs if os.path.lexists(path)} | new.outputs,
+        starts_compiles=old.starts_compiles or new.starts_compiles,
+        is_query=old.is_query and new.is_query,
+    )
+
+
+def _lasting(reads: Counter[str]) -> Counter[str]:
+    """The backend reads back thousands of temporary files, which have new names in each build."""
+    return Counter({path: count for path, count in reads.items() if not path.startswith("/tmp/")})
+
+
+def _content(path: str, known: Content | None, *, scripted: bool) -> Content:
+    now = stamp(path)
+    if known and known.stamp == now:
+        return known
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return Content("", "")
+    if not stat.S_ISREG(status.st_mode):
+        return Content("", "")
+    if scripted and path.endswith(f"/{_CMAKE_INIT}"):
+        text = _VERSION_LINES.sub("", without_temporary_names(os.fsdecode(Path(path).read_bytes())))
+        return Content(now, hashlib.sha256(os.fsencode(text)).hexdigest()[:32])
+    return Content(now, file_digest(Path(path)).hex()[:32])
+
+
+def _find_copies(record: Record, built: Built) -> None:
+    """A file that was opened once, and whose bytes are in the wheel, was opened to be copied."""
+    shipped, metadata = _read_wheel(built.wheel)
+    opens: Counter[str] = Counter()
+    by_backend: set[str] = set()
+    for action in record.actions.values():
+        if action.role is Role.BACKEND:
+            by_backend.update(action.reads)
+        if action.role is Role.BACKEND and built.backend_only_copies:
+            opens.update(action.reads.keys())
+        elif action.role is not Role.COMPILE:
+            opens.update(action.reads)
+    for path, count in opens.items():
+        if content := built.sources.get(path) or record.contents.get(path):
+            if count == 1 and content.digest in shipped:
+                record.copied.add(path)
+            elif path in by_backend and path in built.sources and _is_part(Path(path), metadata):
+                record.described.add(path)
+
+
+def _is_part(path: Path, metadata: bytes) -> bool:
+    if not path.is_file() or path.stat().st_size > _LONGEST_TEXT:
+        return False
+    text = path.read_bytes().replace(b"\r\n", b"\n").strip()
+    return bool(text) and text in metadata
+
+
+def _read_wheel(wheel: Path) -> tuple[set[str], bytes]:
+    """The digests of its members, and the description in its METADATA."""
+    with zipfile.ZipFile(wheel) as archive:
+
+        def info_file(name: str) -> bytes:
+            pattern = re.compile(rf"[^/]+\.dist-info/{name}")
+            return b"".join(map(archive.read, filter(pattern.fullmatch, archive.namelist())))
+
+        rows = csv.reader(info_file("RECORD").decode(errors="replace").splitlines())
+        hashes = (re.fullmatch(r"sha256=([\w-]{43})", "".join(row[1:2])) for row in rows)
+        digests = {base64.urlsafe_b64decode(f"{h[1]}=").hex()[:32] for h in hashes if h}
+        return digests, info_file("METADATA").replace(b"\r\n", b"\n").partition(b"\n\n")[2]

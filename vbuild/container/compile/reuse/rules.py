@@ -1,0 +1,176 @@
+"""Whether a build folder may be kept: judged before the build, and checked after it.
+
+A build tool says nothing of what it follows. So the check after the build looks at what happened:
+each action that read a changed file must have run again. If one did not, the wheel is thrown away.
+"""
+
+import filecmp
+import os
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from vbuild.container.compile.reuse.record import Record
+from vbuild.container.compile.reuse.variables import Variable, reader_of
+from vbuild.container.observe.actions import Action, Observation, Role
+from vbuild.container.paths import FILE_LIST
+
+_LISTS_EVERY_FILE = str(FILE_LIST)
+
+
+@dataclass(frozen=True)
+class Change:
+    """How this build differs from the last. The paths are absolute."""
+
+    tree: str
+    edited: Collection[str] = ()
+    moved: Collection[str] = ()
+    """The files and folders that were added or removed, and files whose mode changed."""
+    variables: Collection[Variable] = field(default_factory=tuple)
+
+    def shown(self, path: str) -> str:
+        return "the top folder" if path == self.tree else path.removeprefix(f"{self.tree}/")
+
+
+def is_unaffected(record: Record, change: Change) -> bool:
+    """Whether the last wheel stands, because nothing in its build saw what has changed."""
+    actions = record.actions.values()
+    native = [action for action in actions if action.is_native]
+    return not (
+        any(any(record.readers(path)) or path in record.altered for path in change.edited)
+        # It may have asked for the file's size.
+        or any(not action.looks.isdisjoint(change.edited) for action in native)
+        or any(_notices(action, path, change) for path in change.moved for action in actions)
+        or Variable.VERSION in change.variables
+        or any(reader_of(variable, actions) for variable in change.variables)
+    )
+
+
+def _notices(action: Action, path: str, change: Change) -> str | None:
+    """How an action depends on whether this path exists."""
+    if path in action.reads or path in action.looks or path in action.outputs:
+        return f"looked for {change.shown(path)}"
+    if (folder := os.path.dirname(path)) in action.lists:
+        return f"listed {change.shown(folder)}"
+    return "listed every file" if _LISTS_EVERY_FILE in action.outside else None
+
+
+def reasons_before(record: Record, change: Change, kept: tuple[str, ...]) -> Iterator[str]:
+    """Why the build must start clean. `kept` are the folders that outlive a build."""
+    yield from _unsafe_reads(record, [*change.edited, *change.moved], change)
+    native = [action for action in record.actions.values() if action.is_native]
+    for path in change.moved:
+        for action in native:
+            if how := _notices(action, path, change):
+                yield f"{action.program} {how}"
+    for path in record.contents.keys() - record.script_files:
+        if not path.startswith(kept) and not os.path.lexists(path):
+            yield f"the last build used {path}, which is outside the build folder"
+    lasting = [action for action in native if not action.is_query]
+    for variable in change.variables:
+        if found := reader_of(variable, lasting):
+            action, place = found
+            yield f"{action.program} may read the {variable.name.lower()}, in {change.shown(place)}"
+
+
+def _unsafe_reads(record: Record, paths: Iterable[str], change: Change) -> Iterator[str]:
+    for path in paths:
+        name = change.shown(path)
+        if path in record.altered:
+            yield f"the build changes {name}"
+        readers = [a for a in record.readers(path) if not _is_safe(a, path, record)]
+        # The backend may have read it too, but only to copy it.
+        for action in sorted(readers, key=lambda action: not action.is_native):
+            aside = ", in a trial compile" if action.role is Role.COMPILE else ""
+            yield f"{action.program} read {name}{aside}"
+
+
+def _is_safe(action: Action, path: str, record: Record) -> bool:
+    if action.role is Role.COMPILE:
+        return bool(action.outputs)
+    return path in record.copied or (action.role is Role.BACKEND and path in record.described)
+
+
+def reasons_after(
+    last: Record, new: Record, seen: Observation, change: Change, *, compare_commands: bool
+) -> Iterator[str]:
+    """Why the wheel of a build in a kept folder may differ from that of a clean one."""
+    changed = {
+        path
+        for path, old in last.contents.items()
+        if path not in new.contents or old.digest != new.contents[path].digest
+    }
+    for path in (changed & (last.altered | new.altered)) - last.script_files - new.script_files:
+        yield f"the build changes {change.shown(path)}, and did so otherwise this time"
+    # What a script generates is a source to the tools.
+    for path in changed & (last.script_files | new.script_files):
+        for action in new.readers(path):
+            if action.is_native and not action.is_query and not _is_safe(action, path, new):
+                yield f"{action.program} read {change.shown(path)}"
+    yield from _missed(last, new, seen, changed, change)
+    present = (path for path in (*change.edited, *change.moved) if os.path.lexists(path))
+    yield from _unsafe_reads(new, present, change)
+    if compare_commands:
+        yield from _other_commands(last, new, seen, change)
+
+
+def _missed(
+    last: Record, new: Record, seen: Observation, changed: set[str], change: Change
+) -> Iterator[str]:
+    for key, action in last.actions.items():
+        stale = sorted(changed.intersection(action.reads)) if action.is_native else []
+        if action.is_query or not (stale or action.reads_temporary):
+            continue
+        name = change.shown(stale[0]) if stale else "a temporary file"
+        if not (again := seen.actions.get(key)):
+            yield f"{action.program} read {name}, and the build did not run it again"
+        elif action.role is Role.TOOL and not action.starts_compiles:
+            for path in _left_over(action, again, new):
+                yield f"{action.program} read {name}, and left {change.shown(path)} as it was"
+
+
+def _left_over(before: Action, again: Action, record: Record) -> Iterator[str]:
+    """What a generator made of its old inputs, and has neither made again nor compared."""
+    for path in before.outputs - again.outputs - again.reads.keys():
+        if not os.path.lexists(path) or not any(a.key != before.key for a in record.readers(path)):
+            continue
+        # An installer skips a copy that is up to date.
+        size = os.lstat(path).st_size
+        originals = (p for p in before.reads if p != path and os.path.isfile(p))
+        if not any(os.lstat(p).st_size == size and _is_same(p, path) for p in originals):
+            yield path
+
+
+def _is_same(one: str, other: str) -> bool:
+
+    return filecmp.cmp(one, other, shallow=False)
+
+
+def _other_commands(last: Record, new: Record, seen: Observation, change: Change) -> Iterator[str]:
+    """A setup.py can turn any of its inputs into an option, which a tool then remembers."""
+    for digest in seen.commands.keys() - last.commands.keys():
+        yield f"the backend ran {seen.commands[digest]} with other arguments or variables"
+    # It may skip a command whose result is there. Nothing shows what that would be today.
+    backend = new.actions["backend"]
+    inputs_differ = (
+        change.moved
+        or Variable.VERSION in change.variables
+        or any(reader_of(variable, [backend]) for variable in change.variables)
+        or not new.described.isdisjoint(change.edited)
+    )
+    for digest in last.commands.keys() - seen.commands.keys() if inputs_differ else ():
+        yield f"the backend did not run {last.commands[digest]} again"
+
+
+def is_true_failure(last: Record, seen: Observation, change: Change) -> bool:
+    """Whether a compile failed on the sources themselves, and so would in a clean folder."""
+    derived: set[str] = set()
+    waiting = [action for action in last.actions.values() if action.is_native]
+    frontier = set(change.edited)
+    while frontier:
+        reached = [action for action in waiting if not frontier.isdisjoint(action.reads)]
+        waiting = [action for action in waiting if frontier.isdisjoint(action.reads)]
+        frontier = {path for action in reached for path in action.outputs}
+        derived |= frontier
+    return any(
+        a.failed and derived.isdisjoint(a.reads.keys() - a.outputs) for a in seen.actions.values()
+    )

@@ -1,0 +1,63 @@
+"""Who may have read the version or the commit.
+
+They reach the build as variables, and no system call shows the reading of one. But a program has
+to name a variable to read it. So this searches the commands that ran, and the files that they read.
+"""
+
+import mmap
+import os
+import re
+from collections.abc import Iterable
+from enum import Enum
+from functools import cache
+from pathlib import Path
+
+from vbuild.container.observe.actions import Action, Role
+from vbuild.container.paths import GIT_HISTORY, HOME, SCRATCH
+
+# vbuild's own programs name them all. So do these two, where scikit-build-core defines its own.
+_NO_READERS = ("/CMakeInit.txt", "/CMakeCache.txt", "/vbuild_hook.py")
+_BINARY = (b"\x7fELF", b"!<ar")
+
+
+class Variable(Enum):
+    """Each has the names that it goes by. A bare prefix may be put together to any name."""
+
+    VERSION = (rb"VBUILD_(VERSION|(?![A-Z]))", rb"PRETEND_VERSION", rb"PDM_BUILD_SCM_VERSION")
+    COMMIT = (rb"VBUILD_(COMMIT|DIRTY|(?![A-Z]))",)
+
+    @property
+    def patterns(self) -> list[re.Pattern[bytes]]:
+        more = (rb"SKBUILD_PROJECT_VERSION",) if self is Variable.VERSION else ()
+        return [re.compile(pattern) for pattern in (*self.value, *more)]
+
+
+def reader_of(variable: Variable, actions: Iterable[Action]) -> tuple[Action, str] | None:
+    """The first action that may have read it, and where its name stands."""
+    patterns = variable.patterns
+    is_named_in = cache(lambda path: _is_named_in(path, patterns))
+    for action in actions:
+        if any(pattern.search(os.fsencode(action.command)) for pattern in patterns):
+            return action, "its command"
+        if any(path.startswith(f"{GIT_HISTORY}/") for path in action.outside):
+            return action, "git's history"
+        # No library knows vbuild's name for the commit, but several know those for the version.
+        searches_outside = variable is Variable.VERSION and action.role is Role.TOOL
+        for path in (*action.reads, *(action.outside if searches_outside else ())):
+            if is_named_in(path):
+                return action, path
+    return None
+
+
+def _is_named_in(path: str, patterns: list[re.Pattern[bytes]]) -> bool:
+    if path.endswith(_NO_READERS) or path.startswith((f"{HOME}/", f"{SCRATCH}/")):
+        return False
+    try:
+        with Path(path).open("rb") as file:
+            # A program that the build made is judged by its sources.
+            if file.read(4) in _BINARY:
+                return False
+            with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+                return any(pattern.search(content) for pattern in patterns)
+    except (OSError, ValueError):
+        return False

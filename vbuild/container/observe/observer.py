@@ -1,0 +1,53 @@
+"""Build observer.c, and run commands under it."""
+
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vbuild.container.observe import trace
+from vbuild.container.observe.actions import Phase
+from vbuild.container.paths import HOME
+
+PROGRAM = HOME / "observer"
+
+
+def build_observer(compiler: str, path: Path) -> None:
+    """Where this fails, builds go unobserved. The compiler's output is in the step's log."""
+    source = Path(__file__).with_name("observer.c")
+    subprocess.run([compiler, "-xc", "-std=gnu99", "-O1", "-o", path, source])
+
+
+def why_unavailable(folder: Path) -> str | None:
+    """None if the observer works here. It does not under QEMU or gVisor, for example."""
+    log, wanted = folder / "trial.log", str(PROGRAM)
+    try:
+        command = [wanted, str(log), str(folder), "sh", "-c", '(: <"$0"); exit', wanted]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return "the observer could not be built or run on this image"
+    if done.returncode:
+        return done.stderr.strip().removeprefix("vbuild's observer: ") or "the observer failed"
+    seen = any(kind == trace.READ and path == wanted for kind, _, path, _ in trace.events(log))
+    return None if seen else "the observer sees no system calls here"
+
+
+@dataclass
+class Observer:
+    folder: Path
+    offers: Path
+    """The files that a process gets when it looks for them. See downloads.py."""
+    is_on: bool
+    logs: list[tuple[Phase, Path]] = field(default_factory=list)
+
+    def wrap(
+        self, phase: Phase, command: Sequence[str], env: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command and the environment to run in their place."""
+        env = {name: value for name, value in env.items() if name != trace.LOG_VARIABLE}
+        if not self.is_on:
+            return list(command), env
+        log = self.folder / f"trace-{len(self.logs)}.log"
+        self.logs.append((phase, log))
+        observed = [str(PROGRAM), str(log), str(self.offers), *command]
+        return observed, {**env, trace.LOG_VARIABLE: str(log)}
