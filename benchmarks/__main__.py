@@ -5,10 +5,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import governor, rebuilds, scale, sharing
+from benchmarks import governor, large, rebuilds, scale, sharing
 
 BENCHMARKS = {
     "rebuilds": rebuilds.measure,
+    "large": large.large,
+    "torch": large.torch,
+    "large-file": scale.large_file,
     "files": scale.many_files,
     "start-up": scale.start_up,
     "growth": scale.growth,

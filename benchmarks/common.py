@@ -49,3 +49,21 @@ def header(*names: str) -> None:
     print()
     row(*names)
     row(*["---"] * len(names))
+
+
+def in_turns(
+    ours: Callable[[], object],
+    theirs: Callable[[], object],
+    edit: Callable[[], object] = lambda: None,
+) -> tuple[float, float]:
+    """The median of each. They take turns, so that a machine whose speed drifts treats both alike."""
+    rounds = []
+    for _ in range(ROUNDS):
+        edit()
+        rounds.append((timed(ours), timed(theirs)))
+        print("  a round: {:.3g} s and {:.3g} s".format(*rounds[-1]), file=sys.stderr)
+    return statistics.median(r[0] for r in rounds), statistics.median(r[1] for r in rounds)
+
+
+def compare(case: str, ours: float, theirs: float, peer: str = "tuned") -> None:
+    row(case, ours, f"{theirs:.3g}, {peer}", theirs / ours)

@@ -61,7 +61,10 @@ class Peer:
             self._variables += " PIP_CERT=/ca.pem SSL_CERT_FILE=/ca.pem"
             self._docker += f" --volume={bundle}:/ca.pem:ro"
 
-    def build(self, project: Path, *pythons: str, tuned: bool = False) -> None:
+    def build(
+        self, project: Path, *pythons: str, tuned: bool = False, torch_check: str = ""
+    ) -> None:
+        """`torch_check` is Python that loads an extension of torch. It runs as the test."""
         variables, docker = self._variables, self._docker
         env = {}
         if tuned:
@@ -69,6 +72,15 @@ class Peer:
             variables += " CCACHE_DIR=/ccache UV_CACHE_DIR=/uv UV_LINK_MODE=copy"
             variables += " CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache"
             env = {"CIBW_BUILD_FRONTEND": "build[uv]", "CIBW_CONFIG_SETTINGS": "build-dir=/build"}
+        if torch_check:
+            # As torch's extensions do: its libraries stay outside the wheel.
+            repair = (
+                "auditwheel repair --exclude 'libtorch*' --exclude 'libc10*' -w {dest_dir} {wheel}"
+            )
+            variables += " CXX='ccache g++'"
+            env.update(
+                CIBW_REPAIR_WHEEL_COMMAND=repair, CIBW_TEST_COMMAND=f'python -c "{torch_check}"'
+            )
         env.update(
             CIBW_BUILD=" ".join(f"cp{p.replace('.', '')}-manylinux_x86_64" for p in pythons),
             CIBW_MANYLINUX_X86_64_IMAGE=_IMAGE,

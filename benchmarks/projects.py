@@ -45,7 +45,7 @@ __global__ void sort_{number}(int* data) {{
 
 void launch_{number}(int* data) {{ sort_{number}<<<1, 128>>>(data); }}
 """
-_MODULE = """\
+MODULE = """\
 #include <Python.h>
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_core", nullptr, -1, nullptr};
 PyMODINIT_FUNC PyInit__core() { return PyModule_Create(&definition); }
@@ -72,21 +72,29 @@ def cuda_project(root: Path, kernels: int, *, more_files: int = 0) -> Path:
     files = {
         "pyproject.toml": _PYPROJECT.format(name=root.name),
         "CMakeLists.txt": _CMAKE.format(name=root.name, kernels=names),
-        "module.cpp": _MODULE,
+        "module.cpp": MODULE,
         "versions.json": json.dumps(manifest),
-        ".gitignore": "dist/\n",
         **{
             f"vendor/part{n // 100}/file{n}.h": f"// {n}\n" + f"int function_{n}(int);\n" * 100
             for n in range(more_files)
         },
     }
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
     for number in range(kernels):
         write_kernel(root, number, number)
     write_python(root, 0)
-    identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
-    for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Start"]):
-        subprocess.run(["git", "-C", root, *command], check=True)
+    start_repository(root, files)
     return root
+
+
+def git(root: Path, *arguments: str) -> None:
+    identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
+    subprocess.run(["git", "-C", root, *identity, *arguments], check=True)
+
+
+def start_repository(root: Path, files: dict[str, str]) -> None:
+    """Add these files to those that are there, and commit all."""
+    for name, text in {**files, ".gitignore": "dist/\n"}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
+        git(root, *command)

@@ -3,13 +3,12 @@
 import os
 import statistics
 import sys
-from collections.abc import Callable
 from functools import partial
 from itertools import count
 from pathlib import Path
 
 from benchmarks import projects
-from benchmarks.common import ROUNDS, VBUILD, header, median, row, run, timed
+from benchmarks.common import ROUNDS, VBUILD, compare, header, in_turns, median, run
 from benchmarks.peer import Peer
 from tests import rig
 from tests.support.running import BUILDER
@@ -29,22 +28,6 @@ def measure(folder: Path) -> None:
     def edit_python() -> None:
         projects.write_python(project, next(constants))
 
-    def compare(case: str, mine: float, other: str, theirs: float) -> None:
-        row(case, mine, f"{theirs:.3g}, {other}", theirs / mine)
-
-    def in_turns(
-        mine: Callable[[], None],
-        theirs: Callable[[], None],
-        edit: Callable[[], None] = lambda: None,
-    ) -> tuple[float, float]:
-        """So that a machine whose speed drifts treats both alike."""
-        rounds = []
-        for _ in range(ROUNDS):
-            edit()
-            rounds.append((timed(mine), timed(theirs)))
-            print("  a round: {:.3g} s and {:.3g} s".format(*rounds[-1]), file=sys.stderr)
-        return statistics.median(r[0] for r in rounds), statistics.median(r[1] for r in rounds)
-
     one, tuned = partial(ours, "--python=3.12"), partial(peer.build, project, "3.12", tuned=True)
     ours()
     tuned()
@@ -54,12 +37,11 @@ def measure(folder: Path) -> None:
         ("a Python edit", edit_python),
         ("one kernel edited", lambda: projects.write_kernel(project, 0, next(constants))),
     ):
-        mine, theirs = in_turns(one, tuned, edit)
-        compare(case, mine, "tuned", theirs)
+        compare(case, *in_turns(one, tuned, edit))
     mine, stock = in_turns(partial(one, "--no-cache"), partial(peer.build, project, "3.12"))
-    compare("cold (`--no-cache`)", mine, "stock", stock)
+    compare("cold (`--no-cache`)", mine, stock, "stock")
     mine, theirs = in_turns(partial(ours, "--no-cache"), partial(peer.build, project, *PYTHONS))
-    compare("three Pythons, cold", mine, "stock", theirs)
+    compare("three Pythons, cold", mine, theirs, "stock")
     if rig.uses_standins():
         cache = f"{os.environ['VBUILD_MIRROR'].partition('/')[0]}/{project.name}"
         one(f"--cache-to={cache}")
@@ -73,8 +55,8 @@ def measure(folder: Path) -> None:
         compare(
             "an empty engine, `--cache-from`, a Python edit",
             statistics.median(times),
-            "stock",
             stock,
+            "stock",
         )
     peer.close()
     run(VBUILD, "cache", "prune", cwd=project)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -48,6 +49,35 @@ def many_files(folder: Path) -> None:
         build()
         row(f"{files:,}", median(build), _peak_mb(project))
         run(VBUILD, "cache", "prune", cwd=project)
+
+
+def _peak_in_steps_mb(build: subprocess.Popen[bytes]) -> int:
+    """Of the largest of vbuild's programs in a container, which a local engine shows here."""
+    peak = 0
+    while not os.waitid(os.P_PID, build.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError, IndexError):
+                if b"/opt/vbuild/" in (process / "cmdline").read_bytes():
+                    found = (process / "status").read_text().partition("VmHWM:")[2].split()
+                    peak = max(peak, int(found[0]))
+        time.sleep(0.02)
+    return peak * 1024 // 10**6
+
+
+def large_file(folder: Path) -> None:
+    project = projects.cuda_project(folder / f"bench{os.urandom(3).hex()}", 1)
+    with (project / "weights.bin").open("wb") as file:
+        for _ in range(1500):
+            file.write(os.urandom(10**6))
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    child = subprocess.Popen([VBUILD, "build", "--python=3.12"], cwd=project, **quiet)
+    in_steps = _peak_in_steps_mb(child)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit("The build with a large file failed.")
+    header("a source file of", "peak memory on the host, MB", "in the steps, MB")
+    row("1.5 GB", usage.ru_maxrss * 1024 // 10**6, in_steps)
+    run(VBUILD, "cache", "prune", cwd=project)
 
 
 def growth(folder: Path) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import projects
 from tests.support.running import build, docker, image, value_of, vbuild
-from vbuild.wheelcheck import archive
+from vbuild.wheelcheck import packing
 
 VARIABLES = {
     "CUDA_VERSION": "13.0.3",
@@ -88,5 +88,5 @@ RUN false
     assert list((project / "dist").iterdir()) == [done.wheel]
 
     next(project.root.glob("*.whl")).unlink()
-    archive.retag(wheel, "linux_x86_64", project.root)
+    packing.retag(wheel, "linux_x86_64", project.root)
     assert build(project).wheel.read_bytes() == wheel.read_bytes()

@@ -19,7 +19,7 @@ from vbuild.container.paths import OUT, VENV
 from vbuild.container.repair import build_facts
 from vbuild.protocol.files import ZIP_EPOCH
 from vbuild.protocol.settings import RepairSettings
-from vbuild.wheelcheck import archive, ldd
+from vbuild.wheelcheck import archive, ldd, packing
 from vbuild.wheelcheck.policy import external_patterns, matches
 from vbuild.wheelcheck.repair import repair_wheel
 
@@ -83,7 +83,7 @@ def _pack(distribution: Distribution) -> Path:
             shutil.copy(path, copy)
         tags = [tag for line in archive.stated_tags(Path(scratch)) for tag in parse_tag(line)]
         name = f"{info.stem}-{archive.compressed(tags)}.whl"
-        archive.pack(Path(scratch), OUT / name, ZIP_EPOCH)
+        packing.pack(Path(scratch), OUT / name, ZIP_EPOCH)
     return OUT / name
 
 

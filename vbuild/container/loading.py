@@ -88,12 +88,24 @@ def with_stub_driver(folder: Path, stubs: Path | None) -> dict[str, str]:
     return {**os.environ, "LD_LIBRARY_PATH": ":".join(paths)}
 
 
+def _probe(request: Mapping[str, object]) -> list[str]:
+    return [str(PYTHON), "-I", "-B", str(Path(__file__).with_name("probe.py")), json.dumps(request)]
+
+
+def load_after_torch(
+    reports: Mapping[Load, Path], env: Mapping[str, str], **options: object
+) -> None:
+    """Start torch once for all of these. Each that loads has a report that is not empty."""
+    batch = [{**load._asdict(), "report": str(path)} for load, path in reports.items()]
+    request = {**options, "torch_first": True, "batch": batch}
+    subprocess.run(_probe(request), env=env, cwd="/", capture_output=True)
+
+
 def try_load(
     load: Load, env: Mapping[str, str], *, user: int | None = None, **options: object
 ) -> list[str]:
     """Returns the last lines of its error, or none if it loads. probe.py describes the options."""
-    request = json.dumps({**load._asdict(), **options})
-    command = [str(PYTHON), "-I", "-B", str(Path(__file__).with_name("probe.py")), request]
+    command = _probe({**load._asdict(), **options})
     # Python 3.8 has no `user`.
     as_user = None if user is None else partial(os.setuid, user)
     done = subprocess.run(

@@ -7,6 +7,7 @@ This runs on the wheel's own Python. The request is JSON, with these keys:
     hidden            top-level modules that are to seem missing
     report            a file to write to: the libraries and modules that are loaded at the end
     sonames           libraries to look up for the report, by the name that binaries ask for
+    batch             in place of `what`: requests, each served in a fork after one import of torch
 """
 
 from __future__ import annotations
@@ -17,6 +18,12 @@ import os
 import sys
 from collections.abc import Iterator
 from types import ModuleType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_FORK_SECONDS = 60
 
 
 def _libraries(handle: int | None) -> Iterator[str]:
@@ -49,11 +56,7 @@ def _report(sonames: list[str], preloaded: set[str]) -> dict[str, object]:
     return {"libraries": libraries, "sonames": found, "modules": modules, "home": sys.base_prefix}
 
 
-def main() -> None:
-    request, preloaded = json.loads(sys.argv.pop()), set(sys.modules)
-    sys.modules.update(dict.fromkeys(request.get("hidden", ())))
-    if request["torch_first"]:
-        importlib.import_module("torch")
+def _load(request: dict[str, Any], preloaded: set[str]) -> None:
     if request["is_module"]:
         importlib.import_module(request["what"])
     else:
@@ -61,6 +64,26 @@ def main() -> None:
     if "report" in request:
         with open(request["report"], "w", encoding="utf-8") as file:  # noqa: PTH123
             json.dump(_report(request["sonames"], preloaded), file)
+
+
+def main() -> None:
+    request, preloaded = json.loads(sys.argv.pop()), set(sys.modules)
+    sys.modules.update(dict.fromkeys(request.get("hidden", ())))
+    if request["torch_first"]:
+        importlib.import_module("torch")
+    if "batch" not in request:
+        _load(request, preloaded)
+        return
+    for one in request["batch"]:
+        if not (child := os.fork()):
+            # A fork has none of torch's threads, and a module may wait for one.
+            importlib.import_module("signal").alarm(_FORK_SECONDS)
+            _load({**request, **one}, preloaded)
+            return
+        if os.waitpid(child, 0)[1]:
+            # The caller tries this one and the rest in new processes, which give the true error.
+            open(one["report"], "w").close()  # noqa: PTH123
+            return
 
 
 if __name__ == "__main__":

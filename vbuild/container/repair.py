@@ -4,6 +4,7 @@ import json
 import os
 import platform
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from vbuild.container import distributions
@@ -15,8 +16,9 @@ from vbuild.protocol.settings import RepairSettings
 from vbuild.wheelcheck import archive
 from vbuild.wheelcheck.findings import Finding
 from vbuild.wheelcheck.repair import BuildFacts, repair_wheel
+from vbuild.wheelcheck.results import Results
 
-_BUILT = Path("/built")
+_BUILT, _RESULTS = Path("/built"), Path("/cache/repair")
 
 
 def build_facts(library_path: str) -> BuildFacts:
@@ -37,10 +39,14 @@ def build_facts(library_path: str) -> BuildFacts:
 
 def repair() -> None:
     settings, handover = RepairSettings.load(), Handover.restore(_BUILT)
-    facts = build_facts(handover.library_path)
+    results = Results(_RESULTS)
+    if RunArguments.from_environment(os.environ).nonce:
+        results.drop_unused()
+    facts = replace(build_facts(handover.library_path), results=results)
     OUT.mkdir(parents=True, exist_ok=True)
     findings = list(_native_code(handover))
     wheel = repair_wheel(only_wheel(_BUILT), OUT, settings, facts, findings.append)
+    results.drop_unused()
     if handover.called_compiler and wheel.name.endswith("-any.whl"):
         message = "the build called a compiler, but the wheel is pure Python"
         hint = "It probably skipped an optional extension that failed to compile: see its log."

@@ -1,16 +1,13 @@
-"""Wheel files: unpack one safely, change its metadata, and pack it the same way every time."""
+"""Wheel files: unpack one safely, and read and change its metadata."""
 
 import base64
-import csv
-import io
+import os
 import re
 import shutil
 import stat
-import tempfile
-import time
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from packaging.metadata import RawMetadata, parse_email
@@ -18,7 +15,7 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from vbuild.protocol.files import ZIP_EPOCH, file_digest, walk
+from vbuild.protocol.files import file_digest
 from vbuild.wheelcheck import WheelError
 from vbuild.wheelcheck.labels import add_label
 
@@ -26,8 +23,11 @@ MAX_UNPACKED_GIB = 64
 MAX_MEMBERS = 500_000
 
 
-def unpack(wheel: Path, folder: Path) -> None:
-    """Links become plain files, as they do when pip installs them."""
+def unpack(wheel: Path, folder: Path, unpacked: Mapping[str, Path] | None = None) -> None:
+    """Links become plain files, as they do when pip installs them.
+
+    `unpacked` has members that an installer has inflated already. They are linked to.
+    """
     try:
         with zipfile.ZipFile(wheel) as archive:
             members = [member for member in archive.infolist() if not member.is_dir()]
@@ -35,6 +35,9 @@ def unpack(wheel: Path, folder: Path) -> None:
             for member in members:
                 path = folder / member.filename
                 path.parent.mkdir(parents=True, exist_ok=True)
+                if unpacked and member.filename in unpacked:
+                    os.link(unpacked[member.filename], path)
+                    continue
                 with archive.open(member) as source, path.open("xb") as copy:
                     shutil.copyfileobj(source, copy, 2**20)
                 path.chmod(0o755 if member.external_attr >> 16 & stat.S_IXUSR else 0o644)
@@ -107,28 +110,6 @@ def record_hash(path: Path, algorithm: str = "sha256") -> str:
     return f"{algorithm}={digest.decode().rstrip('=')}"
 
 
-def pack(folder: Path, wheel: Path, epoch: int, *, compress: bool = True) -> None:
-    """Write a wheel with a fresh RECORD. Its bytes depend only on the files and on `epoch`."""
-    info = dist_info(folder).name
-    record = f"{info}/RECORD"
-    names = sorted(walk(folder), key=lambda name: (name.startswith(info), name == record, name))
-    rows = io.StringIO()
-    csv.writer(rows, lineterminator="\n").writerows(
-        (n, "", "") if n == record else (n, record_hash(folder / n), (folder / n).stat().st_size)
-        for n in names
-    )
-    (folder / record).write_bytes(rows.getvalue().encode())
-    with zipfile.ZipFile(wheel, "w") as archive:
-        for name in names:
-            path, member = folder / name, zipfile.ZipInfo(name, time.gmtime(epoch)[:6])
-            status = path.stat()
-            mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
-            member.external_attr, member.file_size = (stat.S_IFREG | mode) << 16, status.st_size
-            member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-            with path.open("rb") as source, archive.open(member, "w") as copy:
-                shutil.copyfileobj(source, copy, 2**20)
-
-
 def rename(folder: Path, file_name: str, label: str, platform: str | None) -> str:
     """Write the label and the platform tag wherever the wheel states them. Return its new name."""
     try:
@@ -154,12 +135,3 @@ def compressed(tags: Iterable[Tag]) -> str:
     """Tags as a file name has them, such as `py2.py3-none-any`."""
     columns = zip(*((tag.interpreter, tag.abi, tag.platform) for tag in tags), strict=True)
     return "-".join(".".join(sorted(set(column))) for column in columns)
-
-
-def retag(wheel: Path, platform: str, out: Path) -> Path:
-    """Write a copy of a wheel with another platform tag into the folder `out`."""
-    with tempfile.TemporaryDirectory(dir=out) as scratch:
-        unpack(wheel, Path(scratch))
-        copy = out / rename(Path(scratch), wheel.name, "", platform)
-        pack(Path(scratch), copy, ZIP_EPOCH)
-    return copy

@@ -5,7 +5,7 @@ import hashlib
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -61,15 +61,20 @@ class Expected:
 
 
 def check_wheel(
-    wheel: Path, expected: Expected, *, observed: bool = False
+    wheel: Path,
+    expected: Expected,
+    *,
+    observed: bool = False,
+    unpacked: Mapping[str, Path] | None = None,
 ) -> tuple[Contents, Findings]:
     """Raises WheelError for a file that is no wheel at all.
 
     `observed` says that the caller will install the wheel, and see where its libraries come from.
+    `unpacked` is as in `archive.unpack`.
     """
     findings = Findings(expected.allow)
     with tempfile.TemporaryDirectory() as scratch:
-        contents = unpack(wheel, Path(scratch))
+        contents = unpack(wheel, Path(scratch), unpacked)
         findings.add(_check_metadata(contents))
         findings.add(_check_version(contents))
         findings.add(_check_tags(contents, expected))

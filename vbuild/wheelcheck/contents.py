@@ -1,7 +1,7 @@
 """An unpacked wheel: its name, its requirements, its binaries and its device code."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,7 +66,7 @@ class Contents:
         return {code for own in self.device_code.values() for code in own}
 
 
-def unpack(wheel: Path, folder: Path) -> Contents:
+def unpack(wheel: Path, folder: Path, unpacked: Mapping[str, Path] | None = None) -> Contents:
     """Raises WheelError for a file that is no wheel at all."""
     try:
         parse_wheel_filename(wheel.name)
@@ -74,7 +74,7 @@ def unpack(wheel: Path, folder: Path) -> Contents:
         raise WheelError(
             "its name is not a wheel's, NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
         ) from error
-    archive.unpack(wheel, folder)
+    archive.unpack(wheel, folder, unpacked)
     return read_contents(wheel.name, folder)
 
 

@@ -2,22 +2,27 @@
 
 import hashlib
 import json
+import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from vbuild.protocol.files import ZIP_EPOCH, only_wheel, remove
+from vbuild.protocol.files import ZIP_EPOCH, file_digest, only_wheel, remove
 from vbuild.protocol.settings import RepairSettings
 from vbuild.wheelcheck import WheelError, archive, layout, ldd, nvidia
 from vbuild.wheelcheck.contents import Contents, read_contents, unpack
 from vbuild.wheelcheck.elf import Binary
 from vbuild.wheelcheck.findings import Finding
+from vbuild.wheelcheck.packing import pack
 from vbuild.wheelcheck.policy import LIBGOMP, external_patterns, load_policy, matches
+from vbuild.wheelcheck.results import Results
 from vbuild.wheelcheck.tags import pythons_of
 
 
@@ -35,6 +40,8 @@ class BuildFacts:
     torch_libraries: Callable[[], Collection[str]] = frozenset
     """The names of the libraries that come with that torch and with its requirements."""
     toolkit_folders: Sequence[Path] = ()
+    results: Results | None = None
+    """Those of earlier repairs, with the same tools."""
 
 
 def repair_wheel(
@@ -50,7 +57,7 @@ def repair_wheel(
         repair = _Repair(built.name, unpack(built, folder), settings, facts)
         platform = repair.run(report)
         wheel = out / archive.rename(folder, built.name, settings.label, platform)
-        archive.pack(folder, wheel, max(ZIP_EPOCH, facts.epoch))
+        pack(folder, wheel, max(ZIP_EPOCH, facts.epoch), results=facts.results)
     return wheel
 
 
@@ -103,6 +110,15 @@ class _Repair:
         if done.returncode:
             raise WheelError("\n".join([failure, *said.strip().splitlines()[-2:]]))
 
+    def _change(self, path: Path, command: list[str], failure: str) -> None:
+        """Run a tool that changes a file in place, or take its result from an earlier repair."""
+        run = partial(self._run, [*command, path], failure)
+        tool = shutil.which(command[0], path=self._facts.tool_env.get("PATH"))
+        if self._facts.results and tool:
+            self._facts.results.change(path, repr([_tool_digest(tool), command]), run)
+        else:
+            run()
+
     def _strip(self) -> None:
         # nvcc writes its process id into symbol names, and the build id is a hash over those too.
         for name, binary in self._binaries.items():
@@ -110,7 +126,7 @@ class _Repair:
             # strip would drop a payload.
             if has_symbols and not binary.payload_size:
                 command = ["strip", "--strip-unneeded", "--remove-section=.note.gnu.build-id"]
-                self._run([*command, binary.path], f'could not strip {name}. See "wheel.strip".')
+                self._change(binary.path, command, f'could not strip {name}. See "wheel.strip".')
 
     def _stays_outside(self) -> list[str]:
         """Patterns for the libraries that are not to be bundled."""
@@ -149,7 +165,7 @@ class _Repair:
                     'Install it in "system_packages", "setup" or "before_build", with its folder '
                     'in LD_LIBRARY_PATH. To leave it to users, see "wheel.external_libs".'
                 )
-        archive.pack(self._folder, wheel, ZIP_EPOCH, compress=False)
+        pack(self._folder, wheel, ZIP_EPOCH, compress=False)
         repaired = wheel.parent / "repaired"
         command = ["auditwheel", "repair", "-z0", "--no-update-tags", "-w", str(repaired)]
         self._run(
@@ -202,7 +218,7 @@ class _Repair:
             if rpaths != binary.rpaths:
                 kind = [] if binary.uses_runpath else ["--force-rpath"]
                 change = [*kind, "--set-rpath", ":".join(rpaths)] if rpaths else ["--remove-rpath"]
-                self._run(["patchelf", *change, binary.path], f"patchelf failed on {name}")
+                self._change(binary.path, ["patchelf", *change], f"patchelf failed on {name}")
 
     def _check_payloads(self, before: dict[str, tuple[int, bytes]]) -> None:
         for name, payload in before.items():
@@ -239,6 +255,13 @@ class _Repair:
                     wheel.name, nvidia.requirement(wheel, linked, self._settings.cuda or "")
                 )
         return [*requires, *added.values()]
+
+
+@cache
+def _tool_digest(path: str) -> str:
+    """binutils keeps most of its code in a library."""
+    libraries = filter(None, ldd.resolve(Path(path), os.environ).values())
+    return "".join(file_digest(file).hex() for file in (Path(path), *libraries))
 
 
 def _payload(binary: Binary) -> tuple[int, bytes]:

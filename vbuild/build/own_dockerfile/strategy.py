@@ -25,7 +25,7 @@ from vbuild.protocol.budget import JOB_VARIABLES
 from vbuild.protocol.gpu import GpuArch
 from vbuild.render.layout import cache_id
 from vbuild.render.settings import check_settings
-from vbuild.wheelcheck import WheelError, archive, checks
+from vbuild.wheelcheck import WheelError, checks, packing
 from vbuild.wheelcheck.findings import explain
 from vbuild.wheelcheck.tags import installs_on, version_of
 
@@ -178,7 +178,7 @@ def _retagged(job: Job, made: Path) -> Path:
     (folder := job.folder / "retagged").mkdir(exist_ok=True)
     platform = f"manylinux_{job.target.settings.manylinux}_{arch}"
     try:
-        copy = archive.retag(made, platform, folder)
+        copy = packing.retag(made, platform, folder)
     except WheelError:
         # The checks will say what is wrong with it.
         return made

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from vbuild.container import loading
 from vbuild.container.loading import Load
-from vbuild.container.paths import site_packages, toolkit_libraries
+from vbuild.container.paths import VENV, site_packages, toolkit_libraries
 from vbuild.container.test.origins import Origins
 from vbuild.protocol.settings import CheckSettings
 from vbuild.wheelcheck import layout, ldd, nvidia
@@ -52,7 +52,8 @@ class InstalledWheel:
         self._contents, self._settings, self._files = contents, settings, files
         self._site, self._report = site_packages(), scratch / "loaded.json"
         self._env = _without_toolkit(env) if settings.cuda else env
-        self._has_torch = (self._site / "torch" / "version.py").exists()
+        self._torch_first = contents.uses_torch and (self._site / "torch" / "version.py").exists()
+        self._sonames = sorted({name for b in contents.binaries.values() for name in b.needed})
         self._needs_torch = contents.uses_torch
         self._origins = self._origins_with(contents.uses_torch)
         self._from_toolkit: dict[str, None] = {}
@@ -71,9 +72,11 @@ class InstalledWheel:
 
     def check(self) -> Iterator[Finding]:
         seen: dict[Load, Seen] = {}
-        for load in loading.loads_for(self._site, self._files, self._settings.imports):
+        loads = loading.loads_for(self._site, self._files, self._settings.imports)
+        together = self._load_together(loads)
+        for load in loads:
             print(f"Loading {load.what}", flush=True)
-            result = self._load(load)
+            result = together.get(load) or self._load(load)
             if isinstance(result, Seen):
                 seen[load] = result
             else:
@@ -96,16 +99,25 @@ class InstalledWheel:
                 break
         yield from self._toolkit_findings()
 
+    def _load_together(self, loads: list[Load]) -> dict[Load, Seen]:
+        """torch takes seconds to start. What is missing from the result is tried on its own."""
+        if not self._torch_first or len(loads) < 2:
+            return {}
+        reports = {load: self._report.with_name(f"loaded-{n}.json") for n, load in enumerate(loads)}
+        loading.load_after_torch(reports, self._env, sonames=self._sonames)
+        texts = {load: path.read_bytes() for load, path in reports.items() if path.exists()}
+        return {load: Seen(**json.loads(text)) for load, text in texts.items() if text}
+
     def _load(self, load: Load, hidden: Sequence[str] = ()) -> Seen | list[str]:
         """What it loaded, or the end of its error."""
         self._report.unlink(missing_ok=True)
         error = loading.try_load(
             load,
             self._env,
-            torch_first=self._has_torch and self._contents.uses_torch,
+            torch_first=self._torch_first,
             hidden=list(hidden),
             report=str(self._report),
-            sonames=sorted({name for b in self._contents.binaries.values() for name in b.needed}),
+            sonames=self._sonames,
         )
         if error or not self._report.exists():
             return error or ["It ends the process while it loads."]
@@ -114,9 +126,9 @@ class InstalledWheel:
     def _path_of(self, member: str) -> str:
         """Where a member of the wheel is installed."""
         path = layout.installed_path(member).replace(
-            layout.SITE, os.path.relpath(self._site, self._site.parents[2]), 1
+            layout.SITE, os.path.relpath(self._site, VENV), 1
         )
-        return os.path.normpath(self._site.parents[2] / path)
+        return os.path.normpath(VENV / path)
 
     def _check_needed(self, name: str, seen: Iterable[Seen]) -> Iterator[tuple[str, Finding]]:
         """The libraries that one binary is linked to."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from vbuild.container import distributions
@@ -11,6 +11,7 @@ from vbuild.wheelcheck.policy import Policy, matches
 
 # glibc loads these by itself, to look up users and hosts and to convert text.
 _PARTS_OF_GLIBC = ("*/libnss_*", "*/gconv/*")
+_files_of = cache(distributions.files_of)
 
 
 class Origins:
@@ -28,7 +29,7 @@ class Origins:
 
     @cached_property
     def _required(self) -> set[str]:
-        return distributions.files_of(self._requires)
+        return _files_of(tuple(self._requires))
 
     @cached_property
     def library_names(self) -> set[str]:

@@ -3,14 +3,15 @@
 import json
 import os
 import shutil
+import subprocess
 import tempfile
+import zipfile
 from pathlib import Path
 
 from vbuild.container import loading
 from vbuild.container.arguments import gpu_archs
 from vbuild.container.handover import FINDINGS_FILE
-from vbuild.container.paths import BIN, OUT, PYTHON, driver_stubs
-from vbuild.container.process import run
+from vbuild.container.paths import BIN, OUT, PYTHON, driver_stubs, site_packages
 from vbuild.container.reporting import StepError, reports_to_vbuild, warn
 from vbuild.container.test.installed import InstalledWheel
 from vbuild.container.test.project_tests import run_project_tests
@@ -22,17 +23,24 @@ from vbuild.wheelcheck.device_code import names_of
 from vbuild.wheelcheck.findings import Finding, Findings, explain
 
 _REPAIRED = Path("/repaired")
+_LARGE = 2**20
 
 
 def test() -> None:
     settings, wheel = CheckSettings.load(), only_wheel(_REPAIRED)
     expected = checks.Expected.from_settings(settings, gpu_archs() if settings.cuda else ())
-    contents, findings = checks.check_wheel(wheel, expected, observed=True)
+    refusal = _install(wheel)
+    unpacked = {} if refusal else _large_members(wheel)
+    contents, findings = checks.check_wheel(wheel, expected, observed=True, unpacked=unpacked)
     for name in contents.binaries:
         code = names_of(contents.device_code.get(name, ()))
         print(f"{name}: {contents.sizes[name] / 2**20:.2f} MiB", *code)
     if (earlier := _REPAIRED / FINDINGS_FILE).exists():
         findings.add(Finding(*row) for row in json.loads(earlier.read_bytes()))
+    if refusal and not findings.problems:
+        print(refusal, end="", flush=True)
+        python = os.environ["PYTHON_VERSION"]
+        raise StepError(f"[install] {wheel.name} does not install on Python {python}")
     if not findings.problems:
         _try_out(wheel, contents, settings, findings)
     warnings = findings.warning_texts()
@@ -46,12 +54,32 @@ def test() -> None:
     (OUT / WARNINGS_FILE).write_text(json.dumps(warnings))
 
 
+def _install(wheel: Path) -> str | None:
+    """What uv said, if it failed. The checks come first with their reasons, which are clearer."""
+    # uv unpacks into a temporary cache. From there, a link saves a copy of each file.
+    options = [
+        f"--python={PYTHON}",
+        "--no-deps",
+        "--no-cache",
+        "--reinstall",
+        "--link-mode=hardlink",
+    ]
+    command = [str(BIN / "uv"), "pip", "install", *options, str(wheel)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    return done.stderr or "uv failed\n" if done.returncode else None
+
+
+def _large_members(wheel: Path) -> dict[str, Path]:
+    """Their installed copies, so that they are inflated once. RECORD is checked against these."""
+    site = site_packages()
+    with zipfile.ZipFile(wheel) as archive:
+        names = [member.filename for member in archive.infolist() if member.file_size > _LARGE]
+    # An installer moves or changes what is in these two folders.
+    plain = (name for name in names if not name.split("/")[0].endswith((".data", ".dist-info")))
+    return {name: site / name for name in plain if (site / name).is_file()}
+
+
 def _try_out(wheel: Path, contents: Contents, settings: CheckSettings, findings: Findings) -> None:
-    options = [f"--python={PYTHON}", "--no-deps", "--no-cache", "--reinstall"]
-    run(
-        [BIN / "uv", "pip", "install", *options, wheel],
-        f"[install] {wheel.name} does not install on Python {os.environ['PYTHON_VERSION']}",
-    )
     site, files = loading.installed_files(wheel.name)
     with tempfile.TemporaryDirectory() as scratch:
         stubs = driver_stubs() if settings.cuda else None

@@ -34,15 +34,19 @@ class Change:
 def is_unaffected(record: Record, change: Change) -> bool:
     """Whether the last wheel stands, because nothing in its build saw what has changed."""
     actions = record.actions.values()
-    native = [action for action in actions if action.is_native]
     return not (
         any(any(record.readers(path)) or path in record.altered for path in change.edited)
-        # It may have asked for the file's size.
-        or any(not action.looks.isdisjoint(change.edited) for action in native)
+        or any(_may_know_size(action, path) for path in change.edited for action in actions)
         or any(_notices(action, path, change) for path in change.moved for action in actions)
         or Variable.VERSION in change.variables
         or any(reader_of(variable, actions) for variable in change.variables)
     )
+
+
+def _may_know_size(action: Action, path: str) -> bool:
+    """A program that walks a folder looks at each file in it, only to tell files from folders."""
+    walks = os.path.dirname(path) in action.lists or _LISTS_EVERY_FILE in action.outside
+    return path in action.looks and not walks
 
 
 def _notices(action: Action, path: str, change: Change) -> str | None:
