@@ -56,7 +56,7 @@ def in_turns(
     theirs: Callable[[], object],
     edit: Callable[[], object] = lambda: None,
 ) -> tuple[float, float]:
-    """The median of each. They take turns, so that a machine whose speed drifts treats both alike."""
+    """The median of each. They take turns, because a machine's speed drifts."""
     rounds = []
     for _ in range(ROUNDS):
         edit()

@@ -70,7 +70,10 @@ def torch(folder: Path) -> None:
     peer, seeds = Peer(folder, _JOBS), count(1)
     pypi.download(f"torch=={TORCH}", TORCH_PYTHON, folder / "index", "--no-deps")
     # cibuildwheel checks no import unless it is told to.
-    check = f"import torch, ctypes, glob, {project.name} as p; ctypes.CDLL(glob.glob(p.__path__[0] + '/*.so')[0])"
+    check = (
+        f"import torch, ctypes, glob, {project.name} as package; "
+        "ctypes.CDLL(glob.glob(package.__path__[0] + '/*.so')[0])"
+    )
     with pypi.serve(folder / "index") as host:
         env = {"VBUILD_TORCH_INDEX_URL": f"http://{host}"}
         ours = partial(run, VBUILD, "build", f"--jobs={_JOBS}", cwd=project, env=env)

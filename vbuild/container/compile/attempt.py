@@ -142,10 +142,11 @@ class Attempt:
     def _offer_results(self, record: Record) -> None:
         compilers.FOLDER.mkdir()
         stale = {*self._change.edited, *record.script_files, *record.altered}
+        shared = record.shared_outputs()
         for action in record.actions.values():
             if action.role is Role.COMPILE and action.is_direct and action.outputs:
                 reads_stdin = "-" in action.command.split(trace.WORD_END)
-                is_whole = all(Path(path).exists() for path in action.outputs)
+                is_whole = all(p not in shared and Path(p).exists() for p in action.outputs)
                 if (
                     is_whole
                     and stale.isdisjoint(action.reads)

@@ -136,6 +136,7 @@ def before_build(
         raise StepError('"before_build" lost its exports\nDo not use exec or trap EXIT in it.')
     exported: dict[str, str] = json.loads(dump.read_bytes())
     dump.unlink()
+    trace.without_shortcut(exported)
     return {name: value for name, value in exported.items() if name not in _SHELL_OWN}
 
 

@@ -26,9 +26,12 @@ _NO_INPUTS = ("/proc/", "/sys/", "/dev/", "/etc/ld.so.cache")
 def _digest(path: str, scratch: str) -> str:
     """Remembered for the whole step, because every compile reads the same large programs."""
     try:
-        status = os.stat(path)
+        # The observer must see that this compile depends on the file, which it does in an open.
+        handle = os.open(path, os.O_RDONLY)
     except OSError:
         return _ABSENT
+    status = os.fstat(handle)
+    os.close(handle)
     memo = (
         f"{scratch}/digests/{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_ctime_ns}"
     )

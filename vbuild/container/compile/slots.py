@@ -11,6 +11,7 @@ import sys
 import time
 
 from vbuild.container.compile import object_inputs
+from vbuild.container.observe import trace
 
 # A pool's first byte is its turnstile. Only the process that holds it collects slots, so that two
 # which each need several can never hold a part each.
@@ -123,6 +124,7 @@ def main() -> int:
     env = {name: value for name, value in os.environ.items() if name != "VBUILD_LAUNCHER"}
     if log := env.pop(object_inputs.LOG_VARIABLE, None):
         object_inputs.start_log(log)
+        trace.without_shortcut(env)
     _, status = os.waitpid(os.posix_spawnp(command[0], command, env), 0)
     code = os.waitstatus_to_exitcode(status)
     if log and not code:

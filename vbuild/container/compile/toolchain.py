@@ -54,14 +54,14 @@ def check_toolchain() -> None:
     cuda = nvcc() if settings.cuda else None
     takes_seed = bool(cuda and "--frandom-seed" in (output(cuda, "--help") or ""))
     features = Features(takes_seed)
-    observer.build_observer(compiler, OUT / observer.PROGRAM.name)
+    observer.build_observer(compiler, OUT)
     (OUT / IDENTITY.name).write_text(json.dumps(identity))
     (OUT / _FEATURES.name).write_text(json.dumps(asdict(features)))
 
 
 def prepare_compilers() -> None:
     settings = ToolchainSettings.load()
-    for path in (IDENTITY, _FEATURES, observer.PROGRAM):
+    for path in (IDENTITY, _FEATURES, observer.PROGRAM, observer.SHORTCUT):
         if (_CHECKED / path.name).exists():
             shutil.copy(_CHECKED / path.name, path)
     if settings.cuda and settings.torch:

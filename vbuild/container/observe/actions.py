@@ -13,6 +13,8 @@ from pathlib import Path
 from vbuild.container.observe import trace
 from vbuild.protocol.files import short_digest, walk
 
+# The keys of the two actions that are not one command each.
+BACKEND, _SCRIPT = "backend", "before_build"
 _TEMPORARY = re.compile(r"/tmp/[\w.-]+")
 
 
@@ -121,6 +123,7 @@ class _Reader:
         self._in_tree = f"{places.tree}/"
         self._seen = Observation()
         self._tops: dict[Action, set[Action]] = {}
+        self._script_commands: list[str] = []
         self._real_path = cache(os.path.realpath)
 
     def _action(self, key: str, role: Role, program: str, command: str = "") -> Action:
@@ -130,9 +133,9 @@ class _Reader:
 
     def read(self, phase: Phase, log: Path) -> None:
         if phase is Phase.BEFORE_BUILD:
-            root = self._action("before_build", Role.SCRIPT, '"before_build"')
+            root = self._action(_SCRIPT, Role.SCRIPT, '"before_build"')
         else:
-            root = self._action("backend", Role.BACKEND, "the backend's python")
+            root = self._action(BACKEND, Role.BACKEND, "the backend's python")
         processes: dict[str, _Process] = {}
         for kind, pid, first, second in trace.events(log):
             if not (process := processes.get(pid)):
@@ -155,7 +158,7 @@ class _Reader:
     def _on_exec(self, process: _Process, phase: Phase, variables: list[str]) -> None:
         parent = process.action
         if parent.role is Role.SCRIPT:
-            parent.command += process.command
+            self._script_commands.append(process.command)
         if parent.role in (Role.SCRIPT, Role.COMPILE):
             return
         program = process.command.split(trace.WORD_END)[1].rpartition("/")[2]
@@ -207,6 +210,7 @@ class _Reader:
             process.action.lists.add(old)
         self._on_file(process, trace.MADE_FOLDER, new)
         if not process.action.is_native and Path(new).is_dir():
+            self._seen.script_folders.update(folder for folder, _, _ in os.walk(new))
             for name in walk(Path(new)):
                 self._on_file(process, trace.WRITE, f"{new}/{name}")
 
@@ -238,6 +242,8 @@ class _Reader:
 
     def finish(self) -> Observation:
         seen, exists = self._seen, cache(os.path.lexists)
+        if script := seen.actions.get(_SCRIPT):
+            script.command = "".join(self._script_commands)
         scripted = {path for path, writer in seen.writers.items() if not writer.is_native}
         gone = {path for path in seen.writers if not exists(path)}
         for action in seen.actions.values():

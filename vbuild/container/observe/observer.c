@@ -9,7 +9,8 @@
  *
  * If a process looks for the missing file /a/b, and OFFERS/a/b exists, that file is moved there.
  *
- * This builds with the builder image's own compiler, on glibc 2.17 and later.
+ * This builds with the builder image's own compiler, on glibc 2.17 and later. shortcut.c explains
+ * UNOBSERVED, which the compiler's command defines.
  */
 #define _GNU_SOURCE
 #include <elf.h>
@@ -36,21 +37,24 @@
 
 #if defined(__x86_64__)
 #define OWN_ARCH AUDIT_ARCH_X86_64
+typedef struct user_regs_struct Registers;
 #define ARGUMENTS(r) {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9}
 #elif defined(__aarch64__)
 #define OWN_ARCH AUDIT_ARCH_AARCH64
+typedef struct { uint64_t regs[31], sp, pc, pstate; } Registers;
 #define ARGUMENTS(r) {r.regs[0], r.regs[1], r.regs[2], r.regs[3], r.regs[4], r.regs[5]}
 #else
 #error "The observer does not know this CPU's system calls."
 #endif
 
-/* Old headers lack these. The last three have the same number on every CPU. */
+/* Old headers lack these numbers. */
 #if defined(__x86_64__)
 enum { RENAMEAT2 = 316, EXECVEAT = 322, STATX = 332 };
 #else
 enum { RENAMEAT2 = 276, EXECVEAT = 281, STATX = 291 };
 #endif
 enum { IO_URING_SETUP = 425, OPENAT2 = 437, FACCESSAT2 = 439 };
+enum { EVENT_SECCOMP = 7, OPTION_EXITKILL = 1 << 20 };
 
 #define REQUEST "/vbuild-observer/"
 #define LONGEST_PATH (2 * PATH_MAX + 64)
@@ -89,6 +93,7 @@ static struct Process {
 
 static FILE *whole_log;
 static const char *offers;
+static int command_has_ended;
 
 static void fail(const char *what) {
     fprintf(stderr, "vbuild's observer: %s: %s\n", what, strerror(errno));
@@ -229,7 +234,7 @@ static void log_open(pid_t pid, unsigned long flags, const struct Path *path) {
 
 static void on_call(pid_t pid) {
     unsigned long index;
-    struct user_regs_struct registers;
+    Registers registers;
     struct iovec place = {&registers, sizeof registers};
     if (ptrace(PTRACE_GETEVENTMSG, pid, 0, &index) ||
         ptrace(PTRACE_GETREGSET, pid, (void *)NT_PRSTATUS, &place))
@@ -313,7 +318,7 @@ static void on_stop(pid_t pid, int status) {
     case 0:
         ptrace(PTRACE_CONT, pid, 0, (void *)signal);
         return;
-    case PTRACE_EVENT_SECCOMP:
+    case EVENT_SECCOMP:
         on_call(pid);
         break;
     case PTRACE_EVENT_EXEC:
@@ -325,7 +330,7 @@ static void on_stop(pid_t pid, int status) {
         on_fork(pid);
         break;
     default: /* A new process, or one that a signal such as SIGSTOP has stopped. */
-        if (!processes[pid].is_known) {
+        if (!processes[pid].is_known && !command_has_ended) {
             processes[pid].is_waiting = 1;
             return;
         }
@@ -346,19 +351,36 @@ static void on_exit_of(pid_t pid, pid_t highest) {
     fclose(ended.own_log);
 }
 
+/* A process whose parent was killed in the middle of its fork would wait for ever. */
+static void resume_orphans(pid_t highest) {
+    command_has_ended = 1;
+    for (pid_t pid = 0; pid <= highest; pid++)
+        if (processes[pid].is_waiting) {
+            processes[pid].is_waiting = 0;
+            ptrace(PTRACE_CONT, pid, 0, 0);
+        }
+}
+
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define RETURN(action) (struct sock_filter) BPF_STMT(BPF_RET | BPF_K, action)
 #define IF_EQUAL(number) (struct sock_filter) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1)
+#define ALLOW_IF(number, argument, value)                                            \
+    LOAD(nr), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 3), LOAD(args[argument]), \
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
 
 /* A stop carries the call's index in CALLS. */
 static void install_filter(void) {
-    struct sock_filter code[2 * COUNT(CALLS) + 7] = {
+    struct sock_filter code[2 * COUNT(CALLS) + 32] = {
         LOAD(arch),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, OWN_ARCH, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE | COUNT(CALLS)),
+        ALLOW_IF(SYS_newfstatat, 0, (uint32_t)UNOBSERVED),
+        ALLOW_IF(SYS_faccessat, 0, (uint32_t)UNOBSERVED),
+        /* This is how fstat asks after a file that is open already. */
+        ALLOW_IF(SYS_newfstatat, 3, AT_EMPTY_PATH),
         LOAD(nr),
     };
-    unsigned short length = 4;
+    unsigned short length = 3 + 3 * 5 + 1;
     for (size_t i = 0; i < COUNT(CALLS); i++) {
         code[length++] = IF_EQUAL(CALLS[i].number);
         code[length++] = RETURN(SECCOMP_RET_TRACE | i);
@@ -386,7 +408,7 @@ static pid_t start(char **command) {
         fail(command[0]);
     }
     long options = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK |
-                   PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_EXITKILL;
+                   PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | OPTION_EXITKILL;
     if (ptrace(PTRACE_SEIZE, child, 0, (void *)options)) fail("ptrace is not available");
     if (write(go[1], "", 1) != 1) fail("pipe");
     processes[child].is_known = 1;
@@ -409,6 +431,7 @@ static void trace(char **command, int result) {
             flush_logs();
             if (write(result, &status, sizeof status) < 0) fail("pipe");
             root = 0;
+            resume_orphans(highest);
         }
         if (!root) flush_logs();
     }

@@ -9,13 +9,17 @@ from vbuild.container.observe import trace
 from vbuild.container.observe.actions import Phase
 from vbuild.container.paths import HOME
 
-PROGRAM = HOME / "observer"
+PROGRAM, SHORTCUT = HOME / "observer", Path(trace.SHORTCUT)
+# No file descriptor has this number.
+_UNOBSERVED = -0x76627D
 
 
-def build_observer(compiler: str, path: Path) -> None:
+def build_observer(compiler: str, folder: Path) -> None:
     """Where this fails, builds go unobserved. The compiler's output is in the step's log."""
-    source = Path(__file__).with_name("observer.c")
-    subprocess.run([compiler, "-xc", "-std=gnu99", "-O1", "-o", path, source])
+    here = Path(__file__).parent
+    command = [compiler, "-xc", "-std=gnu99", "-O1", f"-DUNOBSERVED={_UNOBSERVED}", "-o"]
+    subprocess.run([*command, folder / PROGRAM.name, here / "observer.c"])
+    subprocess.run([*command, folder / SHORTCUT.name, "-shared", "-fPIC", here / "shortcut.c"])
 
 
 def why_unavailable(folder: Path) -> str | None:
@@ -50,4 +54,7 @@ class Observer:
         log = self.folder / f"trace-{len(self.logs)}.log"
         self.logs.append((phase, log))
         observed = [str(PROGRAM), str(log), str(self.offers), *command]
+        if SHORTCUT.exists():
+            trace.without_shortcut(env)
+            env["LD_PRELOAD"] = ":".join(filter(None, [env.get("LD_PRELOAD"), trace.SHORTCUT]))
         return observed, {**env, trace.LOG_VARIABLE: str(log)}

@@ -37,6 +37,7 @@ COMPILE_MARK = "compile/"
 UP_TO_DATE_MARK, FAILED_MARK = "up-to-date", "failed"
 # The path of the log, for observed processes. It is not set where the build cannot be observed.
 LOG_VARIABLE = "VBUILD_TRACE"
+SHORTCUT = "/opt/vbuild/observer-shortcut.so"
 
 
 def request(text: str) -> None:
@@ -47,6 +48,13 @@ def request(text: str) -> None:
 def start_own_log(path: str) -> None:
     """Have the events of this process and its descendants written to that file too."""
     request(f"log{path}")
+
+
+def without_shortcut(env: dict[str, str]) -> None:
+    """Change `env` so that every look-up is logged. See shortcut.c."""
+    others = [name for name in env.pop("LD_PRELOAD", "").split(":") if name not in ("", SHORTCUT)]
+    if others:
+        env["LD_PRELOAD"] = ":".join(others)
 
 
 def flush() -> None:

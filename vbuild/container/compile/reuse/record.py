@@ -8,8 +8,9 @@ import re
 import stat
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,16 +42,33 @@ class Record:
     """What "before_build" and the backend made. They start without it, each time."""
     altered: set[str] = field(default_factory=set)
     """The sources that the build wrote over, moved or removed."""
+    shipped: set[str] = field(default_factory=set)
+    """The digests of the wheel's members."""
     copied: set[str] = field(default_factory=set)
     """The files that are in the wheel as they are, and that only compiles read besides."""
     described: set[str] = field(default_factory=set)
     """The sources whose text is in the wheel's METADATA, such as a README."""
 
-    def readers(self, path: str) -> Iterator[Action]:
-        folders = [f"{folder}/" for folder in map(str, Path(path).parents)]
+    def readers(self, path: str) -> list[Action]:
+        """Ask only once the record is complete."""
+        folders = (path[: at + 1] for at, letter in enumerate(path) if letter == "/")
+        return [action for name in (path, *folders) for action in self._readers.get(name, ())]
+
+    @cached_property
+    def _readers(self) -> dict[str, list[Action]]:
+        index: dict[str, list[Action]] = {}
         for action in self.actions.values():
-            if path in action.reads or any(folder in action.reads for folder in folders):
-                yield action
+            for path in action.reads:
+                index.setdefault(path, []).append(action)
+        return index
+
+    def shared_outputs(self) -> set[str]:
+        """The files that several actions write. Only the last one's work is in each."""
+        writers = Counter(path for action in self.actions.values() for path in action.outputs)
+        return {path for path, count in writers.items() if count > 1}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_readers"}
 
 
 @dataclass(frozen=True)
@@ -97,8 +115,6 @@ def _merged(old: Action, new: Action) -> Action:
     """A compile stands alone. Any other program may remember what it read the last time."""
     if new.role is Role.COMPILE:
         return old if new.is_up_to_date else new
-    if new.role is Role.SCRIPT:
-        return new
     return replace(
         new,
         reads=old.reads | new.reads if new.is_native else _lasting(old.reads) | new.reads,
@@ -129,12 +145,16 @@ def _content(path: str, known: Content | None, *, scripted: bool) -> Content:
     if scripted and path.endswith(f"/{_CMAKE_INIT}"):
         text = _VERSION_LINES.sub("", without_temporary_names(os.fsdecode(Path(path).read_bytes())))
         return Content(now, hashlib.sha256(os.fsencode(text)).hexdigest()[:32])
-    return Content(now, file_digest(Path(path)).hex()[:32])
+    return Content(now, digest_of(path))
+
+
+def digest_of(path: str) -> str:
+    return file_digest(Path(path)).hex()[:32]
 
 
 def _find_copies(record: Record, built: Built) -> None:
     """A file that was opened once, and whose bytes are in the wheel, was opened to be copied."""
-    shipped, metadata = _read_wheel(built.wheel)
+    record.shipped, metadata = _read_wheel(built.wheel)
     opens: Counter[str] = Counter()
     by_backend: set[str] = set()
     for action in record.actions.values():
@@ -146,7 +166,7 @@ def _find_copies(record: Record, built: Built) -> None:
             opens.update(action.reads)
     for path, count in opens.items():
         if content := built.sources.get(path) or record.contents.get(path):
-            if count == 1 and content.digest in shipped:
+            if count == 1 and content.digest in record.shipped:
                 record.copied.add(path)
             elif path in by_backend and path in built.sources and _is_part(Path(path), metadata):
                 record.described.add(path)

@@ -9,9 +9,9 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from vbuild.container.compile.reuse.record import Record
+from vbuild.container.compile.reuse.record import Record, digest_of
 from vbuild.container.compile.reuse.variables import Variable, reader_of
-from vbuild.container.observe.actions import Action, Observation, Role
+from vbuild.container.observe.actions import BACKEND, Action, Observation, Role
 from vbuild.container.paths import FILE_LIST
 
 _LISTS_EVERY_FILE = str(FILE_LIST)
@@ -35,7 +35,7 @@ def is_unaffected(record: Record, change: Change) -> bool:
     """Whether the last wheel stands, because nothing in its build saw what has changed."""
     actions = record.actions.values()
     return not (
-        any(any(record.readers(path)) or path in record.altered for path in change.edited)
+        any(record.readers(path) or path in record.altered for path in change.edited)
         or any(_may_know_size(action, path) for path in change.edited for action in actions)
         or any(_notices(action, path, change) for path in change.moved for action in actions)
         or Variable.VERSION in change.variables
@@ -111,6 +111,7 @@ def reasons_after(
             if action.is_native and not action.is_query and not _is_safe(action, path, new):
                 yield f"{action.program} read {change.shown(path)}"
     yield from _missed(last, new, seen, changed, change)
+    yield from _out_of_order(last, new, seen, change)
     present = (path for path in (*change.edited, *change.moved) if os.path.lexists(path))
     yield from _unsafe_reads(new, present, change)
     if compare_commands:
@@ -132,21 +133,42 @@ def _missed(
                 yield f"{action.program} read {name}, and left {change.shown(path)} as it was"
 
 
+def _out_of_order(last: Record, new: Record, seen: Observation, change: Change) -> Iterator[str]:
+    """In a kept folder, a file is there before the step that makes it, and without that step."""
+    made = {path for action in last.actions.values() if action.is_native for path in action.outputs}
+    known = last.script_files | last.actions[BACKEND].reads.keys()
+    for path in sorted((made - known).intersection(seen.actions[BACKEND].reads)):
+        if os.path.isfile(path) and digest_of(path) in new.shipped:
+            yield f"the backend shipped {change.shown(path)}, which the last build left"
+    compiled = {
+        path: key
+        for key, action in last.actions.items()
+        if action.role is Role.COMPILE
+        for path in action.outputs
+    }
+    for path, writer in seen.writers.items():
+        if path in compiled and writer.role is Role.TOOL:
+            again = seen.actions.get(compiled[path])
+            if not again or again.is_up_to_date:
+                yield f"{writer.program} changed {change.shown(path)} a second time"
+
+
 def _left_over(before: Action, again: Action, record: Record) -> Iterator[str]:
     """What a generator made of its old inputs, and has neither made again nor compared."""
-    for path in before.outputs - again.outputs - again.reads.keys():
-        if not os.path.lexists(path) or not any(a.key != before.key for a in record.readers(path)):
-            continue
-        # An installer skips a copy that is up to date.
-        size = os.lstat(path).st_size
-        originals = (p for p in before.reads if p != path and os.path.isfile(p))
-        if not any(os.lstat(p).st_size == size and _is_same(p, path) for p in originals):
-            yield path
-
-
-def _is_same(one: str, other: str) -> bool:
-
-    return filecmp.cmp(one, other, shallow=False)
+    by_size: dict[int, list[str]] = {}
+    for path in filter(os.path.isfile, before.reads):
+        by_size.setdefault(os.stat(path).st_size, []).append(path)
+    for path in filter(os.path.isfile, before.outputs - again.outputs - again.reads.keys()):
+        if any(reader.key != before.key for reader in record.readers(path)):
+            # An installer skips a copy that is up to date.
+            alike = by_size.get(os.stat(path).st_size, [])
+            alike = sorted(
+                alike, key=lambda other: os.path.basename(other) != os.path.basename(path)
+            )
+            if not any(
+                other != path and filecmp.cmp(other, path, shallow=False) for other in alike
+            ):
+                yield path
 
 
 def _other_commands(last: Record, new: Record, seen: Observation, change: Change) -> Iterator[str]:
@@ -154,7 +176,7 @@ def _other_commands(last: Record, new: Record, seen: Observation, change: Change
     for digest in seen.commands.keys() - last.commands.keys():
         yield f"the backend ran {seen.commands[digest]} with other arguments or variables"
     # It may skip a command whose result is there. Nothing shows what that would be today.
-    backend = new.actions["backend"]
+    backend = new.actions[BACKEND]
     inputs_differ = (
         change.moved
         or Variable.VERSION in change.variables
@@ -166,7 +188,7 @@ def _other_commands(last: Record, new: Record, seen: Observation, change: Change
 
 
 def is_true_failure(last: Record, seen: Observation, change: Change) -> bool:
-    """Whether a compile failed on the sources themselves, and so would in a clean folder."""
+    """Whether a compile failed on an edited source itself, and so would in a clean folder."""
     derived: set[str] = set()
     waiting = [action for action in last.actions.values() if action.is_native]
     frontier = set(change.edited)
@@ -176,5 +198,8 @@ def is_true_failure(last: Record, seen: Observation, change: Change) -> bool:
         frontier = {path for action in reached for path in action.outputs}
         derived |= frontier
     return any(
-        a.failed and derived.isdisjoint(a.reads.keys() - a.outputs) for a in seen.actions.values()
-    )
+        action.failed
+        and not action.reads.keys().isdisjoint(change.edited)
+        and derived.isdisjoint(action.reads.keys() - action.outputs)
+        for action in seen.actions.values()
+    ) and all(map(os.path.lexists, last.script_files.intersection(last.contents)))
