@@ -295,9 +295,10 @@ COPY --from=build /vbuild/out/ /
 
 FROM deps AS repair
 COPY --from=vbuild-programs /vbuild/programs/ /opt/vbuild/
-ARG VBUILD_EPOCH VBUILD_NONCE
+ARG VBUILD_TARGET VBUILD_EPOCH VBUILD_NONCE VBUILD_CACHE_PREFIX
 RUN --mount=type=bind,from=build,source=/vbuild/out,target=/built \
     --mount=type=bind,from=vbuild-settings,source=repair,target=/settings \
+    --mount=type=cache,id=vbuild/saxpy/repair/${VBUILD_CACHE_PREFIX}${VBUILD_TARGET},target=/cache/repair,sharing=locked \
     vbuild-step repair
 
 # Where one wheel serves several Pythons, the others are given it in this stage's place.

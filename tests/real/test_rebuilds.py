@@ -207,7 +207,7 @@ int embedded(void) { return digit - '0'; }
     project = projects.setuptools(tmp_path).set_value(0).configure(env={"CFLAGS": "-Icsrc"})
     project.write({"csrc/extra.c": source, "csrc/embeds.c": embeds, "digit.txt": "2"})
     done = build(project)
-    assert value_of(done.wheel) == 3 and "could not cache 1 of the compiles: an incbin" in done.err
+    assert value_of(done.wheel) == 3 and "could not cache" not in done.err
     project.write({"csrc/glob.h": "#define GLOB_ERR 10\n", "digit.txt": "4"})
     assert value_of(build(project).wheel) == 14
     assert (

@@ -6,7 +6,8 @@ from functools import cache
 
 import pytest
 
-from tests.support import projects, pypi
+from tests.support import projects, pypi, readers
+from tests.support.reuse import check_edits
 from tests.support.running import build, docker, member, vbuild
 
 CPU, CUDA = "2.13.0", "2.14.1"
@@ -63,6 +64,37 @@ def test_an_extension_of_real_torch_builds_with_init_and_is_pinned(index_of, tmp
     assert "libgomp" not in member(done.wheel, "/RECORD") and "warning: [" not in done.err
     unpinned = build(project.configure(wheel={}), env=index_of(CPU))
     assert "[torch-pin] mod/_ops" in unpinned.err
+
+
+@pytest.mark.slow
+def test_warm_equals_cold_in_a_kept_build_folder_of_cpp_extension(index_of, tmp_path):
+    project, edits = readers.cpp_extension(tmp_path)
+    project.configure(python="3.11", torch=CPU, wheel={"pin_torch": True})
+    check_edits(project, edits, cold_after_each=True, env=index_of(CPU))
+
+
+THREE_MODULES = """\
+from setuptools import Extension, setup
+setup(packages=["mod"], ext_modules=[Extension(f"mod.{n}", [f"csrc/{n}.c"]) for n in "abc"])
+"""
+
+
+def test_torch_starts_once_for_all_modules_and_each_still_loads_alone(tmp_path):
+    """With a package of torch's name, which counts its starts."""
+    files = {"torch/__init__.py": "open('/tmp/starts', 'a').write('x')", "torch/version.py": ""}
+    (index := tmp_path / "index").mkdir()
+    pypi.write_wheel(index, "torch", CPU, files)
+    project = projects.setuptools(tmp_path / "project")
+    project.write({f"csrc/{n}.c": f"int {n}(void) {{ return 0; }}" for n in "abc"})
+    project.write({"setup.py": THREE_MODULES, "mod/__init__.py": ""})
+    project.configure(
+        torch=CPU, wheel={"pin_torch": True}, test={"command": "grep -x x /tmp/starts"}
+    )
+    with pypi.serve(index) as host:
+        env = {"VBUILD_TORCH_INDEX_URL": f"http://{host}"}
+        build(project, env=env)
+        project.write({"csrc/b.c": "int a(void); int b(void) { return a(); }"})
+        assert "undefined symbol: a" in build(project, env=env, code=1).target["error"]
 
 
 ASKS_FOR_A_GPU = """\

@@ -13,8 +13,8 @@ STANDS, KEPT = "which the last build did not read", "keeping the build folder"
 class Edit:
     name: str
     apply: Callable
-    says: str
-    """STANDS, KEPT, or a pattern for the reason why the build starts clean."""
+    says: str | None
+    """STANDS, KEPT, a pattern for the reason why the build starts clean, or None for either."""
 
 
 def bump(name, says):
@@ -158,7 +158,7 @@ class WithCMake(build_ext):
 
 setup(packages=["mod"], ext_modules=[Extension("mod._core", [])], cmdclass={"build_ext": WithCMake})
 """
-_SCM = "[tool.setuptools_scm]\nwrite_to = 'mod/_version.py'\n"
+SCM = "[tool.setuptools_scm]\nwrite_to = 'mod/_version.py'\n"
 _SETTINGS_EDIT = bump("mod/settings.py", "the backend's python read mod/settings.py")
 
 
@@ -168,7 +168,7 @@ def setuptools_with_cmake(root):
     # setuptools-scm lists every file.
     edits = [*_CMAKE_EDITS[:-1], _SETTINGS_EDIT]
     return _versioned(
-        project, ["setuptools", "cmake", "ninja"], "setuptools.build_meta", _SCM
+        project, ["setuptools", "cmake", "ninja"], "setuptools.build_meta", SCM
     ), edits
 
 
@@ -249,7 +249,7 @@ def _extension(root, imports, ending):
 def setuptools(root):
     imports = "from setuptools import Extension\nfrom setuptools.command.build_ext import build_ext"
     project, edits = _extension(root, imports, "c")
-    _versioned(project, ["setuptools"], "setuptools.build_meta", _SCM)
+    _versioned(project, ["setuptools"], "setuptools.build_meta", SCM)
     return project, [*edits, bump("table.txt", KEPT)]
 
 
@@ -259,7 +259,7 @@ def cpp_extension(root):
         "from torch.utils.cpp_extension import CppExtension as Extension"
     )
     project, edits = _extension(root, imports, "cpp")
-    _versioned(project, ["setuptools", "ninja"], "setuptools.build_meta", _SCM)
+    _versioned(project, ["setuptools", "ninja"], "setuptools.build_meta", SCM)
     return project, [*edits, bump("table.txt", "read table.txt, and the build did not")]
 
 
@@ -295,7 +295,7 @@ def cargo(root):
             **dict.fromkeys(("help.txt", "table.txt", "default.txt"), "1\n"),
         }
     )
-    _versioned(project, ["setuptools", "setuptools-rust"], "setuptools.build_meta", _SCM)
+    _versioned(project, ["setuptools", "setuptools-rust"], "setuptools.build_meta", SCM)
     return project, [
         *_PYTHON_EDITS,
         # cargo walks a whole crate that has a build script.

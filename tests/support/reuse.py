@@ -15,6 +15,8 @@ def _start(project, *flags, env):
 
 
 def check_outcome(done, edit):
+    if edit.says is None:
+        return
     reasons = _CLEAN.findall(done.err)
     if edit.says not in (KEPT, STANDS):
         assert any(re.search(edit.says, reason) for reason in reasons), (edit.name, reasons)

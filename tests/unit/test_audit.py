@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.fuzz import fatbin_of, mangle_bytes
 from vbuild.wheelcheck import archive as wheels
-from vbuild.wheelcheck import fatbin
+from vbuild.wheelcheck import fatbin, packing
 from vbuild.wheelcheck.elf import read_binary
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
@@ -43,7 +43,7 @@ def wheel(tmp_path):
         (info / "RECORD").touch()
         compile_to(folder / at, source, f"-L{tmp_path}", *flags)
         more(folder)
-        wheels.pack(folder, path := tmp_path / f"{name}-{version}-{python}-{tag}.whl", 315532800)
+        packing.pack(folder, path := tmp_path / f"{name}-{version}-{python}-{tag}.whl", 315532800)
         return path
 
     return make

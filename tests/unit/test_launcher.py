@@ -1,4 +1,6 @@
-from vbuild.container.compile.launcher import cacheable, rivals, shadows
+import pytest
+
+from vbuild.container.compile.launcher import cacheable, depfile_of
 
 
 def test_a_pythons_folder_gets_its_alias_only_where_a_path_starts():
@@ -7,10 +9,17 @@ def test_a_pythons_folder_gets_its_alias_only_where_a_path_starts():
     assert cacheable(given.split(), ["/py=/site"], "unused") == aliased.split()
 
 
-def test_only_headers_that_could_take_anothers_place_are_in_the_key(tmp_path):
-    (tmp_path / "cub").mkdir()
-    (tmp_path / "cub/scan.cuh").touch()
-    headers = ["/src/inc/cub/scan.cuh", "/src/inc/cub/own.cuh", "/src/else/cub/scan.cuh"]
-    assert shadows(headers, ["/src/inc/"], [str(tmp_path)]) == headers[:1]
-    assert rivals(["/src/a/"], ["/src/a/x.h", "/src/b/x.h"]) == ["/src/a/x.h", "/src/b/x.h"]
-    assert rivals(["/src/c/"], ["/src/a/x.h", "/src/b/x.h"]) == []
+@pytest.mark.parametrize(
+    ("given", "depfile"),
+    [
+        ("-c a.c", "own.d"),
+        ("-c a.c -MD -MF x/a.d", "x/a.d"),
+        ("-c a.c -MMD -MFx/a.d", "x/a.d"),
+        ("-c src/a.c -MD", "a.d"),
+        ("-c a.c -o out/a.pic.o -MD", "out/a.pic.d"),
+        ("-c a.c -Wp,-MD,.deps/a.pp", ".deps/a.pp"),
+        ("-c a.cu --generate-dependencies-with-compile --dependency-output a.o.d", "a.o.d"),
+    ],
+)
+def test_the_dependency_file_is_where_the_build_tool_expects_it(given, depfile):
+    assert depfile_of(cacheable(given.split(), [], "own.d")) == depfile

@@ -82,6 +82,7 @@ EVENTS = [
     events.CacheStatistics(1, 2),
     events.LogClipped(),
     events.ManifestNeeded(),
+    events.RestartNeeded("cmake read a file"),
 ]
 
 

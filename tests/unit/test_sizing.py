@@ -11,6 +11,8 @@ from vbuild.doctor import collection, hashing
 from vbuild.protocol import limits
 from vbuild.protocol.budget import GIB, plan_budget, users_variables
 
+SLOTS = [sys.executable, "-c", f"from {slots.__name__} import main; exit(main())"]
+
 V2 = "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw\n"
 V1 = "1 0 0:1 {} /cg rw - cgroup cgroup rw,cpu,cpuacct,memory\n"
 PERIOD = {"cg/cpu.cfs_period_us": "100000"}
@@ -78,7 +80,7 @@ def test_slots_bound_the_compilers_of_different_builds(tmp_path):
     script = "mkdir busy && sleep 0.1 && rmdir busy"
     builds = [
         subprocess.Popen(
-            [sys.executable, "-IS", slots.__file__, "sh", "-c", script],
+            [*SLOTS, "sh", "-c", script],
             env={**os.environ, "VBUILD_SLOTS": f"slots {number} 4 1 8 1 1"},
             cwd=tmp_path,
         )
@@ -92,16 +94,14 @@ def test_a_lone_nvcc_gets_a_thread_for_each_gpu_within_the_budget(limits, thread
     (nvcc := tmp_path / "nvcc.real").symlink_to("/bin/echo")
     gpus = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 86, 90)]
     env = {**os.environ, "VBUILD_SLOTS": f"{tmp_path}/slots 0 {limits} 1"}
-    said = subprocess.check_output(
-        [sys.executable, slots.__file__, nvcc, *gpus], env=env, text=True
-    )
+    said = subprocess.check_output([*SLOTS, nvcc, *gpus], env=env, text=True)
     assert said.split() == [f"--threads={threads}", *gpus]
 
 
 def test_the_slot_of_a_compiler_that_is_about_to_end_is_left_for_the_next(tmp_path, monkeypatch):
     env = {**os.environ, "VBUILD_SLOTS": f"{tmp_path}/slots 0 2 2 8 0 1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    command = [sys.executable, slots.__file__, "sh", "-c", "echo; cat"]
+    command = [*SLOTS, "sh", "-c", "echo; cat"]
     with subprocess.Popen(command, env=env, **pipes) as other:
         other.stdout.readline()
         monkeypatch.setattr(slots.time, "sleep", lambda _: other.communicate())

@@ -7,8 +7,9 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from vbuild.wheelcheck import ldd
@@ -19,6 +20,7 @@ _FILE = "handover.json"
 _LIBRARIES = "libraries"
 # The repair leaves this beside its own wheel, for the test step: a JSON list of findings.
 FINDINGS_FILE = "findings.json"
+_LARGE = 50 * 2**20
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,19 @@ def keep_libraries(
     folders = [folder for folder in env.get("LD_LIBRARY_PATH", "").split(":") if folder]
     wider = {**env, "LD_LIBRARY_PATH": ":".join([*folders, *link_folders])}
     with zipfile.ZipFile(wheel) as archive, tempfile.TemporaryDirectory() as scratch:
-        binaries = list(_extract_binaries(archive, scratch))
-        own, external = {path.name for path in binaries}, external_patterns(())
-        for binary in binaries:
+        names = list(filter(partial(_is_binary, archive), archive.namelist()))
+        own, external = {Path(name).name for name in names}, external_patterns(())
+
+        def may_bundle(name: str) -> bool:
+            needed = _needed(archive, name)
+            return needed is None or not all(
+                matches(n, external) or on_every_system(n) for n in needed
+            )
+
+        # All of them, because ldd follows one binary's RPATH to another.
+        is_large = wheel.stat().st_size > _LARGE
+        wanted = [] if is_large and not any(map(may_bundle, names)) else names
+        for binary in [Path(archive.extract(name, scratch)) for name in wanted]:
             usual = _outside(ldd.resolve(binary, env), own, external)
             found = (
                 usual
@@ -84,10 +96,18 @@ def _outside(
     return {name: at for name, at in found.items() if not (name in own or matches(name, external))}
 
 
-def _extract_binaries(archive: zipfile.ZipFile, folder: str) -> Iterator[Path]:
-    for member in archive.infolist():
-        with archive.open(member) as file:
-            # A shared library or a program, for a little-endian CPU.
-            is_binary = re.match(rb"\x7fELF.{12}[\x02\x03]\0", file.read(18), re.DOTALL)
-        if is_binary:
-            yield Path(archive.extract(member, folder))
+def _is_binary(archive: zipfile.ZipFile, name: str) -> bool:
+    with archive.open(name) as file:
+        # A shared library or a program, for a little-endian CPU.
+        return bool(re.match(rb"\x7fELF.{12}[\x02\x03]\0", file.read(18), re.DOTALL))
+
+
+def _needed(archive: zipfile.ZipFile, name: str) -> list[str] | None:
+    """Read in place, which spares a copy of the file. None where that cannot be done."""
+    # This import is slow.
+    from vbuild.wheelcheck.elf import needed_libraries
+
+    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
+        return None
+    with archive.open(name) as file:
+        return needed_libraries(file)

@@ -5,12 +5,14 @@ error. So this drops the program's lines a little before the limit, and keeps it
 """
 
 import sys
+import threading
 import time
 
 from vbuild.container.reporting import send
 from vbuild.protocol.events import BUILD_TOOL_PROGRESS, LogClipped
 
 _PER_SECOND = 150 * 2**10
+_BUNCH_SECONDS = 0.05
 _IN_ALL = 1500 * 2**10
 _FOR_PROGRESS = 400 * 2**10
 
@@ -20,6 +22,7 @@ class _Relay:
         self._began = self._last_progress = time.monotonic()
         self._sent = 0
         self._clipped = False
+        self._is_due = threading.Event()
 
     def __call__(self, line: bytes) -> None:
         now = time.monotonic()
@@ -34,6 +37,13 @@ class _Relay:
             line, self._last_progress = f"{progress[0]}\n".encode(), now
         self._sent += len(line)
         sys.stdout.buffer.write(line)
+        # BuildKit, buildx and vbuild each do work for every write, so lines go out in bunches.
+        if not self._is_due.is_set():
+            self._is_due.set()
+            threading.Timer(_BUNCH_SECONDS, self.flush).start()
+
+    def flush(self) -> None:
+        self._is_due.clear()
         sys.stdout.buffer.flush()
 
 

@@ -83,12 +83,12 @@ class _Packer:
                 history = piece[-_HISTORY:]
 
 
-def _write_record(folder: Path) -> dict[str, _Member]:
+def _write_record(folder: Path, pool: Executor) -> dict[str, _Member]:
     """Returns every member, in the wheel's order."""
     info = archive.dist_info(folder).name
     record = f"{info}/RECORD"
     names = sorted(set(walk(folder)) - {record}, key=lambda name: (name.startswith(info), name))
-    members = {name: _measure(folder / name) for name in names}
+    members = dict(zip(names, pool.map(_measure, (folder / name for name in names)), strict=True))
     rows = io.StringIO()
     writer = csv.writer(rows, lineterminator="\n")
     for name, member in members.items():
@@ -103,13 +103,13 @@ def pack(
     folder: Path, wheel: Path, epoch: int, *, compress: bool = True, results: Results | None = None
 ) -> None:
     """Write a wheel with a fresh RECORD."""
-    members = _write_record(folder)
     threads = min(os.cpu_count() or 1, _MOST_THREADS)
     with (
         tempfile.TemporaryDirectory() as scratch,
         ThreadPoolExecutor(threads) as pool,
         zipfile.ZipFile(wheel, "w") as output,
     ):
+        members = _write_record(folder, pool)
         packer = _Packer(pool, threads, results or Results(Path(scratch)))
         small = packer.deflate_small([folder / n for n, m in members.items() if m.size < SMALLEST])
         for name, member in members.items():

@@ -52,7 +52,10 @@ def repair_wheel(
     report: Callable[[Finding], None],
 ) -> Path:
     """Write the repaired wheel into the folder `out`, and return its path."""
-    with tempfile.TemporaryDirectory() as scratch:
+    # Beside the kept results, so that they can be linked to.
+    with tempfile.TemporaryDirectory(
+        dir=facts.results.folder if facts.results else None
+    ) as scratch:
         folder = Path(scratch, "wheel")
         repair = _Repair(built.name, unpack(built, folder), settings, facts)
         platform = repair.run(report)

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from vbuild.protocol.files import file_digest, short_digest
+from vbuild.protocol.files import file_digest, remove, short_digest
 
 # For a smaller file, the work costs about as much as looking its result up.
 SMALLEST = 2**18
@@ -15,37 +15,46 @@ SMALLEST = 2**18
 class Results:
     def __init__(self, folder: Path) -> None:
         """The caller makes sure that nothing else uses the folder."""
-        self._folder = folder
+        self.folder = folder
         self._used: set[Path] = set()
 
     def get(self, recipe: str, make: Callable[[Path], None]) -> Path:
         """The file that `make` writes. `recipe` must name all that its content depends on."""
-        entry = self._folder / short_digest(recipe)
+        entry = self.folder / short_digest(recipe)
         self._used.add(entry)
         if not entry.exists():
-            handle, draft = tempfile.mkstemp(dir=self._folder)
+            handle, draft = tempfile.mkstemp(dir=self.folder)
             os.close(handle)
             make(Path(draft))
             Path(draft).replace(entry)
         return entry
 
     def change(self, path: Path, recipe: str, run: Callable[[], None]) -> None:
-        """Have `run` change a file in place, unless it has changed the same bytes before."""
-        if path.stat().st_size < SMALLEST:
+        """Have `run` change a file in place, unless it has changed the same bytes before.
+
+        The file must be on this folder's file system. It may become a link to the result.
+        """
+        if path.stat().st_size < SMALLEST and path.stat().st_nlink == 1:
             run()
             return
-        has_run = False
 
         def make(draft: Path) -> None:
-            nonlocal has_run
+            _unshare(path)
             run()
-            shutil.copyfile(path, draft)
-            has_run = True
+            path.replace(draft)
 
-        entry = self.get(f"{recipe} {file_digest(path).hex()}", make)
-        if not has_run:
-            shutil.copyfile(entry, path)
+        mode = path.stat().st_mode
+        entry = self.get(f"{recipe} {mode} {file_digest(path).hex()}", make)
+        path.unlink(missing_ok=True)
+        os.link(entry, path)
 
     def drop_unused(self) -> None:
-        for path in set(self._folder.iterdir()) - self._used:
-            path.unlink()
+        for path in set(self.folder.iterdir()) - self._used:
+            remove(path)
+
+
+def _unshare(path: Path) -> None:
+    """Before a change in place, which would otherwise change a kept result too."""
+    if path.stat().st_nlink > 1:
+        copy = shutil.copy(path, f"{path}.copy")
+        Path(copy).replace(path)

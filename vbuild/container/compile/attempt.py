@@ -12,6 +12,7 @@ from vbuild.container.compile import cargo, compilers, downloads, environment, i
 from vbuild.container.compile.backend import Backend, install_requirements
 from vbuild.container.compile.calls import Calls
 from vbuild.container.compile.reuse import rules
+from vbuild.container.compile.reuse.patching import is_plain, patch_wheel
 from vbuild.container.compile.reuse.record import Built, Record, make_record
 from vbuild.container.compile.reuse.variables import Variable
 from vbuild.container.compile.workspace import Workspace, describe
@@ -25,7 +26,7 @@ from vbuild.container.secrets import read_secret
 from vbuild.container.sources import Changes
 from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
 from vbuild.protocol.events import Note
-from vbuild.protocol.files import remove, short_digest
+from vbuild.protocol.files import only_wheel, remove, short_digest
 from vbuild.protocol.settings import CompileSettings
 
 _UNOBSERVED = (
@@ -75,12 +76,10 @@ class Attempt:
 
     def run(self, before_saving: Callable[[], None]) -> None:
         workspace, record = self._workspace, self._usable_record()
-        if record and rules.is_unaffected(record, self._change):
+        if record and self._keeps_last_wheel(record):
             last, state = self._last, self._state
             workspace.state = replace(last, files=state.files, variables=state.variables)
             workspace.save()
-            changed = "; ".join(describe(self._changes)) or "the commit changed"
-            send(Note(f"{changed}, which the last build did not read, so its wheel stands"))
             return
         why_clean = record and next(
             rules.reasons_before(record, self._change, self._kept_folders), None
@@ -91,6 +90,23 @@ class Attempt:
         finally:
             before_saving()
             workspace.save()
+
+    def _keeps_last_wheel(self, record: Record) -> bool:
+        plain = {p for p in self._change.edited if p in record.members and is_plain(Path(p))}
+        copies = {record.members[path]: Path(path) for path in plain}
+        others = [path for path in self._change.edited if path not in plain]
+        if not rules.is_unaffected(record, replace(self._change, edited=others)):
+            return False
+        changed = "; ".join(describe(self._changes)) or "the commit changed"
+        if copies:
+            patch_wheel(only_wheel(self._workspace.output), copies)
+            send(Note(f"rebuilding: {changed}"))
+            send(
+                Note("keeping the build folder and the last wheel, with new copies of those files")
+            )
+        else:
+            send(Note(f"{changed}, which the last build did not read, so its wheel stands"))
+        return True
 
     def _usable_record(self) -> Record | None:
         is_comparable = self._settings.incremental and self._state.inputs == self._last.inputs

@@ -46,6 +46,8 @@ class Record:
     """The digests of the wheel's members."""
     copied: set[str] = field(default_factory=set)
     """The files that are in the wheel as they are, and that only compiles read besides."""
+    members: dict[str, str] = field(default_factory=dict)
+    """For a source that only a declarative backend read, once, its name in the wheel."""
     described: set[str] = field(default_factory=set)
     """The sources whose text is in the wheel's METADATA, such as a README."""
 
@@ -154,7 +156,8 @@ def digest_of(path: str) -> str:
 
 def _find_copies(record: Record, built: Built) -> None:
     """A file that was opened once, and whose bytes are in the wheel, was opened to be copied."""
-    record.shipped, metadata = _read_wheel(built.wheel)
+    names, metadata = _read_wheel(built.wheel)
+    record.shipped = set(names)
     opens: Counter[str] = Counter()
     by_backend: set[str] = set()
     for action in record.actions.values():
@@ -168,8 +171,18 @@ def _find_copies(record: Record, built: Built) -> None:
         if content := built.sources.get(path) or record.contents.get(path):
             if count == 1 and content.digest in record.shipped:
                 record.copied.add(path)
+                if built.backend_only_copies and _is_read_once_by_backend(path, record):
+                    # Scripts, which a backend may change, are in .data, and so match no path.
+                    fitting = [name for name in names[content.digest] if path.endswith(f"/{name}")]
+                    record.members.update({path: fitting[0]} if len(fitting) == 1 else {})
             elif path in by_backend and path in built.sources and _is_part(Path(path), metadata):
                 record.described.add(path)
+
+
+def _is_read_once_by_backend(path: str, record: Record) -> bool:
+    return [(action.role, action.reads[path]) for action in record.readers(path)] == [
+        (Role.BACKEND, 1)
+    ]
 
 
 def _is_part(path: Path, metadata: bytes) -> bool:
@@ -179,8 +192,8 @@ def _is_part(path: Path, metadata: bytes) -> bool:
     return bool(text) and text in metadata
 
 
-def _read_wheel(wheel: Path) -> tuple[set[str], bytes]:
-    """The digests of its members, and the description in its METADATA."""
+def _read_wheel(wheel: Path) -> tuple[dict[str, list[str]], bytes]:
+    """The names of its members by their digest, and the description in its METADATA."""
     with zipfile.ZipFile(wheel) as archive:
 
         def info_file(name: str) -> bytes:
@@ -188,6 +201,10 @@ def _read_wheel(wheel: Path) -> tuple[set[str], bytes]:
             return b"".join(map(archive.read, filter(pattern.fullmatch, archive.namelist())))
 
         rows = csv.reader(info_file("RECORD").decode(errors="replace").splitlines())
-        hashes = (re.fullmatch(r"sha256=([\w-]{43})", "".join(row[1:2])) for row in rows)
-        digests = {base64.urlsafe_b64decode(f"{h[1]}=").hex()[:32] for h in hashes if h}
-        return digests, info_file("METADATA").replace(b"\r\n", b"\n").partition(b"\n\n")[2]
+        names: dict[str, list[str]] = {}
+        for row in rows:
+            if found := re.fullmatch(r"sha256=([\w-]{43})", "".join(row[1:2])):
+                names.setdefault(base64.urlsafe_b64decode(f"{found[1]}=").hex()[:32], []).append(
+                    row[0]
+                )
+        return names, info_file("METADATA").replace(b"\r\n", b"\n").partition(b"\n\n")[2]

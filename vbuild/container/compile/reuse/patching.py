@@ -1,0 +1,29 @@
+"""Put edited files into the last wheel, where its backend is known to copy them as they are."""
+
+import shutil
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def is_plain(path: Path) -> bool:
+    """A backend may change the RPATH of a binary."""
+    with path.open("rb") as file:
+        return file.read(4) != b"\x7fELF"
+
+
+def patch_wheel(wheel: Path, files: Mapping[str, Path]) -> None:
+    """`files` has the new content of some members. The repair writes a new RECORD."""
+    draft = wheel.with_suffix(".draft")
+    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(draft, "w") as new:
+        for member in old.infolist():
+            path = files.get(member.filename)
+            entry = zipfile.ZipInfo(member.filename, member.date_time)
+            entry.external_attr = member.external_attr
+            entry.file_size = path.stat().st_size if path else member.file_size
+            with (
+                path.open("rb") if path else old.open(member) as source,
+                new.open(entry, "w") as copy,
+            ):
+                shutil.copyfileobj(source, copy, 2**20)
+    draft.replace(wheel)
