@@ -197,9 +197,12 @@ def is_true_failure(last: Record, seen: Observation, change: Change) -> bool:
         waiting = [action for action in waiting if frontier.isdisjoint(action.reads)]
         frontier = {path for action in reached for path in action.outputs}
         derived |= frontier
-    return any(
-        action.failed
-        and not action.reads.keys().isdisjoint(change.edited)
-        and derived.isdisjoint(action.reads.keys() - action.outputs)
-        for action in seen.actions.values()
-    ) and all(map(os.path.lexists, last.script_files.intersection(last.contents)))
+    if not all(map(os.path.lexists, last.script_files.intersection(last.contents))):
+        return False
+    for key, action in seen.actions.items():
+        if action.failed and not action.reads.keys().isdisjoint(change.edited):
+            # A compile looks at its own old object.
+            own = last.actions[key].outputs if key in last.actions else set()
+            if derived.isdisjoint(action.reads.keys() - action.outputs - own):
+                return True
+    return False
