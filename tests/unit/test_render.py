@@ -39,6 +39,7 @@ def test_every_mount_but_the_slots_is_locked(project, vbuild):
             "cargo-registry",
             "cargo-git",
             "cargo-target",
+            "repair",
         }
 
 

@@ -11,14 +11,14 @@ from vbuild.container.arguments import gpu_archs
 from vbuild.container.compile import cargo, compilers, downloads, environment, inputs, up_to_date
 from vbuild.container.compile.backend import Backend, install_requirements
 from vbuild.container.compile.calls import Calls
-from vbuild.container.compile.reuse import rules
+from vbuild.container.compile.reuse import after, before
 from vbuild.container.compile.reuse.patching import is_plain, patch_wheel
 from vbuild.container.compile.reuse.record import Built, Record, make_record
 from vbuild.container.compile.reuse.variables import Variable
 from vbuild.container.compile.workspace import Workspace, describe
 from vbuild.container.handover import Handover, keep_libraries
 from vbuild.container.observe import trace
-from vbuild.container.observe.actions import Observation, Places, Role, observe
+from vbuild.container.observe.actions import Observation, Places, observe
 from vbuild.container.observe.observer import Observer, why_unavailable
 from vbuild.container.paths import BUILD_ROOT, SCRATCH, installed_packages
 from vbuild.container.reporting import StepError, send, warn
@@ -29,6 +29,8 @@ from vbuild.protocol.events import Note
 from vbuild.protocol.files import only_wheel, remove, short_digest
 from vbuild.protocol.settings import CompileSettings
 
+# An attempt leaves this for the next one, if the observer may have caused its failure.
+MUST_NOT_OBSERVE = BUILD_ROOT / "must-not-observe"
 _UNOBSERVED = (
     "the build cannot be observed: {}\n"
     "So it starts clean each time, and ccache stores none of its objects."
@@ -56,7 +58,7 @@ class Attempt:
         self._limits = RunLimits.from_secret(given) if given else RunLimits(os.urandom(4).hex())
         self._state.inputs = inputs.fixed_inputs(settings, workspace)
         self._state.variables = inputs.variables()
-        self._change = rules.Change(
+        self._change = before.Change(
             str(workspace.tree),
             edited=workspace.paths(changes.edited),
             moved=workspace.paths(
@@ -81,12 +83,13 @@ class Attempt:
             workspace.state = replace(last, files=state.files, variables=state.variables)
             workspace.save()
             return
-        why_clean = record and next(
-            rules.reasons_before(record, self._change, self._kept_folders), None
+        reasons = (
+            before.reasons_to_clean(record, self._change, self._kept_folders) if record else ()
         )
+        why_clean = next(iter(reasons), None)
         self._kept = None if why_clean else record
         try:
-            self._build(why_clean or None)
+            self._build(why_clean)
         finally:
             before_saving()
             workspace.save()
@@ -95,15 +98,13 @@ class Attempt:
         plain = {p for p in self._change.edited if p in record.members and is_plain(Path(p))}
         copies = {record.members[path]: Path(path) for path in plain}
         others = [path for path in self._change.edited if path not in plain]
-        if not rules.is_unaffected(record, replace(self._change, edited=others)):
+        if not before.is_unaffected(record, replace(self._change, edited=others)):
             return False
         changed = "; ".join(describe(self._changes)) or "the commit changed"
         if copies:
             patch_wheel(only_wheel(self._workspace.output), copies)
             send(Note(f"rebuilding: {changed}"))
-            send(
-                Note("keeping the build folder and the last wheel, with new copies of those files")
-            )
+            send(Note("keeping the build folder, and copying the edits into the last wheel"))
         else:
             send(Note(f"{changed}, which the last build did not read, so its wheel stands"))
         return True
@@ -112,23 +113,26 @@ class Attempt:
         is_comparable = self._settings.incremental and self._state.inputs == self._last.inputs
         return self._last.record if is_comparable and not self._cargo.changed_input() else None
 
-    def _start_observer(self) -> Observer:
+    @cached_property
+    def _observer(self) -> Observer:
         why = (
             "it failed under the observer"
-            if self._last.must_not_observe
+            if MUST_NOT_OBSERVE.exists()
             else why_unavailable(SCRATCH)
         )
+        MUST_NOT_OBSERVE.unlink(missing_ok=True)
         if why:
             warn(_UNOBSERVED.format(why))
-            self._kept = None
         return Observer(SCRATCH, downloads.OFFERS, is_on=not why)
 
     def _build(self, why_clean: str | None) -> None:
-        workspace, observer = self._workspace, self._start_observer()
-        self._observer = observer
+        workspace, observer = self._workspace, self._observer
+        if not observer.is_on:
+            self._kept = None
         if self._kept:
             workspace.remove_what_scripts_made(self._kept, self._changes)
-            self._offer_results(self._kept)
+            for action, files in before.finished_compiles(self._kept, self._change):
+                up_to_date.remember(str(compilers.FOLDER), action.exact, files)
         else:
             workspace.clean()
         remove(workspace.output)
@@ -154,24 +158,6 @@ class Attempt:
         self._state.record = record
         if not self._kept:
             downloads.drop_unused(self._began)
-
-    def _offer_results(self, record: Record) -> None:
-        compilers.FOLDER.mkdir()
-        stale = {*self._change.edited, *record.script_files, *record.altered}
-        shared = record.shared_outputs()
-        for action in record.actions.values():
-            if action.role is Role.COMPILE and action.is_direct and action.outputs:
-                reads_stdin = "-" in action.command.split(trace.WORD_END)
-                is_whole = all(p not in shared and Path(p).exists() for p in action.outputs)
-                if (
-                    is_whole
-                    and stale.isdisjoint(action.reads)
-                    and not (reads_stdin or action.reads_temporary)
-                ):
-                    files = (path for path in action.reads if path in record.contents)
-                    up_to_date.remember(
-                        str(compilers.FOLDER), action.command, [*files, *action.outputs]
-                    )
 
     def _prepare(self) -> tuple[Backend, dict[str, Any]]:
         """Do all that comes before the backend's `build_wheel`."""
@@ -217,10 +203,10 @@ class Attempt:
         return observe(self._observer.logs, places, inputs.is_input)
 
     def _doubt_about_failure(self) -> str | None:
-        if self._seen.blind_spots and not self._run.nonce:
-            self._state.must_not_observe = True
+        if self._seen.blind_spots:
+            MUST_NOT_OBSERVE.touch()
             return f"the build failed under the observer, and {self._seen.blind_spots[0]}"
-        if self._kept and not rules.is_true_failure(self._kept, self._seen, self._change):
+        if self._kept and not after.is_true_failure(self._kept, self._seen, self._change):
             return "the build failed in the kept folder"
         return None
 
@@ -235,7 +221,7 @@ class Attempt:
         built = Built(wheel, self._workspace.contents(), backend_only_copies=declarative)
         record = make_record(seen, built, self._kept or Record())
         if last := self._kept:
-            reasons = rules.reasons_after(
+            reasons = after.reasons_to_distrust(
                 last, record, seen, self._change, compare_commands=not declarative
             )
             if why := next(reasons, None):

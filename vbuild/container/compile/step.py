@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from vbuild.container.compile import cargo, compilers, manifest_watch
-from vbuild.container.compile.attempt import Attempt, RestartError
+from vbuild.container.compile.attempt import MUST_NOT_OBSERVE, Attempt, RestartError
 from vbuild.container.compile.backend import LOGS
 from vbuild.container.compile.workspace import Workspace
 from vbuild.container.paths import BUILD_ROOT, OUT, SCRATCH, SOURCE
@@ -60,7 +60,7 @@ def _sources(settings: CompileSettings) -> Sources:
 
 def _empty_caches() -> None:
     for path in (*BUILD_ROOT.iterdir(), *cargo.TARGET.iterdir()):
-        if path != LOGS:
+        if path not in (LOGS, MUST_NOT_OBSERVE):
             remove(path)
 
 

@@ -10,15 +10,12 @@ from __future__ import annotations
 
 import marshal
 import os
-import zlib
+
+from vbuild.container.observe import trace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
-
-
-def _file(scratch: str, command: str) -> str:
-    return f"{scratch}/done-{zlib.crc32(os.fsencode(command)):08x}"
 
 
 def _stamp(path: str) -> tuple[int, int, int] | None:
@@ -29,16 +26,19 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def remember(scratch: str, command: str, files: Iterable[str]) -> None:
+def remember(scratch: str, digest: str, files: Iterable[str]) -> None:
     """`files` are what the command read and wrote, and must be as the last build left them."""
-    with open(_file(scratch, command), "wb") as file:
-        marshal.dump((command, {path: _stamp(path) for path in files}), file)
+    os.makedirs(f"{scratch}/done", exist_ok=True)
+    with open(f"{scratch}/done/{digest}", "wb") as file:
+        marshal.dump({path: _stamp(path) for path in files}, file)
 
 
 def is_up_to_date(scratch: str, command: str) -> bool:
+    if not os.access(f"{scratch}/done", os.F_OK):
+        return False
     try:
-        with open(_file(scratch, command), "rb") as file:
-            known, stamps = marshal.loads(file.read())
+        with open(f"{scratch}/done/{trace.command_digest(command)}", "rb") as file:
+            stamps = marshal.loads(file.read())
     except FileNotFoundError:
         return False
-    return known == command and all(_stamp(path) == old for path, old in stamps.items())
+    return all(_stamp(path) == old for path, old in stamps.items())

@@ -27,8 +27,6 @@ class State:
     """What the backend asked for."""
     record: Record | None = None
     """None if the build failed, or was not observed."""
-    must_not_observe: bool = False
-    """The last build failed in a way that the observer may have caused."""
     native_flags: dict[str, str] = field(default_factory=dict)
     link_folders: list[str] = field(default_factory=list)
     called_compiler: bool = False

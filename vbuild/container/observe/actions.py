@@ -42,6 +42,9 @@ class Action:
     role: Role
     program: str
     command: str = ""
+    """A record keeps only the names of variables from this, because it may hold a credential."""
+    exact: str = ""
+    """A digest of a compile's command. Empty if the compiler also reads its standard input."""
     reads: Counter[str] = field(default_factory=Counter)
     """How often it opened each of the build's files. Opens in a row count as one."""
     looks: set[str] = field(default_factory=set)
@@ -190,6 +193,8 @@ class _Reader:
         if mark.startswith(trace.COMPILE_MARK) and caller.role is Role.TOOL:
             self._begin(process, Role.COMPILE, mark.removeprefix(trace.COMPILE_MARK))
             process.action.is_direct = caller.is_direct
+            if "-" not in process.command.split(trace.WORD_END):
+                process.action.exact = trace.command_digest(process.command)
             self._tops.setdefault(process.top or caller, set()).add(process.action)
             for ancestor in process.ancestors:
                 ancestor.starts_compiles = True

@@ -61,6 +61,13 @@ def flush() -> None:
     request("flush")
 
 
+def command_digest(command: str) -> str:
+    """`command` is the folder and then each word, all ended by WORD_END."""
+    import hashlib
+
+    return hashlib.sha256(os.fsencode(command)).hexdigest()
+
+
 def events(path: str | os.PathLike[str]) -> Iterator[tuple[str, str, str, str]]:
     """The kind, the process and the two texts of each whole event."""
     rest = b""

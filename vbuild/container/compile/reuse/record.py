@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from vbuild.container.compile.reuse.variables import variable_names
 from vbuild.container.observe.actions import Action, Observation, Role, without_temporary_names
 from vbuild.container.sources import stamp
 from vbuild.protocol.files import file_digest
@@ -95,6 +96,7 @@ def make_record(seen: Observation, built: Built, last: Record) -> Record:
     )
     for key, action in seen.actions.items():
         _drop_own_files(action, built.sources)
+        action.command = variable_names(action.command)
         record.actions[key] = _merged(last.actions[key], action) if key in last.actions else action
     known = {**last.contents, **built.sources}
     read = {path for a in record.actions.values() if a.is_native for path in a.reads}
@@ -120,6 +122,7 @@ def _merged(old: Action, new: Action) -> Action:
     return replace(
         new,
         reads=old.reads | new.reads if new.is_native else _lasting(old.reads) | new.reads,
+        command=variable_names(f"{old.command} {new.command}"),
         looks=old.looks | new.looks,
         lists=old.lists | new.lists,
         outside=old.outside | new.outside,

@@ -23,13 +23,23 @@ _BINARY = (b"\x7fELF", b"!<ar")
 class Variable(Enum):
     """Each has the names that it goes by. A bare prefix may be put together to any name."""
 
-    VERSION = (rb"VBUILD_(VERSION|(?![A-Z]))", rb"PRETEND_VERSION", rb"PDM_BUILD_SCM_VERSION")
+    VERSION = (
+        rb"VBUILD_(VERSION|(?![A-Z]))",
+        rb"PRETEND_VERSION",
+        rb"PDM_BUILD_SCM_VERSION",
+        rb"SKBUILD_PROJECT_VERSION",
+    )
     COMMIT = (rb"VBUILD_(COMMIT|DIRTY|(?![A-Z]))",)
 
     @property
     def patterns(self) -> list[re.Pattern[bytes]]:
-        more = (rb"SKBUILD_PROJECT_VERSION",) if self is Variable.VERSION else ()
-        return [re.compile(pattern) for pattern in (*self.value, *more)]
+        return [re.compile(pattern) for pattern in self.value]
+
+
+def variable_names(command: str) -> str:
+    """All that `reader_of` needs of a command."""
+    text, patterns = os.fsencode(command), [p for variable in Variable for p in variable.patterns]
+    return " ".join(sorted({found[0].decode() for p in patterns for found in p.finditer(text)}))
 
 
 def reader_of(variable: Variable, actions: Iterable[Action]) -> tuple[Action, str] | None:
