@@ -16,8 +16,8 @@ def test_eight_checkouts_at_once_each_get_their_own_constant(tmp_path):
     checkouts = [first.checkout(tmp_path / str(n)).set_value(n) for n in range(1, 9)]
     builds = [start(checkout, "build", "--json") for checkout in checkouts]
     assert [value_of(one.finish().wheel) for one in builds] == list(range(1, 9))
-    # extra.c is the same in all of them.
-    assert sum(one.target["cache_hits"] for one in builds) == 7
+    # extra.c is the same in all of them, and is compiled once.
+    assert sum(one.target["cache_misses"] for one in builds) == 9
 
 
 def slow_project(root, files):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -176,7 +177,8 @@ def test_what_the_first_release_wrote_and_exported_still_works(tmp_path, release
     done = build(project, f"--cache-from=type=local,src={cache}", f"--tag={project.name}")
     docker("run", "--rm", "--network=none", project.name, "test", "-e", "/opt/in-image")
     docker("rmi", project.name)
-    assert (done.target["cache_hits"], done.target["cache_misses"]) == (2, 0)
+    # The objects are all there, but nothing says what else their compiles read.
+    assert re.search(r"imported \d+ files of ccache", done.err) and not done.target["cache_hits"]
     assert done.target["sha256"] == old["sha256"] and "--cache-from" not in done.err
     assert member(done.wheel, "seen.py") == "base\nstage\ncpu-cp312-x86_64 3.12 sweet\n"
 

@@ -81,6 +81,15 @@ if not os.path.isdir("unpacked"):
 module = Extension("mod.a", ["csrc/a.c"], extra_compile_args=["-includeunpacked/minor.h"])
 setup(packages=["mod"], ext_modules=[module])
 """
+_FINDS_PACKAGES = """\
+from setuptools import Extension, find_namespace_packages, setup
+setup(packages=find_namespace_packages(), ext_modules=[Extension("mod.a", ["csrc/a.c"])])
+"""
+_LEAVES_A_FOLDER = """\
+import os, sys
+if "bdist_wheel" in sys.argv:
+    os.system("mkdir -p made; touch made/log")
+"""
 HABITS = {
     "one source in two modules": (_TWO_MODULES, "", bump("csrc/a.c", None)),
     "a module changed in place": (
@@ -94,7 +103,13 @@ HABITS = {
         bump("mod/plain.py", "shipped mod/late.py, which the last build left"),
     ),
     "the version as a flag": (_PASSES_THE_VERSION, "", readers.new_version("other arguments")),
-    "a step behind a guard": (_GUARDED, "", bump("mod/plain.py", "failed in the kept folder")),
+    "a step behind a guard": (_GUARDED, "", bump("mod/plain.py", KEPT)),
+    "a search for packages": (_FINDS_PACKAGES, "", bump("mod/plain.py", KEPT)),
+    "a search that finds a tool's folder": (
+        _FINDS_PACKAGES + _LEAVES_A_FOLDER,
+        "",
+        bump("mod/plain.py", "top_level.txt changed|made/log"),
+    ),
     "a folder moved into place": (
         _TWO_MODULES.replace('["mod"]', '["mod"], package_data={"mod": ["data/**"]}'),
         "mkdir -p new/inner && echo 1 >new/inner/file && mv new mod/data && mkdir /opt/once",

@@ -87,6 +87,14 @@ def test_an_offer_appears_only_when_it_is_asked_for(watch, tmp_path):
     assert (watch.tree / "cache/archive").read_text() == "kept" and not offer.exists()
 
 
+def test_an_offered_folder_appears_only_when_it_is_made(watch, tmp_path):
+    offer = tmp_path / "offers" / watch.tree.relative_to("/") / "build.folder"
+    offer.mkdir(parents=True)
+    (offer / "object").touch()
+    watch("[ ! -e build ] && [ ! -e build/object ] && mkdir build && [ -e build/object ]")
+    assert not offer.exists()
+
+
 def test_events_are_whole_across_blocks_and_in_a_log_that_is_cut_short(tmp_path):
     rows = [("r", str(n), f"given {n}", "real\n" * (n % 50)) for n in range(20_000)]
     text = "".join(f"{kind}{pid}\0{first}\0{second}\0" for kind, pid, first, second in rows)

@@ -72,6 +72,8 @@ class Workspace:
         """Leave the folder as a fresh copy of the sources would be."""
         files = self.state.files
         self.work.mkdir(exist_ok=True)
+        for offer in list(downloads.OFFERS.rglob("*.folder")):
+            remove(offer)
         in_tree = [self.tree / name for name in walk(self.tree) if name not in files]
         made = [*in_tree, *(self.work / name for name in walk(self.work))]
         wraps = [self.tree / name for name in files if name.endswith(".wrap")]
@@ -86,12 +88,21 @@ class Workspace:
 
     def remove_what_scripts_made(self, record: Record, changes: Changes) -> None:
         """So they cannot skip a step because its result is there, nor ship a leftover file."""
+        remove(downloads.OFFERS)
         own, inside = set(self.paths(self.state.files)), (f"{self.tree}/", f"{self.work}/")
         for path in record.script_files - own:
             if path.startswith(inside):
                 remove(Path(path))
         folders = (*record.script_folders, *self.paths(changes.folders))
         _remove_if_empty(folder for folder in folders if folder.startswith(inside))
+        # The others hold the tools' results. Package discovery would take `build` for a package,
+        # so each is away until a script makes it again. The observer then puts it back.
+        for folder in sorted(record.script_folders, reverse=True):
+            is_there = folder.startswith(inside) and Path(folder).is_dir()
+            if is_there and not any(path.startswith(f"{folder}/") for path in own):
+                offer = Path(f"{downloads.OFFERS}{folder}.folder")
+                offer.parent.mkdir(parents=True, exist_ok=True)
+                Path(folder).rename(offer)
 
 
 def _remove_if_empty(folders: Iterable[str]) -> None:

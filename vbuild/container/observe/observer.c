@@ -8,6 +8,7 @@
  * log and the requests that a process can make.
  *
  * If a process looks for the missing file /a/b, and OFFERS/a/b exists, that file is moved there.
+ * If it makes the folder /a/b, and OFFERS/a/b.folder exists, that folder then takes its place.
  *
  * This builds with the builder image's own compiler, on glibc 2.17 and later. shortcut.c explains
  * UNOBSERVED, which the compiler's command defines.
@@ -55,6 +56,7 @@ enum { RENAMEAT2 = 276, EXECVEAT = 281, STATX = 291 };
 #endif
 enum { IO_URING_SETUP = 425, OPENAT2 = 437, FACCESSAT2 = 439 };
 enum { EVENT_SECCOMP = 7, OPTION_EXITKILL = 1 << 20 };
+enum { SYSCALL_STOP = SIGTRAP | 0x80 };
 
 #define REQUEST "/vbuild-observer/"
 #define LONGEST_PATH (2 * PATH_MAX + 64)
@@ -86,6 +88,7 @@ static const struct Call { int number; enum Use use; int at, first; } CALLS[] = 
 
 static struct Process {
     FILE *own_log;   /* Its events go here too. Its descendants inherit this. */
+    char *new_folder; /* It is in a mkdir of this path, for which there is an offer. */
     char owns_log;
     char is_known;   /* Its parent's fork has been logged. */
     char is_waiting; /* It stopped before that, and has not been resumed. */
@@ -174,6 +177,26 @@ static int take_offer(char *real) {
     mkdir(real, 0755);
     *slash = '/';
     return !rename(offer, real);
+}
+
+static void folder_offer(const char *real, char *offer) {
+    snprintf(offer, LONGEST_PATH + PATH_MAX, "%s%s.folder", offers, real);
+}
+
+static void before_mkdir(pid_t pid, const char *real) {
+    char offer[LONGEST_PATH + PATH_MAX];
+    folder_offer(real, offer);
+    if (!access(offer, F_OK)) processes[pid].new_folder = strdup(real);
+}
+
+/* A folder can be renamed over an empty one. */
+static void after_mkdir(pid_t pid) {
+    char offer[LONGEST_PATH + PATH_MAX], *real = processes[pid].new_folder;
+    if (!real) return;
+    folder_offer(real, offer);
+    rename(offer, real);
+    free(real);
+    processes[pid].new_folder = NULL;
 }
 
 static void resolve_missing(struct Path *path, int flags) {
@@ -269,8 +292,10 @@ static void on_call(pid_t pid) {
     case WRITE:
         return log_event(pid, 'w', path.given, path.real);
     case MAKE_LINK:
+        return log_event(pid, path.type ? 's' : 'w', path.given, path.real);
     case MAKE_FOLDER:
-        return log_event(pid, path.type ? 's' : call->use == MAKE_LINK ? 'w' : 'd', path.given, path.real);
+        if (!path.type) before_mkdir(pid, path.real);
+        return log_event(pid, path.type ? 's' : 'd', path.given, path.real);
     default:
         return log_event(pid, path.type ? 's' : 'm', path.given, path.real);
     }
@@ -316,6 +341,10 @@ static void on_stop(pid_t pid, int status) {
     long signal = WSTOPSIG(status);
     switch (status >> 16) {
     case 0:
+        if (signal == SYSCALL_STOP) {
+            after_mkdir(pid);
+            break;
+        }
         ptrace(PTRACE_CONT, pid, 0, (void *)signal);
         return;
     case EVENT_SECCOMP:
@@ -339,7 +368,7 @@ static void on_stop(pid_t pid, int status) {
             return;
         }
     }
-    ptrace(PTRACE_CONT, pid, 0, 0);
+    ptrace(processes[pid].new_folder ? PTRACE_SYSCALL : PTRACE_CONT, pid, 0, 0);
 }
 
 static void on_exit_of(pid_t pid, pid_t highest) {
@@ -408,7 +437,8 @@ static pid_t start(char **command) {
         fail(command[0]);
     }
     long options = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK |
-                   PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | OPTION_EXITKILL;
+                   PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACESYSGOOD |
+                   OPTION_EXITKILL;
     if (ptrace(PTRACE_SEIZE, child, 0, (void *)options)) fail("ptrace is not available");
     if (write(go[1], "", 1) != 1) fail("pipe");
     processes[child].is_known = 1;

@@ -34,6 +34,7 @@ def reasons_to_distrust(
     yield from _out_of_order(last, new, seen, change)
     present = (path for path in (*change.edited, *change.moved) if os.path.lexists(path))
     yield from unsafe_reads(new, present, change)
+    yield from _unexplained_members(last, new, change)
     if compare_commands:
         yield from _other_commands(last, new, seen, change)
 
@@ -56,9 +57,10 @@ def _missed(
 def _out_of_order(last: Record, new: Record, seen: Observation, change: Change) -> Iterator[str]:
     """In a kept folder, a file is there before the step that makes it, and without that step."""
     made = {path for action in last.actions.values() if action.is_native for path in action.outputs}
+    shipped = set(new.shipped.values())
     known = last.script_files | last.actions[BACKEND].reads.keys()
     for path in sorted((made - known).intersection(seen.actions[BACKEND].reads)):
-        if os.path.isfile(path) and digest_of(path) in new.shipped:
+        if os.path.isfile(path) and digest_of(path) in shipped:
             yield f"the backend shipped {change.shown(path)}, which the last build left"
     compiled = {
         path: key
@@ -71,6 +73,18 @@ def _out_of_order(last: Record, new: Record, seen: Observation, change: Change) 
             again = seen.actions.get(compiled[path])
             if not again or again.is_up_to_date:
                 yield f"{writer.program} changed {change.shown(path)} a second time"
+
+
+def _unexplained_members(last: Record, new: Record, change: Change) -> Iterator[str]:
+    """A backend that searches the tree may take what the tools have left for the project's."""
+    moved = {os.path.basename(path) for path in change.moved}
+    for name in sorted(last.shipped.keys() ^ new.shipped.keys()):
+        if os.path.basename(name) not in moved:
+            yield f"{name} came or went, though no source of that name did"
+    for name, digest in new.shipped.items():
+        is_listing = name.startswith(".dist-info/") and name.count("/") == 1
+        if is_listing and name != ".dist-info/METADATA" and digest != last.shipped.get(name):
+            yield f"the wheel's {os.path.basename(name)} changed"
 
 
 def _left_over(before: Action, again: Action, record: Record) -> Iterator[str]:

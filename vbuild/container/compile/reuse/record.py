@@ -19,6 +19,7 @@ from vbuild.container.observe.actions import Action, Observation, Role, without_
 from vbuild.container.sources import stamp
 from vbuild.protocol.files import file_digest
 
+_VERSIONED_FOLDER = re.compile(r"^[^/]+(\.dist-info/|\.data/)")
 _LONGEST_TEXT = 2**20
 # scikit-build-core gives CMake the version in this file, whether the project uses it or not.
 # variables.py finds out whether it does.
@@ -43,8 +44,8 @@ class Record:
     """What "before_build" and the backend made. They start without it, each time."""
     altered: set[str] = field(default_factory=set)
     """The sources that the build wrote over, moved or removed."""
-    shipped: set[str] = field(default_factory=set)
-    """The digests of the wheel's members."""
+    shipped: dict[str, str] = field(default_factory=dict)
+    """The digest of each of the wheel's members, by its name less the version."""
     copied: set[str] = field(default_factory=set)
     """The files that are in the wheel as they are, and that only compiles read besides."""
     members: dict[str, str] = field(default_factory=dict)
@@ -160,7 +161,9 @@ def digest_of(path: str) -> str:
 def _find_copies(record: Record, built: Built) -> None:
     """A file that was opened once, and whose bytes are in the wheel, was opened to be copied."""
     names, metadata = _read_wheel(built.wheel)
-    record.shipped = set(names)
+    record.shipped = {
+        _VERSIONED_FOLDER.sub(r"\1", name): digest for digest in names for name in names[digest]
+    }
     opens: Counter[str] = Counter()
     by_backend: set[str] = set()
     for action in record.actions.values():
@@ -172,7 +175,7 @@ def _find_copies(record: Record, built: Built) -> None:
             opens.update(action.reads)
     for path, count in opens.items():
         if content := built.sources.get(path) or record.contents.get(path):
-            if count == 1 and content.digest in record.shipped:
+            if count == 1 and content.digest in names:
                 record.copied.add(path)
                 if built.backend_only_copies and _is_read_once_by_backend(path, record):
                     # Scripts, which a backend may change, are in .data, and so match no path.
