@@ -13,7 +13,7 @@ from tests.support.running import build, member, value_of, vbuild
     ("name", "version"),
     [
         ("markupsafe", "3.0.3"),
-        ("ujson", "5.11.0"),
+        pytest.param("ujson", "5.11.0", marks=pytest.mark.slow),
         pytest.param("mapbox-earcut", "2.0.0", marks=pytest.mark.slow),
         pytest.param("contourpy", "1.3.3", marks=pytest.mark.slow),
     ],

@@ -123,33 +123,18 @@ def with_generator(kind, root):
 
 
 EVERY_EDIT = [name for name in vars(Edits) if not name.startswith("_")]
-QUICK = [
-    "same_size_and_time",
-    "generator_input",
-    "older_branch",
-    "deleted_and_renamed",
-    "other_torch",
-]
 
 
-@pytest.mark.parametrize(
-    ("kind", "names"),
-    [
-        pytest.param("cmake", QUICK, id="cmake-some"),
-        *(
-            pytest.param(kind, EVERY_EDIT, id=kind, marks=pytest.mark.slow)
-            for kind in ("cmake", "setuptools", "setuptools_rust")
-        ),
-    ],
-)
-def test_warm_equals_cold_after_each_edit(kind, names, tmp_path, two_torches, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cmake", "setuptools", "setuptools_rust"])
+def test_warm_equals_cold_after_each_edit(kind, tmp_path, two_torches, monkeypatch):
     monkeypatch.setenv("VBUILD_TORCH_INDEX_URL", two_torches)
     project = with_generator(kind, tmp_path).commit()
     project.git("branch", "old")
     edits = Edits(project)
     edits.header_edit()
     last = build(project.commit()).target["sha256"]
-    for name in random.Random(kind).sample(names, len(names)):
+    for name in random.Random(kind).sample(EVERY_EDIT, len(EVERY_EDIT)):
         getattr(edits, name)()
         builds = [
             start(project, "build", "--json", *more)

@@ -136,6 +136,7 @@ def with_blocks(root, more=""):
 
 
 @pytest.mark.usefixtures("no_prune")
+@pytest.mark.slow
 def test_a_template_block_copies_and_mounts_project_files(tmp_path):
     more = "COPY tools/*.txt one.txt /opt/copied/\n"
     more += "RUN --mount=source=data,target=/data cat /opt/copied/* /data/deep/c >> /opt/seen"
@@ -224,6 +225,7 @@ def test_a_build_that_reads_the_manifest_gets_it_and_is_never_stale(tmp_path):
     assert member(done.wheel, "seen.py") == "true two" and "reads the manifest" not in done.err
 
 
+@pytest.mark.slow
 def test_a_hashed_requirements_file_of_160_kb(tmp_path):
     pypi.download("six==1.17.0", "3.12", tmp_path / "six")
     digest = subprocess.check_output(["sha256sum", *tmp_path.glob("six/*")], text=True).split()[0]

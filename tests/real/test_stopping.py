@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -28,7 +29,11 @@ def test_killed_builds_leave_nothing_and_the_next_is_right(kills, tmp_path, own_
         number = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)[stopped % 3]
         value = moments.randrange(10**6)
         running = start(project.set_value(value), "build", "--progress=plain")
-        time.sleep(moments.uniform(0.3, takes))
+        began = time.monotonic()
+        with suppress(subprocess.TimeoutExpired):
+            running.child.wait(moments.uniform(0.3, takes))
+            # The first rebuild can be much slower than the rest.
+            takes = time.monotonic() - began
         running.child.send_signal(number)
         status = running.child.wait(10)
         assert status in (0, 128 + number, -number) and "Traceback" not in running.err

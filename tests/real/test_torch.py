@@ -1,4 +1,4 @@
-"""Real torch, from an index on loopback. Most of these are slow: its CUDA build is gigabytes."""
+"""Real torch, from an index on loopback. Those tests are slow: it is gigabytes."""
 
 import os
 from contextlib import ExitStack
@@ -51,6 +51,7 @@ assert torch.ops.mod.twice(torch.ones(1)).item() == 2
 """
 
 
+@pytest.mark.slow
 def test_an_extension_of_real_torch_builds_with_init_and_is_pinned(index_of, tmp_path):
     project = projects.setuptools(tmp_path)
     project.write(

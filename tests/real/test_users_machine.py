@@ -155,7 +155,8 @@ int extra(void) {
 """
 
 
-@pytest.mark.parametrize("cuda", ["13.0", pytest.param("12.9", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("cuda", ["13.0", "12.9"])
 def test_a_wheel_that_links_nvidias_libraries_imports_without_a_toolkit(cuda, tmp_path):
     where = 'include_dirs=["/usr/local/cuda/include"], library_dirs=["/usr/local/cuda/lib64"]'
     project = projects.setuptools(tmp_path, {**projects.CUDA, "cuda": {cuda: {}}})
