@@ -130,9 +130,9 @@ class Attempt:
         if not observer.is_on:
             self._kept = None
         if self._kept:
-            workspace.remove_what_scripts_made(self._kept, self._changes)
             for action, files in before.finished_compiles(self._kept, self._change):
                 up_to_date.remember(str(compilers.FOLDER), action.exact, files)
+            workspace.remove_what_scripts_made(self._kept, self._changes)
         else:
             workspace.clean()
         remove(workspace.output)

@@ -84,6 +84,8 @@ class Observation:
     actions: dict[str, Action] = field(default_factory=dict)
     commands: dict[str, str] = field(default_factory=dict)
     """The program of each command that `build_wheel` ran, by a digest of it and its variables."""
+    early_commands: set[str] = field(default_factory=set)
+    """The digests of those that the backend ran when it was asked for its requirements."""
     writers: dict[str, Action] = field(default_factory=dict)
     """The last writer of each file that still exists."""
     script_folders: set[str] = field(default_factory=set)
@@ -174,10 +176,12 @@ class _Reader:
         self._begin(process, Role.TOOL, program)
         if parent.role is Role.BACKEND:
             process.top, process.action.is_direct = process.action, True
+            given = sorted(v for v in variables if self._is_input(v.partition("=")[0]))
+            launch = short_digest(without_temporary_names("\0".join([process.command, *given])))
             if phase is Phase.WHEEL:
-                given = sorted(v for v in variables if self._is_input(v.partition("=")[0]))
-                launch = without_temporary_names("\0".join([process.command, *given]))
-                self._seen.commands[short_digest(launch)] = program
+                self._seen.commands[launch] = program
+            else:
+                self._seen.early_commands.add(launch)
         self._tops.setdefault(process.top or process.action, set()).add(process.action)
 
     def _begin(self, process: _Process, role: Role, program: str) -> None:

@@ -109,7 +109,7 @@ def _is_copy(path: str, others: list[str]) -> bool:
 
 def _other_commands(last: Record, new: Record, seen: Observation, change: Change) -> Iterator[str]:
     """A setup.py can turn any of its inputs into an option, which a tool then remembers."""
-    for digest in seen.commands.keys() - last.commands.keys():
+    for digest in seen.commands.keys() - last.commands.keys() - last.early_commands:
         yield f"the backend ran {seen.commands[digest]} with other arguments or variables"
     # It may skip a command whose result is there. Nothing shows what that would be today.
     backend = new.actions[BACKEND]

@@ -37,6 +37,7 @@ class Content(NamedTuple):
 class Record:
     actions: dict[str, Action] = field(default_factory=dict)
     commands: dict[str, str] = field(default_factory=dict)
+    early_commands: set[str] = field(default_factory=set)
     contents: dict[str, Content] = field(default_factory=dict)
     """Of each file that a tool or a compiler read, as it was at the end of the build."""
     script_files: set[str] = field(default_factory=set)
@@ -91,6 +92,7 @@ def make_record(seen: Observation, built: Built, last: Record) -> Record:
     record = Record(
         actions=dict(last.actions),
         commands={**last.commands, **seen.commands},
+        early_commands=last.early_commands | seen.early_commands,
         script_files={path for path, writer in seen.writers.items() if not writer.is_native},
         script_folders=seen.script_folders,
         altered={path for path, old in built.sources.items() if stamp(path) != old.stamp},
