@@ -18,6 +18,8 @@ _TRANSIENT = re.compile(
     r"|ref \S+ locked|grpc: the client connection is closing|session not found"
     # A prune elsewhere can take a record away while an image is exported.
     r"|failed to solve: not found$"
+    # An overloaded engine gives up on its own bookkeeping, after all steps have passed.
+    r"|DeadlineExceeded: context deadline exceeded$"
 )
 _CAUSES = (
     (
@@ -32,6 +34,11 @@ _CAUSES = (
     (
         r"network\.host is not allowed",
         "Create the builder with --buildkitd-flags '--allow-insecure-entitlement network.host'.",
+    ),
+    (
+        r"DeadlineExceeded: context deadline exceeded$",
+        "The engine timed out, as it does under load or with a very large cache. Try again, "
+        "or run `docker buildx prune`.",
     ),
     (r"exec format error|no match for platform", "Name a builder of that architecture: --builder."),
     (

@@ -79,7 +79,7 @@ class ManifestNeeded(Event):
     """The project's build reads the manifest, which it was not given. The step then fails."""
 
     def describe(self) -> str:
-        return "the project's build reads the manifest, so it starts again with that file"
+        return "the project's build reads the manifest of vbuild, so it starts again with that file"
 
 
 @dataclass(frozen=True)

@@ -83,10 +83,7 @@ class Attempt:
             workspace.state = replace(last, files=state.files, variables=state.variables)
             workspace.save()
             return
-        reasons = (
-            before.reasons_to_clean(record, self._change, self._kept_folders) if record else ()
-        )
-        why_clean = next(iter(reasons), None)
+        why_clean = self._why_clean(record)
         self._kept = None if why_clean else record
         try:
             self._build(why_clean)
@@ -108,6 +105,18 @@ class Attempt:
         else:
             send(Note(f"{changed}, which the last build did not read, so its wheel stands"))
         return True
+
+    def _why_clean(self, record: Record | None) -> str | None:
+        """None for a first build too, which needs no reason."""
+        if record:
+            return next(before.reasons_to_clean(record, self._change, self._kept_folders), None)
+        if not (self._last.files and self._settings.incremental):
+            return None
+        if not self._last.record:
+            return "the last attempt left no record that can be trusted"
+        if path := self._cargo.changed_input():
+            return f"a crate that the project depends on read {self._change.shown(path)}"
+        return "a setting, a tool or a symbolic link has changed"
 
     def _usable_record(self) -> Record | None:
         is_comparable = self._settings.incremental and self._state.inputs == self._last.inputs
