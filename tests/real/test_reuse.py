@@ -76,9 +76,9 @@ import os, subprocess
 from setuptools import Extension, setup
 if not os.path.isdir("unpacked"):
     os.mkdir("unpacked")
-    open("unpacked/minor.h", "w").write("#define MINOR 2")
+    open("unpacked/made.h", "w").write("#define MINOR 2")
     subprocess.check_call(["touch", "unpacked/built"])
-module = Extension("mod.a", ["csrc/a.c"], extra_compile_args=["-includeunpacked/minor.h"])
+module = Extension("mod.a", ["csrc/a.c"], extra_compile_args=["-includeunpacked/made.h"])
 setup(packages=["mod"], ext_modules=[module])
 """
 _FINDS_PACKAGES = """\
