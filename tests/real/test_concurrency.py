@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import projects
-from tests.support.running import build, start, until, value_of, vbuild
+from tests.support.running import build, start, steps_run, until, value_of, vbuild
 
 
 def test_eight_checkouts_at_once_each_get_their_own_constant(tmp_path):
@@ -92,7 +92,7 @@ def test_the_job_count_reaches_every_tool_and_rebuilds_nothing(tmp_path):
     )
     small = {"VBUILD_CPUS": "8", "VBUILD_MEMORY": "6g"}
     assert "JOBS 3 3 3 -j3 1" in build(project, env=small).err
-    assert "=> " not in build(project, "--jobs=1").err
+    assert not steps_run(build(project, "--jobs=1").err)
     done = build(project.set_value(2), env={**small, "MAX_JOBS": "5"})
     assert "JOBS 5 5 5 -j5 1" in done.err and "MAX_JOBS asks for 5 compilers" in done.err
 

@@ -19,6 +19,7 @@ from tests.support.running import (
     docker,
     image,
     member,
+    steps_run,
     value_of,
     vbuild,
 )
@@ -73,7 +74,7 @@ def test_plain_build_and_plain_bake_give_vbuilds_wheel_and_values_stay_text(tmp_
     seen = f"{AWKWARD}|{AWKWARD}|{one_line}|12.9 80-real {{unknown}}|set up|0|"
     assert member(ours, "seen.txt") == seen
     vbuild(project, "render")
-    assert "=> " not in build(project, "--out-dir", tmp_path / "ours").err
+    assert not steps_run(build(project, "--out-dir", tmp_path / "ours").err)
     assert plain_bake(project, "cu129-cp312-x86_64").read_bytes() == ours.read_bytes()
     (project / "docker/docker-bake.json").unlink()
     plain_build(project.root, BUILDER, tmp_path / "plain")
@@ -210,9 +211,7 @@ def test_an_edit_to_the_test_command_runs_only_the_test(tmp_path):
         vbuild(project.configure(test={"command": command}), "render")
         log = build(project).err
         assert 'rebuilding: "test.command" changed\n' in log
-        assert [line.partition("=> ")[2] for line in log.splitlines() if "=> " in line] == [
-            "test: RUN vbuild-step test"
-        ]
+        assert steps_run(log) == ["test: RUN vbuild-step test"]
 
 
 def test_a_build_that_reads_the_manifest_gets_it_and_is_never_stale(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from tests import rig
 from tests.support import projects, pypi
-from tests.support.running import CPU_BUILDER, PYTHON, build, docker, image, member
+from tests.support.running import CPU_BUILDER, PYTHON, build, docker, image, member, steps_run
 
 
 def as_user(wheel, script, base=None):
@@ -84,7 +84,7 @@ def test_libraries_programs_payloads_and_tests_inside_the_package(tmp_path):
     assert as_user(done.wheel, script) == "31\n42\npayload\n"
     warning = "[native-cpu] csrc/extra.c was compiled with -march=native"
     again = build(project)
-    assert done.err.count(warning) == again.err.count(warning) == 1 and "=> " not in again.err
+    assert done.err.count(warning) == again.err.count(warning) == 1 and not steps_run(again.err)
 
     project.configure(
         before_build=MAKES_LIBRARIES.replace("-o /opt/b/", "-Wl,-soname,libgone.so -o /opt/b/")

@@ -74,6 +74,13 @@ class Process:
         assert text in self.err, self.err[-3000:]
 
 
+def steps_run(log):
+    """Without the layers that all tests share. A busy engine makes those again at times."""
+    shared = ("vbuild-tools:", "vbuild-programs:", "base:", "vbuild-toolchain:")
+    steps = (line.partition("=> ")[2] for line in log.splitlines() if "=> " in line)
+    return [step for step in steps if not step.startswith(shared)]
+
+
 def vbuild(project, *arguments, code=0, **how):
     return start(project, *arguments, **how).finish(code)
 
