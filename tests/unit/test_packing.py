@@ -56,7 +56,7 @@ def test_a_tool_runs_once_for_the_same_bytes_and_never_changes_a_kept_result(tmp
         path.unlink(missing_ok=True)
         path.write_bytes(start * SMALLEST)
         for letter in (b"1", second):
-            results.change(path, str(letter), lambda letter=letter: append(letter))
+            results.change(path, letter.__repr__, lambda letter=letter: append(letter))
         assert path.read_bytes() == start * SMALLEST + b"1" + second
     assert runs == [b"1", b"2", b"3", b"1", b"2"]
     Results(results.folder).drop_unused()

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from vbuild.container.paths import PYTHON, site_packages
 from vbuild.container.reporting import StepError
+from vbuild.protocol.files import is_elf
 from vbuild.protocol.settings import EVERY_COMPILED_MODULE
 
 DRIVER_LIBS = ("libcuda.so", "libnvidia-ml.so")
@@ -45,10 +46,8 @@ def is_library(name: str) -> bool:
 def binaries(site: Path, files: Iterable[str]) -> Iterator[str]:
     """The libraries and the programs among these files."""
     for name in files:
-        if is_library(name) or os.access(site / name, os.X_OK):
-            with (site / name).open("rb") as file:
-                if file.read(4) == b"\x7fELF":
-                    yield name
+        if (is_library(name) or os.access(site / name, os.X_OK)) and is_elf(site / name):
+            yield name
 
 
 def _discover(site: Path, files: list[str]) -> Iterator[Load]:

@@ -12,7 +12,15 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from vbuild.protocol.files import LINK, PACKS, open_entry, stream_digest, walk, write_entry
+from vbuild.protocol.files import (
+    LINK,
+    PACKS,
+    content_id,
+    open_entry,
+    stream_digest,
+    walk,
+    write_entry,
+)
 
 # The name under which `sync` records the files that came in no archive.
 _LOOSE = ""
@@ -106,7 +114,7 @@ def sync(
     tree.mkdir(parents=True, exist_ok=True)
     for pack in sorted(packs - intact):
         for name, mode, content in sources.entries(pack):
-            digest, old = stream_digest(content).hex()[:32], known.get(name)
+            digest, old = content_id(stream_digest(content)), known.get(name)
             is_same = old and (old.mode, old.digest) == (mode, digest)
             if not is_same or name in lost:
                 content.seek(0)

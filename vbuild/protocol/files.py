@@ -98,6 +98,16 @@ def stream_digest(stream: IO[bytes], algorithm: str = "sha256") -> bytes:
     return digest.digest()
 
 
+def content_id(sha256: bytes) -> str:
+    """How the record of a build folder names a file's content."""
+    return sha256.hex()[:32]
+
+
+def is_elf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
 def short_digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 

@@ -106,8 +106,12 @@ def requirements(wheel: Path) -> str:
 
 
 def record_hash(path: Path, algorithm: str = "sha256") -> str:
-    digest = base64.urlsafe_b64encode(file_digest(path, algorithm))
-    return f"{algorithm}={digest.decode().rstrip('=')}"
+    return as_recorded(file_digest(path, algorithm), algorithm)
+
+
+def as_recorded(digest: bytes, algorithm: str = "sha256") -> str:
+    """A digest in the form of RECORD."""
+    return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
 
 
 def rename(folder: Path, file_name: str, label: str, platform: str | None) -> str:

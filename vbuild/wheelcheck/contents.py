@@ -11,10 +11,10 @@ from packaging.tags import Tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from vbuild.protocol.files import walk
+from vbuild.protocol.files import is_elf, walk
 from vbuild.protocol.gpu import GpuArch
 from vbuild.wheelcheck import WheelError, archive, fatbin
-from vbuild.wheelcheck.elf import Binary, is_elf, read_binary
+from vbuild.wheelcheck.elf import Binary, read_binary
 from vbuild.wheelcheck.policy import TORCH_LIBS, matches
 
 

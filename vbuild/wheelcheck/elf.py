@@ -12,8 +12,6 @@ from elftools.elf.elffile import ELFFile
 from vbuild.protocol.gpu import GpuArch
 from vbuild.wheelcheck import fatbin
 
-MAGIC = b"\x7fELF"
-
 _ARCHS = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_386": "i686", "EM_S390": "s390x"}
 _ARCHS |= {"EM_PPC64": "ppc64le", "EM_ARM": "armv7l", "EM_RISCV": "riscv64"}
 _LONGEST_PADDING = 2**16
@@ -54,11 +52,6 @@ class Binary:
     def imports(self) -> list[Symbol]:
         """The symbols that it cannot load without. A weak one may stay unresolved."""
         return [symbol for symbol in self.symbols if not (symbol.is_defined or symbol.is_weak)]
-
-
-def is_elf(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == MAGIC
 
 
 def read_binary(path: Path) -> Binary:

@@ -1,6 +1,5 @@
 """Write a wheel on all cores. Its bytes depend only on its files and on the time given."""
 
-import base64
 import csv
 import hashlib
 import io
@@ -92,8 +91,7 @@ def _write_record(folder: Path, pool: Executor) -> dict[str, _Member]:
     rows = io.StringIO()
     writer = csv.writer(rows, lineterminator="\n")
     for name, member in members.items():
-        digest = base64.urlsafe_b64encode(member.sha256).decode().rstrip("=")
-        writer.writerow((name, f"sha256={digest}", member.size))
+        writer.writerow((name, archive.as_recorded(member.sha256), member.size))
     writer.writerow((record, "", ""))
     (folder / record).write_bytes(rows.getvalue().encode())
     return {**members, record: _measure(folder / record)}

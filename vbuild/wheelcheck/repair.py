@@ -118,7 +118,7 @@ class _Repair:
         run = partial(self._run, [*command, path], failure)
         tool = shutil.which(command[0], path=self._facts.tool_env.get("PATH"))
         if self._facts.results and tool:
-            self._facts.results.change(path, repr([_tool_digest(tool), command]), run)
+            self._facts.results.change(path, lambda: repr([_tool_digest(tool), command]), run)
         else:
             run()
 

@@ -29,7 +29,7 @@ class Results:
             Path(draft).replace(entry)
         return entry
 
-    def change(self, path: Path, recipe: str, run: Callable[[], None]) -> None:
+    def change(self, path: Path, recipe: Callable[[], str], run: Callable[[], None]) -> None:
         """Have `run` change a file in place, unless it has changed the same bytes before.
 
         The file must be on this folder's file system. It may become a link to the result.
@@ -44,7 +44,7 @@ class Results:
             path.replace(draft)
 
         mode = path.stat().st_mode
-        entry = self.get(f"{recipe} {mode} {file_digest(path).hex()}", make)
+        entry = self.get(f"{recipe()} {mode} {file_digest(path).hex()}", make)
         path.unlink(missing_ok=True)
         os.link(entry, path)
 

@@ -12,7 +12,7 @@ from vbuild.container.compile import cargo, compilers, downloads, environment, i
 from vbuild.container.compile.backend import Backend, install_requirements
 from vbuild.container.compile.calls import Calls
 from vbuild.container.compile.reuse import after, before
-from vbuild.container.compile.reuse.patching import is_plain, patch_wheel
+from vbuild.container.compile.reuse.patching import patch_wheel
 from vbuild.container.compile.reuse.record import Built, Record, make_record
 from vbuild.container.compile.reuse.variables import Variable
 from vbuild.container.compile.workspace import Workspace, describe
@@ -26,7 +26,7 @@ from vbuild.container.secrets import read_secret
 from vbuild.container.sources import Changes
 from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
 from vbuild.protocol.events import Note
-from vbuild.protocol.files import only_wheel, remove, short_digest
+from vbuild.protocol.files import is_elf, only_wheel, remove, short_digest
 from vbuild.protocol.settings import CompileSettings
 
 # An attempt leaves this for the next one, if the observer may have caused its failure.
@@ -92,7 +92,8 @@ class Attempt:
             workspace.save()
 
     def _keeps_last_wheel(self, record: Record) -> bool:
-        plain = {p for p in self._change.edited if p in record.members and is_plain(Path(p))}
+        # A backend may change the RPATH of a binary.
+        plain = {p for p in self._change.edited if p in record.members and not is_elf(Path(p))}
         copies = {record.members[path]: Path(path) for path in plain}
         others = [path for path in self._change.edited if path not in plain]
         if not before.is_unaffected(record, replace(self._change, edited=others)):

@@ -6,12 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 
-def is_plain(path: Path) -> bool:
-    """A backend may change the RPATH of a binary."""
-    with path.open("rb") as file:
-        return file.read(4) != b"\x7fELF"
-
-
 def patch_wheel(wheel: Path, files: Mapping[str, Path]) -> None:
     """`files` has the new content of some members. The repair writes a new RECORD."""
     draft = wheel.with_suffix(".draft")

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from vbuild.container.compile.reuse.variables import variable_names
 from vbuild.container.observe.actions import Action, Observation, Role, without_temporary_names
 from vbuild.container.sources import stamp
-from vbuild.protocol.files import file_digest
+from vbuild.protocol.files import content_id, file_digest
 
 _VERSIONED_FOLDER = re.compile(r"^[^/]+(\.dist-info/|\.data/)")
 _LONGEST_TEXT = 2**20
@@ -152,12 +152,12 @@ def _content(path: str, known: Content | None, *, scripted: bool) -> Content:
         return Content("", "")
     if scripted and path.endswith(f"/{_CMAKE_INIT}"):
         text = _VERSION_LINES.sub("", without_temporary_names(os.fsdecode(Path(path).read_bytes())))
-        return Content(now, hashlib.sha256(os.fsencode(text)).hexdigest()[:32])
+        return Content(now, content_id(hashlib.sha256(os.fsencode(text)).digest()))
     return Content(now, digest_of(path))
 
 
 def digest_of(path: str) -> str:
-    return file_digest(Path(path)).hex()[:32]
+    return content_id(file_digest(Path(path)))
 
 
 def _find_copies(record: Record, built: Built) -> None:
@@ -212,7 +212,6 @@ def _read_wheel(wheel: Path) -> tuple[dict[str, list[str]], bytes]:
         names: dict[str, list[str]] = {}
         for row in rows:
             if found := re.fullmatch(r"sha256=([\w-]{43})", "".join(row[1:2])):
-                names.setdefault(base64.urlsafe_b64decode(f"{found[1]}=").hex()[:32], []).append(
-                    row[0]
-                )
+                digest = content_id(base64.urlsafe_b64decode(f"{found[1]}="))
+                names.setdefault(digest, []).append(row[0])
         return names, info_file("METADATA").replace(b"\r\n", b"\n").partition(b"\n\n")[2]
