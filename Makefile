@@ -7,7 +7,7 @@ RIG := $(BIN)/python -m tests.rig
 # Two steps, because `eval "$(...)"` would hide a failure to come up.
 WITH_RIG := exports=$$($(RIG) up) && eval "$$exports" &&
 
-.PHONY: demo lint unit test test-slow benchmark docs catalog rig rig-down rig-clean
+.PHONY: demo lint unit test test-slow test-engines benchmark docs catalog rig rig-down rig-clean
 
 demo: $(VENV)
 	$(WITH_RIG) vbuild build --cuda 12.9 --python 3.12
@@ -26,6 +26,9 @@ test: lint unit
 
 test-slow: $(VENV)
 	$(WITH_RIG) pytest -n 2 -m slow tests/real
+
+test-engines: $(VENV)
+	$(WITH_RIG) pytest -n 2 --dist loadgroup tests/engines
 
 benchmark: $(VENV)
 	$(WITH_RIG) python -m benchmarks

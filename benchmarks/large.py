@@ -77,7 +77,7 @@ def torch(folder: Path) -> None:
     with pypi.serve(folder / "index") as host:
         env = {"VBUILD_TORCH_INDEX_URL": f"http://{host}"}
         ours = partial(run, VBUILD, "build", f"--jobs={_JOBS}", cwd=project, env=env)
-        tuned = partial(peer.build, project, TORCH_PYTHON, tuned=True, torch_check=check)
+        tuned = partial(peer.build, project, TORCH_PYTHON, tuned=True, torch=TORCH, check=check)
 
         def edit() -> None:
             large_project.write_python(project, f"{project.name}/__init__.py", next(seeds))

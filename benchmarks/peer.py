@@ -62,9 +62,9 @@ class Peer:
             self._docker += f" --volume={bundle}:/ca.pem:ro"
 
     def build(
-        self, project: Path, *pythons: str, tuned: bool = False, torch_check: str = ""
+        self, project: Path, *pythons: str, tuned: bool = False, torch: str = "", check: str = ""
     ) -> None:
-        """`torch_check` is Python that loads an extension of torch. It runs as the test."""
+        """For an extension of that version of `torch`, the Python in `check` runs as the test."""
         variables, docker = self._variables, self._docker
         env = {}
         if tuned:
@@ -72,14 +72,18 @@ class Peer:
             variables += " CCACHE_DIR=/ccache UV_CACHE_DIR=/uv UV_LINK_MODE=copy"
             variables += " CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache"
             env = {"CIBW_BUILD_FRONTEND": "build[uv]", "CIBW_CONFIG_SETTINGS": "build-dir=/build"}
-        if torch_check:
+        if torch:
             # As torch's extensions do: its libraries stay outside the wheel.
             repair = (
                 "auditwheel repair --exclude 'libtorch*' --exclude 'libc10*' -w {dest_dir} {wheel}"
             )
-            variables += " CXX='ccache g++'"
+            # torch finds ccache itself. An isolated build has torch's headers in a new folder each
+            # time, and would miss.
             env.update(
-                CIBW_REPAIR_WHEEL_COMMAND=repair, CIBW_TEST_COMMAND=f'python -c "{torch_check}"'
+                CIBW_BEFORE_BUILD=f"uv pip install --system setuptools ninja torch=={torch}",
+                CIBW_BUILD_FRONTEND="build[uv]; args: --no-isolation",
+                CIBW_REPAIR_WHEEL_COMMAND=repair,
+                CIBW_TEST_COMMAND=f'python -c "{check}"',
             )
         env.update(
             CIBW_BUILD=" ".join(f"cp{p.replace('.', '')}-manylinux_x86_64" for p in pythons),

@@ -57,6 +57,19 @@ check_sha256() {
     echo "If it is a build of your own, end its URL with #sha256=ITS_HASH."
     return 1
 }
+
+# blanked COMMAND...: print *** in place of each secret. The engine keeps a RUN's output.
+blanked() {
+    if [ ! -f /run/vbuild/redact.py ] || ! ls /run/secrets 2>/dev/null | grep -qvx ca-bundle; then "$@"; return; fi
+    end=::$$::end::
+    { ("$@") && echo "${end}0" || echo "$end$?"; } 2>&1 | /opt/venv/bin/python -IS /run/vbuild/redact.py "$end"
+}
+
+# install_requirements FILE OPTION...
+install_requirements() {
+    list=$1 && shift && [ -s "$list" ] || return 0
+    uv pip install --python /opt/venv "$@" -r "$list"
+}
 EOF
 
 # uv and patchelf. /opt/vbuild/python is the Python that runs vbuild's own programs.
@@ -103,6 +116,10 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
 RUN --mount=type=bind,from=vbuild-rendered,target=/rendered \
     sh /rendered/vbuild.programs /vbuild/programs && \
     /opt/vbuild/python/bin/python -m compileall -q --invalidation-mode unchecked-hash /vbuild/programs/lib
+
+# The one program that the slow layers need, for `blanked`.
+FROM scratch AS vbuild-blanker
+COPY --from=vbuild-programs /vbuild/programs/lib/vbuild/protocol/redact.py /
 
 
 # The manifest's values for each target. They reach the commands below as files, one folder for
@@ -158,7 +175,8 @@ COPY <<'EOF' /targets.json
       "must_contain": ["saxpy/_core*.so"],
       "package_dir": ".",
       "imports": ["*"],
-      "command": "python tests/check.py"
+      "command": "python tests/check.py",
+      "timeout_minutes": null
     },
     "image": {"imports": ["*"]}
   },
@@ -254,14 +272,13 @@ FROM vbuild-setup AS deps
 # The pinned build tools come last, so that a version which the project requires wins.
 RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
     --mount=type=bind,from=vbuild-settings,source=build-requirements,target=/settings,rw \
+    --mount=type=bind,from=vbuild-blanker,target=/run/vbuild \
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     . /opt/vbuild/env.sh && \
-    if [ -s /settings/build-requirements.txt ]; then \
-        uv pip install --python /opt/venv --compile-bytecode -r /settings/build-requirements.txt; \
-    fi && \
+    blanked install_requirements /settings/build-requirements.txt --compile-bytecode && \
     for tool in $(cat /settings/build-tools.txt); do \
         uv pip show -q --python /opt/venv "${tool%%=*}" || \
-            uv pip install --python /opt/venv --compile-bytecode "$tool" || exit; \
+            blanked uv pip install --python /opt/venv --compile-bytecode "$tool" || exit; \
     done
 
 
@@ -286,6 +303,7 @@ RUN --mount=type=bind,from=vbuild-sources,target=/source \
     --mount=type=cache,id=vbuild/saxpy/cargo-target/${VBUILD_CACHE_PREFIX}${VBUILD_TARGET},target=/cache/cargo/target,sharing=locked \
     --mount=type=cache,id=vbuild-slots,target=/cache/slots,sharing=shared \
     --mount=type=secret,id=vbuild-run --mount=type=secret,id=ccache-remote \
+    --mount=type=bind,from=vbuild-blanker,target=/run/vbuild \
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     . /opt/vbuild/env.sh && vbuild-step build
 
@@ -313,11 +331,10 @@ RUN printf '\n/usr/local/cuda/lib64\n' >>/etc/ld.so.conf && /sbin/ldconfig
 COPY --from=repaired requirements.txt /wheel-requirements.txt
 RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
     --mount=type=bind,from=vbuild-settings,source=test-requirements,target=/settings,rw \
+    --mount=type=bind,from=vbuild-blanker,target=/run/vbuild \
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     . /opt/vbuild/env.sh && cat /wheel-requirements.txt >>/settings/test-requirements.txt && \
-    if [ -s /settings/test-requirements.txt ]; then \
-        uv pip install --python /opt/venv --compile-bytecode -r /settings/test-requirements.txt; \
-    fi
+    blanked install_requirements /settings/test-requirements.txt --compile-bytecode
 COPY --from=vbuild-programs /vbuild/programs/ /opt/vbuild/
 ARG TORCH_CUDA_ARCH_LIST
 ARG VBUILD_NONCE
@@ -341,11 +358,10 @@ FROM vbuild-setup AS vbuild-image-requirements
 COPY --from=repaired requirements.txt /image-requirements.txt
 RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
     --mount=type=bind,from=vbuild-settings,source=image-requirements,target=/settings \
+    --mount=type=bind,from=vbuild-blanker,target=/run/vbuild \
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     . /opt/vbuild/env.sh && cat /settings/image-requirements.txt >>/image-requirements.txt && \
-    if [ -s /image-requirements.txt ]; then \
-        uv pip install --python /opt/venv --no-compile-bytecode -r /image-requirements.txt; \
-    fi || true
+    blanked install_requirements /image-requirements.txt --no-compile-bytecode || true
 COPY --from=vbuild-programs /vbuild/programs/ /opt/vbuild/
 RUN vbuild-step pack-requirements
 
@@ -388,11 +404,10 @@ ARG VBUILD_FAMILY VBUILD_INDEX_URL VBUILD_EXTRA_INDEX_URL
 RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
     --mount=type=bind,from=vbuild-image-requirements,source=/vbuild/out,target=/requirements,rw \
     --mount=type=bind,from=runtime-tools,target=/opt/vbuild \
+    --mount=type=bind,from=vbuild-blanker,target=/run/vbuild \
     --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=ssh \
     . /opt/vbuild/env.sh && \
-    if [ -s /requirements/requirements.txt ]; then \
-        uv pip install --python /opt/venv --compile-bytecode --override /requirements/built.txt -r /requirements/requirements.txt; \
-    fi
+    blanked install_requirements /requirements/requirements.txt --compile-bytecode --override /requirements/built.txt
 
 RUN --mount=type=bind,from=vbuild-runtime-programs,target=/opt/vbuild python -IS -B /opt/vbuild/lib install-governor
 ENV HOME=/home/app USER=app

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from vbuild.engine import client
-from vbuild.engine.builder import Builder, find_builders, gc_rules
+from vbuild.engine import client, images
+from vbuild.engine.builder import USE_CONTAINERD, Builder
 from vbuild.engine.capacity import Capacity, parse_size
+from vbuild.engine.discovery import find_builders
 from vbuild.errors import EngineError, InputError
 from vbuild.host import state
 from vbuild.host.claims import lock_folder
@@ -40,6 +41,8 @@ def examine(
     except EngineError as error:
         return [Finding("error", "docker", error.message, error.hint or ""), *findings], [], 3
     own = [f for builder in builders for f in _builder(builder, job_memory_gb, nvcc_threads)]
+    for node in dict.fromkeys(text for builder in builders for text in builder.skipped):
+        own.append(Finding("warning", "node", node, "Builds skip it. Start it, or remove it."))
     return [*own, *findings], [note for b in builders for note in b.capacity.notes], code
 
 
@@ -52,9 +55,9 @@ def _folders() -> Iterator[Finding]:
 
 
 def _builder(builder: Builder, job_memory_gb: float, nvcc_threads: int) -> Iterator[Finding]:
-    yield Finding(
-        "ok", "builder", f"{builder.name}: driver {builder.driver}, {builder.platforms[0]}"
-    )
+    title = f"{builder.name}, node {builder.node}" if builder.node else builder.name
+    yield Finding("ok", "builder", f"{title}: driver {builder.driver}, {builder.platforms[0]}")
+    yield _store(builder)
     for name, version in builder.versions.items():
         said = version if client.version_in(version) else "does not say its version"
         yield Finding("ok", name, f"{said} (needs {'.'.join(map(str, _OLDEST[name]))})")
@@ -78,7 +81,21 @@ def _builder(builder: Builder, job_memory_gb: float, nvcc_threads: int) -> Itera
     if capacity.cpus and capacity.memory:
         yield _jobs(capacity, job_memory_gb, nvcc_threads)
     yield _disk(builder)
-    yield collection(gc_rules(builder))
+    yield collection(builder.gc_rules, is_desktop=builder.is_desktop and builder.is_engine)
+
+
+def _store(builder: Builder) -> Finding:
+    if builder.has_classic_store:
+        said = "the classic image store, which exports no layer cache and holds no attestations"
+        return Finding("warning", "store", said, USE_CONTAINERD)
+    if builder.is_engine:
+        return Finding("ok", "store", "the containerd image store")
+    said = "the builder's own: it takes base images only from registries"
+    lacks = {
+        None: ". No local engine answers, so an image needs --push",
+        "classic": ". The local engine has the classic store, so attestations need --push",
+    }
+    return Finding("ok", "store", said + lacks.get(images.store_of(builder.docker), ""))
 
 
 def hashing(buildkit: str) -> Iterator[Finding]:
@@ -127,16 +144,18 @@ def _disk(builder: Builder) -> Finding:
     return Finding("ok", "disk", found)
 
 
-def collection(rules: Sequence[dict[str, str]]) -> Finding:
+def collection(rules: Sequence[dict[str, str]], *, is_desktop: bool = False) -> Finding:
     """Whether the builder's garbage collection would drop the compiler caches."""
     hint = "Give the builder a policy of its own: see docs/caching.md."
+    if is_desktop and 0 < (room := max(map(_room, rules), default=0)) < _ENOUGH_DISK:
+        hint = 'Raise "defaultKeepStorage" in its settings, under Docker Engine.'
+        said = f"Docker Desktop limits the build cache to {size(room)}"
+        return Finding("warning", "collection", said, hint)
     for rule in rules:
         filters = rule.get("filters", "")
         if "type==" in filters and "exec.cachemount" not in filters:
             continue
-        limits = [rule.get(name, "") for name in ("keep bytes", "reserved space", "max used space")]
-        room = max(parse_size(limit) or 0 for limit in limits)
-        idle = rule.get("keep duration", "")
+        room, idle = _room(rule), rule.get("keep duration", "")
         hours = int(found[1]) if (found := re.match(r"(\d+)h", idle)) else 0
         if idle and hours < _LONG_ENOUGH_HOURS and room < _ENOUGH_DISK:
             return Finding(
@@ -147,3 +166,8 @@ def collection(rules: Sequence[dict[str, str]]) -> Finding:
     return Finding(
         "ok", "collection", "keeps the caches" if rules else "off: caches stay until pruned"
     )
+
+
+def _room(rule: dict[str, str]) -> int:
+    limits = [rule.get(name, "") for name in ("keep bytes", "reserved space", "max used space")]
+    return max(parse_size(limit) or 0 for limit in limits)

@@ -7,7 +7,7 @@ import pytest
 from tests import rig
 from tests.support.projects import RUN
 from vbuild.engine import cache_records
-from vbuild.engine.builder import find_builders
+from vbuild.engine.discovery import find_builders
 
 
 @contextmanager

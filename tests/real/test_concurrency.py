@@ -56,6 +56,43 @@ def test_four_projects_at_once_never_run_more_compilers_than_fit(tmp_path):
     assert max(counts) == 2
 
 
+SLOW_COMPILER = """#!/bin/sh
+case "$*" in *" -c "*slow*) echo "slow compile" >&2; sleep 8;; esac
+exec gcc "$@"
+"""
+
+
+def test_a_tiny_build_is_not_stuck_behind_a_hundred_slow_compiles(tmp_path):
+    """The slots are those of all tests, so the time is counted in the large build's compiles."""
+    one_slot = {"VBUILD_CPUS": "1"}
+    large = projects.cmake(tmp_path / "large").write({"slow-cc": SLOW_COMPILER})
+    large.write({f"csrc/a_slow{n}.c": f"int f{n};\n" for n in range(100)})
+    (large / "slow-cc").chmod(0o755)
+    large.configure(before_build="export CC=$PWD/slow-cc")
+    tiny = projects.cmake(tmp_path / "tiny").configure(incremental=False)
+    build(tiny)
+    running = start(large, "build", env=one_slot)
+    try:
+        running.await_line("] slow compile")
+        small = start(tiny.set_value(2), "build", "--json", env=one_slot)
+        small.await_line("rebuilding: csrc/value.h")
+        before = running.err.count("] slow compile")
+        until(lambda: "waits for a compile slot" in vbuild(tiny, "status").out, 60)
+        small.await_line("compiler cache: hits")
+        assert running.err.count("] slow compile") - before <= 3
+        assert value_of(small.finish().wheel) == 2
+        assert "waiting for a compile slot" in small.err + running.err
+    finally:
+        running.child.terminate()
+    running.finish(143)
+
+
+def test_a_test_that_hangs_is_ended(tmp_path):
+    test = {"command": "echo begun; sleep 600", "timeout_minutes": 0.05}
+    error = build(projects.setuptools(tmp_path).configure(test=test), code=1).target["error"]
+    assert "it ran for over 0.05 minutes" in error and "begun" in error
+
+
 def test_variants_compile_together_and_a_true_conflict_names_its_holder(tmp_path):
     both = {**projects.CUDA, "cpu": {}, "before_build": "echo HOLDING; sleep 600"}
     project = projects.setuptools(tmp_path / "one", both)

@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import shutil
 import subprocess
@@ -78,3 +79,31 @@ def test_an_ssh_key_reaches_the_build_as_an_agent(tmp_path):
     project.configure(before_build="python count.py > mod/keys.py")
     wheel = build(project, f"--ssh=default={tmp_path / 'key'}").wheel
     assert member(wheel, "keys.py") == "KEYS = 1\n"
+
+
+def test_a_long_secret_that_every_script_prints_is_in_no_output_and_no_history(tmp_path, own_state):
+    token, show = os.urandom(200).hex(), 'echo "$0 prints $(cat /run/secrets/token)"'
+    project = projects.setuptools(tmp_path)
+    backend = f"import os; os.system({show.replace('$0', 'setup.py')!r})\n"
+    project.write({"setup.py": backend + projects.SETUP_PY})
+    # Two scripts leave a server running, which keeps their output open.
+    project.configure(
+        setup=f"sleep 600 & {show.replace('$0', 'setup')} >&2 # {project.name}",
+        before_build=f"set -x; {show.replace('$0', 'before_build')}",
+        test={"command": f"sleep 600 & {show.replace('$0', 'test')}; exit 3"},
+    )
+    done = build(project, "--secret=id=token,env=TOKEN", env={"TOKEN": token}, code=1)
+    records = map(
+        json.loads, docker("buildx", "history", "ls", "--format=json").stdout.splitlines()
+    )
+    ours = [
+        record["ref"].rpartition("/")[2] for record in records if project.name in record["name"]
+    ]
+    logs = [
+        docker("buildx", "history", "logs", "--progress=plain", ref, check=False) for ref in ours
+    ]
+    history = "".join(log.stdout + log.stderr for log in logs)
+    for script in ("setup", "before_build", "setup.py", "test"):
+        assert f"{script} prints ***" in done.err and f"{script} prints ***" in history
+    saved = [path.read_text() for path in own_state.glob("logs/*")]
+    assert saved and not any(token[:30] in text for text in (done.out, done.err, history, *saved))

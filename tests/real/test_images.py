@@ -2,12 +2,12 @@
 
 import json
 import os
-import urllib.request
 
 import pytest
 
 from tests.support import projects
 from tests.support.projects import REPOSITORY
+from tests.support.registries import fetch
 from tests.support.running import build, docker, image, vbuild
 
 THREADS = "echo ${OMP_NUM_THREADS-unset} ${MKL_NUM_THREADS-unset} ${OPENBLAS_NUM_THREADS-unset}"
@@ -66,20 +66,6 @@ def test_the_governor_gives_each_limit_its_value(example):
     done = docker("run", "--rm", "--network=none", example["cpu"], "sh", "-c", script, check=False)
     process, locale, _, ignored = done.stdout.split()
     assert (done.returncode, process, locale, int(ignored, 16) % 2**31) == (42, "1", "none", 0)
-
-
-def fetch(repository, path):
-    host, name = repository.split("/", 1)
-    kinds = (
-        "oci.image.index.v1",
-        "oci.image.manifest.v1",
-        "docker.distribution.manifest.v2",
-        "docker.distribution.manifest.list.v2",
-    )
-    accept = {"Accept": ", ".join(f"application/vnd.{kind}+json" for kind in kinds)}
-    request = urllib.request.Request(f"http://{host}/v2/{name}/{path}", headers=accept)
-    with urllib.request.urlopen(request) as response:
-        return json.load(response)
 
 
 def test_a_second_push_uploads_only_the_package(tmp_path, registry):

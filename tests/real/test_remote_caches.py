@@ -51,7 +51,7 @@ def test_two_writers_leave_a_valid_folder_and_damage_is_a_warning(tmp_path, seco
     done = build(project.set_value(3), source, env=second.env)
     assert (done.target["cache_hits"], value_of(done.wheel)) == (1, 3)
     vbuild(project, "cache", "prune", env=second.env)
-    (archive,) = cache.glob("*/cache.tar")
+    (archive,) = cache.glob("*/*.part")
     archive.write_bytes(archive.read_bytes()[:-600])
     (cache / "layers/index.json").write_text("{")
     done = build(project.set_value(4), source, env=second.env)

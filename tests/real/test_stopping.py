@@ -84,6 +84,9 @@ def test_a_dead_engine_and_a_full_disk_are_named_and_the_next_build_succeeds(tmp
         )
         project.configure(before_build="head -c 64M /dev/zero > /tmp/big; rm /tmp/big")
         assert "a disk is full" in vbuild(project, "build", env=engine.env, code=1).err
+        project.configure(before_build="head -c 64M /dev/zero > /tmp/big || true")
+        said = vbuild(project, "build", env=engine.env, code=1).err
+        assert "a disk is full" in said and "vbuild/container" not in said
         assert not (project / "dist").exists()
         filler.unlink()
         assert value_of(build(project, env=engine.env).wheel) == 1

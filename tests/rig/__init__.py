@@ -8,6 +8,7 @@ from .engine import Engine
 from .host import skip_reason, uses_standins
 from .images import copy_images, old_linux_image
 from .private import private_engine
+from .remote import remote_endpoint
 from .shell import RigError
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "docker_config",
     "old_linux_image",
     "private_engine",
+    "remote_endpoint",
     "skip_reason",
     "uses_standins",
 ]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .client import DOCKER_CLI, docker_config
 from .daemon import Daemon
+from .parts import Part
 from .programs import DOCKER
 from .shell import remove, run, write
 from .state import SOCKETS
@@ -28,8 +29,10 @@ _SETTINGS = {
 
 
 class Engine:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, programs: Part = DOCKER, settings: dict | None = None) -> None:
+        """`settings` replace those of the rig's daemon.json."""
+        self.folder, self._programs = folder, programs.path
+        self._settings = {**_SETTINGS, **(settings or {})}
         self.data_root = folder / "data"
         self._exec_root = SOCKETS / folder.name
         self._socket = self._exec_root / "docker.sock"
@@ -50,8 +53,8 @@ class Engine:
             return
         self.stop()
         self._exec_root.mkdir(parents=True)
-        write(self.folder / "daemon.json", json.dumps(_SETTINGS))
-        path = f"{DOCKER.path}/usr/bin:{DOCKER.path}/usr/sbin:{os.environ['PATH']}"
+        write(self.folder / "daemon.json", json.dumps(self._settings))
+        path = f"{self._programs}/usr/bin:{self._programs}/usr/sbin:{os.environ['PATH']}"
         self._daemon.start(command, self._answers, env={"PATH": path})
 
     def stop(self) -> None:
@@ -66,8 +69,8 @@ class Engine:
         # In namespaces of its own, the engine leaves no mount or process behind however it ends.
         namespaces = ["--mount", "--propagation=slave", "--pid", "--mount-proc", "--kill-child"]
         return [
-            *("unshare", *namespaces, f"{DOCKER.path}/usr/bin/tini-static", "--"),
-            f"{DOCKER.path}/usr/sbin/dockerd",
+            *("unshare", *namespaces, f"{self._programs}/usr/bin/tini-static", "--"),
+            f"{self._programs}/usr/sbin/dockerd",
             f"--config-file={self.folder}/daemon.json",
             f"--data-root={self.data_root}",
             f"--exec-root={self._exec_root}",

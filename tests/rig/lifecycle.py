@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import client, conda, downloads, host, images, parts, private, servers
 from .engine import Engine
+from .newer_docker import NEWER_DOCKER
 from .programs import BUILDX, DOCKER
 from .shell import RigError, remove, say
 from .state import ENGINES, REPOSITORY, SOCKETS, STATE, locked
@@ -29,7 +30,7 @@ def up() -> dict[str, str]:
     variables = {"PATH": _path_with(client.DOCKER_CLI.parent, _VENV), **_ENGINE.env}
     with locked():
         layers = [layer for image in images.STANDINS.values() for layer in image.layers]
-        parts.make_all([*layers, DOCKER, BUILDX, *downloads.parts()])
+        parts.make_all([*layers, DOCKER, BUILDX, *downloads.parts()], optional=[NEWER_DOCKER])
         client.install()
         variables |= downloads.publish()
         servers.start()

@@ -33,6 +33,7 @@ class _Archive:
     def __init__(self) -> None:
         self._blobs: dict[str, bytes | Path] = {}
         self._index: list[dict] = []
+        self._for_classic_store: list[dict] = []
 
     def add(self, name: str, image: Image) -> str:
         """Add an image, and return the id that an engine will give it."""
@@ -53,12 +54,15 @@ class _Archive:
         }
         entry = self._add_json("manifest", manifest)
         self._index.append({**entry, "annotations": {"io.containerd.image.name": name}})
+        config_path, *paths = (_path(part) for part in (manifest["config"], *layers))
+        self._for_classic_store.append({"Config": config_path, "RepoTags": [name], "Layers": paths})
         return entry["digest"]
 
     def write(self, stream: IO[bytes]) -> None:
         files = {f"blobs/sha256/{digest}": blob for digest, blob in self._blobs.items()}
         files["oci-layout"] = b'{"imageLayoutVersion": "1.0.0"}'
         files["index.json"] = json.dumps({"schemaVersion": 2, "manifests": self._index}).encode()
+        files["manifest.json"] = json.dumps(self._for_classic_store).encode()
         with tarfile.open(fileobj=stream, mode="w|") as archive:
             for name, content in files.items():
                 if isinstance(content, Path):
@@ -78,6 +82,10 @@ class _Archive:
         digest = hashlib.sha256(content).hexdigest()
         self._blobs[digest] = content
         return _descriptor(f"{kind}.v1+json", digest, len(content))
+
+
+def _path(descriptor: dict) -> str:
+    return "blobs/" + descriptor["digest"].replace(":", "/")
 
 
 def _descriptor(kind: str, digest: str, size: int) -> dict:

@@ -75,8 +75,8 @@ def scratch() -> Path:
     return folder
 
 
-def make_all(parts: Iterable[Part]) -> None:
-    """Make the parts that are missing, and delete all that these do not need."""
+def make_all(parts: Iterable[Part], *, optional: Iterable[Part] = ()) -> None:
+    """Make the parts that are missing, and delete all others but the optional ones."""
     wanted = {part.path: part for top in parts for part in top.closure()}
     missing = [part for path, part in wanted.items() if not path.exists()]
     _PARTS.mkdir(parents=True, exist_ok=True)
@@ -86,7 +86,8 @@ def make_all(parts: Iterable[Part]) -> None:
         with ThreadPoolExecutor(max_workers=4) as pool:
             list(pool.map(Part.make, missing))
         _clear_scratch()
-    remove(*(path for path in _PARTS.iterdir() if path not in wanted))
+    kept = {*wanted, *(part.path for part in optional)}
+    remove(*(path for path in _PARTS.iterdir() if path not in kept))
 
 
 def _clear_scratch() -> None:

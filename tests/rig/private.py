@@ -8,20 +8,28 @@ from pathlib import Path
 
 from .engine import Engine
 from .host import uses_standins
+from .newer_docker import NEWER_DOCKER
+from .programs import DOCKER
 from .shell import RigError, remove, run
-from .state import ENGINES
+from .state import ENGINES, locked
 
 
 @contextmanager
-def private_engine(*, tmpfs_size: str | None = None) -> Iterator[Engine]:
+def private_engine(
+    *, tmpfs_size: str | None = None, newer: bool = False, settings: dict | None = None
+) -> Iterator[Engine]:
     """Run a second engine with no images and no caches, and delete it afterwards.
 
-    With `tmpfs_size`, such as "64m", its data lives on a file system of that size.
+    With `tmpfs_size`, such as "64m", its data lives on a file system of that size. `newer`
+    takes the Docker of Debian's testing suite, and `settings` go into its daemon.json.
     """
     if not uses_standins():
         # An engine that starts without a bridge deletes the bridge of the host's own engine.
         raise RigError("a private engine runs only beside the rig's own")
-    engine = Engine(Path(tempfile.mkdtemp(prefix="private-", dir=ENGINES)))
+    programs = NEWER_DOCKER if newer else DOCKER
+    with locked():
+        programs.make()
+    engine = Engine(Path(tempfile.mkdtemp(prefix="private-", dir=ENGINES)), programs, settings)
     try:
         if tmpfs_size:
             engine.data_root.mkdir()

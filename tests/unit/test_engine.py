@@ -2,20 +2,27 @@
 
 import base64
 import json
+import socket
+import sys
 import tracemalloc
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
 from vbuild.build.scheduling.builders import assign_builders
-from vbuild.engine.builder import Builder, find_builders, gc_rules
-from vbuild.engine.capacity import Capacity, count_cpuset, limit_by_pod
+from vbuild.engine.builder import Builder
+from vbuild.engine.capacity import Capacity, count_cpuset, limit_by_daemon, limit_by_pod
+from vbuild.engine.discovery import find_builders
 from vbuild.engine.events import EventReader, Step
 from vbuild.engine.failures import SolveError, explain
 from vbuild.engine.solve import Request, solve
 from vbuild.errors import EngineError
 from vbuild.manifest import load_manifest
 from vbuild.plan import all_targets
+from vbuild.protocol.limits import Cgroups, physical_memory
+
+HERE = Builder("here", "docker", [], [], Capacity(), "here", {})
 
 
 def fake_docker(folder, monkeypatch, body):
@@ -35,6 +42,7 @@ def test_no_docker(command, project, vbuild, monkeypatch):
     ("body", "message"),
     [
         ("echo unknown command >&2; exit 1", "buildx plugin is not installed"),
+        ("echo buildah 1.39.3", "has Podman in Docker's place"),
         ("echo github.com/docker/buildx v0.11.2 abc", "buildx v0.11.2 is too old"),
         (
             '[ "$2" = version ] && exec echo buildx v0.30.0\n'
@@ -122,6 +130,10 @@ def test_each_architecture_goes_to_its_own_builder(project):
     assert names(here, named=True) == ["here", "here"] and "emulated" in warnings[0]
     with pytest.raises(EngineError, match="no builder for x86_64"):
         names(arm, named=True)
+    emulating = Builder("mac", "docker", [], ["linux/arm64", "linux/amd64"], Capacity(), "mac", {})
+    only_x86 = [target for target in targets if target.arch == "x86_64"]
+    assert assign_builders(only_x86, [emulating], named=False, warn=warnings.append)
+    assert "x86_64 is emulated" in warnings[-1]
 
 
 def test_the_two_streams_of_a_step_keep_their_lines_apart():
@@ -142,7 +154,10 @@ def test_the_two_streams_of_a_step_keep_their_lines_apart():
         ("failed to resolve source metadata for x", 1, 1, False),
     ],
 )
-def test_only_a_transient_error_is_tried_again(error, failures, runs, succeeds, tmp_path):
+def test_only_a_transient_error_is_tried_again(
+    error, failures, runs, succeeds, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("vbuild.engine.solve._PAUSE_SECONDS", 0)
     script = f"echo >>{tmp_path}/runs; [ $(wc -l <{tmp_path}/runs) -gt {failures} ] && exit 0\n"
     docker = ["sh", "-c", f"{script}echo 'ERROR: {error}' >&2; exit 1"]
     builder = Builder("here", "docker", docker, [], Capacity(), "here", {})
@@ -154,37 +169,123 @@ def test_only_a_transient_error_is_tried_again(error, failures, runs, succeeds, 
 def test_of_several_failed_steps_the_one_that_docker_names_is_the_cause():
     stopped = Step("torch", "RUN uv", error="process uv was stopped")
     failed = Step("base", "RUN dnf", error="process dnf failed: exit code: 1")
-    error = explain(None, [stopped, failed], [f"ERROR: failed to solve: {failed.error}"])
+    error = explain(HERE, [stopped, failed], [f"ERROR: failed to solve: {failed.error}"])
     assert error.step is failed and error.command_failed
 
 
 ANSWERS = """\
 case "$*" in
     "buildx version") echo github.com/docker/buildx v0.30.0 abc ;;
-    "buildx inspect"*)
-        printf 'Name: pods\\nNodes:\\nDriver Options: limits.cpu="3"\\nError: no pod\\n'
-        printf 'GC Policy rule#0:\\n All:  false\\n Keep Duration: 48h0m0s\\n'
-        printf 'GC Policy rule#1:\\n All: true\\n' ;;
-    "buildx ls"*)
-        echo '{"Name": "pods", "Driver": "DRIVER", "Nodes": [{"Name": "n", "Status": "STATUS",' \\
-            '"Endpoint": "desktop", "Version": "v0.25.0", "Platforms": ["linux/arm64"]}]}' ;;
+    "buildx inspect"*) cat "${0%/*}/inspection" ;;
     "context inspect"*) echo '[{"Name": "desktop", "Metadata": {"otel": {"a": "b"}}}]' ;;
-    *"system info"*) echo '{"ID": "abc", "NCPU": 6, "ServerVersion": "29.0.0"}' ;;
+    *"system info"*) echo '{"ID": "abc", "NCPU": 6, "Architecture": "aarch64",' \\
+        '"OperatingSystem": "Docker Desktop"}' ;;
 esac"""
+NODE = """\
+Name:             {name}
+Endpoint:         desktop
+Driver Options:   limits.cpu="3"
+Status:           running
+BuildKit version: v0.25.0
+Platforms:        {platforms}
+Labels:
+ org.mobyproject.buildkit.worker.executor: oci
+Devices:
+ Name: gpu
+GC Policy rule#0:
+ All:           false
+ Keep Duration: 48h0m0s
+GC Policy rule#1:
+ All:            true
+ Reserved Space: 20GiB
+"""
+WORKING = NODE.format(name="n", platforms="linux/arm64")
+BROKEN = "Name: broken\nEndpoint: far\nError: no pod\n"
 
 
-def probe(tmp_path, monkeypatch, driver, status="running"):
-    fake_docker(tmp_path, monkeypatch, ANSWERS.replace("DRIVER", driver).replace("STATUS", status))
+def probe(tmp_path, monkeypatch, driver, nodes=(WORKING,)):
+    fake_docker(tmp_path, monkeypatch, ANSWERS)
+    monkeypatch.setenv("BUILDX_CONFIG", str(tmp_path))
+    text = f"Name: pods\nDriver: {driver}\n\nNodes:\n" + "\n".join(nodes)
+    (tmp_path / "inspection").write_text(text)
     (builder,) = find_builders([], fresh=True)
     return builder
 
 
-def test_what_the_library_leaves_out_of_an_inspection_is_read_too(tmp_path, monkeypatch):
+def test_an_inspection_gives_a_pods_limits_and_its_policy(tmp_path, monkeypatch):
     builder = probe(tmp_path, monkeypatch, "kubernetes")
     assert (builder.capacity.cpus, builder.platforms) == (3, ["linux/arm64"])
-    assert gc_rules(builder) == [{"all": "false", "keep duration": "48h0m0s"}, {"all": "true"}]
-    with pytest.raises(EngineError, match="no pod"):
-        probe(tmp_path, monkeypatch, "kubernetes", "error")
+    assert builder.gc_rules[0] == {"all": "false", "keep duration": "48h0m0s"}
+    with pytest.raises(EngineError, match="the builder pods cannot be reached: no pod"):
+        probe(tmp_path, monkeypatch, "kubernetes", [BROKEN])
+    with pytest.raises(EngineError, match="Podman"):
+        probe(tmp_path, monkeypatch, "podman")
+
+
+def test_buildx_is_shown_only_the_node_that_is_wanted(tmp_path, monkeypatch):
+    (tmp_path / "instances").mkdir()
+    (tmp_path / "instances/pods").write_text('{"Nodes": [{"Name": "broken"}, {"Name": "n"}]}')
+    builder = probe(tmp_path, monkeypatch, "kubernetes", [BROKEN, WORKING])
+    record = Path(builder.docker[1].removeprefix("BUILDX_CONFIG="), "instances/pods")
+    assert json.loads(record.read_text()) == {"Nodes": [{"Name": "n"}]}
+    assert builder.skipped == ["broken: no pod"]
+
+
+def test_a_configured_platform_is_not_taken_for_the_native_one(tmp_path, monkeypatch):
+    node = NODE.format(name="n", platforms="linux/amd64*, linux/arm64")
+    builder = probe(tmp_path, monkeypatch, "docker", [node])
+    assert builder.platforms == ["linux/arm64", "linux/amd64"] and builder.has_classic_store
+
+
+def test_doctor_gives_docker_desktops_limit(tmp_path, monkeypatch, vbuild):
+    probe(tmp_path, monkeypatch, "docker")
+    monkeypatch.chdir(tmp_path)
+    assert "Docker Desktop limits the build cache to 20" in vbuild("doctor").out
+
+
+def test_a_cgroup_without_a_limit_is_capped_at_the_machines_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(Cgroups, "memory", lambda _: (2**63 - 4096, "/"))
+    monkeypatch.chdir(tmp_path)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("socket")
+        listener.listen()
+        limit_by_daemon(capacity := Capacity(), "unix://socket")
+    assert capacity.memory == physical_memory()
+
+
+def test_windows_is_sent_to_wsl(project, vbuild, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert "inside WSL" in vbuild("build", code=3).err
+
+
+@pytest.mark.parametrize(
+    ("error", "hint"),
+    [
+        ("failed to resolve source metadata for a: 429 Too Many Requests", "rate limit"),
+        ("failed to resolve source metadata for a: tls: failed to verify: x509: no", "certs.d"),
+        ("failed to push: http: server gave HTTP response to HTTPS client", "insecure-registries"),
+        (
+            "DeadlineExceeded: failed to resolve source metadata for a: i/o timeout",
+            "no answer from",
+        ),
+        ("DeadlineExceeded: context deadline exceeded", "timed out on its own work"),
+        ("failed to resolve source metadata for a: not found", "Check the image's name"),
+    ],
+)
+def test_a_failure_gets_the_cure_for_its_cause(error, hint):
+    assert hint in explain(HERE, [], [f"ERROR: failed to solve: {error}"]).hint
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        'process "sh -c tls: x" did not complete successfully: exit code: 137',
+        'ResourceExhausted: process "sh" did not complete successfully: cannot allocate memory',
+    ],
+)
+def test_either_form_of_a_kill_for_memory_is_the_commands_own_failure(error):
+    found = explain(HERE, [Step("build", "RUN make", error=error)], [f"ERROR: {error}"])
+    assert found.command_failed and "job_memory_gb" in found.hint
 
 
 def test_a_context_that_the_library_cannot_read_does_not_stop_a_build(tmp_path, monkeypatch):

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from vbuild.build.rendered import staging
 from vbuild.build.scheduling.output import copy_atomically
 from vbuild.errors import BuildError
 from vbuild.host import state
-from vbuild.host.claims import live_claims, lock_folder
+from vbuild.host.claims import live_claims, lock_folder, new_claim, stake
 from vbuild.host.locks import Locks
 from vbuild.host.stop import Stop, Stopped
 
@@ -21,10 +22,67 @@ def locks(timeout=0, on_wait=print):
 
 def test_builds_share_the_caches_and_a_prune_waits_for_them():
     refused = pytest.raises(BuildError, match=f"caches of a, held by process {os.getpid()}")
-    with locks().caches("a"), locks().caches("a"), locks().caches("b", alone=True), refused:
-        locks().caches("a", alone=True).__enter__()
-    with locks().caches("a", alone=True):
+    with (
+        locks().caches("a", "here"),
+        locks().caches("a", "here"),
+        locks().caches("b", "here", alone=True),
+        refused,
+    ):
+        locks().caches("a", "here", alone=True).__enter__()
+    with locks().caches("a", "here", alone=True):
         assert [claim.lock for claim in live_claims()] == ["the caches of a"]
+
+
+def test_a_prune_does_not_wait_for_builds_on_another_builder():
+    with locks().caches("a", "there"), locks().caches("a", "here", alone=True):
+        assert len(live_claims()) == 2
+
+
+def queue_up(takes):
+    """Start a waiter for each function, in turn. Returns them, and the order of their service."""
+    order, threads = [], []
+
+    def wait(number, take, waits):
+        with take(locks(20, lambda _: waits.set())):
+            order.append(number)
+
+    for number, take in enumerate(takes):
+        threads.append(
+            threading.Thread(target=wait, args=[number, take, waits := threading.Event()])
+        )
+        threads[-1].start()
+        assert waits.wait(10)
+    return threads, order
+
+
+@pytest.mark.parametrize("take", [lambda own: own.build(1), lambda own: own.output("a", Path("/"))])
+def test_six_waiters_are_served_in_order(take):
+    with take(locks()):
+        threads, order = queue_up([take] * 6)
+    # A newcomer does not slip in between.
+    with take(locks(20)):
+        assert order == list(range(6))
+    for thread in threads:
+        thread.join()
+
+
+def test_a_prune_is_not_starved_by_later_builds():
+    takes = [lambda own: own.caches("a", "here", alone=True), lambda own: own.caches("a", "here")]
+    with locks().caches("a", "here"):
+        threads, order = queue_up(takes)
+    for thread in threads:
+        thread.join()
+    assert order == [0, 1]
+
+
+def test_a_waiter_that_has_gone_silent_is_passed():
+    waiting = new_claim("a place among the builds", "other", waiting=True)
+    with stake(waiting) as path:
+        with pytest.raises(BuildError, match="builds, behind process"):
+            locks().build(8).__enter__()
+        os.utime(path, (0, 0))
+        with locks().build(8):
+            assert len(live_claims()) == 2
 
 
 def test_the_lowest_limit_on_builds_holds():
@@ -51,7 +109,7 @@ import gc, sys
 from vbuild.host.locks import Locks
 from vbuild.host.stop import Stop
 gc.disable()
-held = Locks("target", 0, Stop(), print).caches("a", alone=True)
+held = Locks("target", 0, Stop(), print).caches("a", "here", alone=True)
 held.__enter__()
 # A cycle that only the interpreter's last collection finds, after modules are torn down.
 cycle = [held]
@@ -66,7 +124,7 @@ def test_a_process_that_ends_with_a_lock_prints_nothing_and_frees_it(end):
     done = subprocess.run([sys.executable, "-Xdev", "-c", HOLDER + end], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (-9 if end else 0, b"", b"")
     assert not live_claims()
-    with locks().caches("a", alone=True):
+    with locks().caches("a", "here", alone=True):
         assert len(list(lock_folder().glob("*.claim"))) == 1
 
 
@@ -77,10 +135,10 @@ def test_another_user_is_counted_and_can_take_a_lock_after_us(monkeypatch):
         monkeypatch.setenv("VBUILD_LOCK_DIR", f"{folder}/locks")
         mask = os.umask(0o077)
         try:
-            with locks().build(1), locks().caches("a"):
+            with locks().build(1), locks().caches("a", "here"):
                 os.seteuid(65534)
                 try:
-                    with locks().caches("a"), pytest.raises(BuildError, match="root"):
+                    with locks().caches("a", "here"), pytest.raises(BuildError, match="root"):
                         locks().build(8).__enter__()
                 finally:
                     os.seteuid(0)
@@ -105,3 +163,16 @@ def test_a_stopped_build_writes_no_output(tmp_path):
     assert [path.read_text() for path in out.iterdir()] == ["old"]
     copy_atomically(wheel, out, "target", Stop())
     assert [path.read_text() for path in out.iterdir()] == ["new"]
+
+
+def test_the_main_context_has_one_path_unless_a_running_build_has_other_files_there(tmp_path):
+    def use(name, text):
+        (staged := tmp_path / name).mkdir()
+        (staged / "file").write_text(text)
+        return staging.use_stable_context(staged, "project")
+
+    stable = staging.stable_context("project") / "file"
+    with use("first", "one"), use("same", "one"):
+        assert not use("other", "two") and stable.read_text() == "one"
+    with use("later", "two"):
+        assert stable.read_text() == "two"

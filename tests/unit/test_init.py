@@ -19,7 +19,8 @@ def test_init_writes_the_toolchain_out_and_overwrites_nothing(project, vbuild):
     project.replace("pyproject.toml", "version =", "requires-python = '>=3.13'\nversion =")
     manifest, said = init(project.write({"tests/k.cu": ""}), vbuild)
     assert manifest["python"] == ["3.13"] and "cuda" not in manifest and manifest["tools"]["uv"]
-    assert manifest["test"] == {"import": ["mod", "*"]} and "setuptools.build_meta" in said
+    assert manifest["test"] == {"import": ["mod", "*"], "timeout_minutes": 30}
+    assert "setuptools.build_meta" in said
     manifest, _ = init(project, vbuild, "--cuda=12.9", "--cpu", "--python=3.14t")
     assert manifest["cuda"]["12.9"]["runtime_image"] == "nvidia/cuda:12.9.1-base-ubuntu24.04"
     assert manifest["python"] == ["3.14t"] and manifest["cpu"]["builder_image"]

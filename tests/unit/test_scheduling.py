@@ -10,15 +10,15 @@ import pytest
 from vbuild.build.options import Options
 from vbuild.build.rendered.wheel import shared_wheel
 from vbuild.build.run import Run
+from vbuild.build.scheduling.compile_wait import CompileWait
 from vbuild.build.scheduling.job import Job
-from vbuild.build.scheduling.mount_wait import MountWait
 from vbuild.build.scheduling.output import publish_ready_wheels
 from vbuild.build.scheduling.publishing import blockers
 from vbuild.build.scheduling.scheduler import run_jobs
 from vbuild.engine.builder import Builder
 from vbuild.engine.capacity import Capacity
 from vbuild.errors import BuildError
-from vbuild.host.claims import claim, live_claims
+from vbuild.host.claims import live_claims, new_claim, stake
 from vbuild.host.locks import Locks
 from vbuild.host.stop import Stop
 from vbuild.manifest import load_manifest
@@ -165,15 +165,15 @@ def test_only_the_pythons_that_a_tag_claims_can_hold_a_wheel_back(jobs):
 
 def waiting_for_mounts(monkeypatch, said):
     clock = itertools.count(1)
-    monkeypatch.setattr("vbuild.build.scheduling.mount_wait.time.monotonic", lambda: next(clock))
-    wait = MountWait(Locks("target", 5, Stop(), said.append), "the cache", "builder")
+    monkeypatch.setattr("vbuild.build.scheduling.compile_wait.time.monotonic", lambda: next(clock))
+    wait = CompileWait(Locks("target", 5, Stop(), said.append), "the cache", "builder")
     wait.begin()
     return wait
 
 
 def test_a_step_that_is_slow_to_start_does_not_wait_and_never_times_out(monkeypatch):
     wait = waiting_for_mounts(monkeypatch, said := [])
-    with claim("the cache", "other", builder="another builder"):
+    with stake(new_claim("the cache", "other", builder="another builder")):
         for _ in range(100):
             wait.poll()
     assert said == []
@@ -181,11 +181,14 @@ def test_a_step_that_is_slow_to_start_does_not_wait_and_never_times_out(monkeypa
 
 def test_a_step_waits_while_another_compile_has_its_mounts(monkeypatch):
     wait = waiting_for_mounts(monkeypatch, said := [])
-    with claim("the cache", "other", builder="builder"):
+    with stake(new_claim("the cache", "other", builder="builder")):
         wait.poll()
     wait.poll()
     assert said[0].startswith("the cache, held by process") and said[1] == ""
-    with claim("the cache", "other", builder="builder"), pytest.raises(BuildError, match="gave up"):
+    with (
+        stake(new_claim("the cache", "other", builder="builder")),
+        pytest.raises(BuildError, match="gave up"),
+    ):
         for _ in range(10):
             wait.poll()
     wait.acquired()

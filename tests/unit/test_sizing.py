@@ -5,13 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from vbuild.container.compile import slots
 from vbuild.container.runtime import governor
 from vbuild.doctor import collection, hashing
 from vbuild.protocol import limits
 from vbuild.protocol.budget import GIB, plan_budget, users_variables
-
-SLOTS = [sys.executable, "-c", f"from {slots.__name__} import main; exit(main())"]
 
 V2 = "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw\n"
 V1 = "1 0 0:1 {} /cg rw - cgroup cgroup rw,cpu,cpuacct,memory\n"
@@ -74,40 +71,6 @@ def test_the_users_value_wins_and_ours_is_not_taken_for_theirs():
     ours = limits.marked(plan().own, {})
     assert users_variables(ours) == {}
     assert users_variables({**ours, "MAX_JOBS": "2"}) == {"MAX_JOBS": "2"}
-
-
-def test_slots_bound_the_compilers_of_different_builds(tmp_path):
-    script = "mkdir busy && sleep 0.1 && rmdir busy"
-    builds = [
-        subprocess.Popen(
-            [*SLOTS, "sh", "-c", script],
-            env={**os.environ, "VBUILD_SLOTS": f"slots {number} 4 1 8 1 1"},
-            cwd=tmp_path,
-        )
-        for number in range(4)
-    ]
-    assert [build.wait() for build in builds] == [0] * 4
-
-
-@pytest.mark.parametrize(("limits", "threads"), [("8 8 8 1", 3), ("2 8 8 1", 2), ("8 8 5 2", 2)])
-def test_a_lone_nvcc_gets_a_thread_for_each_gpu_within_the_budget(limits, threads, tmp_path):
-    (nvcc := tmp_path / "nvcc.real").symlink_to("/bin/echo")
-    gpus = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 86, 90)]
-    env = {**os.environ, "VBUILD_SLOTS": f"{tmp_path}/slots 0 {limits} 1"}
-    said = subprocess.check_output([*SLOTS, nvcc, *gpus], env=env, text=True)
-    assert said.split() == [f"--threads={threads}", *gpus]
-
-
-def test_the_slot_of_a_compiler_that_is_about_to_end_is_left_for_the_next(tmp_path, monkeypatch):
-    env = {**os.environ, "VBUILD_SLOTS": f"{tmp_path}/slots 0 2 2 8 0 1"}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    command = [*SLOTS, "sh", "-c", "echo; cat"]
-    with subprocess.Popen(command, env=env, **pipes) as other:
-        other.stdout.readline()
-        monkeypatch.setattr(slots.time, "sleep", lambda _: other.communicate())
-        with (tmp_path / "slots").open("r+") as file:
-            held = slots.take(file.fileno(), slots.CPU_POOL, 2, 1)
-            assert slots.take_idle(file.fileno(), [(slots.CPU_POOL, 2, 1)], held, 1) == 0
 
 
 @pytest.mark.parametrize(

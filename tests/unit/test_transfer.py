@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import tarfile
 
 import pytest
@@ -55,10 +56,51 @@ def test_nothing_is_written_outside_and_nothing_of_a_bad_archive_stays(member, f
 
 
 def test_a_newer_format_and_the_limits(folders, monkeypatch):
-    format_1(folders[0], version=2)
+    format_1(folders[0], version=3)
     with pytest.raises(StepError, match="needs a newer vbuild"):
         transfer.unpack(*folders, cargo=False)
     format_1(folders[0], *((str(n), tarfile.REGTYPE) for n in range(3)))
     monkeypatch.setattr(transfer, "MAX_MEMBERS", 2)
     with pytest.raises(StepError, match="over the limit"):
         transfer.unpack(*folders, cargo=False)
+
+
+def export(mount, folder):
+    transfer.pack(mount, folder)
+    return {path.name: path.stat().st_size for path in folder.glob("*.part")}
+
+
+def files_of(mount):
+    return {path.name: path.read_bytes() for path in mount.iterdir() if path.name[0] != "."}
+
+
+def test_parts_are_bounded_and_only_the_changed_ones_are_new(folders, tmp_path, monkeypatch):
+    monkeypatch.setattr(transfer, "PART_BYTES", 10**6)
+    monkeypatch.setattr(transfer, "_SMALL_BYTES", 10**4)
+    exported, mount = folders
+    for name, size in {
+        **dict.fromkeys("bdfhjlnprt", 300_000),
+        "huge": 2_500_000,
+        "stats": 9,
+    }.items():
+        (mount / name).write_bytes(os.urandom(size))
+    first = export(mount, exported)
+    assert max(first.values()) <= 10**6 and first == export(mount, tmp_path / "again")
+
+    (other := tmp_path / "other").mkdir()
+    assert transfer.unpack(exported, other, cargo=False) == 12
+    assert files_of(other) == files_of(mount)
+    for name in ("a", "k", "stats"):
+        (other / name).write_bytes(os.urandom(9 if name == "stats" else 20_000))
+    second = export(other, tmp_path / "second")
+    assert 0 < sum(size for name, size in second.items() if name not in first) < 100_000
+
+
+def test_a_damaged_part_imports_nothing(folders, tmp_path):
+    (folders[1] / "object").write_text("code")
+    (name,) = export(folders[1], folders[0])
+    (folders[0] / name).write_bytes((folders[0] / name).read_bytes().replace(b"code", b"evil"))
+    (other := tmp_path / "other").mkdir()
+    with pytest.raises(StepError, match="checksum"):
+        transfer.unpack(folders[0], other, cargo=False)
+    assert not list(other.iterdir())

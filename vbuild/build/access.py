@@ -105,7 +105,7 @@ def _read_secret(text: str) -> tuple[str, str]:
     if not variable and (given.get("type") == "env" or (not source and name in os.environ)):
         variable = source or name
     if not variable:
-        return name, read_bytes(Path(source or name), _SECRET_MB).decode(errors="replace")
+        return name, read_bytes(Path(source or name), _SECRET_MB).decode(errors="surrogateescape")
     if variable not in os.environ:
         raise InputError(f"{variable} is not set", where=f"--secret {name}", hint="Export it.")
     return name, os.environ[variable]

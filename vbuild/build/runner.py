@@ -8,12 +8,13 @@ from vbuild.build.images import manifest_lists
 from vbuild.build.images.tags import check_tags
 from vbuild.build.rendered.strategy import RenderedStrategy
 from vbuild.build.run import Run
+from vbuild.build.scheduling.abilities import check_abilities
 from vbuild.build.scheduling.builders import assign_builders
 from vbuild.build.scheduling.job import Job
 from vbuild.build.scheduling.output import check_writable
 from vbuild.build.scheduling.scheduler import run_jobs
 from vbuild.engine import registry
-from vbuild.engine.builder import find_builders
+from vbuild.engine.discovery import find_builders
 from vbuild.engine.solve import Request, command_line
 from vbuild.errors import BuildError
 from vbuild.host import state
@@ -69,6 +70,9 @@ def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
         builders = find_builders(run.options.builder)
         assigned = assign_builders(run.targets, builders, named=archs_named, warn=run.warn)
         run.targets = [target for target, _ in assigned]
+        for node in dict.fromkeys(text for builder in builders for text in builder.skipped):
+            run.warn(f"a node of the builder is skipped: {node}")
+        check_abilities(run, assigned)
         for strategy in dict.fromkeys(strategies.values()):
             strategy.stage()
         rows = [Row(TargetResult(target.name)) for target in run.targets]

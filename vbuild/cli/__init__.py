@@ -12,12 +12,14 @@ import click
 
 from vbuild import __version__
 from vbuild.cli.common import say
-from vbuild.errors import VbuildError
+from vbuild.errors import EngineError, VbuildError
 
 COMMANDS = (
     *("init", "list", "render", "build", "audit", "pipeline"),
     *("lint", "graph", "pin", "cache", "status", "doctor"),
 )
+# They take host locks, or talk to Docker.
+_NEED_UNIX = ("build", "pin", "cache", "status", "doctor")
 
 
 def _leave_closed_pipe() -> NoReturn:
@@ -26,6 +28,16 @@ def _leave_closed_pipe() -> NoReturn:
 
 
 class _Commands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if sys.platform == "win32" and args[0] in _NEED_UNIX and not ctx.resilient_parsing:
+            raise EngineError(
+                f"`vbuild {args[0]}` does not run on Windows itself",
+                hint="Install vbuild inside WSL 2, and turn on Docker Desktop's WSL integration.",
+            )
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)

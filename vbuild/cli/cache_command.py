@@ -9,6 +9,7 @@ from vbuild.cli import common
 
 if TYPE_CHECKING:
     from vbuild.caches import Cache
+    from vbuild.project import Project
 
 _shared = common.options(
     click.argument("globs", nargs=-1, metavar="[GLOB]..."),
@@ -29,10 +30,10 @@ def command() -> None:
     """
 
 
-def _project(manifest: Path | None) -> str:
+def _project(manifest: Path | None) -> Project:
     from vbuild.project import read_project
 
-    return read_project(common.load(manifest)).name
+    return read_project(common.load(manifest))
 
 
 def _show(caches: list[Cache], as_json: bool, verb: str) -> None:
@@ -59,9 +60,9 @@ def list_caches(
       vbuild cache list 'ccache/*'
     """
     from vbuild.caches import find_caches
-    from vbuild.engine.builder import find_builders
+    from vbuild.engine.discovery import find_builders
 
-    _show(find_caches(_project(manifest), find_builders(builder), globs), as_json, "Found")
+    _show(find_caches(_project(manifest).name, find_builders(builder), globs), as_json, "Found")
 
 
 @command.command("prune")
@@ -81,10 +82,21 @@ def prune_caches(
       vbuild cache prune '*/cu128-*'
     """
     from vbuild.caches import prune
-    from vbuild.engine.builder import find_builders
+    from vbuild.engine.discovery import find_builders
+    from vbuild.report.words import size
 
     project, builders = _project(manifest), find_builders(builder)
-    removed, left = prune(project, builders, globs, lock_timeout, lambda t: click.echo(t, err=True))
-    for cache in left:
-        common.warn(f"{cache.name} stays: a build from elsewhere is using it")
-    _show(removed, as_json, "Removed")
+    done = prune(project, builders, globs, lock_timeout, lambda text: click.echo(text, err=True))
+    for cache in done.left:
+        why = (
+            "a build from elsewhere is using it"
+            if cache.record.is_in_use
+            else "the builder kept it. `docker buildx prune` removes it, but on the containerd "
+            "image store that costs every project its tool layers"
+        )
+        common.warn(f"{cache.name} stays: {why}")
+    _show(done.removed, as_json, "Removed")
+    for image in done.images:
+        click.echo(f"Removed the engine's copy of {image}.", err=True)
+    if done.archive_bytes:
+        click.echo(f"Removed the source archives, {size(done.archive_bytes)}.", err=True)

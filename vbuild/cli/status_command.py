@@ -18,7 +18,8 @@ def command(as_json: bool) -> None:
     from vbuild.host.claims import live_claims
     from vbuild.report.words import duration, printable, table
 
-    claims = sorted(live_claims(), key=lambda claim: (claim.waiting, claim.pid))
+    # The holders by process, and then the waiters in the order of their arrival.
+    claims = sorted(live_claims(), key=lambda claim: (claim.waiting, claim.waiting or claim.pid))
     if as_json:
         common.print_json(locks=[claim.as_json() for claim in claims])
     elif claims:

@@ -1,9 +1,12 @@
 """`vbuild-step NAME` runs one step."""
 
+import errno
+import os
 import sys
 from importlib import import_module
 
 from vbuild.container.reporting import StepError, open_channel, send
+from vbuild.container.secrets import blanked_output
 from vbuild.protocol.events import StepFailed
 from vbuild.wheelcheck import WheelError
 
@@ -26,11 +29,18 @@ STEPS = {
 def main() -> int:
     open_channel()
     module, function = STEPS[sys.argv[1]]
-    try:
-        getattr(import_module(f"vbuild.container.{module}"), function)()
-    except (StepError, WheelError) as error:
-        send(StepFailed(str(error)))
-        return 1
+    with blanked_output():
+        try:
+            getattr(import_module(f"vbuild.container.{module}"), function)()
+        except (StepError, WheelError) as error:
+            send(StepFailed(str(error)))
+            return 1
+        except OSError as error:
+            # shutil gathers several errors in one, which has only their texts.
+            if not any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+                raise
+            send(StepFailed(f"the builder cannot write: {os.strerror(errno.ENOSPC)}"))
+            return 1
     return 0
 
 

@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -92,30 +93,41 @@ def _probe(request: Mapping[str, object]) -> list[str]:
 
 
 def load_after_torch(
-    reports: Mapping[Load, Path], env: Mapping[str, str], **options: object
+    reports: Mapping[Load, Path], env: Mapping[str, str], minutes: float | None, **options: object
 ) -> None:
     """Start torch once for all of these. Each that loads has a report that is not empty."""
     batch = [{**load._asdict(), "report": str(path)} for load, path in reports.items()]
     request = {**options, "torch_first": True, "batch": batch}
-    subprocess.run(_probe(request), env=env, cwd="/", capture_output=True)
+    with suppress(subprocess.TimeoutExpired):
+        seconds = minutes and minutes * 60
+        subprocess.run(_probe(request), env=env, cwd="/", capture_output=True, timeout=seconds)
 
 
 def try_load(
-    load: Load, env: Mapping[str, str], *, user: int | None = None, **options: object
+    load: Load,
+    env: Mapping[str, str],
+    *,
+    user: int | None = None,
+    minutes: float | None = None,
+    **options: object,
 ) -> list[str]:
     """Returns the last lines of its error, or none if it loads. probe.py describes the options."""
     command = _probe({**load._asdict(), **options})
     # Python 3.8 has no `user`.
     as_user = None if user is None else partial(os.setuid, user)
-    done = subprocess.run(
-        command,
-        env=env,
-        cwd="/",
-        preexec_fn=as_user,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    try:
+        done = subprocess.run(
+            command,
+            env=env,
+            cwd="/",
+            preexec_fn=as_user,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=minutes and minutes * 60,
+        )
+    except subprocess.TimeoutExpired:
+        return [f'It was still loading after the {minutes:g} minutes of "test.timeout_minutes".']
     print(done.stdout + done.stderr, end="", flush=True)
     if not done.returncode:
         return []

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
+import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from vbuild.container.relay import relay
 from vbuild.container.reporting import StepError
+from vbuild.container.secrets import redactor
+
+
+class TimeLimitError(StepError):
+    """A command was ended, because it had used up its time."""
 
 
 class Wrapper(Protocol):
@@ -43,18 +49,42 @@ def run_shell(
     cwd: Path,
     *arguments: str,
     wrap: Wrapper | None = None,
+    minutes: float | None = None,
 ) -> None:
     """Run a user's script. If it fails, the end of its output is part of the error."""
     command = ["bash", "-e", "-o", "pipefail", "-c", script, *arguments]
     if wrap:
         command, env = wrap(command, env)
     last: deque[str] = deque(maxlen=15)
-    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, env=env, cwd=cwd, text=True, errors="replace", **pipes) as child:
-        assert child.stdout
-        for line in iter(partial(child.stdout.readline, 2**16), ""):
-            relay(line.encode())
-            last.append(line.rstrip()[:300])
+    reading, writing = os.pipe()
+    child = subprocess.Popen(command, env=env, cwd=cwd, stdout=writing, stderr=writing)
+    mark, timed_out = os.urandom(8).hex().encode(), threading.Event()
+
+    def await_end() -> None:
+        try:
+            child.wait(minutes and minutes * 60)
+        except subprocess.TimeoutExpired:
+            # Its children end with the step's container.
+            timed_out.set()
+            child.kill()
+            child.wait()
+        # The end of the pipe would not do: a server that the script has started keeps it open.
+        os.write(writing, mark + b"\n")
+        os.close(writing)
+
+    threading.Thread(target=await_end, daemon=True).start()
+    lines = redactor().lines(os.fdopen(reading, "rb"))
+    for line in lines:
+        text, ended, _ = line.partition(mark)
+        if text:
+            relay(text)
+            last.append(text.decode(errors="replace").rstrip()[:300])
+        if ended:
+            break
+    # Such a server would be stopped by a full pipe, or killed by a closed one.
+    threading.Thread(target=deque, args=[lines, 0], daemon=True).start()
+    if timed_out.is_set():
+        raise TimeLimitError("\n".join([f"{failure}: it ran for over {minutes:g} minutes", *last]))
     if child.returncode:
         raise StepError("\n".join([f"{failure}, with status {child.returncode}", *last]))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from vbuild.container.secrets import redactor
 from vbuild.protocol import events
 from vbuild.protocol.settings import MOUNT, SEND_EVENTS
 
@@ -32,7 +33,7 @@ def send(event: events.Event) -> None:
         print(f"vbuild: {event.describe()}", flush=True)
         return
     sys.stdout.flush()
-    data = events.encode(event)
+    data = events.encode(event, redactor())
     while data:
         data = data[os.write(_channel, data) :]
 

@@ -1,23 +1,49 @@
 """The secrets that a step has mounted."""
 
-from pathlib import Path
+from __future__ import annotations
 
-from vbuild.protocol.arguments import RUN_SECRET
-from vbuild.protocol.redact import Redactor, credentials_in
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 
-_FOLDER = Path("/run/secrets")
+from vbuild.protocol.redact import SECRETS, Redactor, copy_until, mounted_secrets
 
 
 def read_secret(name: str) -> str:
     """Every secret is optional, and one that was not given is empty."""
-    path = _FOLDER / name
+    path = SECRETS / name
     return path.read_text() if path.is_file() else ""
 
 
+@lru_cache
 def redactor() -> Redactor:
-    """Blanks this step's secrets in a text."""
-    texts = {path.name: path.read_text(errors="replace") for path in _FOLDER.glob("*")}
-    texts.pop("ca-bundle", None)
-    texts.pop(RUN_SECRET, None)
-    mixed = [texts.pop(name, "") for name in ("netrc", "ccache-remote")]
-    return Redactor([*texts.values(), *(word for text in mixed for word in credentials_in(text))])
+    return mounted_secrets()
+
+
+@contextmanager
+def blanked_output() -> Iterator[None]:
+    """Blank the secrets in all that this process and its children print, on either stream.
+
+    The engine keeps a step's output in its history, where the host cannot blank it.
+    """
+    if not redactor():
+        yield
+        return
+    mark = os.urandom(8).hex().encode()
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb") as source, os.fdopen(os.dup(1), "wb") as sink:
+        copier = threading.Thread(target=copy_until, args=[mark, source, sink, redactor()])
+        copier.start()
+        for stream in (1, 2):
+            os.dup2(writing, stream)
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+            os.write(writing, mark + b"0\n")
+            copier.join()
+            for stream in (1, 2):
+                os.dup2(sink.fileno(), stream)

@@ -1,44 +1,128 @@
-"""A cache mount as an archive, and back. Only the standard library is here.
+"""A cache mount as archives, and back. Only the standard library is here.
 
-An exported cache is a folder of two files: `cache.tar`, and `cache.json` with the format's
-version and the archive's SHA-256.
+An exported cache is a folder with `cache.json` and the files that it names. protocol/exports.py
+has the formats.
 """
 
+import hashlib
+import io
 import json
 import os
 import shutil
 import stat
 import tarfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from vbuild.container.paths import OUT
 from vbuild.container.reporting import StepError, send
 from vbuild.protocol.events import Note
+from vbuild.protocol.exports import FORMAT, INDEX, Part, part_name, read_index
 from vbuild.protocol.files import file_digest, remove, walk
 from vbuild.protocol.settings import TransferSettings
 
-FORMAT = 1
 MAX_GIB = 100
 MAX_MEMBERS = 5_000_000
-ARCHIVE, INDEX = "cache.tar", "cache.json"
+# With room for a layer's own headers, this is at most 1 GB.
+PART_BYTES = 990 * 10**6
+# Files this small include ccache's counters and manifests, which change with every build. Kept
+# together, they leave the parts with the objects alone.
+_SMALL_BYTES = 2**18
+# An image can have about 125 layers.
+_MOST_ARCHIVES = 64
 # Older than any source, so cargo rebuilds the project's own crates. Newer than the time that
 # cargo gives the files of a published crate, so it keeps those.
 _IMPORTED_TIME = 1262304000
 _MOUNT = Path("/mount")
+# In the mount: an import under way, and the files of each archive of the last export or import.
+_DRAFT, _GROUPS = ".import", ".archives.json"
 
 
 def pack(mount: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with tarfile.open(folder / ARCHIVE, "w") as archive:
-        for name in walk(mount, (".import",)):
-            status = (mount / name).lstat()
-            if stat.S_ISREG(status.st_mode):
-                member = tarfile.TarInfo(name)
-                member.size, member.mode = status.st_size, stat.S_IMODE(status.st_mode)
-                with (mount / name).open("rb") as file:
-                    archive.addfile(member, file)
-    index = {"format": FORMAT, "sha256": file_digest(folder / ARCHIVE).hex()}
-    (folder / INDEX).write_text(json.dumps(index))
+    statuses = ((name, (mount / name).lstat()) for name in walk(mount, (_DRAFT, _GROUPS)))
+    files = {name: status for name, status in statuses if stat.S_ISREG(status.st_mode)}
+    groups = _grouped(
+        {name: _packed_size(name, files[name]) for name in files}, _last_groups(mount)
+    )
+    archives = [_write_archive(mount, {name: files[name] for name in g}, folder) for g in groups]
+    (folder / INDEX).write_text(json.dumps({"format": FORMAT, "archives": archives}))
+    for path in folder.iterdir():
+        # So that the same part always gives the same layer.
+        os.utime(path, (_IMPORTED_TIME, _IMPORTED_TIME))
+    (mount / _GROUPS).write_text(json.dumps(groups))
+
+
+def _packed_size(name: str, status: os.stat_result) -> int:
+    """At most, with its headers and its padding."""
+    return status.st_size + len(os.fsencode(name)) + 4 * tarfile.BLOCKSIZE
+
+
+def _last_groups(mount: Path) -> list[list[str]]:
+    with suppress(OSError, ValueError, TypeError):
+        return [list(map(str, group)) for group in json.loads((mount / _GROUPS).read_bytes())]
+    return []
+
+
+def _grouped(sizes: dict[str, int], last: list[list[str]]) -> list[list[str]]:
+    """The files of each archive. One that was large enough the last time keeps its files."""
+    room, loose = PART_BYTES - 2 * tarfile.RECORDSIZE, dict(sizes)
+    enough = min(room // 2, max(room // 16, sum(sizes.values()) // _MOST_ARCHIVES))
+    groups = []
+    for old in last:
+        if enough <= sum(loose.get(name, 0) for name in old) <= room:
+            groups.append([name for name in old if loose.pop(name, 0)])
+    for is_small in (False, True):
+        used = room
+        for name in sorted(name for name in loose if (loose[name] < _SMALL_BYTES) == is_small):
+            if (used := used + loose[name]) > room:
+                groups.append([])
+                used = loose[name]
+            groups[-1].append(name)
+    return groups
+
+
+class _PartWriter(io.RawIOBase):
+    """Cuts a stream into parts, each named by its content."""
+
+    def __init__(self, folder: Path) -> None:
+        self.digests: list[str] = []
+        self._draft = folder / "draft"
+        self._begin()
+
+    def _begin(self) -> None:
+        self._file, self._digest = self._draft.open("wb"), hashlib.sha256()
+
+    def write(self, data: Any) -> int:
+        if self._file.tell() + len(data) > PART_BYTES:
+            self.end_part()
+            self._begin()
+        self._digest.update(data)
+        return self._file.write(data)
+
+    def end_part(self) -> None:
+        self._file.close()
+        self.digests.append(self._digest.hexdigest())
+        self._draft.replace(self._draft.with_name(part_name(self.digests[-1])))
+
+
+def _write_archive(mount: Path, files: dict[str, os.stat_result], folder: Path) -> list[str]:
+    """Returns the SHA-256 of each part. Only a file too large for one part makes several."""
+    writer = _PartWriter(folder)
+    with tarfile.open(fileobj=writer, mode="w|") as archive:
+        for name, status in files.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = status.st_size, _mode(status.st_mode)
+            with (mount / name).open("rb") as file:
+                archive.addfile(member, file)
+    writer.end_part()
+    return writer.digests
+
+
+def _mode(mode: int) -> int:
+    return mode & 0o755 | 0o600
 
 
 def unpack(folder: Path, mount: Path, *, cargo: bool) -> int:
@@ -46,56 +130,94 @@ def unpack(folder: Path, mount: Path, *, cargo: bool) -> int:
 
     ccache's entries each stand alone. cargo's belong together, and so only fill an empty mount.
     """
-    draft = mount / ".import"
+    draft = mount / _DRAFT
     remove(draft)
-    if cargo and any(mount.iterdir()):
+    if cargo and any(path.name != _GROUPS for path in mount.iterdir()):
         return 0
     try:
-        _verify(folder)
-        names = _extract(folder / ARCHIVE, mount, draft)
+        extraction = _Extraction(mount, draft)
+        groups = [extraction.read(folder, parts) for parts in _verified(folder)]
         # cargo's folder is trusted only once its `inputs` is there, so that comes last.
-        for name in sorted(names, key=lambda name: name == "inputs"):
+        for name in sorted(extraction.new, key=lambda name: name == "inputs"):
             if cargo:
                 os.utime(draft / name, (_IMPORTED_TIME, _IMPORTED_TIME))
             (mount / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).rename(mount / name)
+        # The next export from here then has the same parts, which the registry already holds.
+        (mount / _GROUPS).write_text(json.dumps(groups))
     except (OSError, ValueError, KeyError, TypeError, tarfile.TarError) as error:
         raise StepError(f"it is damaged: {error}") from error
     finally:
         remove(draft)
-    return len(names)
+    return len(extraction.new)
 
 
-def _verify(folder: Path) -> None:
-    with (folder / INDEX).open("rb") as file:
-        index = json.loads(file.read(2**16))
-    if index["format"] != FORMAT:
-        raise StepError(f"it has format {index['format']}, which needs a newer vbuild")
-    if (folder / ARCHIVE).stat().st_size > MAX_GIB * 2**30:
+def _verified(folder: Path) -> list[list[Part]]:
+    version, archives = read_index(folder)
+    if version > FORMAT:
+        raise StepError(f"it has format {version}, which needs a newer vbuild")
+    parts = [part for archive in archives for part in archive]
+    if sum((folder / part.name).stat().st_size for part in parts) > MAX_GIB * 2**30:
         raise StepError(f"it is over the limit of {MAX_GIB} GiB")
-    if index["sha256"] != file_digest(folder / ARCHIVE).hex():
+    if any(part.sha256 != file_digest(folder / part.name).hex() for part in parts):
         raise ValueError("its checksum does not match")
+    return archives
 
 
-def _extract(path: Path, mount: Path, draft: Path) -> set[str]:
-    names, total = set(), 0
-    with tarfile.open(path, "r:") as archive:
-        for count, member in enumerate(iter(archive.next, None), 1):
-            archive.members.clear()  # type: ignore[attr-defined]
-            name = PurePosixPath(member.name)
-            if not member.isreg() or name.is_absolute() or ".." in name.parts:
-                raise ValueError(f"{member.name} is not a plain file inside the archive")
-            if (total := total + member.size) > MAX_GIB * 2**30 or count > MAX_MEMBERS:
-                raise StepError(f"it is over the limit of {MAX_GIB} GiB or {MAX_MEMBERS} files")
-            if any((mount / parent).is_symlink() for parent in name.parents):
-                raise ValueError(f"{member.name} lies behind a link")
-            if not os.path.lexists(mount / name) and (content := archive.extractfile(member)):
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                with (draft / name).open("wb") as file:
-                    shutil.copyfileobj(content, file)
-                (draft / name).chmod(member.mode & 0o755 | 0o600)
-                names.add(str(name))
-    return names
+class _PartReader(io.RawIOBase):
+    """Reads files as one stream."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._blocks = self._read(paths)
+        self._rest = memoryview(b"")
+
+    @staticmethod
+    def _read(paths: Sequence[Path]) -> Iterator[bytes]:
+        for path in paths:
+            with path.open("rb") as file:
+                while block := file.read(2**20):
+                    yield block
+
+    def read(self, size: int = -1) -> bytes:
+        rest = self._rest or memoryview(next(self._blocks, b""))
+        self._rest = rest[size:]
+        return bytes(rest[:size])
+
+
+class _Extraction:
+    def __init__(self, mount: Path, draft: Path) -> None:
+        self._mount, self._draft = mount, draft
+        self._count = self._bytes = 0
+        self.new: set[str] = set()
+        """The files that the mount lacks. They are in the draft folder."""
+
+    def read(self, folder: Path, parts: Sequence[Part]) -> list[str]:
+        """Returns the names of all of one archive's files."""
+        names = []
+        stream = _PartReader([folder / part.name for part in parts])
+        with tarfile.open(fileobj=stream, mode="r|") as archive:
+            for member in iter(archive.next, None):
+                archive.members.clear()  # type: ignore[attr-defined]
+                names.append(name := self._checked(member))
+                if name == _GROUPS or os.path.lexists(self._mount / name):
+                    continue
+                (path := self._draft / name).parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(archive.extractfile(member) or io.BytesIO(), file)
+                path.chmod(_mode(member.mode))
+                self.new.add(name)
+        return names
+
+    def _checked(self, member: tarfile.TarInfo) -> str:
+        name = PurePosixPath(member.name)
+        if not member.isreg() or name.is_absolute() or ".." in name.parts:
+            raise ValueError(f"{member.name} is not a plain file inside the archive")
+        self._count, self._bytes = self._count + 1, self._bytes + member.size
+        if self._bytes > MAX_GIB * 2**30 or self._count > MAX_MEMBERS:
+            raise StepError(f"it is over the limit of {MAX_GIB} GiB or {MAX_MEMBERS} files")
+        if any((self._mount / parent).is_symlink() for parent in name.parents):
+            raise ValueError(f"{member.name} lies behind a link")
+        return str(name)
 
 
 def export_cache() -> None:

@@ -1,16 +1,21 @@
 """A project's cache mounts on a builder."""
 
 import re
+import tempfile
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from vbuild.engine import client
 from vbuild.engine.builder import Builder
-from vbuild.engine.client import Refusal, ask, query
+from vbuild.engine.client import Refusal, ask
 
 _ID = re.compile(r' with id "/?([^"]+)"$')
+_PLAIN_ID = re.compile(r"[\w./+=@-]+", re.ASCII)
 _DECIMAL = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
+_GONE_SECONDS = 10
 
 
 class Record(NamedTuple):
@@ -19,19 +24,22 @@ class Record(NamedTuple):
     """The id that the Dockerfile gave it."""
     size: int
     last_used: str
+    is_in_use: bool
 
 
 @contextmanager
-def _reaching_engine() -> Iterator[None]:
+def _reaching(builder: Builder) -> Iterator[None]:
     try:
         yield
     except Refusal as error:
+        if builder.driver in ("remote", "kubernetes"):
+            raise client.dead_builder(builder.name, str(error)) from error
         raise client.unreachable(str(error)) from error
 
 
 def cache_mounts(builder: Builder, prefix: str) -> Iterator[Record]:
     # python-on-whales has no `du`.
-    with _reaching_engine():
+    with _reaching(builder):
         text = ask(builder.buildx("du"), "--verbose", "--filter=type=exec.cachemount", seconds=None)
     for block in text.split("\n\n"):
         fields = dict(re.findall(r"^(\w[\w ]*):\s*(.*)$", block, re.MULTILINE))
@@ -39,15 +47,43 @@ def cache_mounts(builder: Builder, prefix: str) -> Iterator[Record]:
         if found and found[1].startswith(prefix):
             size = re.match(r"([\d.]+)(\w+)", fields.get("Size", ""))
             count = float(size[1]) * _DECIMAL.get(size[2], 1) if size else 0
-            yield Record(fields["ID"], found[1], round(count), fields.get("Last used", ""))
+            in_use = fields.get("Reclaimable") == "false"
+            yield Record(fields["ID"], found[1], round(count), fields.get("Last used", ""), in_use)
 
 
 def remove(builder: Builder, records: Sequence[Record]) -> None:
-    """One that a build is using stays."""
-    if records:
-        # buildx matches an id as a regular expression.
-        ids = "|".join(record.record for record in records)
-        # The library's prune takes no builder, so the environment names it.
-        docker = ["env", f"BUILDX_BUILDER={builder.name}", *builder.docker]
-        with _reaching_engine():
-            query(docker, lambda c: c.buildx.prune(filters={"id": ids}), seconds=None)
+    """Remove these mounts and nothing else. One that a build is using stays.
+
+    On the containerd image store, a prune that removes anything also forgets the layers over each
+    base image, for all projects and in the middle of their builds. So that store is never pruned.
+    """
+    if not (idle := {record.record: record for record in records if not record.is_in_use}):
+        return
+    _discard(builder, {record.mount for record in idle.values()})
+    deadline = time.monotonic() + _GONE_SECONDS
+    # The builder removes them in the background.
+    while left := idle.keys() & {record.record for record in cache_mounts(builder, "")}:
+        if time.monotonic() > deadline:
+            break
+        time.sleep(0.2)
+    # Even a prune that matches nothing has the builder give back the disk space.
+    may_prune = left and (builder.has_classic_store or not builder.is_engine)
+    # buildx matches an id as a regular expression.
+    pattern = "|".join(left) if may_prune else "^$"
+    with _reaching(builder):
+        ask(builder.buildx("prune"), "--force", f"--filter=id={pattern}", seconds=None)
+
+
+def _discard(builder: Builder, mounts: set[str]) -> None:
+    """BuildKit drops the mounts that a build with --no-cache names, before it runs any step.
+
+    This build then fails at its first step, and so makes no new ones.
+    """
+    lines = ["FROM scratch", "COPY no-such-file /"]
+    for mount in filter(_PLAIN_ID.fullmatch, sorted(mounts)):
+        flag = f"--mount=type=cache,id={mount},target=/mount"
+        # A mount with an owner or a mode is known by another key.
+        lines += [f"RUN {flag} true", f"RUN {flag},uid=0 true"]
+    with tempfile.TemporaryDirectory() as folder, suppress(Refusal):
+        Path(folder, "Dockerfile").write_text("\n".join(lines))
+        ask(builder.buildx("build"), "--no-cache", "--output=type=cacheonly", folder)

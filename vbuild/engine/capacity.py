@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from vbuild.engine.client import Refusal, query
 from vbuild.protocol import budget
-from vbuild.protocol.limits import Cgroups
+from vbuild.protocol.limits import Cgroups, physical_memory
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
@@ -75,6 +75,8 @@ def limit_by_daemon(capacity: Capacity, address: str) -> bool:
     if quota := cgroups.cpus():
         capacity.limit_cpus(quota[0], f"the quota of {quota[1]}")
     if limit := cgroups.memory():
+        # Where there is no limit, cgroup v1 gives a huge one.
+        capacity.limit_memory(physical_memory(), "the builder's machine")
         capacity.limit_memory(limit[0], f"the limit of {limit[1]}")
     capacity.notes += cgroups.notes
     return True

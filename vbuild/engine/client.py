@@ -35,6 +35,8 @@ class Unreadable(Refusal):
 
 def find_docker() -> list[str]:
     if not shutil.which("docker"):
+        if shutil.which("podman"):
+            raise podman()
         raise EngineError(
             "Docker is not installed: there is no docker on PATH",
             hint="Install Docker Engine with its buildx plugin: "
@@ -115,6 +117,23 @@ def unreachable(text: str) -> EngineError:
     return EngineError(f"Docker's engine cannot be reached: {text.splitlines()[0]}", hint=hint)
 
 
+def dead_builder(name: str, why: str) -> EngineError:
+    """For a builder that runs elsewhere. The local engine has no part in it."""
+    return EngineError(
+        f"the builder {name} cannot be reached: {why.splitlines()[0]}",
+        hint=f"Start its BuildKit, and check its address and certificates with `docker buildx "
+        f"inspect {name}`. Or choose another with --builder.",
+    )
+
+
+def podman() -> EngineError:
+    return EngineError(
+        "this machine has Podman in Docker's place, and vbuild needs BuildKit, which Podman lacks",
+        hint="Install Docker Engine with its buildx plugin, or only the docker client and buildx "
+        "with a `remote` builder.",
+    )
+
+
 def version_in(text: str) -> tuple[int, ...] | None:
     """None also for the 0.0.0 of a build that was given no version."""
     found = re.search(r"(\d+)\.(\d+)\.(\d+)", text)
@@ -129,6 +148,8 @@ def check_buildx(docker: Sequence[str]) -> str:
         words = query(docker, lambda client: client.buildx.version()).split()
     except Refusal as error:
         raise EngineError("Docker's buildx plugin is not installed", hint=install) from error
+    if words[:1] == ["buildah"]:
+        raise podman()
     version = words[1] if len(words) > 1 else "unknown"
     if (version_in(version) or OLDEST_BUILDX) < OLDEST_BUILDX:
         needed = ".".join(map(str, OLDEST_BUILDX))

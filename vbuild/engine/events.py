@@ -7,6 +7,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from vbuild.protocol.redact import Redactor
+
 _LONGEST_LINE = 2**16
 _STDERR = 2
 _NAME = re.compile(r"\[(?:\S+/\S+ )?([^ \]]+)(?: +\d+/\d+)?\] +(.*)", re.DOTALL)
@@ -43,11 +45,11 @@ class Listener(Protocol):
 
 
 class EventReader:
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, redact: Redactor | None = None) -> None:
         self.steps: dict[str, Step] = {}
         self.text: deque[str] = deque(maxlen=60)
         """What docker said outside the JSON, such as its last error."""
-        self._listener = listener
+        self._listener, self._redact = listener, redact or Redactor()
         self._pending = b""
         self._object: list[bytes] = []
 
@@ -76,7 +78,8 @@ class EventReader:
         record = _lower(record)
         updates = [_lower(vertex) for vertex in record.get("vertexes") or ()]
         for vertex in updates:
-            self.steps.setdefault(vertex["digest"], _new_step(vertex.get("name") or ""))
+            if vertex["digest"] not in self.steps:
+                self.steps[vertex["digest"]] = _new_step(self._redact(vertex.get("name") or ""))
         for log in map(_lower, record.get("logs") or ()):
             if step := self.steps.get(log["vertex"]):
                 self._add(step, log.get("stream") or 1, base64.b64decode(log.get("data") or ""))
@@ -101,8 +104,9 @@ class EventReader:
         data = step.partial.get(stream, b"") + data
         *lines, step.partial[stream] = data.replace(b"\r\n", b"\n").split(b"\n")
         if len(step.partial[stream]) > _LONGEST_LINE:
-            lines.append(step.partial.pop(stream))
-        for line in lines:
+            piece, step.partial[stream] = self._redact.split(step.partial[stream])
+            lines += [piece] if piece else []
+        for line in map(self._redact.blank, lines):
             self._listener.on_line(step, line.decode(errors="replace"), is_stderr=stream == _STDERR)
 
     def _flush(self, step: Step) -> None:

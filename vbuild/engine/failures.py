@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from vbuild.engine import client
+from vbuild.engine import client, images
 from vbuild.engine.builder import Builder
 from vbuild.engine.events import Step
 from vbuild.errors import BuildError, EngineError, VbuildError
 
 DISK_FULL = re.compile(r"no space left on device|disk quota exceeded", re.IGNORECASE)
 _LOST = re.compile(r"code = Unavailable|error reading from server|graceful_stop")
+_NO_CONNECTION = re.compile(r"waiting for connection|no valid drivers found|error listing workers")
 # BuildKit runs a step once for all who ask for it. If the client whose files or secrets it uses
 # is stopped, the step fails for the others too.
 _TRANSIENT = re.compile(
@@ -21,7 +22,33 @@ _TRANSIENT = re.compile(
     # An overloaded engine gives up on its own bookkeeping, after all steps have passed.
     r"|DeadlineExceeded: context deadline exceeded$"
 )
+# BuildKit 0.16 and newer report a kill for memory in the second form, with no exit code.
+_OUT_OF_MEMORY = re.compile(r"exit code: 137|did not complete successfully: cannot allocate memory")
+_UNRESOLVED = re.compile(r"failed to resolve source metadata for (\S+):\s")
+_REGISTRY_CAUSES = (
+    (
+        r"toomanyrequests|429 Too Many Requests",
+        "The registry's rate limit was reached. Log in with `docker login`, which raises it, set "
+        "--mirror, or try again later.",
+    ),
+    (
+        r"HTTP response to HTTPS client",
+        'The registry has no TLS. Add it to "insecure-registries" in the engine\'s daemon.json, '
+        "or give it `http = true` in the builder's buildkitd.toml.",
+    ),
+    (
+        r"x509: |tls: ",
+        "TLS to the registry failed, as a rule because its certificate is not trusted. Put its "
+        "authority in /etc/docker/certs.d/HOST/ca.crt, or in the builder's buildkitd.toml. "
+        "--ca-bundle serves only the commands inside a build.",
+    ),
+)
 _CAUSES = (
+    (
+        r"(failed to resolve source metadata|failed to do request).*(deadline exceeded|timeout)",
+        "The builder got no answer from the registry in time. Check its network and proxy, or "
+        "set --mirror.",
+    ),
     (
         r"failed to resolve source metadata|pull access denied",
         "Check the image's name. On a closed network, set --mirror. For a private image, "
@@ -37,15 +64,14 @@ _CAUSES = (
     ),
     (
         r"DeadlineExceeded: context deadline exceeded$",
-        "The engine timed out, as it does under load or with a very large cache. Try again, "
-        "or run `docker buildx prune`.",
+        "The builder timed out on its own work, and no step failed. That happens under load, on a "
+        "slow disk or with a very large cache. Try again, or run `docker buildx prune`.",
     ),
     (r"exec format error|no match for platform", "Name a builder of that architecture: --builder."),
     (
-        r"exit code: 137",
+        _OUT_OF_MEMORY.pattern,
         'It was killed, most likely for lack of memory. Raise "job_memory_gb", or lower --jobs.',
     ),
-    (r"exit code: \d+", ""),
 )
 
 
@@ -57,7 +83,7 @@ class SolveError(BuildError):
     @property
     def command_failed(self) -> bool:
         """As opposed to the engine's failing to run it."""
-        return bool(self.step and "exit code: " in self.step.error)
+        return bool(self.step and _is_commands_failure(self.step.error))
 
 
 def disk_full(builder: Builder) -> BuildError:
@@ -68,7 +94,15 @@ def disk_full(builder: Builder) -> BuildError:
 
 
 def is_transient(text: str) -> bool:
-    return bool(_TRANSIENT.search(text)) and "exit code: " not in text
+    return bool(_TRANSIENT.search(text)) and not _is_commands_failure(text)
+
+
+def _is_commands_failure(text: str) -> bool:
+    return "exit code: " in text or bool(_OUT_OF_MEMORY.search(text))
+
+
+def registry_hint(error: str) -> str | None:
+    return next((cure for cause, cure in _REGISTRY_CAUSES if re.search(cause, error)), None)
 
 
 def explain(builder: Builder, steps: Sequence[Step], text: Sequence[str]) -> VbuildError:
@@ -77,20 +111,47 @@ def explain(builder: Builder, steps: Sequence[Step], text: Sequence[str]) -> Vbu
     said = re.sub(r"^(ERROR: |failed to (build|solve): )+", "", said.partition("\nView build")[0])
     if DISK_FULL.search(said):
         return disk_full(builder)
-    if client.is_unreachable(said) and not steps:
-        return client.unreachable(said)
-    if _LOST.search(said) or client.is_unreachable(said):
-        return EngineError(
-            "Docker's engine stopped during the build, or the connection to it broke",
-            hint="Start it and build again. Its log says why: `journalctl -u docker`.",
-        )
+    if lost := _lost_connection(builder, said, has_begun=bool(steps)):
+        return lost
     failed = [step for step in steps if step.error]
     # Steps run side by side, and the others fail too when BuildKit stops them.
     failed = [step for step in failed if step.error in said] or failed
     step = next((step for step in failed if step.is_run), failed[-1] if failed else None)
-    hint = next((cure for cause, cure in _CAUSES if re.search(cause, said)), None)
-    if step and step.is_run and (code := re.search(r"exit code: \d+", said)):
-        said = f"`{step.instruction[:200]}` in the stage {step.stage} ended with {code[0]}"
-    error = SolveError(said or "docker ended without a word", hint=hint or None)
+    # docker quotes a failed command, and its words say nothing of the cause.
+    cause = said.rpartition('" ')[2] if _is_commands_failure(said) else said
+    hint = _local_image_hint(builder, cause) or registry_hint(cause) or _hint(cause)
+    if step and step.is_run and _is_commands_failure(said):
+        code = re.search(r"exit code: \d+", cause)
+        end = f"ended with {code[0]}" if code else "ran out of memory"
+        said = f"`{step.instruction[:200]}` in the stage {step.stage} {end}"
+    error = SolveError(said or "docker ended without a word", hint=hint)
     error.step = step
     return error
+
+
+def _hint(said: str) -> str | None:
+    return next((cure for cause, cure in _CAUSES if re.search(cause, said)), None)
+
+
+def _lost_connection(builder: Builder, said: str, *, has_begun: bool) -> EngineError | None:
+    is_lost = _LOST.search(said) or client.is_unreachable(said)
+    if _is_commands_failure(said) or not (is_lost or _NO_CONNECTION.search(said)):
+        return None
+    if builder.driver in ("remote", "kubernetes"):
+        return client.dead_builder(builder.name, said)
+    if not has_begun:
+        return client.unreachable(said)
+    return EngineError(
+        "Docker's engine stopped during the build, or the connection to it broke",
+        hint="Start it and build again. Its log says why: `journalctl -u docker`.",
+    )
+
+
+def _local_image_hint(builder: Builder, said: str) -> str | None:
+    image = _UNRESOLVED.search(said)
+    if not image or builder.is_engine or not images.exists(builder.docker, image[1]):
+        return None
+    return (
+        f"Only the local engine has this image, and the builder {builder.name} cannot see the "
+        "engine's images. Push it to a registry, or build with --builder default."
+    )

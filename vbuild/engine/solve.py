@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +14,9 @@ from vbuild.engine.events import EventReader, Listener, Step
 from vbuild.engine.failures import explain, is_transient
 from vbuild.engine.process import run_watched
 from vbuild.errors import InputError
+from vbuild.protocol.redact import Redactor
 
-_TRIES = 4
+_TRIES, _PAUSE_SECONDS = 4, 0.2
 # Docker keeps these out of cache keys and out of an image's history.
 PROXY_VARIABLES = tuple(
     spell(f"{kind}_proxy")
@@ -89,7 +91,9 @@ def command_line(buildx: Sequence[str], request: Request) -> list[str]:
     return [*buildx, *flags, str(request.context)]
 
 
-def solve(builder: Builder, request: Request, listener: Listener) -> None:
+def solve(
+    builder: Builder, request: Request, listener: Listener, redact: Redactor | None = None
+) -> None:
     """Build, or raise an error that says why not."""
     command = command_line([*builder.buildx("build"), "--progress=rawjson"], request)
     env = {
@@ -100,10 +104,12 @@ def solve(builder: Builder, request: Request, listener: Listener) -> None:
         "DOCKER_CLI_HINTS": "0",
     }
     for attempt in range(1, _TRIES + 1):
-        reader = EventReader(listener)
+        reader = EventReader(listener, redact)
         status = run_watched(command, env, reader.feed, listener.on_tick)
         reader.close()
         if not status:
             return
         if attempt == _TRIES or not is_transient("\n".join(reader.text)):
             raise explain(builder, list(reader.steps.values()), list(reader.text))
+        # The cause is often another client that is still shutting down.
+        time.sleep(_PAUSE_SECONDS * attempt)

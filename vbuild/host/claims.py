@@ -3,6 +3,7 @@
 A claim is a small file that its process keeps locked. One that is not locked is a dead process's.
 """
 
+import hashlib
 import json
 import os
 import pwd
@@ -16,6 +17,7 @@ from vbuild.errors import InputError
 from vbuild.host.flock import LockFile
 
 _VARIABLE = "VBUILD_LOCK_DIR"
+_PRIVATE = ("builder", "shared", "ticket")
 
 
 class Claim(NamedTuple):
@@ -29,9 +31,17 @@ class Claim(NamedTuple):
     since: float
     builder: str = ""
     """The identity of the builder, for a lock that lives on one."""
+    shared: bool = False
+    ticket: int = 0
+    """Its position in the lock's queue."""
+
+    @property
+    def key(self) -> str:
+        """The same for all claims on one lock."""
+        return f"{self.lock} on {self.builder}" if self.builder else self.lock
 
     def as_json(self) -> dict[str, object]:
-        return {name: value for name, value in self._asdict().items() if name != "builder"}
+        return {name: value for name, value in self._asdict().items() if name not in _PRIVATE}
 
     def __str__(self) -> str:
         since = time.strftime("%H:%M:%S", time.localtime(self.since))
@@ -60,6 +70,11 @@ def _unusable(folder: Path, why: str) -> InputError:
     )
 
 
+def lock_file(key: str) -> LockFile:
+    name = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:24]
+    return LockFile(lock_folder() / f"{name}.lock")
+
+
 def _user() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
@@ -67,13 +82,14 @@ def _user() -> str:
         return str(os.getuid())
 
 
+def new_claim(lock: str, target: str, *, waiting: bool = False, builder: str = "") -> Claim:
+    folder = str(Path.cwd())
+    return Claim(lock, waiting, target, 0, os.getpid(), _user(), folder, time.time(), builder)
+
+
 @contextmanager
-def claim(
-    lock: str, target: str, *, waiting: bool = False, limit: int = 0, builder: str = ""
-) -> Iterator[None]:
-    record = Claim(
-        lock, waiting, target, limit, os.getpid(), _user(), str(Path.cwd()), time.time(), builder
-    )
+def stake(record: Claim) -> Iterator[Path]:
+    """Make a claim known to the others, for as long as the context lasts."""
     path = lock_folder() / f"{os.urandom(8).hex()}.claim"
     draft = path.with_suffix(".draft")
     with LockFile(draft) as file:
@@ -82,15 +98,14 @@ def claim(
             file.lock()
             draft.write_text(json.dumps(record._asdict()))
             draft.rename(path)
-            yield
+            yield path
         finally:
             draft.unlink(missing_ok=True)
             path.unlink(missing_ok=True)
 
 
-def live_claims() -> list[Claim]:
-    """The oldest first."""
-    found = []
+def read_claims() -> dict[Path, Claim]:
+    found = {}
     for path in lock_folder().glob("*.claim"):
         with (
             suppress(OSError, ValueError, AttributeError, TypeError),
@@ -100,8 +115,13 @@ def live_claims() -> list[Claim]:
                 path.unlink()
             else:
                 record = json.loads(os.read(file.descriptor, 2**16))
-                found.append(Claim(**{k: v for k, v in record.items() if k in Claim._fields}))
-    return sorted(found, key=lambda claim: claim.since)
+                found[path] = Claim(**{k: v for k, v in record.items() if k in Claim._fields})
+    return found
+
+
+def live_claims() -> list[Claim]:
+    """The oldest first."""
+    return sorted(read_claims().values(), key=lambda claim: claim.since)
 
 
 def holders(lock: str) -> list[Claim]:

@@ -4,31 +4,29 @@ They are always taken in this order, so no two builds can wait for each other: a
 a target in an output folder, a place among the builds, a cache folder.
 """
 
-import hashlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from vbuild.errors import BuildError
-from vbuild.host.claims import Claim, claim, holders, lock_folder
-from vbuild.host.flock import LockFile
+from vbuild.host.claims import Claim, lock_file, new_claim
+from vbuild.host.queue import Waiter
 from vbuild.host.stop import Stop
 
 _BUILDS = "a place among the builds"
-_POLL_SECONDS = 0.05
 
 
-def describe_wait(lock: str, claims: Sequence[Claim] = ()) -> str:
-    held_by = list(dict.fromkeys(map(str, claims or holders(lock))))
+def describe_wait(lock: str, in_the_way: Iterable[Claim]) -> str:
+    claims = sorted(in_the_way, key=lambda claim: claim.since)
+    held_by = list(dict.fromkeys(str(claim) for claim in claims if not claim.waiting))
     more = f" and {len(held_by) - 2} more" if len(held_by) > 2 else ""
-    return f"{lock}, held by {', '.join(held_by[:2])}{more}" if held_by else lock
-
-
-def _file(lock: str) -> LockFile:
-    name = hashlib.sha256(lock.encode(errors="replace")).hexdigest()[:24]
-    return LockFile(lock_folder() / f"{name}.lock")
+    text = f"{lock}, held by {', '.join(held_by[:2])}{more}" if held_by else lock
+    ahead = [claim for claim in claims if claim.waiting]
+    if ahead and not held_by:
+        return f"{text}, behind {ahead[0]}"
+    return f"{text}, with {len(ahead)} ahead in the queue" if ahead else text
 
 
 @dataclass(frozen=True)
@@ -41,9 +39,11 @@ class Locks:
     on_wait: Callable[[str], None]
     """Called with what is waited for, and with "" when the wait is over."""
 
-    def caches(self, project: str, *, alone: bool = False) -> AbstractContextManager[None]:
-        """Builds share this one. Pruning takes it alone."""
-        return self._hold(f"the caches of {project}", shared=not alone)
+    def caches(
+        self, project: str, builder: str, *, alone: bool = False
+    ) -> AbstractContextManager[None]:
+        """Builds share this one. Pruning takes it alone. `builder` is the builder's identity."""
+        return self._hold(f"the caches of {project}", shared=not alone, builder=builder)
 
     def output(self, project: str, folder: Path) -> AbstractContextManager[None]:
         return self._hold(f"{project} {self.target} in {folder.resolve()}")
@@ -54,43 +54,42 @@ class Locks:
     @contextmanager
     def build(self, limit: int) -> Iterator[None]:
         """Wait for a free place. The smallest --max-builds of all running builds applies."""
+
+        def has_room(running: list[Claim]) -> bool:
+            return len(running) < min([limit, *(other.limit for other in running)])
+
         with ExitStack() as held:
-
-            def enter() -> bool:
-                with _file(_BUILDS) as mutex:
-                    mutex.lock()
-                    running = holders(_BUILDS)
-                    if len(running) >= min([limit, *(other.limit for other in running)]):
-                        return False
-                    held.enter_context(claim(_BUILDS, self.target, limit=limit))
-                    return True
-
-            self._wait(_BUILDS, enter)
+            self._wait(new_claim(_BUILDS, self.target)._replace(limit=limit), has_room, held)
             yield
 
-    def check_timeout(self, lock: str, since: float) -> None:
+    def check_timeout(self, what: str, since: float) -> None:
         if self.timeout is not None and time.monotonic() - since >= self.timeout:
             raise BuildError(
-                f"gave up after {self.timeout:g} s of waiting for {describe_wait(lock)}",
+                f"gave up after {self.timeout:g} s of waiting for {what}",
                 hint="Raise --lock-timeout. `vbuild status` shows who builds and who waits.",
             )
 
     @contextmanager
-    def _hold(self, lock: str, *, shared: bool = False) -> Iterator[None]:
-        with _file(lock) as file:
-            self._wait(lock, lambda: file.try_lock(shared=shared))
-            with claim(lock, self.target):
-                yield
+    def _hold(self, lock: str, *, shared: bool = False, builder: str = "") -> Iterator[None]:
+        wanted = new_claim(lock, self.target, builder=builder)._replace(shared=shared)
+        # The claim ends last, so the lock is free by the time that a waiter sees the end.
+        with ExitStack() as held, lock_file(wanted.key) as file:
+            self._wait(wanted, lambda _: file.try_lock(shared=shared), held)
+            yield
 
-    def _wait(self, lock: str, enter: Callable[[], bool]) -> None:
+    def _wait(self, wanted: Claim, take: Callable[[list[Claim]], bool], held: ExitStack) -> None:
+        since, what = time.monotonic(), ""
+
+        def check() -> None:
+            self.stop.check()
+            self.check_timeout(what, since)
+
         self.stop.check()
-        if enter():
-            return
-        since = time.monotonic()
-        with claim(lock, self.target, waiting=True):
-            while not enter():
-                self.stop.check()
-                self.check_timeout(lock, since)
-                self.on_wait(describe_wait(lock))
-                time.sleep(_POLL_SECONDS)
-        self.on_wait("")
+        with Waiter(wanted, take, held) as waiter:
+            while not waiter.try_to_enter():
+                what = describe_wait(wanted.lock, waiter.in_the_way.values())
+                check()
+                self.on_wait(what)
+                waiter.sleep(check)
+        if what:
+            self.on_wait("")

@@ -13,7 +13,7 @@ from vbuild.errors import InputError
 from vbuild.host.flock import LockFile
 
 KEEP_DAYS = 30
-_AGEING = ("builders", "history", "logs", "rejected", "sources", "templates")
+_AGEING = ("builders", "contexts", "history", "logs", "rejected", "sources", "templates")
 
 
 def root() -> Path:

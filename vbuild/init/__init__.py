@@ -25,6 +25,7 @@ from vbuild.render.layout import HIDDEN_FOLDER
 from vbuild.text import shown
 
 _PYTHON = "3.12"
+_TEST_MINUTES = 30
 
 
 @dataclass(frozen=True)
@@ -125,8 +126,8 @@ class Draft:
         unused = {"cmake": not package.uses_cmake, "rust": not package.uses_rust}
         tools = catalog.TOOLS_FOR_NEW_MANIFESTS.items()
         data["tools"] = {name: pin for name, pin in tools if not unused.get(name)}
-        if found.imports:
-            data["test"] = {"import": [*found.imports, EVERY_COMPILED_MODULE]}
+        imports = {"import": [*found.imports, EVERY_COMPILED_MODULE]} if found.imports else {}
+        data["test"] = {**imports, "timeout_minutes": _TEST_MINUTES}
         self.findings += _describe(found, data)
         if effect := changes_own_wheel(package, root / "docker"):
             data["render"] = {"dir": HIDDEN_FOLDER}

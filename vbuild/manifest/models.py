@@ -75,6 +75,12 @@ class Test(Model):
     )
     requires: v.Texts = Field((), description="Requirements of `command`. `-r FILE` reads a file.")
     command: str = Field("", description="Shell, run with the wheel installed.")
+    timeout_minutes: float | None = Field(
+        None,
+        gt=0,
+        le=10**6,
+        description="The time limit of `command`, and of each import. The default is none.",
+    )
 
 
 class Image(Model):

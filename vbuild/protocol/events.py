@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 _PREFIX = "::vbuild::"
@@ -58,6 +59,16 @@ class CompileStarted(Event):
 
 
 @dataclass(frozen=True)
+class SlotWait(Event):
+    """None of this build's compilers can run, or one can again."""
+
+    is_waiting: bool
+
+    def describe(self) -> str:
+        return "waiting for a compile slot" if self.is_waiting else "got a compile slot"
+
+
+@dataclass(frozen=True)
 class CacheStatistics(Event):
     hits: int
     misses: int
@@ -95,8 +106,11 @@ class RestartNeeded(Event):
 _KINDS = {kind.__name__: kind for kind in Event.__subclasses__()}
 
 
-def encode(event: Event) -> bytes:
-    values = {k: v[:_LONGEST_TEXT] if isinstance(v, str) else v for k, v in asdict(event).items()}
+def encode(event: Event, redact: Callable[[str], str] = str) -> bytes:
+    values = {
+        name: redact(value)[:_LONGEST_TEXT] if isinstance(value, str) else value
+        for name, value in asdict(event).items()
+    }
     line = json.dumps({"event": type(event).__name__, **values}, ensure_ascii=False)
     return f"{_PREFIX}{line}\n".encode(errors="replace")
 

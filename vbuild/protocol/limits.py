@@ -124,6 +124,10 @@ def usable_cpus(cgroups: Cgroups, cores: int) -> int:
     return max(1, min(cores, int(quota[0]))) if quota else cores
 
 
+def physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def usable_memory(cgroups: Cgroups, total: int) -> int:
     limit = cgroups.memory()
     return min(total, int(limit[0])) if limit else total

@@ -1,11 +1,27 @@
-"""Keep credentials out of logs, also where a project's own script prints them."""
+"""Keep credentials out of logs, also where a project's own script prints them.
+
+Run as a program, it copies its input to its output without the secrets that the step has mounted.
+`blanked` in the Dockerfile does that for plain commands. So this file imports no other of vbuild's.
+"""
+
+from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
 from urllib.parse import unquote
 
+SECRETS = Path("/run/secrets")
 # Hiding anything shorter would garble ordinary words.
 _SHORTEST = 6
+_LONGEST_LINE = 2**16
+# What ends a command's output is not cut in two either.
+_LONGEST_MARK = 64
+_NOT_SECRET = ("ca-bundle", "vbuild-run")
+# These hold addresses and user names besides their credentials.
+_PARTLY_SECRET = ("netrc", "ccache-remote")
 _INSIDE = re.compile(
     r"""://(?:[^/:@\s]*:)?([^/@\s]+)@|\bpassword\s+(?:"((?:[^"\\]|\\.)*)"|(\S+))|token=([^|\s]+)"""
 )
@@ -19,14 +35,77 @@ def credentials_in(text: str) -> Iterator[str]:
 
 
 class Redactor:
-    def __init__(self, secrets: Iterable[str]) -> None:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
         pieces = {
             piece.strip()
             for secret in secrets
             for piece in (*secret.splitlines(), *credentials_in(secret))
         }
-        hidden = sorted((p for p in pieces if len(p) >= _SHORTEST), key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, hidden))) if hidden else None
+        encoded = (_encode(piece) for piece in pieces if len(piece) >= _SHORTEST)
+        hidden = sorted(encoded, key=len, reverse=True)
+        self._longest = len(hidden[0]) if hidden else 0
+        self._pattern = re.compile(b"|".join(map(re.escape, hidden))) if hidden else None
+
+    def __bool__(self) -> bool:
+        return bool(self._pattern)
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub("***", text) if self._pattern else text
+        return _decode(self.blank(_encode(text))) if self else text
+
+    def blank(self, data: bytes) -> bytes:
+        return self._pattern.sub(b"***", data) if self._pattern else data
+
+    def split(self, unfinished: bytes) -> tuple[bytes, bytes]:
+        """Cut a line that is still being written, where no secret can lie across the cut."""
+        cut = max(0, len(unfinished) - max(self._longest, _LONGEST_MARK))
+        for match in self._pattern.finditer(unfinished) if self._pattern else ():
+            if match.start() < cut < match.end():
+                cut = match.end()
+                break
+        return unfinished[:cut], unfinished[cut:]
+
+    def lines(self, stream: IO[bytes]) -> Iterator[bytes]:
+        """A stream's lines, blanked. A very long one comes in pieces."""
+        rest = b""
+        while read := stream.readline(_LONGEST_LINE):
+            line, rest = (rest + read, b"") if read.endswith(b"\n") else self.split(rest + read)
+            if line:
+                yield self.blank(line)
+        if rest:
+            yield self.blank(rest)
+
+
+def _encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def _decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def mounted_secrets(folder: Path = SECRETS) -> Redactor:
+    secrets: list[str] = []
+    for path in folder.glob("*"):
+        if path.is_file() and path.name not in _NOT_SECRET:
+            text = _decode(path.read_bytes())
+            secrets += credentials_in(text) if path.name in _PARTLY_SECRET else [text]
+    return Redactor(secrets)
+
+
+def copy_until(mark: bytes, source: IO[bytes], sink: IO[bytes], redact: Redactor) -> int:
+    """Copy up to the line that ends with `mark` and a status, and return that status.
+
+    The end of the stream would not do: a server that a script has started keeps it open.
+    """
+    for line in redact.lines(source):
+        text, found, status = line.partition(mark)
+        sink.write(text)
+        sink.flush()
+        if found:
+            return int(status)
+    return 1
+
+
+if __name__ == "__main__":
+    streams = sys.stdin.buffer, sys.stdout.buffer
+    sys.exit(copy_until(sys.argv[1].encode(), *streams, mounted_secrets()))

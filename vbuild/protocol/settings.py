@@ -140,6 +140,7 @@ class CheckSettings(StepSettings):
     package_dir: str
     imports: list[str]
     command: str
+    timeout_minutes: float | None
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ HIDDEN_FOLDER = ".docker"
 OLD_PROGRAMS_FOLDER = "vbuild"
 NOTICE = f"{GENERATED_MARK} from versions.json. Do not edit: change that and run `vbuild render`."
 # Secrets that the templates always mount.
+# Its `.project` and `.mount` mark the image of an exported cache mount.
+EXPORT_LABEL = "vbuild.cache"
 OWN_SECRETS = {"ca-bundle", "netrc", "vbuild-run", "ccache-remote"}
 # Stages of the templates that a build context can replace.
 RENDERED_STAGE = "vbuild-rendered"

@@ -158,4 +158,5 @@ def check_settings(project: Project, target: Target) -> CheckSettings:
         package_dir=os.path.relpath(project.package.folder, project.context),
         imports=[EVERY_COMPILED_MODULE] if test.imports is None else list(test.imports),
         command=test.command,
+        timeout_minutes=test.timeout_minutes,
     )

@@ -1,5 +1,6 @@
 """Progress on a terminal: a live row for each target."""
 
+import threading
 from collections.abc import Sequence
 
 from rich.console import Console, Group
@@ -12,6 +13,7 @@ from vbuild.report.display import Display
 from vbuild.report.rows import Row
 
 _ENDS = {"ok": ("\u2713", "green"), "failed": ("\u2717", "red"), "skipped": ("-", "dim")}
+_FRAME_SECONDS = 1 / 8
 
 
 class LiveDisplay(Display):
@@ -20,14 +22,28 @@ class LiveDisplay(Display):
         self._console = Console(stderr=True, force_terminal=True, highlight=False)
         self._spinner = Spinner("dots")
         self._live = Live(
-            console=self._console, get_renderable=self._render, transient=True, refresh_per_second=8
+            console=self._console, get_renderable=self._render, transient=True, auto_refresh=False
         )
+        self._ended = threading.Event()
+        self._animation = threading.Thread(target=self._animate, daemon=True)
 
     def __enter__(self) -> None:
         self._live.start()
+        self._animation.start()
 
     def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._animation.join()
         self._live.stop()
+
+    def _animate(self) -> None:
+        """Drawing is all the work that a waiting vbuild does, so it then draws seldom."""
+        while not self._ended.wait(1 if self._only_waits() else _FRAME_SECONDS):
+            self._live.refresh()
+
+    def _only_waits(self) -> bool:
+        active = [row for row in self.rows if row.result.started and not row.result.ended]
+        return bool(active) and all(row.waiting for row in active)
 
     def output(self, row: Row, line: str) -> None:
         pass

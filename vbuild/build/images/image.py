@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from vbuild.build.run import Run
 from vbuild.build.scheduling.job import Job
-from vbuild.engine.failures import SolveError
+from vbuild.engine.failures import SolveError, registry_hint
 from vbuild.engine.registry import PUSH_HINT
 from vbuild.engine.solve import Request
 from vbuild.project import git
@@ -50,24 +50,27 @@ def as_image(run: Run, request: Request, tags: Mapping[str, str], version: str) 
         *(f"--label=org.opencontainers.image.{name}={v}" for name, v in labels.items() if v),
         *(f"--{name}={value}" for name, value in attestations.items() if value),
     ]
-    return replace(request, output="type=docker", flags=[*request.flags, *flags])
+    output = "type=registry" if options.push else "type=docker"
+    return replace(request, output=output, flags=[*request.flags, *flags])
 
 
 def make_image(job: Job, request: Request, tags: Mapping[str, str]) -> None:
-    """Load it first, so that a failed push leaves it on this machine."""
+    """An engine's own builder keeps the image. Any other builder keeps it only without --push."""
     if not job.run.options.push:
         job.solve(request)
         job.result.tags = list(tags)
         return
-    # Docker's classic store cannot hold attestations, and a registry can.
-    plain = [flag for flag in request.flags if not flag.startswith(("--sbom", "--provenance"))]
-    job.solve(replace(request, flags=plain))
-    job.result.tags = list(tags)
+    # The build, with its checks, comes first, so that what fails afterwards is the push.
+    is_kept = job.builder.is_engine
+    job.solve(replace(request, output="type=docker" if is_kept else "type=cacheonly"))
+    job.result.tags = list(tags) if is_kept else []
     flags = [flag for flag in request.flags if flag != "--pull"]
     try:
-        job.solve(replace(request, output="type=registry", flags=flags))
+        job.solve(replace(request, flags=flags))
     except SolveError as error:
-        error.message = f"the image was built and is kept, but not pushed: {error.message}"
-        error.hint = PUSH_HINT
+        state = "built and is kept" if is_kept else "built"
+        error.message = f"the image was {state}, but not pushed: {error.message}"
+        error.hint = registry_hint(error.message) or PUSH_HINT
         raise
+    job.result.tags = list(tags)
     job.result.manifest_lists = {tag: joined for tag, joined in tags.items() if joined}

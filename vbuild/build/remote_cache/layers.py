@@ -7,17 +7,21 @@ from pathlib import Path
 
 from vbuild.build.remote_cache.locations import CacheLocation, locations
 from vbuild.build.scheduling.job import Job
-from vbuild.engine.failures import SolveError
+from vbuild.engine.failures import SolveError, registry_hint
 from vbuild.engine.solve import Request
-from vbuild.errors import BuildError
+from vbuild.errors import BuildError, EngineError
 
 
 @contextmanager
 def as_warning(job: Job, what: str) -> Iterator[None]:
+    """Also for a lost connection. If the builder is gone, the next step that needs it says so."""
     try:
         yield
-    except (BuildError, OSError) as error:
-        job.warn(f"{what}: {error.message if isinstance(error, BuildError) else error}")
+    except (BuildError, EngineError) as error:
+        hint = registry_hint(error.message)
+        job.warn(f"{what}: {error.message}" + (f"\n{hint}" if hint else ""))
+    except OSError as error:
+        job.warn(f"{what}: {error}")
 
 
 def locked(job: Job, location: CacheLocation, *, write: bool) -> AbstractContextManager[None]:
@@ -62,7 +66,7 @@ def _has_layers(location: CacheLocation, name: str) -> bool:
 
 def export(job: Job, request: Request) -> None:
     """A second build, all from the cache: the wheel does not wait for it, or depend on it."""
-    for location in locations(job.run.options, write=True):
+    for location in [] if job.builder.has_classic_store else locations(job.run.options, write=True):
         flags = [*request.flags, location.layers(_layers_name(job), write=True)]
         with (
             as_warning(job, f"the layers were not exported to {location}"),

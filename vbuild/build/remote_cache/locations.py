@@ -11,6 +11,9 @@ from vbuild.errors import InputError
 from vbuild.host import state
 from vbuild.manifest.values import split_image
 
+# ECR takes a layer cache in no other form. BuildKit's default from 0.21.
+_AS_AN_IMAGE = {"image-manifest": "true", "oci-mediatypes": "true"}
+
 
 @dataclass(frozen=True)
 class CacheLocation:
@@ -35,7 +38,8 @@ class CacheLocation:
         else:
             where = {"type": "registry", "ref": self.image(name)}
         # Without `max`, only the last stage is kept, and that is the wheel alone.
-        more = {"mode": "max", **self.more} if write else self.more
+        defaults = {"mode": "max", **({} if self.folder else _AS_AN_IMAGE)}
+        more = {**defaults, **self.more} if write else self.more
         return f"{flag}={fields(**where, **more)}"
 
     def __str__(self) -> str:

@@ -1,6 +1,7 @@
 """Reach into one cache mount from outside a build."""
 
 import os
+import shutil
 from pathlib import Path
 
 from vbuild.build.rendered.requests import Requests
@@ -21,8 +22,9 @@ def request(
     exported: Path | str | None = None,
 ) -> Request:
     """`stage` is one of Dockerfile.mounts, and `mount` is a cache's tool and scope."""
+    build = requests.request(job.target)
     arguments = {
-        "BUILD_BASE_IMAGE": requests.request(job.target).arguments["BUILD_BASE_IMAGE"],
+        "BUILD_BASE_IMAGE": build.arguments["BUILD_BASE_IMAGE"],
         "VBUILD_MOUNT": layout.cache_id(job.run.project.name, *mount),
         "VBUILD_RUN": job.run.id,
         # What a mount holds is in no cache key.
@@ -36,9 +38,8 @@ def request(
         **({"exported": exported} if exported else {}),
     }
     dockerfile = job.run.work / "dockerfiles" / MOUNTS_FILE
-    return Request(
-        dockerfile, dockerfile.parent, job.target.platform, stage, output, arguments, contexts
-    )
+    # With the build's own context, this reaches the same pod of a kubernetes builder.
+    return Request(dockerfile, build.context, build.platform, stage, output, arguments, contexts)
 
 
 def fetch_log(job: Job, requests: Requests) -> None:
@@ -55,4 +56,4 @@ def fetch_log(job: Job, requests: Requests) -> None:
         job.result.log.open("a", encoding="utf-8") as log,
     ):
         log.write("=> BuildKit clipped the compile's output above. Here is all of it.\n")
-        log.writelines(map(job.run.access.redact, iter(lambda: whole.readline(2**16), "")))
+        shutil.copyfileobj(whole, log)

@@ -42,7 +42,7 @@ class Requests:
         self.cache_prefix = _THROWAWAY_PREFIX if run.options.no_cache else ""
         # BuildKit knows a context by its folder's name, and then sends only what is new in it.
         self._sources = run.work / "sources" / run.project.name
-        self._named_files = run.work / "context" / run.project.name
+        self._named_files = staging.stable_context(run.project.name)
         self._dockerfiles: dict[str, str] = {}
         self._dockerfile_of: dict[str, str] = {}
         self._render({target.name for target in targets})
@@ -74,13 +74,17 @@ class Requests:
         """Write what all targets share."""
         run = self.run
         staging.stage_programs(self.programs)
-        staging.stage_sources(self.own_files.compile_context, self._sources, run.warn)
+        staging.stage_sources(
+            run.project.name, self.own_files.compile_context, self._sources, run.warn
+        )
         setup_files = {
             name for names in arguments.setups(run.manifest, run.project) for name in names
         }
-        staging.stage_named_files(
-            run.context, setup_files, self._templates_paths(), self._named_files
-        )
+        staged = run.work / "context" / run.project.name
+        staging.stage_named_files(run.context, setup_files, self._templates_paths(), staged)
+        self._context_lock = staging.use_stable_context(staged, run.project.name)
+        if not self._context_lock:
+            self._named_files = staged
         (folder := run.work / "dockerfiles").mkdir(exist_ok=True)
         for name, text in {**self._dockerfiles, MOUNTS_FILE: render_mounts()}.items():
             (folder / name).write_text(text, "utf-8")

@@ -24,11 +24,13 @@ def stage_programs(folder: Path) -> None:
     files.write_entry(folder, layout.PROGRAMS_FILE, files.PLAIN, render_programs().encode())
 
 
-def stage_sources(context: Context, folder: Path, warn: Callable[[str], None]) -> None:
+def stage_sources(
+    project: str, context: Context, folder: Path, warn: Callable[[str], None]
+) -> None:
     packs = folder / files.PACKS
     packs.mkdir(parents=True)
     packs.chmod(0o755)
-    store = state.folder("sources", state.key(context.folder))
+    store = state.folder("sources", f"{project}@{state.key(context.folder)}")
     with LockFile(store) as mutex:
         mutex.lock()
         os.utime(store)
@@ -62,6 +64,42 @@ def stage_named_files(
     # An image's layers must not depend on this user's umask.
     for inner, _, _ in os.walk(folder):
         Path(inner).chmod(0o755)
+
+
+def stable_context(project: str) -> Path:
+    """The path that the main context has in every run.
+
+    The kubernetes driver chooses its pod by that path, and each pod has caches of its own.
+    """
+    return state.root() / "contexts" / project / project
+
+
+def use_stable_context(staged: Path, project: str) -> LockFile | None:
+    """Move the main context to its stable path, and keep it there while the result is open.
+
+    None if a running build has other files there. This one then uses the folder that it staged.
+    """
+    stable, folder = stable_context(project), state.folder("contexts", project)
+    os.utime(folder)
+    with LockFile(folder.parent) as mutex:
+        mutex.lock()
+        if (in_use := LockFile(folder)).try_lock():
+            files.remove(stable)
+            staged.rename(stable)
+        elif not stable.is_dir() or _contents(stable) != _contents(staged):
+            return None
+        return in_use if in_use.try_lock(shared=True) else None
+
+
+def _contents(folder: Path) -> dict[str, object]:
+    found: dict[str, object] = {
+        inner.removeprefix(str(folder)): "" for inner, _, _ in os.walk(folder)
+    }
+    for name in files.walk(folder):
+        mode, content = files.open_entry(folder / name)
+        with content:
+            found[name] = mode, files.stream_digest(content)
+    return found
 
 
 def _matches(context: Context, pattern: str) -> Iterator[tuple[str, str]]:

@@ -14,23 +14,26 @@ def assign_builders(
     named: bool,
     warn: Callable[[str], None],
 ) -> list[tuple[Target, Builder]]:
-    """Targets that no builder runs natively are left out, unless the user `named` them."""
-    chosen: dict[str, Builder] = {}
-    lacking = []
-    for arch, platform in dict.fromkeys((target.arch, target.platform) for target in targets):
-        native = [builder for builder in builders if builder.platforms[0].startswith(platform)]
-        emulating = [builder for builder in builders if named and platform in builder.platforms]
-        if not native and emulating:
-            warn(
-                f"{arch} is emulated on the builder {emulating[0].name}, which is many times slower"
-            )
-        if native or emulating:
-            chosen[arch] = (native or emulating)[0]
-        else:
-            lacking.append(arch)
+    """Targets that no builder runs natively are left out.
+
+    They are emulated if the user `named` them, or if nothing would be left.
+    """
+    platforms = {target.arch: target.platform for target in targets}
+    chosen = {
+        arch: native[0]
+        for arch, platform in platforms.items()
+        if (native := [b for b in builders if b.platforms[0].startswith(platform)])
+    }
+    for arch, platform in platforms.items() if named or not chosen else ():
+        if arch not in chosen and (able := [b for b in builders if platform in b.platforms]):
+            warn(f"{arch} is emulated on the builder {able[0].name}, which is many times slower")
+            chosen[arch] = able[0]
+    lacking = [arch for arch in platforms if arch not in chosen]
     if lacking and (named or not chosen):
         raise EngineError(
             f"there is no builder for {' or '.join(lacking)}",
-            hint="Name one on such a machine with --builder. `docker buildx ls` lists yours.",
+            hint="Name one on such a machine with --builder. `docker buildx ls` lists yours. To "
+            "emulate, which is many times slower, install QEMU's binfmt handlers and run "
+            '`vbuild doctor`. Or add this machine\'s architecture to "cpu_archs".',
         )
     return [(target, chosen[target.arch]) for target in targets if target.arch in chosen]

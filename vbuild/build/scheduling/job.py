@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from vbuild.build.run import Run
+from vbuild.build.scheduling.compile_wait import CompileWait
 from vbuild.build.scheduling.monitor import Monitor, StepOutput
-from vbuild.build.scheduling.mount_wait import MountWait
 from vbuild.engine.builder import Builder
 from vbuild.engine.failures import DISK_FULL, SolveError, disk_full
 from vbuild.engine.solve import Request, solve
@@ -65,7 +65,7 @@ class Job:
         self.result.started = time.monotonic()
         try:
             with (
-                self.locks.caches(run.project.name),
+                self.locks.caches(run.project.name, self.builder.identity),
                 self.locks.output(run.project.name, run.out_dir),
                 self.locks.build(run.options.max_builds),
             ):
@@ -106,11 +106,11 @@ class Job:
         assert self.result.log
         redact = self.run.access.redact
         mounts = f"the compiler cache of {self.run.project.name} {self.target.family}"
-        wait = MountWait(self.locks, mounts, self.builder.identity)
+        wait = CompileWait(self.locks, mounts, self.builder.identity)
         with self.result.log.open("a", encoding="utf-8", errors="replace") as log:
-            monitor = Monitor(self.row, self.display, log, wait, redact, request, reasons)
+            monitor = Monitor(self.row, self.display, log, wait, request, reasons)
             try:
-                solve(self.builder, request, monitor)
+                solve(self.builder, request, monitor, redact)
             except VbuildError as error:
                 if monitor.manifest_needed:
                     raise ManifestNeededError(

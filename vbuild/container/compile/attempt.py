@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -73,6 +74,7 @@ class Attempt:
         digests = {path: content.digest for path, content in workspace.contents().items()}
         self._cargo = cargo.Folder(workspace.tree, digests)
         self._kept_folders = tuple(f"{p}/" for p in (workspace.tree, workspace.work, cargo.BUILD))
+        self._services = ExitStack()
         self._kept: Record | None = None
         """The record of the last build, if this one goes on in its folder."""
 
@@ -86,7 +88,8 @@ class Attempt:
         why_clean = self._why_clean(record)
         self._kept = None if why_clean else record
         try:
-            self._build(why_clean)
+            with self._services:
+                self._build(why_clean)
         finally:
             before_saving()
             workspace.save()
@@ -180,8 +183,9 @@ class Attempt:
             if value != given.get(name) and inputs.is_input(name)
         }
         environment.tell_backend(env, settings, workspace)
-        plan = compilers.size_build(env, settings, self._limits)
+        plan, broker = compilers.size_build(env, settings, self._limits)
         compilers.install_launcher(env, cuda=bool(settings.cuda), nonce=self._run.nonce)
+        self._services.enter_context(broker)
         config = environment.config_settings(settings, workspace.work, plan.processes)
         backend = Backend(settings, env, self._limits.id, workspace.tree, self._observer)
         state.requires = self._last.requires if self._kept else backend.requires(config)

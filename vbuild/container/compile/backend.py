@@ -109,11 +109,9 @@ class Backend:
             cmd, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
         assert child.stdout
-        redact = redactor()
         with child, self._log.open("ab") as log:
-            for raw in iter(partial(child.stdout.readline, 2**16), b""):
-                # The project's scripts can read the secrets, and may print them.
-                line = os.fsencode(redact(os.fsdecode(raw)))
+            # The project's scripts can read the secrets, and may print them.
+            for line in redactor().lines(child.stdout):
                 log.write(line)
                 relay(line)
                 diagnosis.read(line.decode(errors="replace").replace(self._tree, ""))
@@ -137,10 +135,7 @@ def install_requirements(requirements: list[str]) -> None:
     listed.write_text("".join(f"{line}\n" for line in requirements))
     # This target's own cache: a shared one would stay locked for the whole compile.
     env = {**os.environ, "UV_CACHE_DIR": str(BUILD_ROOT / "uv")}
-    script = 'uv pip install -p /opt/venv $on_torch -r "$0"'
-    if env.get("TORCH_VERSION"):
-        script = f'keep_torch "$0" && {script} && match_torch'
-    script = f". /opt/vbuild/env.sh && {script}"
+    script = '. /opt/vbuild/env.sh && install_requirements "$0"'
     done = subprocess.run(["sh", "-c", script, listed], env=env, stderr=subprocess.PIPE, text=True)
     print(done.stderr, end="", flush=True)
     if done.returncode:

@@ -1,30 +1,34 @@
 """Put ccache and the compile slots before every compiler, whichever backend calls it."""
 
 import math
-import os
 import shlex
 import shutil
 import sys
 from collections import Counter
 from pathlib import Path
 
+from vbuild.container.compile import slots
 from vbuild.container.compile.launcher import OUTDATED_HIT
+from vbuild.container.compile.slot_broker import Broker
+from vbuild.container.compile.slot_pools import Pools, Sizes
 from vbuild.container.compile.toolchain import ALIASES, IDENTITY, Features
 from vbuild.container.observe import trace
 from vbuild.container.paths import CCACHE, HOME, SCRATCH
 from vbuild.container.process import write_script
+from vbuild.container.reporting import send
 from vbuild.container.secrets import read_secret
 from vbuild.protocol import budget, limits
 from vbuild.protocol.arguments import RunLimits
+from vbuild.protocol.events import SlotWait
 from vbuild.protocol.settings import CompileSettings
 
 CACHE = Path("/cache/ccache")
 SHIMS = HOME / "shims"
 FOLDER = SCRATCH / "compilers"
+_SLOTS = Path("/cache/slots")
 # What is read and written here says nothing of the build.
-OWN_FOLDERS = (f"{CACHE}/", "/cache/slots/", f"{FOLDER}/")
+OWN_FOLDERS = (f"{CACHE}/", f"{_SLOTS}/", f"{FOLDER}/")
 
-_SLOTS = "/cache/slots/slots"
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 _MEMORY_SLOT = budget.GIB // 2
 _HITS = {"direct_cache_hit", "preprocessed_cache_hit"}
@@ -38,21 +42,25 @@ def program(module: str) -> str:
     script.parent.mkdir(parents=True, exist_ok=True)
     script.write_text(
         f"import sys\nsys.path.insert(0, {str(HOME / 'lib')!r})\n"
-        f"from {__package__}.{module} import main\nsys.exit(main())\n"
+        f"from {__package__}.{module} import main\n"
+        # A full disk, for example, is no reason for a traceback.
+        "try:\n    sys.exit(main())\n"
+        "except OSError as error:\n    sys.exit(f'vbuild: error: {error}')\n"
     )
     return f"{sys.executable} -IS {script}"
 
 
-def size_build(env: dict[str, str], settings: CompileSettings, given: RunLimits) -> budget.Budget:
-    """Set the job counts and the slots in `env`.
+def size_build(
+    env: dict[str, str], settings: CompileSettings, given: RunLimits
+) -> tuple[budget.Budget, Broker]:
+    """Set the job counts in `env`. Compilers wait for their slots while the broker is entered.
 
     A RUN cannot see the builder's limits, so vbuild passes them in: as a secret, which is no part
     of a cache key. A plain Docker build uses the limits that it can see from here.
     """
     cgroups = limits.Cgroups()
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     cpus = given.cpus or limits.usable_cpus(cgroups, limits.affinity())
-    memory = given.memory or limits.usable_memory(cgroups, total)
+    memory = given.memory or limits.usable_memory(cgroups, limits.physical_memory())
     job_memory_gb = settings.job_memory_gb
     env.update(given.job_variables)
     plan = budget.plan_budget(
@@ -65,16 +73,16 @@ def size_build(env: dict[str, str], settings: CompileSettings, given: RunLimits)
     )
     env.update(limits.marked(plan.own, env))
     overruled = plan.compilers > plan.fit
-    slots = (
-        int(given.id, 16),
-        plan.compilers,
-        max(cpus, plan.compilers),
-        max(1, memory // _MEMORY_SLOT),
-        0 if overruled else math.ceil(job_memory_gb * budget.GIB / _MEMORY_SLOT),
-        plan.threads,
+    sizes = Sizes(
+        run=int(given.id, 16),
+        own=plan.compilers,
+        cpus=max(cpus, plan.compilers),
+        memory=max(1, memory // _MEMORY_SLOT),
+        job_memory=0 if overruled else math.ceil(job_memory_gb * budget.GIB / _MEMORY_SLOT),
     )
-    env["VBUILD_SLOTS"] = " ".join([_SLOTS, *map(str, slots)])
-    return plan
+    address = str(FOLDER / "broker")
+    env[slots.VARIABLE] = f"{address} {plan.compilers} {plan.threads}"
+    return plan, Broker(Pools(_SLOTS, sizes), address, lambda waits: send(SlotWait(waits)))
 
 
 def install_launcher(env: dict[str, str], *, cuda: bool, nonce: str | None) -> None:

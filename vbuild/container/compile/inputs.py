@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from vbuild.container.compile import git_history, toolchain
+from vbuild.container.compile import git_history, slots, toolchain
 from vbuild.container.compile.reuse.variables import Variable
 from vbuild.container.compile.workspace import State, Workspace
 from vbuild.container.observe import trace
@@ -16,7 +16,7 @@ from vbuild.protocol.settings import CompileSettings
 # These change how fast a build goes or where it downloads from, or are compared by other means.
 _NO_INPUT = (
     *("VBUILD_VERSION", "VBUILD_COMMIT", "VBUILD_DIRTY", "VBUILD_NONCE"),
-    *("job_memory_gb", "rendered_files", *budget.JOB_VARIABLES, "VBUILD_SLOTS", "VBUILD_AUTO"),
+    *("job_memory_gb", "rendered_files", *budget.JOB_VARIABLES, slots.VARIABLE, "VBUILD_AUTO"),
     *("SSH_AUTH_SOCK", "TRACEPARENT", "TRACESTATE", "HOSTNAME", trace.LOG_VARIABLE),
 )
 _PARTS_OF_NO_INPUT = ("OTEL_", "SETUPTOOLS_SCM_PRETEND_VERSION_FOR_", "CCACHE_REMOTE_STORAGE")

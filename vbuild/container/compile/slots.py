@@ -1,82 +1,30 @@
 """Run one compiler once there is room for it: `slots COMPILER ARGUMENT...`.
 
-A slot is a lock on one byte of a file that every build on the builder shares, so the kernel frees
-it whatever becomes of its holder. This starts for each compile, so it imports next to nothing.
+It asks its build's broker for the room, which it has until its process ends. See slot_broker.py.
+This starts for each compile, so it imports next to nothing.
 """
 
-import errno
-import fcntl
+import _socket
 import os
 import sys
-import time
 
 from vbuild.container.compile import object_inputs
 from vbuild.container.observe import trace
 
-# A pool's first byte is its turnstile. Only the process that holds it collects slots, so that two
-# which each need several can never hold a part each.
-POOL_SIZE = 2**20
-CPU_POOL, MEMORY_POOL, FIRST_OWN_POOL = 0, 1, 2
-# Compilers that were started together with this one have their slots by then.
-_SIBLINGS_SECONDS = 0.2
+# The broker's socket, the most threads that the build may have, and nvcc's default count.
+VARIABLE = "VBUILD_SLOTS"
 
 
-def take(file: int, pool: int, size: int, count: int) -> set[int]:
-    start = pool * POOL_SIZE
-    held: set[int] = set()
-    while not _try_lock(file, start):
-        time.sleep(0.02)
-    while True:
-        for slot in range(start + 1, start + 1 + size):
-            if slot not in held and _try_lock(file, slot):
-                held.add(slot)
-            if len(held) == min(count, size):
-                fcntl.lockf(file, fcntl.LOCK_UN, 1, start)
-                return held
-        time.sleep(0.02)
-
-
-def take_spare(file: int, pools: list[tuple[int, int, int]], held: set[int]) -> bool:
-    """Room for one more thread, if it is free now and no compiler waits for it."""
-    taken: list[int] = []
-    for pool, size, count in pools:
-        start, wanted = pool * POOL_SIZE, len(taken) + count
-        if _try_lock(file, start):
-            for slot in range(start + 1, start + 1 + size):
-                if len(taken) < wanted and slot not in held and _try_lock(file, slot):
-                    taken.append(slot)
-            fcntl.lockf(file, fcntl.LOCK_UN, 1, start)
-        if len(taken) < wanted:
-            for slot in taken:
-                fcntl.lockf(file, fcntl.LOCK_UN, 1, slot)
-            return False
-    held.update(taken)
-    return True
-
-
-def take_idle(file: int, pools: list[tuple[int, int, int]], held: set[int], most: int) -> int:
-    """Take room for up to `most` more threads, and say for how many.
-
-    A slot that is free for a moment, between two compiles, is not idle: two compilers do more
-    with two cores than one with two threads.
-    """
-    probe = set(held)
-    if not take_spare(file, pools, probe):
-        return 0
-    for slot in probe - held:
-        fcntl.lockf(file, fcntl.LOCK_UN, 1, slot)
-    time.sleep(_SIBLINGS_SECONDS)
-    return next((count for count in range(most) if not take_spare(file, pools, held)), most)
-
-
-def _try_lock(file: int, offset: int) -> bool:
+def ask(address: str, threads: int, useful: int) -> tuple[_socket.socket, int]:
+    """Wait for room for `threads`. Returns the connection, and how many it may run."""
+    connection = _socket.socket(_socket.AF_UNIX)
     try:
-        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
-    except OSError as error:
-        if error.errno in (errno.EACCES, errno.EAGAIN):
-            return False
-        raise
-    return True
+        connection.connect(address)
+        connection.send(f"{threads} {useful}".encode())
+        return connection, int(connection.recv(16) or threads)
+    except OSError:
+        # A compiler that the build has left running outlives the broker.
+        return connection, threads
 
 
 def without_threads(command: list[str], default: int, most: int) -> tuple[list[str], int]:
@@ -103,21 +51,13 @@ def without_threads(command: list[str], default: int, most: int) -> tuple[list[s
 
 def main() -> int:
     command, threads = sys.argv[1:], 1
-    path, *numbers = os.environ["VBUILD_SLOTS"].split()
-    own_pool, own, cpus, memory, job_memory, nvcc_threads = map(int, numbers)
-    is_nvcc = command[0].endswith("nvcc.real")
-    if is_nvcc:
-        command, threads = without_threads(command, nvcc_threads, own)
-    file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    pools = [(FIRST_OWN_POOL + own_pool, own, 1), (CPU_POOL, cpus, 1)]
-    pools += [(MEMORY_POOL, memory, job_memory)] if job_memory else []
-    held = {slot for pool, size, each in pools for slot in take(file, pool, size, each * threads)}
-    # nvcc can give each GPU a thread. When one kernel was edited, the other cores are idle.
-    gpus = {
-        word.partition("arch=")[2].partition(",")[0] for word in command if "arch=compute_" in word
-    }
-    if is_nvcc and threads < len(gpus):
-        threads += take_idle(file, pools, held, len(gpus) - threads)
+    address, most, nvcc_threads = os.environ[VARIABLE].split()
+    gpus = set()
+    if command[0].endswith("nvcc.real"):
+        command, threads = without_threads(command, int(nvcc_threads), int(most))
+        # nvcc can give each GPU a thread. When one kernel was edited, the other cores are idle.
+        gpus = {w.partition("arch=")[2].partition(",")[0] for w in command if "arch=compute_" in w}
+    connection, threads = ask(address, threads, max(threads, len(gpus)))
     if threads > 1:
         command.insert(1, f"--threads={threads}")
     # The compilers that this one starts work in its slot. Waiting for their own would deadlock.
@@ -126,6 +66,7 @@ def main() -> int:
         object_inputs.start_log(log)
         trace.without_shortcut(env)
     _, status = os.waitpid(os.posix_spawnp(command[0], command, env), 0)
+    connection.close()
     code = os.waitstatus_to_exitcode(status)
     if log and not code:
         object_inputs.add_to(env[object_inputs.DEPFILE_VARIABLE], log, env["VBUILD_SCRATCH"])

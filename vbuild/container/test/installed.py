@@ -104,7 +104,9 @@ class InstalledWheel:
         if not self._torch_first or len(loads) < 2:
             return {}
         reports = {load: self._report.with_name(f"loaded-{n}.json") for n, load in enumerate(loads)}
-        loading.load_after_torch(reports, self._env, sonames=self._sonames)
+        loading.load_after_torch(
+            reports, self._env, self._settings.timeout_minutes, sonames=self._sonames
+        )
         texts = {load: path.read_bytes() for load, path in reports.items() if path.exists()}
         return {load: Seen(**json.loads(text)) for load, text in texts.items() if text}
 
@@ -114,6 +116,7 @@ class InstalledWheel:
         error = loading.try_load(
             load,
             self._env,
+            minutes=self._settings.timeout_minutes,
             torch_first=self._torch_first,
             hidden=list(hidden),
             report=str(self._report),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vbuild.container import sources
 from vbuild.container.paths import SOURCE
-from vbuild.container.process import run_shell
+from vbuild.container.process import TimeLimitError, run_shell
 from vbuild.container.reporting import StepError
 from vbuild.protocol.files import remove, walk
 from vbuild.protocol.settings import EXTRA_SOURCES, MOUNT, CheckSettings
@@ -47,7 +47,10 @@ def run_project_tests(
         (site / "vbuild_installed.py").write_text(_FINDER.format(site=str(site), names=linked))
         (site / "vbuild_installed.pth").write_text("import vbuild_installed\n")
     try:
-        run_shell(settings.command, 'the manifest\'s "test.command" failed', env, tree)
+        failure = 'the manifest\'s "test.command" failed'
+        run_shell(settings.command, failure, env, tree, minutes=settings.timeout_minutes)
+    except TimeLimitError as error:
+        yield Finding("test", str(error), 'If it needs longer, raise "test.timeout_minutes".')
     except StepError as error:
         named = [name for name in removed if f"{name}/" in settings.command]
         hint = (

@@ -1,4 +1,4 @@
-"""Tell whether a compile step is waiting for its locked cache mounts.
+"""Tell what a compile step is waiting for: its locked cache mounts, or a compile slot.
 
 BuildKit shows a step that waits for a mount just as one that is slow to start. So each running
 compile claims its mounts on the host, and a step counts as waiting only while another has a claim.
@@ -7,17 +7,18 @@ compile claims its mounts on the host, and a step counts as waiting only while a
 import time
 from contextlib import ExitStack
 
-from vbuild.host.claims import claim, holders
+from vbuild.host.claims import holders, new_claim, stake
 from vbuild.host.locks import Locks, describe_wait
 
-_LOOK_SECONDS = 0.25
+_LOOK_SECONDS = 0.5
+_SLOT = "a compile slot, which other builds on the builder are using"
 
 
-class MountWait:
+class CompileWait:
     def __init__(self, locks: Locks, mounts: str, builder: str) -> None:
         """`mounts` names the mounts for a person. `builder` is the builder's identity."""
         self._locks, self._mounts, self._builder = locks, mounts, builder
-        self._claim = ExitStack()
+        self._claim, self._slot_claim = ExitStack(), ExitStack()
         self._looked_at: float | None = None
         self._waited = 0.0
         self._is_waiting = False
@@ -29,9 +30,18 @@ class MountWait:
     def acquired(self) -> None:
         """The step's program runs, so it has the mounts."""
         self.end()
-        self._claim.enter_context(claim(self._mounts, self._locks.target, builder=self._builder))
+        self._stake(waiting=False)
+
+    def for_slot(self, is_waiting: bool) -> None:
+        """The step says that it has begun or ceased to wait for a slot."""
+        self._slot_claim.close()
+        if is_waiting:
+            own = new_claim(_SLOT, self._locks.target, waiting=True)
+            self._slot_claim.enter_context(stake(own))
+        self._locks.on_wait(_SLOT if is_waiting else "")
 
     def end(self) -> None:
+        self.for_slot(False)
         self._looked_at = None
         self._stop_waiting()
         self._claim.close()
@@ -51,9 +61,13 @@ class MountWait:
             self._waited += elapsed
         else:
             self._is_waiting = True
-            self._claim.enter_context(claim(self._mounts, self._locks.target, waiting=True))
-        self._locks.on_wait(describe_wait(self._mounts, held_by))
-        self._locks.check_timeout(self._mounts, now - self._waited)
+            self._stake(waiting=True)
+        self._locks.on_wait(what := describe_wait(self._mounts, held_by))
+        self._locks.check_timeout(what, now - self._waited)
+
+    def _stake(self, *, waiting: bool) -> None:
+        own = new_claim(self._mounts, self._locks.target, waiting=waiting, builder=self._builder)
+        self._claim.enter_context(stake(own))
 
     def _stop_waiting(self) -> None:
         if self._is_waiting:

@@ -1,0 +1,54 @@
+import io
+import subprocess
+import sys
+
+import pytest
+
+from vbuild.engine.events import EventReader, Step
+from vbuild.protocol import events, redact
+from vbuild.protocol.redact import Redactor, mounted_secrets
+
+TOKEN = "".join(f"{n:04x}" for n in range(100))
+
+
+@pytest.mark.parametrize("before", [0, 2**16 - 399, 2**16 - 200, 2**16 - 1, 2**17 - 600])
+def test_a_secret_is_blanked_wherever_a_long_line_is_cut(before):
+    line = f"{'.' * before}{TOKEN}{'.' * 2**16}".encode()
+    wanted, blank = line.replace(TOKEN.encode(), b"***"), Redactor([TOKEN, TOKEN[:20]])
+    assert b"".join(blank.lines(io.BytesIO(line))) == wanted
+
+    class Listener(list):
+        def on_line(self, step, text, is_stderr):
+            self.append(text)
+
+    reader, step = EventReader(heard := Listener(), blank), Step("build", "RUN")
+    for at in range(0, len(line), 2**15):
+        reader._add(step, 1, line[at : at + 2**15])
+    reader._flush(step)
+    assert "".join(heard).encode() == wanted
+
+
+def test_an_event_is_blanked_before_it_is_shortened():
+    assert TOKEN[:9].encode() not in events.encode(
+        events.StepFailed("." * 9900 + TOKEN), Redactor([TOKEN])
+    )
+
+
+def test_of_mounted_files_only_the_secret_parts_are_blanked(tmp_path):
+    files = {
+        "key": b"line one\nline two \xff\n",
+        "netrc": b"machine example.com login someone password hunter22",
+        "ca-bundle": b"a certificate",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    blanked = mounted_secrets(tmp_path).blank(b" ".join(files.values()))
+    assert blanked == b"***\n***\n machine example.com login someone password *** a certificate"
+
+
+def test_the_program_ends_at_the_mark_with_the_commands_status():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-IS", redact.__file__, "::end::"], **pipes) as child:
+        child.stdin.write(b"one\nno line end::end::7\n")
+        child.stdin.flush()
+        assert child.wait(10) == 7 and child.stdout.read() == b"one\nno line end"

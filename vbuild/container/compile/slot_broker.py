@@ -1,0 +1,161 @@
+"""Give one build's compilers their slots, one request at a time.
+
+The compilers wait on a socket, and so use no CPU. The broker stands in the builder's queue for
+them. A build whose compiles are short and come one after another, as in a configure, would lose
+its slot after each, and wait for a slow compile of another build each time. So the broker keeps a
+build's last slot for a short turn.
+"""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from vbuild.container.compile.slot_pools import Pools
+
+# A turn ends when its compiles have taken this long together, when no compile has come for this
+# long, or when it is this old.
+_TURN_BUSY_SECONDS, _TURN_IDLE_SECONDS, _TURN_SECONDS = 3, 3, 30
+_LOOK_SECONDS = 0.02
+# A shorter wait is not worth a word.
+_QUIET_SECONDS = 1
+# Compilers that were started together have all asked by then.
+_SIBLINGS_SECONDS = 0.2
+
+
+@dataclass
+class _Turn:
+    slots: set[int]
+    threads: int
+    began: float = field(default_factory=time.monotonic)
+    busy: float = 0
+
+    @property
+    def is_over(self) -> bool:
+        return self.busy > _TURN_BUSY_SECONDS or time.monotonic() - self.began > _TURN_SECONDS
+
+
+class Broker:
+    def __init__(self, pools: Pools, address: str, on_wait: Callable[[bool], None]) -> None:
+        """`on_wait` is told when none of the build's compilers can run, and when one can again."""
+        self._pools, self._address, self._on_wait = pools, address, on_wait
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._one_request = threading.Lock()
+        self._changed = threading.Condition()
+        """It guards the pools, and all that follows."""
+        self._running = self._asking = 0
+        self._kept: _Turn | None = None
+        self._idle_since = time.monotonic()
+        self._is_closed = False
+
+    def __enter__(self) -> None:
+        self._listener.bind(self._address)
+        self._listener.listen(4096)
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._pools.close()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                connection, _ = self._listener.accept()
+                threading.Thread(target=self._serve, args=[connection], daemon=True).start()
+
+    def _serve(self, connection: socket.socket) -> None:
+        with connection, suppress(OSError, ValueError):
+            threads, useful = map(int, connection.recv(64).split())
+            if not (turn := self._acquire(threads)):
+                return
+            began, spare = time.monotonic(), self._take_idle(useful - threads)
+            try:
+                connection.sendall(str(threads + len(spare)).encode())
+                # This returns when the compiler's process ends.
+                connection.recv(1)
+            finally:
+                turn.busy += time.monotonic() - began
+                self._finish(turn, set().union(*spare))
+
+    def _acquire(self, threads: int) -> _Turn | None:
+        """None once the broker has closed."""
+        with self._changed:
+            self._asking += 1
+        with self._one_request, self._changed:
+            turn = self._wait(threads)
+            self._asking, self._running = self._asking - 1, self._running + 1
+        return turn
+
+    def _wait(self, threads: int) -> _Turn | None:
+        asked, has_told = time.monotonic(), False
+        awake = time.thread_time()
+
+        def pause() -> bool:
+            nonlocal has_told, awake
+            quiet_until = max(asked, self._idle_since) + _QUIET_SECONDS
+            if not (has_told or self._running) and time.monotonic() > quiet_until:
+                has_told = True
+                self._on_wait(True)
+            # A look at the pools of a large machine takes a while, so those are further apart.
+            self._changed.wait(min(1, max(_LOOK_SECONDS, 200 * (time.thread_time() - awake))))
+            awake = time.thread_time()
+            return not (self._kept or self._is_closed)
+
+        turn = None
+        while not (turn or self._is_closed):
+            turn, self._kept = self._kept, None
+            if turn and turn.threads != threads:
+                self._pools.release(turn.slots)
+                turn = None
+            if not turn and (slots := self._pools.take(threads, pause)):
+                turn = _Turn(slots, threads)
+        if has_told:
+            self._on_wait(False)
+        return turn
+
+    def _take_idle(self, most: int) -> list[set[int]]:
+        """The slots of up to `most` more threads.
+
+        A slot that is free for a moment, between two compiles, is not idle: two compilers do more
+        with two cores than one with two threads.
+        """
+        if most < 1 or not (trial := self._take_spare()):
+            return []
+        with self._changed:
+            self._release(trial)
+        time.sleep(_SIBLINGS_SECONDS)
+        spare: list[set[int]] = []
+        while len(spare) < most and (slots := self._take_spare()):
+            spare.append(slots)
+        return spare
+
+    def _take_spare(self) -> set[int]:
+        with self._changed:
+            return set() if self._asking or self._is_closed else self._pools.take_spare()
+
+    def _finish(self, turn: _Turn, spare: set[int]) -> None:
+        with self._changed:
+            self._running -= 1
+            self._idle_since = ended = time.monotonic()
+            self._release(spare)
+            keeps = not (self._running or turn.is_over)
+            if keeps:
+                self._kept = turn
+            else:
+                self._release(turn.slots)
+            self._changed.notify_all()
+        if keeps:
+            time.sleep(_TURN_IDLE_SECONDS)
+            with self._changed:
+                if self._kept is turn and self._idle_since == ended:
+                    self._kept = None
+                    self._release(turn.slots)
+
+    def _release(self, slots: set[int]) -> None:
+        if not self._is_closed:
+            self._pools.release(slots)

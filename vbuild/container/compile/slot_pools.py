@@ -1,0 +1,130 @@
+"""The compile slots that all builds on a builder share, and the queues before them.
+
+A slot is a lock on one byte of a file, so the kernel frees it whatever becomes of its holder. Each
+thread of a compiler takes a slot of its run's own pool, which enforces --jobs, and then a CPU and
+some memory from the builder's pools.
+
+A place in a queue is a lock too: on the byte of a second file whose offset is the time of arrival.
+Only the first in a queue takes slots. A build has one place in it, so builds take turns.
+"""
+
+import errno
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+_POOL_SIZE = 2**20
+_CPU_POOL, _MEMORY_POOL, _FIRST_OWN_POOL = 0, 1, 2
+# In microseconds, a queue is long enough for a machine that has been up for a century.
+_QUEUE_SIZE = 2**52
+_BUILDERS_QUEUE, _OWN_QUEUES = 0, 2**10
+
+Pause = Callable[[], bool]
+"""Sleeps a little, and says whether to go on waiting."""
+
+
+class Sizes(NamedTuple):
+    run: int
+    """The id of the `vbuild build`, whose targets share its own pool."""
+    own: int
+    cpus: int
+    memory: int
+    job_memory: int
+    """The memory slots that each thread takes."""
+
+
+class _Pool(NamedTuple):
+    number: int
+    size: int
+    each: int
+
+
+class Pools:
+    """One build's view of them. A process may have only one, because locks belong to processes."""
+
+    def __init__(self, folder: Path, sizes: Sizes) -> None:
+        self._slots, self._queues = (
+            os.open(folder / name, os.O_RDWR | os.O_CREAT, 0o666) for name in ("slots", "queues")
+        )
+        self._held: set[int] = set()
+        self._stages = {
+            1 + sizes.run % _OWN_QUEUES: [_Pool(_FIRST_OWN_POOL + sizes.run, sizes.own, 1)],
+            _BUILDERS_QUEUE: [
+                _Pool(_CPU_POOL, sizes.cpus, 1),
+                _Pool(_MEMORY_POOL, sizes.memory, sizes.job_memory),
+            ],
+        }
+
+    def close(self) -> None:
+        os.close(self._slots)
+        os.close(self._queues)
+        # A thread that is still at work must not reach a file that gets these numbers next.
+        self._slots = self._queues = -1
+
+    def take(self, threads: int, pause: Pause) -> set[int]:
+        """Queue for the slots of that many threads. Returns none if `pause` ends the wait."""
+        taken: set[int] = set()
+        for queue, pools in self._stages.items():
+            with self._in_queue(queue) as is_first:
+                while not (more := is_first() and self._try_take(pools, threads)):
+                    if not pause():
+                        self.release(taken)
+                        return set()
+                taken |= more
+        return taken
+
+    def take_spare(self) -> set[int]:
+        """The slots for one more thread, if they are free and no other build waits for them."""
+        return self.take(1, lambda: False)
+
+    def release(self, slots: Iterable[int]) -> None:
+        for slot in slots:
+            fcntl.lockf(self._slots, fcntl.LOCK_UN, 1, slot)
+            self._held.discard(slot)
+
+    @contextmanager
+    def _in_queue(self, queue: int) -> Iterator[Callable[[], bool]]:
+        start, arrival = queue * _QUEUE_SIZE, time.monotonic_ns() // 1000
+        while not _try_lock(self._queues, start + arrival):
+            arrival += 1
+
+        def is_first() -> bool:
+            # Those that came before have locked a byte in this range.
+            if is_free := _try_lock(self._queues, start, arrival):
+                fcntl.lockf(self._queues, fcntl.LOCK_UN, arrival, start)
+            return is_free
+
+        try:
+            yield is_first
+        finally:
+            fcntl.lockf(self._queues, fcntl.LOCK_UN, 1, start + arrival)
+
+    def _try_take(self, pools: list[_Pool], threads: int) -> set[int]:
+        """All or none, so that two builds can never hold a part each."""
+        taken: set[int] = set()
+        for number, size, each in pools:
+            wanted, first = len(taken) + min(size, each * threads), number * _POOL_SIZE + 1
+            for slot in range(first, first + size):
+                if len(taken) == wanted:
+                    break
+                if slot not in self._held and _try_lock(self._slots, slot):
+                    taken.add(slot)
+            if len(taken) < wanted:
+                self.release(taken)
+                return set()
+        self._held |= taken
+        return taken
+
+
+def _try_lock(file: int, offset: int, length: int = 1) -> bool:
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, length, offset)
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EAGAIN):
+            return False
+        raise
+    return True

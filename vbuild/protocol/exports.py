@@ -1,0 +1,41 @@
+"""The index of an exported cache mount. The mount's files are in tar archives beside it.
+
+Format 2 lists the archives, each as the SHA-256 of its parts, in order:
+
+    {"format": 2, "archives": [["3f0c..."], ["9a41...", "d2b7..."]]}
+
+Format 1 has a single archive, `cache.tar`:
+
+    {"format": 1, "sha256": "3f0c..."}
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+FORMAT = 2
+INDEX = "cache.json"
+
+
+class Part(NamedTuple):
+    name: str
+    sha256: str
+
+
+def part_name(sha256: str) -> str:
+    if not re.fullmatch("[0-9a-f]{64}", sha256):
+        raise ValueError("its index has a part that is not named by a SHA-256")
+    return f"{sha256}.part"
+
+
+def read_index(folder: Path) -> tuple[int, list[list[Part]]]:
+    """The format, and the parts of each archive. A newer format has none."""
+    with (folder / INDEX).open("rb") as file:
+        index = json.loads(file.read(2**20))
+    if index["format"] == 1:
+        return 1, [[Part("cache.tar", index["sha256"])]]
+    archives = [] if index["format"] > FORMAT else index["archives"]
+    return index["format"], [[Part(part_name(sha), sha) for sha in parts] for parts in archives]
