@@ -60,7 +60,8 @@ check_sha256() {
 
 # blanked COMMAND...: print *** in place of each secret. The engine keeps a RUN's output.
 blanked() {
-    if [ ! -f /run/vbuild/redact.py ] || ! ls /run/secrets 2>/dev/null | grep -qvx ca-bundle; then "$@"; return; fi
+    hidden=$(ls /run/secrets 2>/dev/null | grep -vx ca-bundle || env | grep -c '://.*:.*@' || true)
+    if [ ! -f /run/vbuild/redact.py ] || [ "$hidden" = 0 ]; then "$@"; return; fi
     end=::$$::end::
     { ("$@") && echo "${end}0" || echo "$end$?"; } 2>&1 | /opt/venv/bin/python -IS /run/vbuild/redact.py "$end"
 }

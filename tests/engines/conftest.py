@@ -10,6 +10,7 @@ import pytest
 
 from tests import rig
 from tests.rig.programs import DOCKER
+from tests.rig.state import SOCKETS
 from tests.support.projects import RUN
 from tests.support.running import CPU_BUILDER, docker, until
 
@@ -67,7 +68,7 @@ def started(request, tmp_path_factory):
         folder = tmp_path_factory.mktemp(kind)
         env = {**engine.env, "BUILDX_CONFIG": str(folder / "buildx")}
         if kind == "remote":
-            env["DOCKER_HOST"] = f"unix://{folder}/no-engine"
+            env["DOCKER_HOST"] = f"unix://{SOCKETS}/no-engine"
             address = stack.enter_context(rig.remote_endpoint(engine))
             create = ["buildx", "create", "--name=far", "--driver=remote", address]
             docker(*create, env=os.environ | env)

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import signal
@@ -7,7 +8,7 @@ import pytest
 
 from tests import rig
 from tests.support import projects
-from tests.support.registries import fetch, layer_sizes
+from tests.support.registries import ACCEPTED, fetch, layer_sizes
 from tests.support.running import (
     build,
     docker,
@@ -126,13 +127,17 @@ def test_a_registry_that_only_the_engine_trusts(tmp_path, setup, tls_registry):
     (tmp_path / "aarch64.json").write_text(done.out.replace("x86_64", "aarch64"))
     arm = ["--platform=linux/arm64", "--provenance=false", f"-t{repository}:all-aarch64"]
     docker("buildx", "build", "--push", *arm, "-", input="FROM scratch\nCOPY <<E /a\nE\n")
-    if setup.kind == "remote":
-        # The trust is in the builder's settings, which this machine cannot read.
-        assert "not pushed" in vbuild(tmp_path, "build", "--join", tmp_path, code=1).err
-        return
-    assert vbuild(tmp_path, "build", "--join", tmp_path).out == f"{repository}:all\n"
+    # A list needs the settings of a local engine.
+    joined = vbuild(
+        tmp_path, "build", "--join", tmp_path, env={**setup.engine.env, "BUILDX_BUILDER": ""}
+    )
+    assert joined.out == f"{repository}:all\n"
     own.configure(cpu=dict.fromkeys(("builder_image", "runtime_image"), f"{repository}:all"))
-    assert "pinned, at sha256:" in vbuild(own, "pin", env={"VBUILD_MIRROR": ""}).out
+    url = f"https://{tls_registry}/v2/{project.name}/manifests/all"
+    listed = subprocess.check_output(["curl", "-fsk", "-H", f"Accept: {ACCEPTED}", url])
+    assert len(json.loads(listed)["manifests"]) == 2
+    pinned = vbuild(own, "pin", env={"VBUILD_MIRROR": ""}).out
+    assert f"pinned, at sha256:{hashlib.sha256(listed).hexdigest()}" in pinned
 
 
 def test_a_prune_leaves_another_projects_build_and_the_tool_layers_alone(tmp_path, setup):

@@ -5,8 +5,6 @@ import re
 import threading
 from pathlib import Path
 
-import pytest
-
 from tests.support import projects
 from tests.support.running import build, start, steps_run, until, value_of, vbuild
 
@@ -121,7 +119,6 @@ def test_variants_compile_together_and_a_true_conflict_names_its_holder(tmp_path
     until(lambda: not vbuild(project, "status").out, 5)
 
 
-@pytest.mark.usefixtures("no_prune")
 def test_the_job_count_reaches_every_tool_and_rebuilds_nothing(tmp_path):
     names = "$MAX_JOBS $CMAKE_BUILD_PARALLEL_LEVEL $CARGO_BUILD_JOBS $MAKEFLAGS $NVCC_THREADS"
     project = projects.setuptools(tmp_path).write(

@@ -17,7 +17,6 @@ def contents(path):
     return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
 
 
-@pytest.mark.usefixtures("prune_lock")
 def test_a_password_and_a_secret_reach_the_build_and_nothing_else(tmp_path, own_state):
     password, token = (f"marker{os.urandom(8).hex()}" for _ in range(2))
     private = projects.setuptools(tmp_path / "private").configure(wheel={"label": False})
@@ -88,7 +87,7 @@ def test_a_long_secret_that_every_script_prints_is_in_no_output_and_no_history(t
     project.write({"setup.py": backend + projects.SETUP_PY})
     # Two scripts leave a server running, which keeps their output open.
     project.configure(
-        setup=f"sleep 600 & {show.replace('$0', 'setup')} >&2 # {project.name}",
+        setup={"run": f"sleep 600 & {show.replace('$0', 'setup')} >&2 # {project.name}"},
         before_build=f"set -x; {show.replace('$0', 'before_build')}",
         test={"command": f"sleep 600 & {show.replace('$0', 'test')}; exit 3"},
     )

@@ -3,8 +3,6 @@
 import json
 import shutil
 
-import pytest
-
 from tests.support import projects
 from tests.support.running import build, docker, image, value_of, vbuild
 from vbuild.wheelcheck import packing
@@ -58,7 +56,6 @@ def test_a_file_of_bake_variables_gives_two_releases_their_arguments(tmp_path):
     assert "CUDA 12.9.1 cannot compile for 11.0+PTX: left out" in done.err
 
 
-@pytest.mark.usefixtures("prune_lock")
 def test_wheels_are_taken_from_a_stage_and_audited_and_no_cache_harms_nothing(tmp_path):
     project = projects.Project(tmp_path / "own")
     wheel = build(projects.setuptools(tmp_path / "made")).wheel

@@ -45,7 +45,6 @@ def run_pipeline(project, store, *, pull_request):
     return logs
 
 
-@pytest.mark.usefixtures("prune_lock")
 @pytest.mark.slow
 def test_the_steps_build_publish_and_keep_pull_requests_from_the_cache(tmp_path, registry):
     ci = {

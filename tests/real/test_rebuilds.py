@@ -152,7 +152,6 @@ def counts(done):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("no_prune")
 def test_only_what_changed_is_compiled_and_the_build_says_why(tmp_path):
     project = projects.cuda(tmp_path).configure(python=["3.12", "3.13"]).commit()
     # The second Python compiles only the file that includes Python.h.
@@ -242,7 +241,6 @@ fn main() {
     assert value_of(build(project).wheel) == 1
 
 
-@pytest.mark.usefixtures("prune_lock")
 def test_prune_takes_only_this_projects_caches(tmp_path):
     ours, theirs = (projects.setuptools(tmp_path / name) for name in "ab")
     theirs.replace("pyproject.toml", theirs.name, f"{ours.name}-more")
@@ -261,3 +259,4 @@ def test_prune_takes_only_this_projects_caches(tmp_path):
     assert not names(ours) and names(theirs) == before and "ccache/cpu-x86_64" in before
     done = build(ours.set_value(3))
     assert counts(done) == [(0, 2)] and value_of(done.wheel) == 3
+    assert "=> deps" not in done.err and not steps_run(build(theirs).err)

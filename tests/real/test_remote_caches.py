@@ -20,7 +20,6 @@ def second():
         yield engine
 
 
-@pytest.mark.usefixtures("prune_lock")
 def test_a_registry_carries_layers_and_objects_to_an_empty_engine(tmp_path, registry, second):
     project = projects.cmake(tmp_path)
     done = build(project, f"--cache-from={registry}", f"--cache-to=type=registry,ref={registry}")

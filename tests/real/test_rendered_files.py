@@ -58,7 +58,6 @@ def plain_bake(project, target):
     return wheel
 
 
-@pytest.mark.usefixtures("no_prune")
 def test_plain_build_and_plain_bake_give_vbuilds_wheel_and_values_stay_text(tmp_path):
     project = projects.cuda(tmp_path / "project").write({"odd $name [1].txt": "set up"})
     one_line = AWKWARD.partition("\n")[0]
@@ -136,7 +135,6 @@ def with_blocks(root, more=""):
     )
 
 
-@pytest.mark.usefixtures("no_prune")
 @pytest.mark.slow
 def test_a_template_block_copies_and_mounts_project_files(tmp_path):
     more = "COPY tools/*.txt one.txt /opt/copied/\n"
@@ -163,7 +161,6 @@ def release(tmp_path):
     return {"env": {"PYTHONPATH": str(folder)}}
 
 
-@pytest.mark.usefixtures("prune_lock")
 def test_what_the_first_release_wrote_and_exported_still_works(tmp_path, release):
     project, cache = with_blocks(tmp_path / "project"), tmp_path / "cache"
     vbuild(project, "render", **release)
@@ -202,7 +199,6 @@ def test_a_new_vbuild_reinstalls_nothing(tmp_path):
     assert "vbuild-step build" in log and ": install " not in log
 
 
-@pytest.mark.usefixtures("no_prune")
 def test_an_edit_to_the_test_command_runs_only_the_test(tmp_path):
     project = projects.setuptools(tmp_path)
     vbuild(project, "render")

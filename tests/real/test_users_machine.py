@@ -58,7 +58,6 @@ def test_it(answer):
 """
 
 
-@pytest.mark.usefixtures("no_prune")
 def test_libraries_programs_payloads_and_tests_inside_the_package(tmp_path):
     project = projects.setuptools(tmp_path).write(
         {

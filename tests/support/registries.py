@@ -9,11 +9,12 @@ _KINDS = (
     "docker.distribution.manifest.v2",
     "docker.distribution.manifest.list.v2",
 )
+ACCEPTED = ", ".join(f"application/vnd.{kind}+json" for kind in _KINDS)
 
 
 def fetch(repository, path):
     host, name = repository.split("/", 1)
-    accept = {"Accept": ", ".join(f"application/vnd.{kind}+json" for kind in _KINDS)}
+    accept = {"Accept": ACCEPTED}
     request = urllib.request.Request(f"http://{host}/v2/{name}/{path}", headers=accept)
     with urllib.request.urlopen(request) as response:
         return json.load(response)

@@ -266,7 +266,7 @@ def test_windows_is_sent_to_wsl(project, vbuild, monkeypatch):
         ("failed to push: http: server gave HTTP response to HTTPS client", "insecure-registries"),
         (
             "DeadlineExceeded: failed to resolve source metadata for a: i/o timeout",
-            "no answer from",
+            "no answer in time",
         ),
         ("DeadlineExceeded: context deadline exceeded", "timed out on its own work"),
         ("failed to resolve source metadata for a: not found", "Check the image's name"),

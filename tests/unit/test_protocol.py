@@ -17,6 +17,7 @@ from vbuild.plan import all_targets
 from vbuild.project import read_project
 from vbuild.protocol import events
 from vbuild.protocol.matrix import dump_matrix, load_matrix
+from vbuild.protocol.redact import Redactor
 from vbuild.protocol.settings import RepairSettings, write_settings
 from vbuild.render.settings import target_settings
 from vbuild.report.display import Display
@@ -114,8 +115,8 @@ def test_what_is_no_event(line):
 @pytest.fixture
 def monitor():
     row, log, wait = Row(TargetResult("cpu")), io.StringIO(), Mock()
-    request = Request(Path(), Path(), "")
-    return Monitor(row, Display([row]), log, wait, request), row.result, log, wait
+    request, redact = Request(Path(), Path(), ""), Redactor(["hunter22"])
+    return Monitor(row, Display([row]), log, wait, redact, request), row.result, log, wait
 
 
 COMPILE = Step("build", "RUN . /opt/vbuild/env.sh && vbuild-step build", started=True)
@@ -128,12 +129,12 @@ def test_the_host_acts_on_events_and_never_on_what_a_project_prints(monitor, cap
         monitor.on_line(COMPILE, line, is_stderr=False)
     assert (result.hits, monitor.outputs[COMPILE].failure) == (None, None)
     assert wait.begin.called and not (wait.acquired.called or monitor.manifest_needed)
-    for event in (*EVENTS, events.StepFailed("no\nDo this.")):
+    for event in (*EVENTS, events.StepFailed("no hunter22\nDo this.")):
         monitor.on_line(COMPILE, line_of(event), is_stderr=True)
     assert (result.hits, result.misses, wait.acquired.call_count) == (1, 2, 1)
-    assert monitor.outputs[COMPILE].failure == "no\nDo this."
+    assert monitor.outputs[COMPILE].failure == "no ***\nDo this."
     assert monitor.manifest_needed and monitor.compile_log_clipped
-    assert "[cpu] warning: é" in capsys.readouterr().err and "error: no" in log.getvalue()
+    assert "[cpu] warning: é" in capsys.readouterr().err and "hunter22" not in log.getvalue()
     wait.for_slot.assert_called_once_with(True)
 
 

@@ -19,7 +19,7 @@ def test_a_secret_is_blanked_wherever_a_long_line_is_cut(before):
 
     class Listener(list):
         def on_line(self, step, text, is_stderr):
-            self.append(text)
+            self.append(blank(text))
 
     reader, step = EventReader(heard := Listener(), blank), Step("build", "RUN")
     for at in range(0, len(line), 2**15):
@@ -44,6 +44,11 @@ def test_of_mounted_files_only_the_secret_parts_are_blanked(tmp_path):
         (tmp_path / name).write_bytes(content)
     blanked = mounted_secrets(tmp_path).blank(b" ".join(files.values()))
     assert blanked == b"***\n***\n machine example.com login someone password *** a certificate"
+
+
+def test_a_proxys_password_is_blanked_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://me:hunter22@proxy")
+    assert mounted_secrets(tmp_path)("http://me:hunter22@proxy") == "http://me:***@proxy"
 
 
 def test_the_program_ends_at_the_mark_with_the_commands_status():

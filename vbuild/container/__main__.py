@@ -35,11 +35,13 @@ def main() -> int:
         except (StepError, WheelError) as error:
             send(StepFailed(str(error)))
             return 1
-        except OSError as error:
-            # shutil gathers several errors in one, which has only their texts.
-            if not any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
-                raise
-            send(StepFailed(f"the builder cannot write: {os.strerror(errno.ENOSPC)}"))
+        except Exception as error:
+            # By its text, because shutil gathers several errors in one that has no number.
+            if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+                send(StepFailed(f"the builder cannot write: {os.strerror(errno.ENOSPC)}"))
+            else:
+                # Here, where the output is still blanked.
+                sys.excepthook(type(error), error, error.__traceback__)
             return 1
     return 0
 

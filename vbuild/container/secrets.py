@@ -43,6 +43,7 @@ def blanked_output() -> Iterator[None]:
             yield
         finally:
             sys.stdout.flush()
+            sys.stderr.flush()
             os.write(writing, mark + b"0\n")
             copier.join()
             for stream in (1, 2):

@@ -31,7 +31,7 @@ PART_BYTES = 990 * 10**6
 # together, they leave the parts with the objects alone.
 _SMALL_BYTES = 2**18
 # An image can have about 125 layers.
-_MOST_ARCHIVES = 64
+_MOST_ARCHIVES, _MOST_LAYERS = 64, 120
 # Older than any source, so cargo rebuilds the project's own crates. Newer than the time that
 # cargo gives the files of a published crate, so it keeps those.
 _IMPORTED_TIME = 1262304000
@@ -81,7 +81,7 @@ def _grouped(sizes: dict[str, int], last: list[list[str]]) -> list[list[str]]:
                 groups.append([])
                 used = loose[name]
             groups[-1].append(name)
-    return groups
+    return _grouped(sizes, []) if last and len(groups) > _MOST_LAYERS else groups
 
 
 class _PartWriter(io.RawIOBase):

@@ -46,6 +46,7 @@ class Listener(Protocol):
 
 class EventReader:
     def __init__(self, listener: Listener, redact: Redactor | None = None) -> None:
+        """A very long line is cut where none of the secrets of `redact` lies across the cut."""
         self.steps: dict[str, Step] = {}
         self.text: deque[str] = deque(maxlen=60)
         """What docker said outside the JSON, such as its last error."""
@@ -78,8 +79,7 @@ class EventReader:
         record = _lower(record)
         updates = [_lower(vertex) for vertex in record.get("vertexes") or ()]
         for vertex in updates:
-            if vertex["digest"] not in self.steps:
-                self.steps[vertex["digest"]] = _new_step(self._redact(vertex.get("name") or ""))
+            self.steps.setdefault(vertex["digest"], _new_step(vertex.get("name") or ""))
         for log in map(_lower, record.get("logs") or ()):
             if step := self.steps.get(log["vertex"]):
                 self._add(step, log.get("stream") or 1, base64.b64decode(log.get("data") or ""))
@@ -106,7 +106,7 @@ class EventReader:
         if len(step.partial[stream]) > _LONGEST_LINE:
             piece, step.partial[stream] = self._redact.split(step.partial[stream])
             lines += [piece] if piece else []
-        for line in map(self._redact.blank, lines):
+        for line in lines:
             self._listener.on_line(step, line.decode(errors="replace"), is_stderr=stream == _STDERR)
 
     def _flush(self, step: Step) -> None:

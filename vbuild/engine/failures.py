@@ -1,7 +1,7 @@
 """What a failed `docker buildx build` means, and what to do about it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from vbuild.engine import client, images
 from vbuild.engine.builder import Builder
@@ -42,13 +42,12 @@ _REGISTRY_CAUSES = (
         "authority in /etc/docker/certs.d/HOST/ca.crt, or in the builder's buildkitd.toml. "
         "--ca-bundle serves only the commands inside a build.",
     ),
-)
-_CAUSES = (
     (
         r"(failed to resolve source metadata|failed to do request).*(deadline exceeded|timeout)",
-        "The builder got no answer from the registry in time. Check its network and proxy, or "
-        "set --mirror.",
+        "The registry gave no answer in time. Check the network and the proxy, or set --mirror.",
     ),
+)
+_CAUSES = (
     (
         r"failed to resolve source metadata|pull access denied",
         "Check the image's name. On a closed network, set --mirror. For a private image, "
@@ -105,7 +104,9 @@ def registry_hint(error: str) -> str | None:
     return next((cure for cause, cure in _REGISTRY_CAUSES if re.search(cause, error)), None)
 
 
-def explain(builder: Builder, steps: Sequence[Step], text: Sequence[str]) -> VbuildError:
+def explain(
+    builder: Builder, steps: Sequence[Step], text: Sequence[str], redact: Callable[[str], str] = str
+) -> VbuildError:
     starts = [at for at, line in enumerate(text) if line.lower().startswith("error")]
     said = "\n".join(filter(None, text[starts[-1] :] if starts else text[-5:]))
     said = re.sub(r"^(ERROR: |failed to (build|solve): )+", "", said.partition("\nView build")[0])
@@ -119,11 +120,11 @@ def explain(builder: Builder, steps: Sequence[Step], text: Sequence[str]) -> Vbu
     step = next((step for step in failed if step.is_run), failed[-1] if failed else None)
     # docker quotes a failed command, and its words say nothing of the cause.
     cause = said.rpartition('" ')[2] if _is_commands_failure(said) else said
-    hint = _local_image_hint(builder, cause) or registry_hint(cause) or _hint(cause)
+    hint = registry_hint(cause) or _local_image_hint(builder, cause) or _hint(cause)
     if step and step.is_run and _is_commands_failure(said):
         code = re.search(r"exit code: \d+", cause)
         end = f"ended with {code[0]}" if code else "ran out of memory"
-        said = f"`{step.instruction[:200]}` in the stage {step.stage} {end}"
+        said = f"`{redact(step.instruction)[:200]}` in the stage {step.stage} {end}"
     error = SolveError(said or "docker ended without a word", hint=hint)
     error.step = step
     return error
@@ -134,8 +135,10 @@ def _hint(said: str) -> str | None:
 
 
 def _lost_connection(builder: Builder, said: str, *, has_begun: bool) -> EngineError | None:
-    is_lost = _LOST.search(said) or client.is_unreachable(said)
-    if _is_commands_failure(said) or not (is_lost or _NO_CONNECTION.search(said)):
+    # This is all that buildx says when it has waited in vain for a builder.
+    never_came = _NO_CONNECTION.search(said) or said == "context deadline exceeded"
+    is_lost = never_came or _LOST.search(said) or client.is_unreachable(said)
+    if _is_commands_failure(said) or not is_lost:
         return None
     if builder.driver in ("remote", "kubernetes"):
         return client.dead_builder(builder.name, said)

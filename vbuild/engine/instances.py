@@ -22,11 +22,6 @@ def buildx_folder() -> Path:
     return Path(os.environ.get("BUILDX_CONFIG") or docker_folder() / "buildx")
 
 
-def using_folder(docker: Sequence[str], folder: Path) -> list[str]:
-    """The docker command, with buildx's records read from this folder."""
-    return ["env", f"BUILDX_CONFIG={folder}", *docker]
-
-
 def only_node(docker: Sequence[str], builder: str, node: str) -> list[str] | None:
     """The docker command for which the builder has just this node.
 
@@ -39,4 +34,4 @@ def only_node(docker: Sequence[str], builder: str, node: str) -> list[str] | Non
         return None
     folder = state.folder("nodes", state.key(buildx_folder(), builder, node), "instances")
     write_atomically(folder / builder, json.dumps({**record, "Nodes": [own]}).encode())
-    return using_folder(docker, folder.parent)
+    return ["env", f"BUILDX_CONFIG={folder.parent}", *docker]

@@ -110,6 +110,6 @@ def solve(
         if not status:
             return
         if attempt == _TRIES or not is_transient("\n".join(reader.text)):
-            raise explain(builder, list(reader.steps.values()), list(reader.text))
+            raise explain(builder, list(reader.steps.values()), list(reader.text), redact or str)
         # The cause is often another client that is still shutting down.
         time.sleep(_PAUSE_SECONDS * attempt)

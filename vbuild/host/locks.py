@@ -86,7 +86,7 @@ class Locks:
 
         self.stop.check()
         with Waiter(wanted, take, held) as waiter:
-            while not waiter.try_to_enter():
+            while not waiter.try_to_enter(self.stop.check):
                 what = describe_wait(wanted.lock, waiter.in_the_way.values())
                 check()
                 self.on_wait(what)

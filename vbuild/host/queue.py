@@ -15,6 +15,7 @@ from vbuild.host.flock import LockFile
 
 _LOOK_SECONDS = 0.05
 _READ_SECONDS = 1
+_MUTEX_SECONDS = 0.002
 # A waiter that has given no sign for this long, as after Ctrl-Z, lets the others pass.
 _SILENT_SECONDS = 10
 
@@ -34,11 +35,13 @@ class Waiter:
     def __exit__(self, *_: object) -> None:
         self._queued.close()
 
-    def try_to_enter(self) -> bool:
+    def try_to_enter(self, check: Callable[[], None]) -> bool:
         """Take the lock if it is this waiter's turn. Otherwise join the queue, or stay in it."""
         wanted = self._wanted
         with claims.lock_file(f"the queue for {wanted.key}") as mutex:
-            mutex.lock()
+            while not mutex.try_lock():
+                check()
+                time.sleep(_MUTEX_SECONDS)
             others = {
                 path: other
                 for path, other in claims.read_claims().items()

@@ -78,8 +78,8 @@ class Test(Model):
     timeout_minutes: float | None = Field(
         None,
         gt=0,
-        le=10**6,
-        description="The time limit of `command`, and of each import. The default is none.",
+        le=30_000,
+        description="The time limit of `command`, and of each import in the checks. Default: none.",
     )
 
 

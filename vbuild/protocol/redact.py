@@ -6,6 +6,7 @@ Run as a program, it copies its input to its output without the secrets that the
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,7 @@ _LONGEST_MARK = 64
 _NOT_SECRET = ("ca-bundle", "vbuild-run")
 # These hold addresses and user names besides their credentials.
 _PARTLY_SECRET = ("netrc", "ccache-remote")
+_URL_WITH_PASSWORD = re.compile(r"://[^/:@\s]*:[^/@\s]+@")
 _INSIDE = re.compile(
     r"""://(?:[^/:@\s]*:)?([^/@\s]+)@|\bpassword\s+(?:"((?:[^"\\]|\\.)*)"|(\S+))|token=([^|\s]+)"""
 )
@@ -84,7 +86,9 @@ def _decode(data: bytes) -> str:
 
 
 def mounted_secrets(folder: Path = SECRETS) -> Redactor:
-    secrets: list[str] = []
+    """With the logins in the environment's URLs, such as a proxy's."""
+    urls = (value for value in os.environ.values() if _URL_WITH_PASSWORD.search(value))
+    secrets = [word for url in urls for word in credentials_in(url)]
     for path in folder.glob("*"):
         if path.is_file() and path.name not in _NOT_SECRET:
             text = _decode(path.read_bytes())

@@ -17,9 +17,9 @@ HIDDEN_FOLDER = ".docker"
 # Releases up to 0.1.0 wrote the programs as separate files, in this subfolder.
 OLD_PROGRAMS_FOLDER = "vbuild"
 NOTICE = f"{GENERATED_MARK} from versions.json. Do not edit: change that and run `vbuild render`."
-# Secrets that the templates always mount.
 # Its `.project` and `.mount` mark the image of an exported cache mount.
 EXPORT_LABEL = "vbuild.cache"
+# Secrets that the templates always mount.
 OWN_SECRETS = {"ca-bundle", "netrc", "vbuild-run", "ccache-remote"}
 # Stages of the templates that a build context can replace.
 RENDERED_STAGE = "vbuild-rendered"

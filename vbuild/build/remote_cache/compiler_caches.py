@@ -46,15 +46,9 @@ def import_caches(job: Job, requests: Requests, *, ccache: bool) -> None:
 
 def _source(job: Job, location: CacheLocation, name: str) -> Path | str:
     if not location.folder:
-        image = location.image(name)
-        try:
-            # By digest: for a tag, an engine would take the image that it once had.
-            return f"docker-image://{image}@{registry.digest(job.builder.docker, image)}"
-        except BuildError as error:
-            if job.builder.is_engine or isinstance(error, registry.NotFoundError):
-                raise
-            # A builder elsewhere may reach or trust a registry that this machine does not.
-            return f"docker-image://{image}"
+        # By digest: for a tag, an engine would take the image that it once had.
+        image, builder = location.image(name), job.builder
+        return f"docker-image://{image}@{registry.digest(builder.docker, image, builder.name)}"
     if not (folder := location.folder / location.tag(name)).is_dir():
         raise BuildError("it has none for this target")
     return folder

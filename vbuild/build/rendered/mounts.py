@@ -1,7 +1,6 @@
 """Reach into one cache mount from outside a build."""
 
 import os
-import shutil
 from pathlib import Path
 
 from vbuild.build.rendered.requests import Requests
@@ -52,8 +51,8 @@ def fetch_log(job: Job, requests: Requests) -> None:
         job.warn("BuildKit clipped the log, and the rest of it could not be fetched")
         return
     with (
-        (folder / "log").open(encoding="utf-8", errors="replace") as whole,
+        (folder / "log").open("rb") as whole,
         job.result.log.open("a", encoding="utf-8") as log,
     ):
         log.write("=> BuildKit clipped the compile's output above. Here is all of it.\n")
-        shutil.copyfileobj(whole, log)
+        log.writelines(line.decode(errors="replace") for line in job.run.access.redact.lines(whole))

@@ -108,7 +108,7 @@ class Job:
         mounts = f"the compiler cache of {self.run.project.name} {self.target.family}"
         wait = CompileWait(self.locks, mounts, self.builder.identity)
         with self.result.log.open("a", encoding="utf-8", errors="replace") as log:
-            monitor = Monitor(self.row, self.display, log, wait, request, reasons)
+            monitor = Monitor(self.row, self.display, log, wait, redact, request, reasons)
             try:
                 solve(self.builder, request, monitor, redact)
             except VbuildError as error:

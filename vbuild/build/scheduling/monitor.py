@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TextIO
 
@@ -24,10 +24,6 @@ def _command(step: Step) -> str:
     return step.instruction.replace(". /opt/vbuild/env.sh && ", "", 1)
 
 
-def _printable(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
-
-
 @dataclass
 class StepOutput:
     failure: str | None = None
@@ -42,12 +38,13 @@ class Monitor:
         display: Display,
         log: TextIO,
         wait: CompileWait,
+        redact: Callable[[str], str],
         request: Request,
         reasons: Sequence[str] = (),
     ) -> None:
         """`reasons` say why this build differs from the last. They are shown if anything runs."""
         self._row, self._display, self._log = row, display, log
-        self._wait, self._reasons = wait, reasons
+        self._wait, self._redact, self._reasons = wait, redact, reasons
         self._words_for = request.words_for
         self.outputs: defaultdict[Step, StepOutput] = defaultdict(StepOutput)
         self.compile_log_clipped = False
@@ -84,7 +81,7 @@ class Monitor:
         """Not at its start: a step whose layer is being fetched from a cache starts too."""
         if not self._unannounced.pop(step, None) or step.cached or step.stage in ("", "internal"):
             return
-        instruction = _command(step)
+        instruction = self._redact(_command(step))
         self._log.write(f"=> {step.stage}: {instruction}\n")
         if step.is_run:
             if self._reasons:
@@ -98,6 +95,7 @@ class Monitor:
         if is_stderr and (event := events.decode(line)):
             self._on_event(step, event)
             return
+        line = self._redact(line)
         self._log.write(f"{line}\n")
         line = printable(line)
         if progress := events.BUILD_TOOL_PROGRESS.match(line):
@@ -109,11 +107,11 @@ class Monitor:
         if isinstance(event, events.SlotWait):
             self._wait.for_slot(event.is_waiting)
             return
-        row, text = self._row, _printable(event.describe())
+        row, text = self._row, self._clean(event.describe())
         self._log.write(f"vbuild: {text}\n")
         match event:
             case events.StepFailed():
-                self.outputs[step].failure = _printable(event.text)
+                self.outputs[step].failure = self._clean(event.text)
             case events.StepWarning():
                 for line in text.split("\n"):
                     self._display.warning(row, line)
@@ -133,6 +131,9 @@ class Monitor:
                 self._display.note(row, text)
             case _:
                 self._display.note(row, text)
+
+    def _clean(self, text: str) -> str:
+        return "\n".join(map(printable, self._redact(text).split("\n")))
 
     def on_tick(self) -> None:
         for step, began in list(self._unannounced.items()):

@@ -10,7 +10,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from vbuild.container.compile.slot_pools import Pools
@@ -19,6 +19,7 @@ from vbuild.container.compile.slot_pools import Pools
 # long, or when it is this old.
 _TURN_BUSY_SECONDS, _TURN_IDLE_SECONDS, _TURN_SECONDS = 3, 3, 30
 _LOOK_SECONDS = 0.02
+_MOST_CONNECTIONS = 700
 # A shorter wait is not worth a word.
 _QUIET_SECONDS = 1
 # Compilers that were started together have all asked by then.
@@ -42,6 +43,7 @@ class Broker:
         """`on_wait` is told when none of the build's compilers can run, and when one can again."""
         self._pools, self._address, self._on_wait = pools, address, on_wait
         self._listener = socket.socket(socket.AF_UNIX)
+        self._connections = threading.Semaphore(_MOST_CONNECTIONS)
         self._one_request = threading.Lock()
         self._changed = threading.Condition()
         """It guards the pools, and all that follows."""
@@ -63,13 +65,20 @@ class Broker:
         self._listener.close()
 
     def _accept(self) -> None:
-        with suppress(OSError):
-            while True:
+        """A bare `make -j` starts thousands. The rest then stay in the backlog."""
+        while not self._is_closed:
+            self._connections.acquire()
+            try:
                 connection, _ = self._listener.accept()
                 threading.Thread(target=self._serve, args=[connection], daemon=True).start()
+            # The process is short of descriptors or threads, until a compile ends.
+            except (OSError, RuntimeError):
+                self._connections.release()
+                time.sleep(_SIBLINGS_SECONDS)
 
     def _serve(self, connection: socket.socket) -> None:
-        with connection, suppress(OSError, ValueError):
+        with ExitStack() as stack, connection, suppress(OSError, ValueError):
+            stack.callback(self._connections.release)
             threads, useful = map(int, connection.recv(64).split())
             if not (turn := self._acquire(threads)):
                 return
