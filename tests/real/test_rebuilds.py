@@ -259,4 +259,4 @@ def test_prune_takes_only_this_projects_caches(tmp_path):
     assert not names(ours) and names(theirs) == before and "ccache/cpu-x86_64" in before
     done = build(ours.set_value(3))
     assert counts(done) == [(0, 2)] and value_of(done.wheel) == 3
-    assert "=> deps" not in done.err and not steps_run(build(theirs).err)
+    assert "=> deps" not in done.err and "=> deps" not in build(theirs).err

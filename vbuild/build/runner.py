@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from vbuild.build.images import manifest_lists
+from vbuild.build.images.manifest_lists import group_by_list
 from vbuild.build.images.tags import check_tags
 from vbuild.build.rendered.strategy import RenderedStrategy
 from vbuild.build.run import Run
@@ -13,7 +13,6 @@ from vbuild.build.scheduling.builders import assign_builders
 from vbuild.build.scheduling.job import Job
 from vbuild.build.scheduling.output import check_writable
 from vbuild.build.scheduling.scheduler import run_jobs
-from vbuild.engine import registry
 from vbuild.engine.discovery import find_builders
 from vbuild.engine.solve import Request, command_line
 from vbuild.errors import BuildError
@@ -88,14 +87,17 @@ def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
 def _push_manifest_lists(run: Run, jobs: Sequence[Job]) -> None:
     """A list is pushed only with every architecture in it. Otherwise that is left to --join."""
     every = run.targets if run.options.tag else run.all_targets
-    for name, images in manifest_lists.group_by_list(j.result.manifest_lists for j in jobs).items():
+    for name, images in group_by_list(j.result.manifest_lists for j in jobs).items():
         job = next(job for job in jobs if name in job.result.manifest_lists.values())
         key = job.target.variant.name, job.target.python
         if run.stop.signal or len(images) < sum((t.variant.name, t.python) == key for t in every):
             job.note(f"{name} is not pushed until it has every architecture: see --join")
             continue
+        # Few builds need this, and its imports are slow.
+        from vbuild.engine import joining
+
         try:
-            registry.join(job.builder.docker, name, images)
+            joining.join(job.builder.docker, name, images)
             job.result.pushed_lists.append(name)
         except BuildError as error:
             job.result.status, job.result.error = "failed", error

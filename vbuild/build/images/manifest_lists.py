@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from vbuild.engine import client, registry
+from vbuild.engine import client
 from vbuild.errors import InputError
 from vbuild.text import read_text, shown
 
@@ -35,7 +35,9 @@ def join_results(folder: Path) -> list[str]:
         )
     if alone := [name for name, images in lists.items() if len(images) < 2]:
         raise InputError(f"has only one architecture of {alone[0]}", where=shown(folder), hint=hint)
+    from vbuild.engine import joining
+
     client.check_buildx(docker := client.find_docker())
     for name, images in lists.items():
-        registry.join(docker, name, images)
+        joining.join(docker, name, images)
     return list(lists)
