@@ -2,15 +2,18 @@
 steps:
 - label: Check
   key: check
-  agents:
-    queue: linux-x86_64
   commands:
   - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-  - python3 -m venv "$$vbuild_env"
+  - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+  - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+    elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+    else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
   - '"$$vbuild_env/bin/pip" install --quiet .'
   - export PATH="$$vbuild_env/bin:$$PATH"
   - vbuild render --check
-  - vbuild lint
+  - vbuild lint docker
   timeout_in_minutes: 240
   retry:
     automatic:
@@ -24,13 +27,18 @@ steps:
   steps:
   - label: cu129-cp312-x86_64
     key: build-cu129-cp312-x86_64
-    agents:
-      queue: linux-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cu129-cp312-x86_64
     timeout_in_minutes: 240
     retry:
@@ -45,13 +53,18 @@ steps:
     - dist/*.whl
   - label: cu129-cp313-x86_64
     key: build-cu129-cp313-x86_64
-    agents:
-      queue: linux-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cu129-cp313-x86_64
     timeout_in_minutes: 240
     retry:
@@ -66,13 +79,18 @@ steps:
     - dist/*.whl
   - label: cu129-cp312-aarch64
     key: build-cu129-cp312-aarch64
-    agents:
-      queue: linux-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cu129-cp312-aarch64
     timeout_in_minutes: 240
     retry:
@@ -87,13 +105,18 @@ steps:
     - dist/*.whl
   - label: cu129-cp313-aarch64
     key: build-cu129-cp313-aarch64
-    agents:
-      queue: linux-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cu129-cp313-aarch64
     timeout_in_minutes: 240
     retry:
@@ -111,13 +134,18 @@ steps:
   steps:
   - label: cu130-cp312-x86_64
     key: build-cu130-cp312-x86_64
-    agents:
-      queue: linux-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cu130-cp312-x86_64
     timeout_in_minutes: 240
     retry:
@@ -132,13 +160,18 @@ steps:
     - dist/*.whl
   - label: cu130-cp313-x86_64
     key: build-cu130-cp313-x86_64
-    agents:
-      queue: linux-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cu130-cp313-x86_64
     timeout_in_minutes: 240
     retry:
@@ -153,13 +186,18 @@ steps:
     - dist/*.whl
   - label: cu130-cp312-aarch64
     key: build-cu130-cp312-aarch64
-    agents:
-      queue: linux-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cu130-cp312-aarch64
     timeout_in_minutes: 240
     retry:
@@ -174,13 +212,18 @@ steps:
     - dist/*.whl
   - label: cu130-cp313-aarch64
     key: build-cu130-cp313-aarch64
-    agents:
-      queue: linux-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cu130-cp313-aarch64
     timeout_in_minutes: 240
     retry:
@@ -198,13 +241,18 @@ steps:
   steps:
   - label: cpu-cp312-x86_64
     key: build-cpu-cp312-x86_64
-    agents:
-      queue: linux-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cpu-cp312-x86_64
     timeout_in_minutes: 240
     retry:
@@ -219,13 +267,18 @@ steps:
     - dist/*.whl
   - label: cpu-cp313-x86_64
     key: build-cpu-cp313-x86_64
-    agents:
-      queue: linux-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cpu-cp313-x86_64
     timeout_in_minutes: 240
     retry:
@@ -240,13 +293,18 @@ steps:
     - dist/*.whl
   - label: cpu-cp312-aarch64
     key: build-cpu-cp312-aarch64
-    agents:
-      queue: linux-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cpu-cp312-aarch64
     timeout_in_minutes: 240
     retry:
@@ -261,13 +319,18 @@ steps:
     - dist/*.whl
   - label: cpu-cp313-aarch64
     key: build-cpu-cp313-aarch64
-    agents:
-      queue: linux-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - python3 -m venv "$$vbuild_env"
+    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
+    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
+
+      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
+    - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
+    - if [ -n "$${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; export VBUILD_RELEASE_TAG="$$BUILDKITE_TAG"; fi
     - vbuild build cpu-cp313-aarch64
     timeout_in_minutes: 240
     retry:

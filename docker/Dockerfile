@@ -311,6 +311,10 @@ RUN --mount=type=bind,from=vbuild-sources,target=/source \
 FROM scratch AS built
 COPY --from=build /vbuild/out/ /
 
+# What a source archive must hold.
+FROM scratch AS vbuild-sources-read
+COPY --from=build /vbuild/out/sources-read.json /
+
 
 FROM deps AS repair
 COPY --from=vbuild-programs /vbuild/programs/ /opt/vbuild/

@@ -47,6 +47,11 @@ class Target:
         return f"{self.variant.name}-{self.arch}"
 
     @property
+    def makes_wheel(self) -> bool:
+        """A Dockerfile of the project's own may make only an image."""
+        return bool(self.settings.wheel_dir or not self.settings.dockerfile)
+
+    @property
     def free_threaded(self) -> bool:
         return self.python.endswith("t")
 

@@ -20,7 +20,12 @@ SHIPPED = {
     "container": {"protocol", "wheelcheck", "container"},
 }
 # The only host modules that may start a program. Each starts the one that is named here.
-STARTS = {"vbuild.project.git": "git", "vbuild.report.buildkite": "buildkite-agent"}
+STARTS = {
+    "vbuild.project.git": "git",
+    "vbuild.report.buildkite": "buildkite-agent",
+    "vbuild.testing.gpus": "nvidia-smi",
+    "vbuild.testing.programs": "uv",
+}
 WAYS_TO_START = ("system", "popen", "exec", "spawn", "posix_spawn", "create_subprocess")
 
 

@@ -12,7 +12,7 @@ from vbuild.build.rendered.known_steps import words_for
 from vbuild.dockerfile import cache_mounts, parse
 from vbuild.dockerfile.context_paths import context_paths
 from vbuild.engine.events import Step
-from vbuild.render.pipeline import escaped
+from vbuild.render.ci.buildkite import escaped
 
 
 def files(project):

@@ -38,6 +38,7 @@ class Access:
         }
         """Build arguments."""
         values = dict(self._read_secrets(options))
+        self._values, self._ca_bundle = values, options.ca_bundle
         self.secrets = {
             "netrc": "\n".join(filter(None, [*self._logins, values.pop("netrc", "")])),
             "ccache-remote": options.ccache_remote or "",
@@ -52,6 +53,14 @@ class Access:
             word for text in (*proxies, *self.secrets.values()) for word in credentials_in(text)
         ]
         self.redact = Redactor([*values.values(), *inside])
+
+    def secret_files(self) -> dict[str, bytes]:
+        """For a container, which must not reach a remote ccache."""
+        texts = {**self._values, "netrc": self.secrets.get("netrc", "")}
+        files = {
+            name: text.encode(errors="surrogateescape") for name, text in texts.items() if text
+        }
+        return files | ({"ca-bundle": self._ca_bundle.read_bytes()} if self._ca_bundle else {})
 
     def _without_login(self, url: str) -> str:
         try:

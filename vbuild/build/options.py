@@ -7,36 +7,39 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Options:
-    out_dir: Path | None
-    jobs: int | None
-    max_builds: int
-    lock_timeout: float | None
-    keep_going: bool
-    require_clean: bool
-    progress: str
+    out_dir: Path | None = None
+    jobs: int | None = None
+    max_builds: int = 8
+    lock_timeout: float | None = None
+    keep_going: bool = False
+    require_clean: bool = False
+    progress: str = "auto"
+    release_tag: str | None = None
+    sdist: bool = False
 
-    builder: Sequence[str]
-    build_arg: Sequence[str]
-    secret: Sequence[str]
-    ssh: Sequence[str]
-    network: str | None
-    no_cache: bool
-    pull: bool
-    cache_from: Sequence[str]
-    cache_to: Sequence[str]
+    builder: Sequence[str] = ()
+    build_arg: Sequence[str] = ()
+    secret: Sequence[str] = ()
+    ssh: Sequence[str] = ()
+    network: str | None = None
+    no_cache: bool = False
+    pull: bool = False
+    cache_scope: str | None = None
+    cache_from: Sequence[str] = ()
+    cache_to: Sequence[str] = ()
 
-    mirror: str | None
-    ca_bundle: Path | None
-    index_url: str | None
-    extra_index_url: Sequence[str]
-    torch_index_url: str | None
-    ccache_remote: str | None
-    ccache_url: str | None
-    rust_url: str | None
-    python_url: str | None
+    mirror: str | None = None
+    ca_bundle: Path | None = None
+    index_url: str | None = None
+    extra_index_url: Sequence[str] = ()
+    torch_index_url: str | None = None
+    ccache_remote: str | None = None
+    ccache_url: str | None = None
+    rust_url: str | None = None
+    python_url: str | None = None
 
-    image: bool
-    tag: Sequence[str]
-    push: bool
-    sbom: str | None
-    provenance: str | None
+    image: bool = False
+    tag: Sequence[str] = ()
+    push: bool = False
+    sbom: str | None = None
+    provenance: str | None = None

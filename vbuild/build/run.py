@@ -52,9 +52,14 @@ class Run:
         """The family that has made each wheel, by file name."""
         self.offered: set[Path] = set()
         """The wheels that a job has published, or has failed to."""
+        self.sdist: Path | None = None
+        """The source archive, once it has passed its check."""
         self.all_targets: list[Target] = all_targets(self.manifest)
         if self.options.out_dir:
             _check_no_sources(self.out_dir, self.project.context)
+        if self.options.sdist and (own := [t for t in self.targets if t.settings.dockerfile]):
+            message = "--sdist cannot see what a Dockerfile of your own reads"
+            raise own[0].variant.error("dockerfile", message, "Use `python -m build --sdist`.")
         if self.options.require_clean:
             _check_clean(self.context)
 
@@ -78,8 +83,7 @@ class Run:
         return [*self.access.flags, *(["--pull"] if self.options.pull else [])]
 
     def makes_image(self, target: Target) -> bool:
-        settings = target.settings
-        return self.options.image or bool(settings.dockerfile and not settings.wheel_dir)
+        return self.options.image or not target.makes_wheel
 
     def with_mirror(self, arguments: dict[str, str]) -> dict[str, str]:
         return {

@@ -1,11 +1,14 @@
 """Run a build from start to end, or list the commands that it would run."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
+from vbuild.build import sdist
 from vbuild.build.images.manifest_lists import group_by_list
 from vbuild.build.images.tags import check_tags
+from vbuild.build.release_tag import version_in_tag
+from vbuild.build.rendered.requests import Requests
 from vbuild.build.rendered.strategy import RenderedStrategy
 from vbuild.build.run import Run
 from vbuild.build.scheduling.abilities import check_abilities
@@ -13,10 +16,12 @@ from vbuild.build.scheduling.builders import assign_builders
 from vbuild.build.scheduling.job import Job
 from vbuild.build.scheduling.output import check_writable
 from vbuild.build.scheduling.scheduler import run_jobs
+from vbuild.engine.builder import Builder
 from vbuild.engine.discovery import find_builders
 from vbuild.engine.solve import Request, command_line
-from vbuild.errors import BuildError
+from vbuild.errors import BuildError, VbuildError
 from vbuild.host import state
+from vbuild.host.stop import Stopped
 from vbuild.plan import Target, rendered_targets
 from vbuild.report.choice import choose_display
 from vbuild.report.results import TargetResult
@@ -63,14 +68,12 @@ def dry_run(run: Run) -> Iterator[str]:
 
 def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
     check_writable(run.out_dir)
+    if (tag := run.options.release_tag) and not version_in_tag(tag):
+        run.warn(f"the tag {tag} names no version, so the wheels may have any")
     with state.work_folder() as run.work:
         # Bad input is reported before a missing Docker is.
         strategies = _strategies(run)
-        builders = find_builders(run.options.builder)
-        assigned = assign_builders(run.targets, builders, named=archs_named, warn=run.warn)
-        run.targets = [target for target, _ in assigned]
-        for node in dict.fromkeys(text for builder in builders for text in builder.skipped):
-            run.warn(f"a node of the builder is skipped: {node}")
+        assigned = _assign(run, archs_named=archs_named)
         check_abilities(run, assigned)
         for strategy in dict.fromkeys(strategies.values()):
             strategy.stage()
@@ -79,9 +82,56 @@ def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
         jobs = [Job(run, *pair, row, display) for pair, row in zip(assigned, rows, strict=True)]
         with run.stop.on_signals(), display:
             run_jobs(jobs, lambda job, family: strategies[job.target.name].build(job, family))
+            if run.options.sdist and isinstance(
+                first := strategies[rows[0].name], RenderedStrategy
+            ):
+                _make_sdist(jobs, first.requests)
         _push_manifest_lists(run, jobs)
         display.conclude()
     return [job.result for job in jobs]
+
+
+def run_one(run: Run, build: Callable[[Job, Requests], None]) -> TargetResult:
+    """Build something other than a wheel, for the run's one target. The caller reports an error."""
+    with state.work_folder() as run.work:
+        requests = Requests(run, run.targets, gpu_test=True)
+        ((target, builder),) = _assign(run, archs_named=True)
+        requests.stage()
+        row = Row(TargetResult(target.name))
+        display = choose_display([row], run.options.progress)
+        job = Job(run, target, builder, row, display)
+        try:
+            with run.stop.on_signals(), display, job.running(writes_output=False):
+                build(job, requests)
+        except VbuildError as error:
+            row.result.error = error
+        except Stopped:
+            pass
+    return row.result
+
+
+def _assign(run: Run, *, archs_named: bool) -> list[tuple[Target, Builder]]:
+    builders = find_builders(run.options.builder)
+    assigned = assign_builders(run.targets, builders, named=archs_named, warn=run.warn)
+    run.targets = [target for target, _ in assigned]
+    for node in dict.fromkeys(text for builder in builders for text in builder.skipped):
+        run.warn(f"a node of the builder is skipped: {node}")
+    return assigned
+
+
+def _make_sdist(jobs: Sequence[Job], requests: Requests) -> None:
+    """Once all have passed, because the archive must hold what any of them read."""
+    job = jobs[0]
+    if any(other.result.status != "ok" for other in jobs):
+        job.note("there is no source archive, because not every target has passed")
+        return
+    try:
+        job.run.sdist = sdist.make_sdist(job, requests, jobs)
+    except VbuildError as error:
+        job.result.status, job.result.error = "failed", error
+        job.display.finished(job.row)
+    except Stopped:
+        pass
 
 
 def _push_manifest_lists(run: Run, jobs: Sequence[Job]) -> None:

@@ -15,11 +15,11 @@ from vbuild.cli.common import say
 from vbuild.errors import EngineError, VbuildError
 
 COMMANDS = (
-    *("init", "list", "render", "build", "audit", "pipeline"),
+    *("init", "list", "render", "build", "shell", "test", "audit", "index", "pipeline"),
     *("lint", "graph", "pin", "cache", "status", "doctor"),
 )
 # They take host locks, or talk to Docker.
-_NEED_UNIX = ("build", "pin", "cache", "status", "doctor")
+_NEED_UNIX = ("build", "shell", "test", "index", "pin", "cache", "status", "doctor")
 
 
 def _leave_closed_pipe() -> NoReturn:

@@ -6,16 +6,12 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from vbuild.cli import common
+from vbuild.cli import common, engine_options
 from vbuild.cli.common import machine_option
+from vbuild.cli.engine_options import many
 
 _COUNT = click.IntRange(1, 4096)
 _DOCKERFILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
-_EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-
-def _many(*names: str, **settings: Any) -> common.Decorator:
-    return click.option(*names, multiple=True, **settings)
 
 
 def _flag(name: str, help: str) -> common.Decorator:
@@ -47,19 +43,16 @@ def _check_alone(context: click.Context, name: str) -> None:
 @click.option("--out-dir", type=common.PATH, help="Where wheels go. Default: the project's dist.")
 @_flag("--keep-going", "After a failure, finish the other targets.")
 @_flag("--require-clean", "Refuse a checkout with uncommitted changes.")
+@machine_option("--release-tag", metavar="TAG", help="Refuse a version that is not this tag's.")
+@_flag("--sdist", "Make the source archive too, and check it against what the builds read.")
 @_flag("--dry-run", "Print each target's settings and docker commands, without cache flags.")
 @common.json_option
-@machine_option(
-    "--progress",
-    type=click.Choice(["auto", "tty", "plain", "quiet"]),
-    default="auto",
-    help="Live rows, the whole log, or only the result.",
-)
+@engine_options.progress_option
 @click.option("-f", "--file", "dockerfile", type=_DOCKERFILE, help="Build your own Dockerfile.")
 @click.option("--target", "stage", metavar="STAGE", callback=_stage, help="Its stage to build.")
 @click.option("--wheel-dir", metavar="FOLDER", help="Where that stage has its wheels.")
 @_flag("--image", "Build runtime images too.")
-@_many("-t", "--tag", metavar="NAME", help="An image's name. Implies --image.")
+@many("-t", "--tag", metavar="NAME", help="An image's name. Implies --image.")
 @_flag("--push", "Push the images. Implies --image.")
 @click.option(
     "--join",
@@ -81,24 +74,10 @@ def _check_alone(context: click.Context, name: str) -> None:
 @common.lock_timeout_option
 @_flag("--no-cache", "Compile everything again, and leave the caches as they are.")
 @_flag("--pull", "Look for newer base images.")
-@_many("--cache-from", metavar="PLACE", help="Import layers and compiler caches.")
-@_many("--cache-to", metavar="PLACE", help="Export layers and compiler caches.")
+@many("--cache-from", metavar="PLACE", help="Import layers and compiler caches.")
+@many("--cache-to", metavar="PLACE", help="Export layers and compiler caches.")
 @machine_option("--ccache-remote", metavar="URL", help="ccache's remote storage.")
-@common.builder_option
-@_many("--build-arg", metavar="NAME=VALUE", help="Set a build argument.")
-@_many("--secret", metavar="id=ID,src=FILE", help="Give the build a secret.")
-@_many("--ssh", metavar="default", help="Give the build an SSH agent or key.")
-@machine_option("--network", metavar="MODE", help="The build's network: default, host or none.")
-@common.mirror_option
-@machine_option("--ca-bundle", type=_EXISTING_FILE, help="All the certificates that builds trust.")
-@machine_option("--index-url", metavar="URL", help="The package index, in place of PyPI.")
-@machine_option(
-    "--extra-index-url", multiple=True, metavar="URL", help="An index to ask before it."
-)
-@machine_option("--torch-index-url", metavar="URL", help="Where torch comes from.")
-@machine_option("--ccache-url", metavar="URL", help="Where ccache's archive comes from.")
-@machine_option("--rust-url", metavar="URL", help="A mirror of static.rust-lang.org.")
-@machine_option("--python-url", metavar="URL", help="Where an image's Python comes from.")
+@engine_options.access_options
 @common.debug_option
 def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> None:
     """Build checked wheels, and runtime images.
@@ -125,6 +104,7 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     from vbuild.plan import select
     from vbuild.project import read_project
     from vbuild.report.results import TargetResult, products
+    from vbuild.text import shown
 
     own = {name: values.pop(name) for name in ("dockerfile", "stage", "wheel_dir")}
     flags = {name: str(value) for name, value in own.items() if value}
@@ -140,9 +120,10 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     else:
         named = bool(selection.arch) or any(target.name in selection.names for target in targets)
         results = runner.run_build(run, archs_named=named)
-        lines = products(results)
+        lines = [*products(results), *([shown(run.sdist)] if run.sdist else [])]
     if as_json:
-        common.print_json(targets=[result.as_json() for result in results])
+        sdist = {"sdist": run.sdist and str(run.sdist)} if run.options.sdist else {}
+        common.print_json(targets=[result.as_json() for result in results], **sdist)
     elif lines:
         click.echo("\n".join(lines))
     if run.stop.signal:

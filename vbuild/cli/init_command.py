@@ -19,8 +19,8 @@ from vbuild.cli import common
 )
 @click.option(
     "--ci",
-    type=click.Choice(["buildkite"]),
-    help="The CI pipeline that render writes. Default: Buildkite's, if .buildkite exists.",
+    type=click.Choice(["github", "buildkite"]),
+    help="The CI pipeline that render writes. Default: by which of .github and .buildkite exist.",
 )
 @common.debug_option
 def command(**flags: Any) -> None:

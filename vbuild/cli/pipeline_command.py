@@ -26,11 +26,13 @@ def command(kind: str, **values: Any) -> None:
 
     from vbuild.plan import select
     from vbuild.project import read_project
-    from vbuild.render.pipeline import github_matrix, render_pipeline
+    from vbuild.render.ci.buildkite import render_pipeline
+    from vbuild.render.ci.common import Plan
+    from vbuild.render.ci.github import github_matrix
 
     manifest, selection = common.take_selection(values)
-    targets = select(manifest, selection)
+    plan = Plan(manifest, read_project(manifest).name, select(manifest, selection))
     if kind == "github":
-        click.echo(json.dumps(github_matrix(manifest, targets)))
+        click.echo(json.dumps(github_matrix(plan)))
     else:
-        click.echo(render_pipeline(manifest, read_project(manifest), targets), nl=False)
+        click.echo(render_pipeline(plan), nl=False)

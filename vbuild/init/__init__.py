@@ -11,6 +11,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 
 from vbuild.errors import InputError
+from vbuild.init.pipelines import add_pipelines
 from vbuild.init.torch import DEFAULT_CUDA, TorchChoice
 from vbuild.manifest import FILE_NAME, catalog, from_source, load_manifest, values
 from vbuild.manifest.source import parse_source
@@ -57,8 +58,7 @@ class Draft:
         if self.path.exists():
             raise _exists(self.path)
         data = self._convert(other, asked) if other.exists() else self._infer(root, asked)
-        if asked.ci != "buildkite" and not (root / ".buildkite").is_dir():
-            data["render"] = {**data.get("render", {}), "pipeline": False}
+        self.findings += add_pipelines(data, root, asked.ci)
         self.text = _format(data)
         try:
             self.manifest = from_source(parse_source(self.text, FILE_NAME), self.path)

@@ -16,6 +16,10 @@ STEP_LIBRARIES: dict[str, str] = _DATA["step_libraries"]
 PYTHONS: list[str] = _DATA["python"]
 CCACHE_RELEASES: dict[str, dict[str, str]] = _DATA["ccache"]
 RUSTUP: dict[str, str] = _DATA["rustup"]
+# The commit of each, and after it the release that it belongs to.
+GITHUB_ACTIONS: dict[str, str] = _DATA["github_actions"]
+# For each CUDA release, the first series of NVIDIA's driver that supports all of it.
+DRIVERS: dict[str, int] = _DATA["drivers"]
 CPU_RUNTIME_IMAGE: str = _DATA["cpu"]["runtime_image"]
 
 # The first GPU generation that has each suffix.

@@ -73,13 +73,18 @@ class Test(Model):
         alias="import",
         description="Modules to import. `*`, the default, is every compiled one.",
     )
-    requires: v.Texts = Field((), description="Requirements of `command`. `-r FILE` reads a file.")
+    requires: v.Texts = Field(
+        (), description="Requirements of the commands. `-r FILE` reads a file."
+    )
     command: str = Field("", description="Shell, run with the wheel installed.")
+    gpu_command: str = Field(
+        "", description="Shell that `vbuild test` runs on a real GPU. Default: `command`."
+    )
     timeout_minutes: float | None = Field(
         None,
         gt=0,
         le=30_000,
-        description="The time limit of `command`, and of each import in the checks. Default: none.",
+        description="The time limit of each command, and of each checked import. Default: none.",
     )
 
 
@@ -158,6 +163,9 @@ class Profile(Settings):
     """Settings that win over the top level's and the variants'."""
 
     targets: v.Texts = Field((), description="Globs for its targets. Default: all.")
+    publish: bool = Field(
+        False, description="Lets its pipeline publish under the release's own tags and labels."
+    )
 
 
 class Ci(Model):
@@ -166,7 +174,15 @@ class Ci(Model):
     )
     before: v.Texts = Field((), description="Shell for the start of each step, such as a login.")
     after: v.Texts = Field((), description="Shell that publishes the wheels, which are in `dist`.")
-    queues: dict[v.CpuArch, str] = Field({}, description="The agents for each CPU architecture.")
+    lint: v.Texts | None = Field(
+        None, description="The files and folders that the check step lints. Default: all."
+    )
+    secrets: v.Variables = Field(
+        (), description="GitHub's secrets that `before` and `after` get as variables."
+    )
+    queues: dict[v.Queue, str] = Field(
+        {}, description="The agents or runners for each CPU architecture, and for `gpu` tests."
+    )
     cache: v.Image | None = Field(None, description="A registry's repository for the shared cache.")
     timeout_minutes: int = Field(240, ge=1, description="The time limit of each step.")
 
@@ -174,7 +190,10 @@ class Ci(Model):
 class Render(Model):
     dir: str = Field("docker", description="Where Dockerfiles and the bake file go.")
     pipeline: str | Literal[False] = Field(
-        ".buildkite/pipeline.yml", description="Where the pipeline goes. `false`: nowhere."
+        ".buildkite/pipeline.yml", description="Where Buildkite's pipeline goes. `false`: nowhere."
+    )
+    github: str | Literal[False] = Field(
+        False, description="Where a GitHub Actions workflow goes. Default: nowhere."
     )
     templates: str | None = Field(None, description="A folder of templates that extend ours.")
 

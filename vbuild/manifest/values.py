@@ -86,6 +86,13 @@ def _public_url(value: str) -> str:
     return value
 
 
+def _queue(value: str) -> str:
+    try:
+        return value if value == "gpu" else cpu_arch(value)
+    except ValueError:
+        raise ValueError(f'"{value}" is none of x86_64, aarch64 and gpu') from None
+
+
 def _pinned_source(value: str) -> str:
     if re.fullmatch(r"[A-Za-z][\w-]*(\[.*\])?\s*([<>=!~].*)?", value.strip()):
         raise ValueError("is a name, and PyPI's vbuild is another program: give a path or a URL")
@@ -137,6 +144,7 @@ Url = Annotated[str, AfterValidator(_public_url)]
 PinnedSource = Annotated[str, AfterValidator(_pinned_source)]
 Urls = Annotated[tuple[Url, ...], _list]
 Variable = Annotated[str, AfterValidator(_matching(r"[A-Za-z_]\w*", "a variable's name"))]
+Variables = Annotated[tuple[Variable, ...], _word_list, _no_repeats]
 Name = Annotated[
     str, AfterValidator(_matching(r"[A-Za-z0-9][\w.-]*", "a name of letters, digits, ., _ and -"))
 ]
@@ -160,6 +168,7 @@ Digest = Annotated[str, AfterValidator(_matching(r"sha256:[0-9a-f]{64}", "a sha2
 Manylinux = Annotated[str, AfterValidator(_manylinux)]
 CudaVersion = Annotated[str, AfterValidator(cuda_version)]
 CpuArch = Annotated[str, AfterValidator(cpu_arch)]
+Queue = Annotated[str, AfterValidator(_queue)]
 CpuArchs = Annotated[tuple[CpuArch, ...], _word_list, _no_repeats, _not_empty]
 _Python = Annotated[str, AfterValidator(python_version)]
 Pythons = Annotated[tuple[_Python, ...], _word_list, _no_repeats, _not_empty]

@@ -64,7 +64,7 @@ def read_variants(
     """
     data = source.data
     over = merge(data["profiles"][profile] if profile else {}, flags)
-    over.pop("targets", None)
+    over = {key: value for key, value in over.items() if key not in ("targets", "publish")}
     shared = {key: value for key, value in data.items() if key in Settings.model_fields}
     entries: list[tuple[Key, str | None, dict[str, Any]]] = [
         (("cuda", name), cuda_version(name), data["cuda"][name])

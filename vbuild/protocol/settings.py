@@ -23,6 +23,12 @@ GIT_COMMITS, GIT_REFS = "git-commits.pack", "git-refs.json"
 WARNINGS_FILE = "warnings.json"
 # If this file is there, the step reports to `vbuild build`. Otherwise it prints text for a person.
 SEND_EVENTS = "send-events"
+# A file of one of these names, beside the compile's settings, gives that step another purpose.
+FOR_SHELL, FOR_SDIST = "for-shell", "for-sdist"
+# In a shell's container: the script that sets the backend's environment and folder.
+SHELL_START = "/tmp/vbuild/start-shell.sh"
+# Beside the backend's wheel: the sources that the build read. See container/compile/sdist.py.
+SOURCES_READ = "sources-read.json"
 # In "test.import", this stands for every compiled module of the wheel.
 EVERY_COMPILED_MODULE = "*"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from vbuild.manifest import Manifest
-from vbuild.plan import all_targets, check_distinct_wheels, rendered_targets
+from vbuild.plan import Target, all_targets, check_distinct_wheels, rendered_targets
 from vbuild.project import Project
 from vbuild.project.discovery import changes_own_wheel
 from vbuild.protocol.files import is_generated
@@ -23,13 +23,7 @@ def render_files(
 ) -> dict[Path, str]:
     """All that `vbuild render` writes."""
     targets, folder = all_targets(manifest), layout.folder(manifest)
-    files = {}
-    if pipeline := manifest.document.render.pipeline:
-        # A build needs no YAML, and so does not wait for its import.
-        from vbuild.render.pipeline import render_pipeline
-
-        text = render_pipeline(manifest, project, targets)
-        files[manifest.resolve(pipeline)] = f"# {layout.NOTICE}\n{text}"
+    files = _pipelines(manifest, project, targets)
     if not (targets := rendered_targets(targets)):
         return files
     check_distinct_wheels(targets)
@@ -50,3 +44,20 @@ def render_files(
     elif layout.PROGRAMS_FILE.encode() not in attributes.read_bytes():
         warn("\n  ".join([f"{shown(attributes)} is your own file, so add to it:", *_ATTRIBUTES]))
     return files
+
+
+def _pipelines(manifest: Manifest, project: Project, targets: list[Target]) -> dict[Path, str]:
+    # A build needs no YAML, and so does not wait for its import.
+    from vbuild.render.ci.buildkite import render_pipeline
+    from vbuild.render.ci.common import Plan
+    from vbuild.render.ci.github import render_workflow
+
+    plan, render, files = Plan(manifest, project.name, targets), manifest.document.render, {}
+    if render.pipeline:
+        files[manifest.resolve(render.pipeline)] = render_pipeline(plan)
+    if render.github:
+        if (path := manifest.resolve(render.github)) in files:
+            hint = "Give each a file of its own."
+            raise manifest.source.error(("render", "github"), 'is the path of "pipeline"', hint)
+        files[path] = render_workflow(plan, path)
+    return {path: f"# {layout.NOTICE}\n{text}" for path, text in files.items()}

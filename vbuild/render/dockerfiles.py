@@ -41,6 +41,7 @@ def render_dockerfile(
     ssh: bool = False,
     compiled: Path | None = None,
     with_matrix: bool = True,
+    gpu_test: bool = False,
 ) -> str:
     """`targets` are all that this file builds, with its default first.
 
@@ -59,6 +60,7 @@ def render_dockerfile(
         "default_target": first.name,
         "defaults": _defaults(manifest, project, targets),
         "matrix": dump_matrix(matrix),
+        "gpu_test": gpu_test,
         "builder_image": first.builder_image,
         "runtime_image": first.runtime_image or "scratch",
         "python": first.python,

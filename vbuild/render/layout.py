@@ -21,6 +21,7 @@ NOTICE = f"{GENERATED_MARK} from versions.json. Do not edit: change that and run
 EXPORT_LABEL = "vbuild.cache"
 # Secrets that the templates always mount.
 OWN_SECRETS = {"ca-bundle", "netrc", "vbuild-run", "ccache-remote"}
+SLOTS_ID = "vbuild-slots"
 # Stages of the templates that a build context can replace.
 RENDERED_STAGE = "vbuild-rendered"
 SETTINGS_STAGE = "vbuild-settings"

@@ -95,9 +95,9 @@ def in_context(path: Path, project: Project) -> str | None:
 
 def rendered_files(manifest: Manifest, project: Project, *, old: bool = False) -> list[str]:
     """The paths in the context at which `vbuild render` may have written a file."""
-    pipeline = manifest.document.render.pipeline
+    render = manifest.document.render
     paths = [*layout.possible_files(manifest), *(layout.old_programs(manifest) if old else ())]
-    paths += [manifest.resolve(pipeline)] if pipeline else []
+    paths += [manifest.resolve(name) for name in (render.pipeline, render.github) if name]
     return [name for path in paths if (name := in_context(path, project))]
 
 

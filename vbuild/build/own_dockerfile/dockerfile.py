@@ -3,11 +3,12 @@
 import json
 import shutil
 from collections.abc import Mapping
-from itertools import accumulate
 from pathlib import Path
 
-from vbuild.dockerfile import Instruction, cache_mounts, inject_locks, parse
+from vbuild.dockerfile import inject_locks, parse
 from vbuild.dockerfile.hazards import needs_lock
+from vbuild.dockerfile.isolation import isolated
+from vbuild.dockerfile.mounts import CacheKey, CacheMount
 from vbuild.dockerfile.saved import LIMIT_MB
 from vbuild.errors import InputError, did_you_mean
 from vbuild.manifest import Manifest
@@ -44,19 +45,13 @@ class OwnDockerfile:
 
         Docker's own --no-cache would wipe the mounts for everyone on the builder.
         """
-        parsed = parse(self.text, shown(self.path))
-        mounts = [mount for mount in cache_mounts(parsed) if mount.editable]
-        numbers = {key: n for n, key in enumerate(dict.fromkeys(mount.key for mount in mounts))}
-        # Of two ids in a flag, the last one counts.
-        edits = [(mount.flag.end, f",id={scope}/{numbers[mount.key]}") for mount in mounts]
-        ends = accumulate(len(node.raw) for node in parsed.nodes)
-        edits += [
-            (end, f"\nARG VBUILD_NONCE={nonce}\n")
-            for node, end in zip(parsed.nodes, ends, strict=True)
-            if isinstance(node, Instruction) and node.keyword == "FROM"
-        ]
-        for at, text in sorted(edits, reverse=True):
-            self.text = self.text[:at] + text + self.text[at:]
+        numbers: dict[CacheKey, int] = {}
+
+        def new_id(mount: CacheMount) -> str | None:
+            number = numbers.setdefault(mount.key, len(numbers))
+            return f"{scope}/{number}" if mount.editable else None
+
+        self.text = isolated(self.text, shown(self.path), new_id, f"VBUILD_NONCE={nonce}")
 
     def text_for_wheels(self) -> str:
         """With a last stage that holds the wheels alone, so that nothing else is sent back."""

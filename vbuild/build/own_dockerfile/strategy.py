@@ -11,10 +11,12 @@ from vbuild.build.images import image
 from vbuild.build.images.tags import tags_of
 from vbuild.build.overrides import check_build_args
 from vbuild.build.own_dockerfile.dockerfile import WHEELS_STAGE, OwnDockerfile
+from vbuild.build.release_tag import check_version
 from vbuild.build.remote_cache import layers
 from vbuild.build.run import Run
 from vbuild.build.scheduling import output
 from vbuild.build.scheduling.job import Job
+from vbuild.build.scopes import in_scope
 from vbuild.engine import cache_records
 from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import BuildError, EngineError
@@ -25,6 +27,7 @@ from vbuild.protocol.budget import JOB_VARIABLES
 from vbuild.protocol.gpu import GpuArch
 from vbuild.render.layout import cache_id
 from vbuild.render.settings import check_settings
+from vbuild.text import shown
 from vbuild.wheelcheck import WheelError, checks, packing
 from vbuild.wheelcheck.findings import explain
 from vbuild.wheelcheck.tags import installs_on, version_of
@@ -61,6 +64,9 @@ class OwnDockerfileStrategy:
             folder.mkdir(parents=True)
             if self._run.options.no_cache:
                 file.forget_caches(self._run.id, self._throwaway(name))
+            else:
+                project, scope = self._run.project.name, self._run.options.cache_scope
+                file.text = in_scope(file.text, shown(file.path), project, scope)
             file.write(folder)
 
     def _throwaway(self, target: str) -> str:
@@ -159,6 +165,7 @@ class OwnDockerfileStrategy:
             if problems := _problems(job, made):
                 message = "\n  ".join([f"{made.name} failed its checks:", *problems.splitlines()])
                 raise BuildError(f"{message}\n  {output.set_aside(job, made)}")
+            check_version(version_of(made.name), job.target.label, job.run.options.release_tag)
             output.reserve_name(made, job)
         for made in wheels:
             output.publish(made, job, [job])
@@ -167,7 +174,9 @@ class OwnDockerfileStrategy:
 
 def _unused_settings(target: Target) -> list[str]:
     default = Settings()
-    return [k for k in _RENDERED_ONLY if attrgetter(k)(target.settings) != attrgetter(k)(default)]
+    unused = [k for k in _RENDERED_ONLY if attrgetter(k)(target.settings) != attrgetter(k)(default)]
+    # `vbuild test --host` can still run this one.
+    return [key for key in unused if key != "test" or not target.settings.test.gpu_command]
 
 
 def _retagged(job: Job, made: Path) -> Path:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from vbuild.build.rendered.requests import Requests
 from vbuild.build.scheduling.job import Job
+from vbuild.build.scopes import scoped_id
 from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import BuildError
 from vbuild.protocol.settings import TransferSettings, write_settings
@@ -21,10 +22,12 @@ def request(
     exported: Path | str | None = None,
 ) -> Request:
     """`stage` is one of Dockerfile.mounts, and `mount` is a cache's tool and scope."""
-    build = requests.request(job.target)
+    build, project = requests.request(job.target), job.run.project.name
     arguments = {
         "BUILD_BASE_IMAGE": build.arguments["BUILD_BASE_IMAGE"],
-        "VBUILD_MOUNT": layout.cache_id(job.run.project.name, *mount),
+        "VBUILD_MOUNT": scoped_id(
+            layout.cache_id(project, *mount), project, job.run.options.cache_scope
+        ),
         "VBUILD_RUN": job.run.id,
         # What a mount holds is in no cache key.
         "VBUILD_NONCE": os.urandom(8).hex(),

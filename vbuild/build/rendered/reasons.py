@@ -36,6 +36,7 @@ _NAMED = {
     "host_compiler": '"env"',
     "test_requires": '"test.requires"',
     "command": '"test.command"',
+    "timeout_minutes": '"test.timeout_minutes"',
     "imports": '"test.import"',
     **dict.fromkeys(("VBUILD_TOOLS", "VBUILD_LIBRARIES", "build_tools"), '"tools"'),
     **{

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from vbuild import __version__
 from vbuild.build.overrides import check_build_args
+from vbuild.build.release_tag import check_version
 from vbuild.build.rendered import staging
 from vbuild.build.rendered.known_steps import words_for
 from vbuild.build.rendered.own_files import OwnFiles
 from vbuild.build.run import Run
+from vbuild.build.scopes import in_scope
 from vbuild.dockerfile import parse
 from vbuild.dockerfile.context_paths import context_paths
 from vbuild.engine.solve import Request, to_folder
@@ -23,7 +25,7 @@ from vbuild.project.history import history_files
 from vbuild.project.version import check_history, version_from_git
 from vbuild.protocol.arguments import RunArguments
 from vbuild.protocol.files import PLAIN, remove, write_entry
-from vbuild.protocol.settings import TargetSettings
+from vbuild.protocol.settings import FOR_SHELL, TargetSettings
 from vbuild.render import arguments, layout
 from vbuild.render.dockerfiles import MOUNTS_FILE, render_dockerfile, render_mounts
 from vbuild.render.settings import target_settings
@@ -35,8 +37,9 @@ _END_OF_ZIP_TIME = 4354819200
 
 
 class Requests:
-    def __init__(self, run: Run, targets: Sequence[Target]) -> None:
-        self.run = run
+    def __init__(self, run: Run, targets: Sequence[Target], *, gpu_test: bool = False) -> None:
+        """`gpu_test` adds the stage that `vbuild test` runs."""
+        self.run, self._gpu_test = run, gpu_test
         self.own_files = OwnFiles(run)
         self.programs = run.work / "programs"
         self.cache_prefix = _THROWAWAY_PREFIX if run.options.no_cache else ""
@@ -59,7 +62,7 @@ class Requests:
         ).items():
             if names := selected.intersection(target.name for target in own):
                 self._dockerfile_of.update(dict.fromkeys(names, name))
-                self._dockerfiles[name] = render_dockerfile(
+                text = render_dockerfile(
                     run.manifest,
                     run.project,
                     own,
@@ -68,7 +71,10 @@ class Requests:
                     ssh=bool(run.options.ssh),
                     compiled=compiled,
                     with_matrix=False,
+                    gpu_test=self._gpu_test,
                 )
+                scope = run.options.cache_scope
+                self._dockerfiles[name] = in_scope(text, name, run.project.name, scope)
 
     def stage(self) -> None:
         """Write what all targets share."""
@@ -100,12 +106,15 @@ class Requests:
                 if not (stage.name or "").startswith(("vbuild-", "setup-files")):
                     yield from context_paths(stage)
 
-    def stage_settings(self, target: Target) -> None:
-        """Write one target's settings, in place of any that were written before."""
+    def stage_settings(self, target: Target, purpose: str | None = None) -> None:
+        """Write one target's settings, in place of any that were written before.
+
+        With a `purpose`, the compile step does that in place of making a wheel.
+        """
         settings, own, folder = (
-            self._settings_now(target),
+            self._settings_now(target, withhold=not purpose),
             self.own_files,
-            self._settings_of(target),
+            self.settings_folder(target),
         )
         remove(folder)
         manifest = [own.manifest] if own.manifest else []
@@ -116,6 +125,10 @@ class Requests:
         for stage in settings.stages():
             extra = extra_sources.get(stage.folder, ())
             staging.stage_settings(stage, folder, self.run.context.folder, extra)
+        if purpose:
+            # A shell must show the cache mounts as they are now, which is in no cache key.
+            nonce = self.run.id if purpose == FOR_SHELL else ""
+            write_entry(folder / settings.compile.folder, purpose, PLAIN, nonce.encode())
         if settings.compile.git_tag_prefix is not None:
             for name, content in self._history.items():
                 write_entry(folder / settings.compile.folder, name, PLAIN, content)
@@ -129,14 +142,14 @@ class Requests:
             check_history(self.run.project.package)
         return history_files(self.run.project.package.folder, revision.commit)
 
-    def _settings_now(self, target: Target) -> TargetSettings:
+    def _settings_now(self, target: Target, *, withhold: bool) -> TargetSettings:
         settings, own = self.settings[target.name], self.own_files
-        withheld = None if own.build_reads_manifest() else own.manifest
+        withheld = own.manifest if withhold and not own.build_reads_manifest() else None
         # The archives hold no rendered file, so the step has none to leave out.
         compile = replace(settings.compile, withheld_manifest=withheld, rendered_files=[])
         return replace(settings, compile=compile)
 
-    def _settings_of(self, target: Target) -> Path:
+    def settings_folder(self, target: Target) -> Path:
         return self.run.work / "settings" / target.name
 
     def request(self, target: Target) -> Request:
@@ -150,7 +163,7 @@ class Requests:
             arguments=self._arguments[target.name],
             contexts={
                 layout.RENDERED_STAGE: self.programs,
-                layout.SETTINGS_STAGE: self._settings_of(target),
+                layout.SETTINGS_STAGE: self.settings_folder(target),
                 layout.SOURCES_STAGE: self._sources,
             },
             secrets=run.access.secrets,
@@ -185,6 +198,9 @@ class Requests:
             raise InputError(f'"{epoch}" is not a time', where="SOURCE_DATE_EPOCH", hint=hint)
         revision = run.context.revision
         version = version_from_git(run.project.package, run.context, run.warn)
+        if version:
+            # Now, and not after the compile.
+            check_version(version, "", run.options.release_tag)
         # A version from git shows any change, so the flag must agree with it.
         dirty = revision and (revision.changed if version else self.own_files.is_dirty())
         return RunArguments(

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
+from vbuild.build import sdist
 from vbuild.build.images import image
 from vbuild.build.images.tags import tags_of
+from vbuild.build.release_tag import check_version
 from vbuild.build.remote_cache import compiler_caches, layers
 from vbuild.build.rendered import wheel
 from vbuild.build.rendered.requests import Requests
@@ -28,15 +30,15 @@ class RenderedStrategy:
                 raise target.variant.error(
                     "runtime_image", "the catalog has none for this release", "Name one."
                 )
-        self._run, self._requests = run, Requests(run, targets)
+        self._run, self.requests = run, Requests(run, targets)
 
     def stage(self) -> None:
-        self._requests.stage()
+        self.requests.stage()
 
     def dry_run(self, target: Target) -> tuple[list[str], list[Request]]:
-        settings = asdict(self._requests.settings[target.name])
+        settings = asdict(self.requests.settings[target.name])
         comments = [f"{stage}: {json.dumps(values)}" for stage, values in settings.items()]
-        request = self._requests.request(target)
+        request = self.requests.request(target)
         if not self._run.options.image:
             return comments, [request]
         tags = tags_of(self._run, target, "VERSION")
@@ -44,7 +46,7 @@ class RenderedStrategy:
         return comments, [request, runtime]
 
     def build(self, job: Job, family: Sequence[Job]) -> None:
-        requests, earlier = self._requests, family[: family.index(job)]
+        requests, earlier = self.requests, family[: family.index(job)]
         if not earlier:
             job.warn_of_overload()
         shared = wheel.shared_wheel(job, earlier)
@@ -58,8 +60,12 @@ class RenderedStrategy:
             raise
         # The build may have shown that it reads the manifest, which can change an argument.
         request = replace(request, arguments=requests.request(job.target).arguments)
-        job.checked_wheel = shared or only_wheel(job.folder / "wheel")
+        made = shared or only_wheel(job.folder / "wheel")
+        check_version(version_of(made.name), job.target.label, job.run.options.release_tag)
+        job.checked_wheel = made
         publish_ready_wheels(job, family)
+        if job.run.options.sdist and not shared:
+            sdist.fetch_sources_read(job, request)
         layers.export(job, request)
         compiler_caches.export_caches(job, requests, ccache=job is family[-1])
         if job.run.options.image:

@@ -1,6 +1,8 @@
 """A target's wheel: compiled and checked, or taken from an earlier Python and only checked."""
 
 import json
+import shlex
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,9 +18,11 @@ from vbuild.build.scheduling.publishing import serves
 from vbuild.engine.failures import SolveError
 from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import BuildError
+from vbuild.manifest import manifest_here
 from vbuild.protocol.arguments import RUN_SECRET
 from vbuild.protocol.files import only_wheel
 from vbuild.protocol.settings import WARNINGS_FILE
+from vbuild.text import shown
 
 # The stage that holds the wheel as it was before the one that failed.
 _BEFORE = {"repair": "built", "test": "repaired"}
@@ -39,7 +43,10 @@ def as_context(wheel: Path, folder: Path) -> Path:
     # Few builds need this, and its imports are slow.
     from vbuild.wheelcheck.archive import requirements
 
-    (folder / wheel.name).hardlink_to(wheel)
+    try:
+        (folder / wheel.name).hardlink_to(wheel)
+    except OSError:
+        shutil.copyfile(wheel, folder / wheel.name)
     (folder / "requirements.txt").write_text(requirements(wheel), "utf-8")
     (folder / "requirements.txt").chmod(0o644)
     return folder
@@ -66,10 +73,12 @@ def make_wheel(job: Job, requests: Requests, request: Request) -> None:
     except SolveError as error:
         if stage := _BEFORE.get(error.step.stage if error.step else ""):
             _keep_rejected(job, replace(request, stage=stage), error)
-        elif error.step and error.step.stage == "build" and (empty := run.context.empty_submodules):
-            error.hint = (
-                f"The cause may be the empty submodule {', '.join(empty)}. {UPDATE_SUBMODULES}"
-            )
+        elif error.step and error.step.stage == "build":
+            if empty := ", ".join(run.context.empty_submodules):
+                error.hint = f"The cause may be the empty submodule {empty}. {UPDATE_SUBMODULES}"
+            if error.command_failed and error.step.instruction.endswith("vbuild-step build"):
+                look = f"To look inside: {_shell_command(job)}"
+                error.hint = "\n  ".join(filter(None, [error.hint, look]))
         raise
     finally:
         if job.compile_log_clipped and not run.stop.requested:
@@ -77,6 +86,20 @@ def make_wheel(job: Job, requests: Requests, request: Request) -> None:
     history.save()
     for text in json.loads((job.folder / "wheel" / WARNINGS_FILE).read_bytes()):
         job.warn(text)
+
+
+def _shell_command(job: Job) -> str:
+    """Flags that may hold a credential are only named."""
+    manifest, options = job.run.manifest, job.run.options
+    words = ["vbuild", "shell", job.target.name, *(f"--builder={name}" for name in options.builder)]
+    words += [f"--profile={manifest.profile}"] if manifest.profile else []
+    words += (
+        [] if manifest.path == manifest_here(Path.cwd()) else [f"--manifest={shown(manifest.path)}"]
+    )
+    words += [f"--cache-scope={options.cache_scope}"] if options.cache_scope else []
+    given = {"--secret": options.secret, "--ssh": options.ssh, "--build-arg": options.build_arg}
+    same = " and ".join(flag for flag, values in given.items() if values)
+    return shlex.join(words) + (f", with the same {same}" if same else "")
 
 
 def _solve(job: Job, requests: Requests, request: Request, reasons: Sequence[str]) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from vbuild.build.run import Run
@@ -41,6 +41,8 @@ class Job:
         self.locks = Locks(target.name, run.options.lock_timeout, run.stop, self._on_wait)
         self.checked_wheel: Path | None = None
         """The wheel that passed its checks on this target. An earlier Python may have built it."""
+        self.sources_read: dict[str, str] = {}
+        """With --sdist, the digest of each source that its compile read."""
         self.compile_log_clipped = False
         self._warned: set[str] = set()
 
@@ -59,14 +61,16 @@ class Job:
                 self.display.warning(self.row, printable(line))
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, *, writes_output: bool = True) -> Iterator[None]:
         """Hold the host locks, and time the job."""
         run, name = self.run, self.target.name
         self.result.started = time.monotonic()
         try:
             with (
                 self.locks.caches(run.project.name, self.builder.identity),
-                self.locks.output(run.project.name, run.out_dir),
+                self.locks.output(run.project.name, run.out_dir)
+                if writes_output
+                else nullcontext(),
                 self.locks.build(run.options.max_builds),
             ):
                 stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{run.id[:4]}"
@@ -106,6 +110,8 @@ class Job:
         assert self.result.log
         redact = self.run.access.redact
         mounts = f"the compiler cache of {self.run.project.name} {self.target.family}"
+        if scope := self.run.options.cache_scope:
+            mounts += f" in the scope {scope}"
         wait = CompileWait(self.locks, mounts, self.builder.identity)
         with self.result.log.open("a", encoding="utf-8", errors="replace") as log:
             monitor = Monitor(self.row, self.display, log, wait, redact, request, reasons)

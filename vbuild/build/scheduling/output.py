@@ -63,13 +63,13 @@ def publish(wheel: Path, job: Job, users: Sequence[Job]) -> None:
         result.wheels.append(path)
 
 
-def set_aside(job: Job, wheel: Path) -> str:
+def set_aside(job: Job, wheel: Path, kind: str = "wheel") -> str:
     """Keep a wheel that failed its checks, and say where."""
     name = f"{job.run.project.name}-{job.target.name}-{job.run.id[:6]}"
     kept = state.folder("rejected", name) / wheel.name
     # The original stays, because another Python may still be tested with it.
     shutil.copyfile(wheel, kept)
-    return f"The rejected wheel is kept at {kept}"
+    return f"The rejected {kind} is kept at {kept}"
 
 
 def copy_atomically(wheel: Path, folder: Path, target: str, stop: Stop) -> tuple[Path, str]:

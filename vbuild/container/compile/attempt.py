@@ -16,6 +16,7 @@ from vbuild.container.compile.reuse import after, before
 from vbuild.container.compile.reuse.patching import patch_wheel
 from vbuild.container.compile.reuse.record import Built, Record, make_record
 from vbuild.container.compile.reuse.variables import Variable
+from vbuild.container.compile.sdist import list_sources_read
 from vbuild.container.compile.workspace import Workspace, describe
 from vbuild.container.handover import Handover, keep_libraries
 from vbuild.container.observe import trace
@@ -168,6 +169,7 @@ class Attempt:
             raise
         record = self._record(wheel) if observer.is_on else None
         self._hand_over(wheel, backend.env, calls)
+        list_sources_read(record, workspace)
         self._state.record = record
         if not self._kept:
             downloads.drop_unused(self._began)

@@ -87,6 +87,12 @@ class Backend:
         self._phase = Phase.WHEEL
         return folder / str(self._call(partial(self._hooks.build_wheel, str(folder), config)))
 
+    def sdist_requires(self, config: Mapping[str, Any]) -> list[str]:
+        return list(self._call(partial(self._hooks.get_requires_for_build_sdist, config)))
+
+    def build_sdist(self, folder: Path, config: Mapping[str, Any]) -> None:
+        self._call(partial(self._hooks.build_sdist, str(folder), config))
+
     def _call(self, hook: "partial[Any]") -> Any:
         try:
             return hook()

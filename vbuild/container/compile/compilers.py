@@ -25,9 +25,9 @@ from vbuild.protocol.settings import CompileSettings
 CACHE = Path("/cache/ccache")
 SHIMS = HOME / "shims"
 FOLDER = SCRATCH / "compilers"
-_SLOTS = Path("/cache/slots")
+SLOTS = Path("/cache/slots")
 # What is read and written here says nothing of the build.
-OWN_FOLDERS = (f"{CACHE}/", f"{_SLOTS}/", f"{FOLDER}/")
+OWN_FOLDERS = (f"{CACHE}/", f"{SLOTS}/", f"{FOLDER}/")
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 _MEMORY_SLOT = budget.GIB // 2
@@ -82,7 +82,7 @@ def size_build(
     )
     address = str(FOLDER / "broker")
     env[slots.VARIABLE] = f"{address} {plan.compilers} {plan.threads}"
-    return plan, Broker(Pools(_SLOTS, sizes), address, lambda waits: send(SlotWait(waits)))
+    return plan, Broker(Pools(SLOTS, sizes), address, lambda waits: send(SlotWait(waits)))
 
 
 def install_launcher(env: dict[str, str], *, cuda: bool, nonce: str | None) -> None:

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from vbuild.container.compile import cargo, compilers, manifest_watch
+from vbuild.container.compile import cargo, compilers, manifest_watch, sdist
 from vbuild.container.compile.attempt import MUST_NOT_OBSERVE, Attempt, RestartError
 from vbuild.container.compile.backend import LOGS
 from vbuild.container.compile.workspace import Workspace
@@ -14,12 +14,28 @@ from vbuild.container.sources import Sources, read_folder
 from vbuild.protocol.arguments import RunArguments
 from vbuild.protocol.events import CacheStatistics, CompileStarted, RestartNeeded
 from vbuild.protocol.files import is_generated, remove
-from vbuild.protocol.settings import EXTRA_SOURCES, MOUNT, CompileSettings
+from vbuild.protocol.settings import EXTRA_SOURCES, FOR_SDIST, FOR_SHELL, MOUNT, CompileSettings
 
 
 def build() -> None:
     send(CompileStarted())
     os.umask(0o022)
+    if (MOUNT / FOR_SHELL).exists():
+        # Few builds need this import.
+        from vbuild.container.compile import shell
+
+        shell.save()
+    elif (MOUNT / FOR_SDIST).exists():
+        _empty_caches()
+        try:
+            sdist.make_sdist()
+        finally:
+            _empty_caches()
+    else:
+        _make_wheel()
+
+
+def _make_wheel() -> None:
     try:
         _attempt()
     except RestartError as error:
@@ -27,7 +43,7 @@ def build() -> None:
         # vbuild runs the step again, in a container that nothing was installed in yet.
         if reports_to_vbuild():
             raise StepError(str(error)) from error
-        build()
+        _make_wheel()
 
 
 def _attempt() -> None:

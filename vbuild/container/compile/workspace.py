@@ -13,6 +13,8 @@ from vbuild.container.compile.reuse.record import Content, Record
 from vbuild.container.sources import Changes, Source, Sources
 from vbuild.protocol.files import remove, walk
 
+STATE_FILE = "state.pickle"
+
 
 @dataclass
 class State:
@@ -36,7 +38,7 @@ class State:
 class Workspace:
     def __init__(self, root: Path) -> None:
         self.tree, self.work, self.output = root / "src", root / "work", root / "output"
-        self._file = root / "state.pickle"
+        self._file = root / STATE_FILE
         self.last = self._load()
         self.state = State()
         # Until it is saved again there is none, so a killed build leaves nothing that is trusted.

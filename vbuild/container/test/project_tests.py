@@ -1,85 +1,42 @@
-"""Run "test.command" in a copy of the sources, where imports find only the installed package."""
+"""Run a test command in a copy of the sources, where imports find only the installed package."""
+
+from __future__ import annotations
 
 import os
-import re
-import shutil
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from vbuild.container import sources
+from vbuild.container import loading, sources
 from vbuild.container.paths import SOURCE
 from vbuild.container.process import TimeLimitError, run_shell
 from vbuild.container.reporting import StepError
-from vbuild.protocol.files import remove, walk
+from vbuild.protocol import test_tree
 from vbuild.protocol.settings import EXTRA_SOURCES, MOUNT, CheckSettings
 from vbuild.wheelcheck.findings import Finding
 
-_TEST_FILE = re.compile(
-    r"(.*/)?(_?tests?/.*|testing/.*|conftest\.py|tests?\.py|test_[^/]*\.py|[^/]*_tests?\.py)"
-)
-# With a link to the package in the current folder, an import must still name the installed path.
-_FINDER = """import sys
-from importlib.machinery import PathFinder
-
-class Installed:
-    @staticmethod
-    def find_spec(name, path=None, target=None):
-        return PathFinder.find_spec(name, [{site!r}]) if name in {names!r} else None
-
-sys.meta_path.insert(0, Installed)
-"""
-
 
 def run_project_tests(
-    settings: CheckSettings, site: Path, files: list[str], env: Mapping[str, str], tree: Path
+    settings: CheckSettings,
+    site: Path,
+    files: list[str],
+    env: Mapping[str, str],
+    tree: Path,
+    failure: str = 'the manifest\'s "test.command" failed',
 ) -> Iterator[Finding]:
     sources.sync(sources.Sources(SOURCE, sources.read_folder(MOUNT / EXTRA_SOURCES)), tree, {})
-    linked, removed = [], []
-    for path in _shadows(tree, tree / settings.package_dir, files):
-        has_tests = _add_tests(path, site / path.name)
-        remove(path)
-        if has_tests:
-            path.symlink_to(site / path.name)
-            linked.append(path.name)
-        else:
-            removed.append(os.path.relpath(path, tree))
-    if linked:
-        (site / "vbuild_installed.py").write_text(_FINDER.format(site=str(site), names=linked))
-        (site / "vbuild_installed.pth").write_text("import vbuild_installed\n")
+    removed = test_tree.hide_sources(tree, settings.package_dir, site, files)
     try:
-        failure = 'the manifest\'s "test.command" failed'
         run_shell(settings.command, failure, env, tree, minutes=settings.timeout_minutes)
     except TimeLimitError as error:
         yield Finding("test", str(error), 'If it needs longer, raise "test.timeout_minutes".')
     except StepError as error:
-        named = [name for name in removed if f"{name}/" in settings.command]
-        hint = (
-            f"The command's copy of the sources has no {named[0]}/: it was removed, so that "
-            "imports find the installed wheel."
-            if named
-            else ""
-        )
-        yield Finding("test", str(error), hint)
+        yield Finding("test", str(error), test_tree.hint_for(settings.command, removed))
 
 
-def _shadows(tree: Path, package: Path, installed: list[str]) -> Iterator[Path]:
-    """The sources that an import could find in place of the installed files."""
-    for top in sorted({Path(name).parts[0] for name in installed} - {"test", "tests", ".."}):
-        for folder in dict.fromkeys((tree, package, package / "src", package / "python")):
-            # A folder of that name may only hold the package, as `mypkg/mypkg` does.
-            if os.path.lexists(folder / top) and not package.is_relative_to(folder / top):
-                yield folder / top
-
-
-def _add_tests(source: Path, installed: Path) -> bool:
-    """Give the installed package the tests that live in its sources. Says whether there are any.
-
-    This comes after the imports were checked, so it cannot hide a file that the wheel lacks.
-    """
-    is_folder = source.is_dir() and not source.is_symlink()
-    names = [name for name in walk(source) if _TEST_FILE.fullmatch(name)] if is_folder else []
-    for name in names:
-        if not os.path.lexists(installed / name):
-            (installed / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source / name, installed / name, follow_symlinks=False)
-    return bool(names)
+def run_tests() -> None:
+    """`run-tests WHEEL`, in the container of `vbuild test`. The output has just been shown."""
+    site, files = loading.installed_files(sys.argv[2])
+    settings, tree = CheckSettings.load(), Path("/project")
+    for found in run_project_tests(settings, site, files, os.environ, tree, "the test failed"):
+        raise StepError("\n".join(filter(None, [found.message.splitlines()[0], found.hint])))

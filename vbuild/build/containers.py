@@ -1,0 +1,68 @@
+"""Build a throwaway image for a target, and run a container of it on this machine's engine."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from vbuild.build import runner
+from vbuild.build.rendered.requests import Requests
+from vbuild.build.run import Run
+from vbuild.build.scheduling.job import Job
+from vbuild.engine import containers, images
+from vbuild.engine.solve import PROXY_VARIABLES, Request
+from vbuild.errors import EngineError
+
+
+@contextmanager
+def throwaway_image(
+    run: Run, prepare: Callable[[Job, Requests], Request]
+) -> Iterator[tuple[list[str], str]]:
+    """The docker command and the image's name, for the one target of `run`."""
+    name = f"vbuild-throwaway:{run.id}"
+    docker: list[str] = []
+
+    def build(job: Job, requests: Requests) -> None:
+        if not (job.builder.is_engine or images.store_of(job.builder.docker)):
+            raise EngineError(
+                f"no local engine answers, and the builder {job.builder.name} runs no containers",
+                hint="Start Docker.",
+            )
+        docker.extend(job.builder.docker)
+        request = prepare(job, requests)
+        # It goes nowhere, and compressing a builder's layers would take minutes.
+        raw = job.builder.is_engine and not job.builder.has_classic_store
+        output = "type=docker,compression=uncompressed" if raw else "type=docker"
+        job.solve(replace(request, output=output, flags=[*request.flags, f"--tag={name}"]))
+
+    try:
+        result = runner.run_one(run, build)
+        if result.error:
+            result.error.message += f"\n  Full log: {result.log}" if result.log else ""
+            raise result.error
+        if run.stop.signal:
+            raise SystemExit(128 + run.stop.signal)
+        yield docker, name
+    finally:
+        if docker:
+            images.remove(docker, name)
+
+
+def run_container(
+    run: Run,
+    docker: Sequence[str],
+    flags: Sequence[str],
+    image_and_command: Sequence[str],
+    *,
+    interactive: bool,
+) -> int:
+    """It gets the network, the proxies and the secrets that a build would."""
+    flags = [*flags, *(f"--env={name}" for name in PROXY_VARIABLES if os.environ.get(name))]
+    flags += [f"--network={run.options.network}"] if run.options.network else []
+    with tempfile.TemporaryDirectory() as scratch:
+        (secrets := Path(scratch, "secrets")).mkdir()
+        for name, content in run.access.secret_files().items():
+            (secrets / name).write_bytes(content)
+        return containers.run(docker, flags, image_and_command, secrets, interactive=interactive)

@@ -1,0 +1,80 @@
+"""`--sdist`: the source archive, checked against what the wheels' builds read."""
+
+import json
+import os
+import tarfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from vbuild.build.rendered.requests import Requests
+from vbuild.build.scheduling.job import Job
+from vbuild.build.scheduling.output import copy_atomically, set_aside
+from vbuild.engine.solve import Request, to_folder
+from vbuild.errors import BuildError
+from vbuild.protocol.arguments import RUN_SECRET
+from vbuild.protocol.files import content_id, stream_digest
+from vbuild.protocol.settings import FOR_SDIST, SOURCES_READ
+
+# Its step gets empty cache mounts, so that it cannot disturb the kept build folder.
+_PREFIX = "sdist/"
+_SHOWN = 12
+
+
+def fetch_sources_read(job: Job, request: Request) -> None:
+    """Call this with the request that has just compiled a wheel."""
+    folder = job.folder / "sources-read"
+    job.solve(replace(request, stage="vbuild-sources-read", output=to_folder(folder)))
+    if (read := json.loads((folder / SOURCES_READ).read_bytes())) is None:
+        raise BuildError(
+            "the source archive cannot be checked, because the build could not be observed",
+            hint="Build it on a native builder. The wheel has passed, and is in the output folder.",
+        )
+    job.sources_read = read
+
+
+def make_sdist(job: Job, requests: Requests, jobs: Sequence[Job]) -> Path:
+    """`job` runs the backend. The archive must serve the builds of all `jobs`."""
+    requests.stage_settings(job.target, purpose=FOR_SDIST)
+    request, folder = requests.request(job.target), job.folder / "sdist"
+    job.solve(
+        replace(
+            request,
+            stage="built",
+            output=to_folder(folder),
+            arguments={**request.arguments, "VBUILD_CACHE_PREFIX": _PREFIX},
+            secrets={**request.secrets, RUN_SECRET: job.limits().as_secret()},
+        )
+    )
+    (archive,) = folder.iterdir()
+    read = {name: digest for other in jobs for name, digest in other.sources_read.items()}
+    package = os.path.relpath(job.run.project.package.folder, job.run.project.context)
+    if missing := missing_from(archive, read, package):
+        more = [f"and {len(missing) - _SHOWN} more"] if len(missing) > _SHOWN else []
+        lines = [f"{archive.name} lacks files that the build read:", *missing[:_SHOWN], *more]
+        raise BuildError(
+            "\n  ".join([*lines, set_aside(job, archive, "archive")]),
+            hint="Add them where the backend looks: MANIFEST.in for setuptools, sdist.include for "
+            "scikit-build-core, include for maturin. They must be inside the package's folder.",
+        )
+    with job.locks.output(job.run.project.name, job.run.out_dir):
+        return copy_atomically(archive, job.run.out_dir, job.target.name, job.run.stop)[0]
+
+
+def missing_from(archive: Path, read: dict[str, str], package: str) -> list[str]:
+    """`read` has each file's digest by its path in the context, as `package` is one."""
+    with tarfile.open(archive) as tar:
+        members = [member for member in tar if not member.isdir()]
+        names = {member.name.partition("/")[2] for member in members}
+        absent = [name for name in read if os.path.relpath(name, package) not in names]
+        # maturin moves the package's files, and brings in crates from outside its folder.
+        wanted = {PurePosixPath(name).name for name in absent}
+        elsewhere = {
+            (base, content_id(stream_digest(content)))
+            for member in members
+            if (base := PurePosixPath(member.name).name) in wanted and member.isfile()
+            if "Cargo.toml" in map(os.path.basename, names) and (content := tar.extractfile(member))
+        }
+    return sorted(
+        name for name in absent if (PurePosixPath(name).name, read[name]) not in elsewhere
+    )

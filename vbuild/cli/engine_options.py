@@ -1,0 +1,54 @@
+"""The options of the commands that build: how they reach a builder, a network and secrets."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vbuild.cli import common
+from vbuild.cli.common import machine_option
+
+_EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def many(*names: str, **settings: Any) -> common.Decorator:
+    return click.option(*names, multiple=True, **settings)
+
+
+def _scope(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    if name and not (name.isascii() and name.replace("-", "").isalnum()):
+        raise click.BadParameter("use only letters, digits and dashes")
+    return name
+
+
+progress_option = machine_option(
+    "--progress",
+    type=click.Choice(["auto", "tty", "plain", "quiet"]),
+    default="auto",
+    help="Live rows, the whole log, or only the result.",
+)
+access_options = common.options(
+    machine_option(
+        "--cache-scope",
+        metavar="NAME",
+        callback=_scope,
+        help="Share the builder's caches only with builds of this scope.",
+    ),
+    common.builder_option,
+    many("--build-arg", metavar="NAME=VALUE", help="Set a build argument."),
+    many("--secret", metavar="id=ID,src=FILE", help="Give the build a secret."),
+    many("--ssh", metavar="default", help="Give the build an SSH agent or key."),
+    machine_option("--network", metavar="MODE", help="The build's network: default, host or none."),
+    common.mirror_option,
+    machine_option(
+        "--ca-bundle", type=_EXISTING_FILE, help="All the certificates that builds trust."
+    ),
+    machine_option("--index-url", metavar="URL", help="The package index, in place of PyPI."),
+    machine_option(
+        "--extra-index-url", multiple=True, metavar="URL", help="An index to ask before it."
+    ),
+    machine_option("--torch-index-url", metavar="URL", help="Where torch comes from."),
+    machine_option("--ccache-url", metavar="URL", help="Where ccache's archive comes from."),
+    machine_option("--rust-url", metavar="URL", help="A mirror of static.rust-lang.org."),
+    machine_option("--python-url", metavar="URL", help="Where an image's Python comes from."),
+)

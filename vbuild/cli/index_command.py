@@ -1,0 +1,84 @@
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import click
+
+from vbuild.cli import common
+
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+def _url(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    try:
+        parts = urlsplit(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+    if parts.scheme not in ("http", "https") or not parts.hostname or set(text) & {*"?# \t\r\n"}:
+        raise click.BadParameter("write it as https://HOST/FOLDER, without a query")
+    if "@" in parts.netloc:
+        raise click.BadParameter("it would publish a login")
+    return text
+
+
+@click.command("index")
+@click.argument("folders", nargs=-1, required=True, type=_FOLDER, metavar="FOLDER...")
+@click.option(
+    "--out-dir",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The index. One that is there is added to.",
+)
+@click.option(
+    "--base-url", metavar="URL", callback=_url, help="Link to the wheels there, and copy none."
+)
+@click.option("--allow-missing", is_flag=True, help="Take a release that lacks some targets.")
+@click.option("--profile", metavar="NAME", help="The release has this profile's targets.")
+@common.manifest_option
+@common.json_option
+@common.debug_option
+def command(
+    folders: tuple[Path, ...],
+    out_dir: Path,
+    base_url: str | None,
+    allow_missing: bool,
+    profile: str | None,
+    manifest: Path | None,
+    as_json: bool,
+) -> None:
+    """Write a package index for pip and uv, with one URL for each variant.
+
+    \b
+    Examples:
+      vbuild index dist --out-dir site
+      vbuild index dist --out-dir site --base-url https://example.com/releases/v1.0
+    """
+    from vbuild.index import update_index
+    from vbuild.index.variants import Release
+    from vbuild.manifest import manifest_here
+    from vbuild.plan import Selection, select
+    from vbuild.project import read_project
+    from vbuild.text import shown
+
+    release = None
+    if profile or (manifest := manifest or manifest_here(Path.cwd())):
+        loaded = common.load(manifest, profile=profile)
+        targets = [target for target in select(loaded, Selection(all=True)) if target.makes_wheel]
+        release = Release(read_project(loaded).name, targets)
+    placed = update_index(folders, out_dir, base_url, release, allow_missing=allow_missing)
+    if as_json:
+        rows = [
+            {
+                "wheel": p.wheel.path.name,
+                "label": p.label,
+                "sha256": p.wheel.sha256,
+                "new": p.is_new,
+            }
+            for p in placed
+        ]
+        common.print_json(wheels=rows)
+    else:
+        click.echo("\n".join(sorted({f"{shown(out_dir / one.label)}/" for one in placed})))
+    new = sum(one.is_new for one in placed)
+    click.echo(f"Added {new} of {len(placed)} wheels. Next: upload {shown(out_dir)}", err=True)

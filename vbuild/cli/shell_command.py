@@ -1,0 +1,67 @@
+import sys
+from typing import Any
+
+import click
+
+from vbuild.cli import common, engine_options
+from vbuild.errors import InputError
+
+_COMMAND = "vbuild.shell.command"
+
+
+class _WithCommand(click.Command):
+    """click drops the `--`, and could then not tell a target from a command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta[_COMMAND] = args[at + 1 :]
+        return super().parse_args(ctx, args[:at])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["[OPTIONS]", "[TARGET]", "[-- COMMAND...]"]
+
+
+@click.command("shell", cls=_WithCommand)
+@common.selection_options
+@engine_options.progress_option
+@common.lock_timeout_option
+@engine_options.access_options
+@common.debug_option
+def command(**values: Any) -> None:
+    """Open a shell, or run one command, where a target compiles.
+
+    It has copies of the sources and of the last build's folder. In it, `rebuild` runs the backend.
+
+    \b
+    Examples:
+      vbuild shell cu129-cp312-x86_64
+      vbuild shell --cpu -- cat /build/last-build.log
+    """
+    import platform
+
+    from vbuild.build.options import Options
+    from vbuild.build.overrides import gpu_setting
+    from vbuild.build.run import Run
+    from vbuild.build.shell import open_shell
+    from vbuild.plan import select
+    from vbuild.project import read_project
+
+    loaded, selection = common.take_selection(values, **gpu_setting(values["build_arg"]))
+    targets = select(loaded, selection)
+    here = platform.machine().replace("arm64", "aarch64")
+    target, *others = [target for target in targets if target.arch == here] or targets
+    if any(other.variant != target.variant for other in others) or len(selection.names) > 1:
+        raise InputError(
+            "a shell is for one target, and several are selected",
+            hint=f"Name one, such as {target.name}. A command goes after `--`.",
+        )
+    if target.settings.dockerfile:
+        raise target.variant.error(
+            "dockerfile",
+            "vbuild cannot open a shell in a Dockerfile of your own",
+            "`docker buildx debug` can.",
+        )
+    if others:
+        click.echo(f"Taking {target.name}, the first of {len(others) + 1} targets.", err=True)
+    run = Run(loaded, read_project(loaded), [target], Options(**values), common.warn)
+    sys.exit(open_shell(run, click.get_current_context().meta[_COMMAND]))

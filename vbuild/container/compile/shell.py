@@ -1,0 +1,122 @@
+"""`vbuild shell`: copy the compile step's mounts into an image, and set its container up."""
+
+import filecmp
+import json
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from vbuild.container.compile.backend import LOGS, Backend, install_requirements
+from vbuild.container.compile.unobserved import NO_OBSERVER, Unobserved
+from vbuild.container.compile.workspace import STATE_FILE, Workspace
+from vbuild.container.paths import BIN, BUILD_ROOT, SCRATCH, SOURCE
+from vbuild.container.process import run, write_script
+from vbuild.container.reporting import StepError, warn
+from vbuild.container.secrets import read_secret
+from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
+from vbuild.protocol.files import only_wheel, remove, walk
+from vbuild.protocol.redact import SECRETS
+from vbuild.protocol.settings import MOUNT, SEND_EVENTS, SHELL_START, CompileSettings
+
+_SAVED = Path("/vbuild/shell")
+_CONFIG = SCRATCH / "config-settings.json"
+_LAST_LOG = BUILD_ROOT / "last-build.log"
+_OUTPUT = BUILD_ROOT / "output"
+_GREETING = """
+This is where {target} compiles. All here is a copy, which is gone when you leave.
+  rebuild                 runs the backend again, and leaves its wheel in {output}
+  {tree:<23} the sources, with what the last build made among them
+  {work:<23} the build folder of scikit-build-core and meson-python"""
+
+
+def save() -> None:
+    """In the compile's RUN. It writes to no mount."""
+    (kept := _SAVED / "build").mkdir(parents=True)
+    parts = [BUILD_ROOT / name for name in ("src", "work", LOGS.name, STATE_FILE)]
+    for paths, folder in (([MOUNT, SOURCE], _SAVED), (list(filter(Path.exists, parts)), kept)):
+        if paths:
+            run(["cp", "-a", *paths, folder], "could not copy the build folder")
+    (_SAVED / MOUNT.name / SEND_EVENTS).unlink()
+    # The container is given its own proxies and secrets.
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not (name.upper().endswith("_PROXY") or value.startswith(f"{SECRETS.parent}/"))
+    }
+    (_SAVED / "environment.json").write_text(json.dumps(env))
+    (_SAVED / "limits.json").write_text(read_secret(RUN_SECRET))
+
+
+def enter_shell() -> None:
+    """Write the script that gives a shell the backend's environment and folder."""
+    os.umask(0o022)
+    greets, given = os.environ.pop("VBUILD_GREET", None), set(os.environ)
+    os.environ.update({**json.loads((_SAVED / "environment.json").read_bytes()), **os.environ})
+    for path in (MOUNT, SOURCE):
+        remove(path)
+        path.symlink_to(_SAVED / path.name)
+    BUILD_ROOT.mkdir(exist_ok=True)
+    build = Unobserved.in_empty_folder(RunArguments.from_environment(os.environ))
+    # A step that fails here may be what the user has come to look at.
+    try:
+        build.run_before_build()
+    except StepError as error:
+        warn(f"{str(error).splitlines()[0]}, so its exports are missing")
+    _restore_last_build(build.workspace)
+    backend, config = build.prepare_backend(
+        RunLimits.from_secret((_SAVED / "limits.json").read_text())
+    )
+    try:
+        install_requirements(backend.requires(config))
+    except StepError as error:
+        warn(f"what the backend asks for is not installed: {str(error).splitlines()[0]}")
+    _CONFIG.write_text(json.dumps(config))
+    write_script(BIN / "rebuild", "exec vbuild-step rebuild")
+    _write_start(build, given)
+    if greets:
+        target, workspace = os.environ["VBUILD_TARGET"], build.workspace
+        folders = {"tree": str(workspace.tree), "work": str(workspace.work), "output": _OUTPUT}
+        print(_GREETING.format(target=target, **folders))
+        print(
+            f"  {_LAST_LOG!s:<23} all that the last build printed\n" if _LAST_LOG.exists() else ""
+        )
+
+
+def _restore_last_build(workspace: Workspace) -> None:
+    """After "before_build", which must find the sources as it does in a build."""
+    saved = Workspace(_SAVED / "build")
+    for old_top, top in ((saved.tree, workspace.tree), (saved.work, workspace.work)):
+        for name in walk(old_top) if old_top.is_dir() else ():
+            old, new = old_top / name, top / name
+            if not os.path.lexists(new):
+                was_source = top == workspace.tree and name in saved.last.files
+                if not (was_source or any(parent.is_file() for parent in new.parents)):
+                    new.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(old, new, follow_symlinks=False)
+            elif old.is_file() and new.is_file() and filecmp.cmp(old, new, shallow=False):
+                # So that the build tool compiles only what has changed since.
+                os.utime(new, ns=(old.stat().st_atime_ns, old.stat().st_mtime_ns))
+    logs = (_SAVED / "build" / LOGS.name).glob("*")
+    if last := max(logs, key=lambda path: path.stat().st_mtime_ns, default=None):
+        shutil.copyfile(last, _LAST_LOG)
+
+
+def _write_start(build: Unobserved, given: set[str]) -> None:
+    env = {**build.env, "PS1": f"({os.environ['VBUILD_TARGET']}) \\w\\$ "}
+    names = [name for name in sorted({*env, *given}) if re.fullmatch(r"[A-Za-z_]\w*", name)]
+    lines = [f"export {n}={shlex.quote(env[n])}" if n in env else f"unset {n}" for n in names]
+    folder = build.workspace.tree / build.settings.package_dir
+    Path(SHELL_START).write_bytes(
+        os.fsencode("\n".join([*lines, f"cd {shlex.quote(str(folder))}\n"]))
+    )
+
+
+def rebuild() -> None:
+    remove(_OUTPUT)
+    _OUTPUT.mkdir()
+    tree = BUILD_ROOT / "src"
+    backend = Backend(CompileSettings.load(), dict(os.environ), "shell", tree, NO_OBSERVER)
+    backend.build_wheel(_OUTPUT, json.loads(_CONFIG.read_bytes()))
+    print(f"Built {only_wheel(_OUTPUT)}. It is not repaired or checked.")

@@ -1,0 +1,102 @@
+"""`vbuild index`: a static package index, with one URL for each variant."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from vbuild.errors import BuildError, InputError
+from vbuild.host.flock import LockFile
+from vbuild.index import pages
+from vbuild.index.entries import Entry, Shelf, Wheel, read_index, read_wheels
+from vbuild.index.variants import Release, label_of
+from vbuild.protocol.files import file_digest
+from vbuild.text import shown, write_atomically
+
+
+@dataclass(frozen=True)
+class Placed:
+    wheel: Wheel
+    label: str
+    is_new: bool
+
+
+def update_index(
+    folders: Sequence[Path],
+    out: Path,
+    base_url: str | None,
+    release: Release | None,
+    *,
+    allow_missing: bool,
+) -> list[Placed]:
+    """Add the wheels to the index in `out`. If any is refused, nothing is written."""
+    wheels = read_wheels(folders)
+    is_new_folder = not out.exists()
+    out.mkdir(parents=True, exist_ok=True)
+    with LockFile(out) as mutex:
+        mutex.lock()
+        try:
+            shelves = read_index(out)
+            placed = [_place(wheel, shelves, base_url, release) for wheel in wheels]
+            if release and not allow_missing:
+                release.check_complete(wheels, shelves)
+            _check_room(out, placed)
+        except (BuildError, InputError):
+            if is_new_folder:
+                out.rmdir()
+            raise
+        # Files come before the pages that name them, so a reader never meets a broken link.
+        for one in placed:
+            if shelves[Shelf(one.label, one.wheel.project)][one.wheel.path.name].is_local:
+                _copy(one.wheel, out / one.label / one.wheel.project)
+        for name, text in pages.render(shelves):
+            write_atomically(out / name, text.encode())
+    return placed
+
+
+def _place(
+    wheel: Wheel,
+    shelves: dict[Shelf, dict[str, Entry]],
+    base_url: str | None,
+    release: Release | None,
+) -> Placed:
+    name, label = wheel.path.name, label_of(wheel, release)
+    for shelf, entries in shelves.items():
+        if name in entries and entries[name].sha256 != wheel.sha256:
+            raise _published(wheel, f"{shelf.label}/{shelf.project}")
+    entries = shelves.setdefault(Shelf(label, wheel.project), {})
+    if is_new := name not in entries:
+        url = f"{base_url.rstrip('/')}/{quote(name)}" if base_url else quote(name)
+        # An installer fails if it is promised a metadata file that is not beside the wheel.
+        entries[name] = wheel.entry(url, with_metadata=not base_url or wheel.has_metadata_file())
+    return Placed(wheel, label, is_new)
+
+
+def _published(wheel: Wheel, where: str) -> BuildError:
+    return BuildError(
+        f"the index has other bytes under this name, in {where}, so nothing was written",
+        where=shown(wheel.path),
+        hint="A published file must never change. Give the new wheel a new version.",
+    )
+
+
+def _check_room(out: Path, placed: Sequence[Placed]) -> None:
+    """A file may be published though no page names it."""
+    for one in placed:
+        path = out / one.label / one.wheel.project / one.wheel.path.name
+        if one.is_new and path.exists() and file_digest(path).hex() != one.wheel.sha256:
+            raise _published(one.wheel, shown(path.parent))
+
+
+def _copy(wheel: Wheel, folder: Path) -> None:
+    path = folder / wheel.path.name
+    write_atomically(path.with_name(f"{path.name}.metadata"), wheel.metadata)
+    if not path.exists():
+        draft = folder / f".{os.getpid()}.tmp"
+        try:
+            shutil.copyfile(wheel.path, draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)

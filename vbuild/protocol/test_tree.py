@@ -1,0 +1,77 @@
+"""Prepare a copy of the sources for tests, so that imports find the installed package."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from vbuild.protocol.files import remove, walk
+
+_TEST_FILE = re.compile(
+    r"(.*/)?(_?tests?/.*|testing/.*|conftest\.py|tests?\.py|test_[^/]*\.py|[^/]*_tests?\.py)"
+)
+# With a link to the package in the current folder, an import must still name the installed path.
+_FINDER = """import sys
+from importlib.machinery import PathFinder
+
+class Installed:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        return PathFinder.find_spec(name, [{site!r}]) if name in {names!r} else None
+
+sys.meta_path.insert(0, Installed)
+"""
+
+
+def hide_sources(tree: Path, package_dir: str, site: Path, installed: list[str]) -> list[str]:
+    """`installed` are the wheel's files, relative to `site`. Returns the paths that are gone."""
+    linked, removed = [], []
+    for path in _shadows(tree, tree / package_dir, installed):
+        has_tests = _add_tests(path, site / path.name)
+        remove(path)
+        if has_tests:
+            path.symlink_to(site / path.name)
+            linked.append(path.name)
+        else:
+            removed.append(os.path.relpath(path, tree))
+    if linked:
+        (site / "vbuild_installed.py").write_text(_FINDER.format(site=str(site), names=linked))
+        (site / "vbuild_installed.pth").write_text("import vbuild_installed\n")
+    return removed
+
+
+def hint_for(command: str, removed: list[str]) -> str:
+    """For a command that has failed."""
+    named = next((name for name in removed if f"{name}/" in command), None)
+    if not named:
+        return ""
+    return (
+        f"The command's copy of the sources has no {named}/: it was removed, so that imports find "
+        "the installed wheel."
+    )
+
+
+def _shadows(tree: Path, package: Path, installed: list[str]) -> Iterator[Path]:
+    """The sources that an import could find in place of the installed files."""
+    for top in sorted({Path(name).parts[0] for name in installed} - {"test", "tests", ".."}):
+        for folder in dict.fromkeys((tree, package, package / "src", package / "python")):
+            # A folder of that name may only hold the package, as `mypkg/mypkg` does.
+            if os.path.lexists(folder / top) and not package.is_relative_to(folder / top):
+                yield folder / top
+
+
+def _add_tests(source: Path, installed: Path) -> bool:
+    """Give the installed package the tests that live in its sources. Says whether there are any.
+
+    This comes after the imports were checked, so it cannot hide a file that the wheel lacks.
+    """
+    is_folder = source.is_dir() and not source.is_symlink()
+    names = [name for name in walk(source) if _TEST_FILE.fullmatch(name)] if is_folder else []
+    for name in names:
+        if not os.path.lexists(installed / name):
+            (installed / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source / name, installed / name, follow_symlinks=False)
+    return bool(names)

@@ -1,0 +1,1 @@
+"""CI pipelines. They name targets, so no image or version stands twice."""

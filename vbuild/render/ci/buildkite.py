@@ -1,0 +1,192 @@
+"""Buildkite's steps for some targets."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from vbuild.plan import Target
+from vbuild.render.ci import common
+from vbuild.render.ci.common import IMAGE_RESULTS, UNTRUSTED_SCOPE, Plan
+
+_MOST_JOBS = 500
+# A pull request from a fork can be on a branch of any name.
+_PUBLISHES = (
+    "build.pull_request.id == null && "
+    "(build.branch == pipeline.default_branch || build.tag != null)"
+)
+# The same in shell. A branch's build need not know of its pull request, so a branch is not trusted.
+_IS_TRUSTED = (
+    '[ "${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "${BUILDKITE_TAG:-}" ] || '
+    '[ "${BUILDKITE_BRANCH:-}" = "${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; }'
+)
+_UNTRUSTED = f"export VBUILD_CACHE_SCOPE={UNTRUSTED_SCOPE}"
+_SCOPE = f"{_IS_TRUSTED} || {_UNTRUSTED}"
+# The agent fetches a commit without its tag.
+_ON_A_TAG = (
+    'if [ -n "${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; '
+    'export VBUILD_RELEASE_TAG="$BUILDKITE_TAG"; fi'
+)
+_LOST_AGENT: list[dict[str, object]] = [
+    {"exit_status": -1, "signal_reason": "none"},
+    {"signal_reason": "agent_stop"},
+]
+_DOWNLOAD = "buildkite-agent artifact download 'dist/*.whl' ."
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _key(*parts: str) -> str:
+    """The server takes no dots, though its schema does."""
+    return "-".join(parts).replace(".", "_")
+
+
+def escaped(command: str) -> str:
+    """Shell that reaches the agent as it is, after the upload has replaced variables."""
+    if re.search(r"(?<!\\)(\\\\)*\\\$", command):
+        # The upload has no way to write a backslash before a dollar, so printf makes them.
+        octal = command.replace("\\", r"\0134").replace("$", r"\0044")
+        command = f'eval "$(printf %b {shlex.quote(octal)})"'
+    return command.replace("$", "$$")
+
+
+class _Pipeline:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._ci = plan, plan.ci
+        self._builds = common.by_wheel(plan.targets)
+        self._pushes = [[target] for target in plan.pushed]
+        self._tests = common.by_family(plan.gpu_tested, _MOST_JOBS // 4)
+        # Three more are the check, the publishing and the join.
+        if len(self._builds) + len(self._pushes) + len(self._tests) + 3 > _MOST_JOBS:
+            most = (_MOST_JOBS - len(self._tests) - 3) // 2
+            self._builds = common.by_family(plan.targets, most)
+            self._pushes = common.by_family(plan.pushed, most)
+        self._built_by = {t.name: _key("build", job[0].name) for job in self._builds for t in job}
+        self._gates = [_key("test", job[0].name) for job in self._tests]
+
+    def steps(self) -> list[dict[str, Any]]:
+        plan, arch = self._plan, self._plan.targets[0].arch
+        variants: dict[str, list[dict[str, Any]]] = {}
+        for make, jobs in (
+            (self._build, self._builds),
+            (self._test, self._tests),
+            (self._push, self._pushes),
+        ):
+            for job in jobs:
+                variants.setdefault(job[0].variant.name, []).append(make(job))
+        return [
+            self._step("Check", "check", arch, plan.check_commands()),
+            *({"group": name, "key": _key(name), "steps": own} for name, own in variants.items()),
+            *([self._publish(arch)] if plan.runs_after else []),
+            *([self._join(arch)] if plan.joins_images else []),
+        ]
+
+    def _step(
+        self, label: str, key: str, agents: str, commands: Sequence[str], **more: Any
+    ) -> dict[str, Any]:
+        """`agents` is a key of "ci.queues"."""
+        install = []
+        if source := self._ci.install:
+            install = [
+                "vbuild_env=$(mktemp -d) && trap 'rm -rf \"$vbuild_env\"' EXIT",
+                *common.install_commands(shlex.quote(source)),
+                'export PATH="$vbuild_env/bin:$PATH"',
+            ]
+        queue = self._ci.queues.get(agents)
+        return {
+            "label": label,
+            "key": key,
+            **({"agents": {"queue": queue.replace("$", "$$")}} if queue else {}),
+            "commands": [escaped(line) for line in (*install, *self._ci.before, *commands)],
+            "timeout_in_minutes": self._ci.timeout_minutes,
+            "retry": {"automatic": [{**rule, "limit": 2} for rule in _LOST_AGENT]},
+            **more,
+        }
+
+    def _publishing(self, key: str) -> dict[str, Any]:
+        group = f"{self._plan.project}/{key}"
+        return {"if": _PUBLISHES, "concurrency": 1, "concurrency_group": group}
+
+    def _after_builds(
+        self, targets: Sequence[Target], gates: Sequence[str] = ()
+    ) -> str | list[str]:
+        keys = [*dict.fromkeys(self._built_by[target.name] for target in targets), *gates]
+        return keys[0] if len(keys) == 1 else keys
+
+    def _build_command(self, targets: Sequence[Target]) -> str:
+        sources = self._plan.caches(self._ci.cache)[0] if self._ci.cache else []
+        flags = [f"--cache-from={cache}" for cache in sources]
+        return shlex.join(["vbuild", "build", *self._plan.selecting(targets), *flags])
+
+    def _build(self, targets: Sequence[Target]) -> dict[str, Any]:
+        trust, command = _SCOPE, self._build_command(targets)
+        if self._ci.cache:
+            write = shlex.quote(f"--cache-to={self._plan.caches(self._ci.cache)[1]}")
+            trust = f"if {_IS_TRUSTED}; then set -- {write}; else set --; {_UNTRUSTED}; fi"
+            command += ' "$@"'
+        makes_wheels = any(target.makes_wheel for target in targets)
+        return self._step(
+            targets[0].name,
+            _key("build", targets[0].name),
+            targets[0].arch,
+            [trust, _ON_A_TAG, command],
+            depends_on="check",
+            **({"artifact_paths": ["dist/*.whl"]} if makes_wheels else {}),
+        )
+
+    def _test(self, targets: Sequence[Target]) -> dict[str, Any]:
+        words = ["vbuild", "test", *self._plan.selecting(targets), *self._plan.test_flags(targets)]
+        keys = dict.fromkeys(self._built_by[target.name] for target in targets)
+        return self._step(
+            f"Test {targets[0].family} on a GPU",
+            _key("test", targets[0].name),
+            "gpu",
+            [_SCOPE, *(f"{_DOWNLOAD} --step {key}" for key in keys), shlex.join(words)],
+            depends_on=list(keys),
+        )
+
+    def _push(self, targets: Sequence[Target]) -> dict[str, Any]:
+        name = targets[0].name
+        key, result = _key("push", name), f"{IMAGE_RESULTS}/{name}.json"
+        push = f"{self._build_command(targets)} --push --json > {result}"
+        return self._step(
+            f"Push {name}",
+            key,
+            targets[0].arch,
+            [_ON_A_TAG, f"mkdir -p {IMAGE_RESULTS}", push],
+            depends_on=self._after_builds(targets, self._gates),
+            artifact_paths=[result],
+            **self._publishing(key),
+        )
+
+    def _publish(self, arch: str) -> dict[str, Any]:
+        targets = self._plan.targets
+        download = [_DOWNLOAD] if any(target.makes_wheel for target in targets) else []
+        return self._step(
+            "Publish",
+            "publish",
+            arch,
+            ['export RELEASE_TAG="${BUILDKITE_TAG:-}"', *download, *self._ci.after],
+            depends_on=[*dict.fromkeys(self._built_by.values()), *self._gates],
+            **self._publishing("publish"),
+        )
+
+    def _join(self, arch: str) -> dict[str, Any]:
+        commands = [
+            f"buildkite-agent artifact download '{IMAGE_RESULTS}/*.json' .",
+            f"vbuild build --join {IMAGE_RESULTS}",
+        ]
+        needs = [_key("push", job[0].name) for job in self._pushes]
+        return self._step(
+            "Join the images", "join", arch, commands, depends_on=needs, **self._publishing("join")
+        )
+
+
+def render_pipeline(plan: Plan) -> str:
+    steps = _Pipeline(plan).steps()
+    return str(yaml.dump({"steps": steps}, Dumper=_Dumper, sort_keys=False, width=10_000))

@@ -1,0 +1,74 @@
+"""The shell of the GitHub workflow's steps. Every value reaches it through a variable."""
+
+PREPARE_RUNNER = """\
+if [ "$RUNNER_ENVIRONMENT" = github-hosted ]; then
+  # A CUDA builder image needs more disk than a runner has free.
+  sudo rm -rf /usr/share/dotnet /usr/share/swift /usr/local/lib/android
+  sudo rm -rf /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
+  docker image prune --all --force
+{builder}fi"""
+NEW_BUILDER = """\
+  # Unlike Docker's own builder on its classic store, this one exports layers.
+  docker buildx create --use
+"""
+
+LOG_IN = 'printenv GH_TOKEN | docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin'
+
+READ_TARGETS = 'read -r -a targets <<<"$TARGETS"'
+
+REPOSITORY_CACHE = 'cache="ghcr.io/${GITHUB_REPOSITORY,,}/vbuild-cache"'
+
+CHOOSE_CACHES = """\
+flags=(--cache-from "$cache")
+if [ "$TRUSTED" = true ]; then flags+=(--cache-to "$cache"); fi"""
+
+# A hosted runner is new for each job, and there the layers of the shared cache can be used.
+KEEP_APART = """\
+if [ "$TRUSTED" != true ] && [ "$RUNNER_ENVIRONMENT" != github-hosted ]; then
+  export VBUILD_CACHE_SCOPE={scope}
+fi"""
+
+ON_A_TAG = """\
+if [ "$GITHUB_REF_TYPE" = tag ]; then export VBUILD_RELEASE_TAG="$GITHUB_REF_NAME"; fi"""
+
+# A second run uploads only what is missing. A published file is never replaced.
+RELEASE = """\
+gh release view "$GITHUB_REF_NAME" >/dev/null 2>&1 ||
+  gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes
+published=$(gh release view "$GITHUB_REF_NAME" --json assets --jq '.assets[].name')
+for wheel in dist/*.whl; do
+  if grep -qxF "${wheel##*/}" <<<"$published"; then
+    gh release download "$GITHUB_REF_NAME" --pattern "${wheel##*/}" --output - | cmp - "$wheel"
+  else
+    gh release upload "$GITHUB_REF_NAME" "$wheel"
+  fi
+done
+# PyPI refuses a version with a label.
+if [ -n "$(find dist -name '*.whl' ! -name '*+*')" ]; then echo pypi=true >>"$GITHUB_OUTPUT"; fi"""
+
+# The branch keeps the earlier releases' pages, and whatever else the site has.
+UPDATE_INDEX = """\
+origin=$(git remote get-url origin)
+site() {{
+  # shellcheck disable=SC2016
+  git -C "$RUNNER_TEMP/site" -c user.name=github-actions -c user.email=github-actions@github.com \\
+    -c credential.helper='!f() {{ echo username=token; echo "password=$GH_TOKEN"; }}; f' "$@"
+}}
+git init --quiet --initial-branch=gh-pages "$RUNNER_TEMP/site"
+branch=$(site ls-remote "$origin" refs/heads/gh-pages)
+if [ -n "$branch" ]; then site pull --quiet --depth=1 "$origin" gh-pages; fi
+vbuild index dist {flags}--out-dir "$RUNNER_TEMP/site/whl" \\
+  --base-url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
+site add --all
+site diff --cached --quiet || site commit --quiet -m "Add $GITHUB_REF_NAME to the package index"
+site push --quiet "$origin" HEAD:refs/heads/gh-pages"""
+
+DROP_LABELLED = "find dist -name '*+*.whl' -delete"
+
+# Without "ci.install". The name `vbuild` on PyPI is another program.
+INSTALL_UNLESS_THERE = """\
+if [ -z "$VBUILD_INSTALL" ]; then
+  if command -v vbuild >/dev/null; then exit 0; fi
+  echo '::error::Set "ci.install", or the variable VBUILD_INSTALL, to the git URL of vbuild.'
+  exit 1
+fi"""

@@ -1,0 +1,1 @@
+"""`vbuild test`: run the built wheels' tests on this machine's GPU."""

@@ -1,0 +1,52 @@
+"""Test a wheel in its runtime image, with Docker's --gpus."""
+
+import os
+from dataclasses import replace
+
+from vbuild.build.containers import run_container, throwaway_image
+from vbuild.build.rendered import staging
+from vbuild.build.rendered.requests import Requests
+from vbuild.build.rendered.wheel import as_context
+from vbuild.build.run import Run
+from vbuild.build.scheduling.job import Job
+from vbuild.engine import containers
+from vbuild.engine.solve import Request
+from vbuild.errors import BuildError, EngineError
+from vbuild.protocol.settings import SEND_EVENTS
+from vbuild.testing.subjects import Subject
+
+
+def test_in_container(run: Run, subject: Subject) -> None:
+    target = subject.target
+    if target.settings.dockerfile or not target.runtime_image:
+        key = "dockerfile" if target.settings.dockerfile else "runtime_image"
+        raise target.variant.error(key, f"{target.name} has no runtime image", "Use --host.")
+
+    def prepare(job: Job, requests: Requests) -> Request:
+        requests.stage_settings(target)
+        settings = replace(requests.settings[target.name].check, command=subject.command)
+        folder = requests.settings_folder(target) / "gpu-test"
+        staging.stage_settings(settings, folder, run.context.folder, requests.own_files.all)
+        (folder / settings.folder / SEND_EVENTS).unlink()
+        request, wheel = (
+            requests.request(target),
+            as_context(subject.wheel, job.new_folder("wheel")),
+        )
+        contexts = {**request.contexts, "repaired": wheel, "wheel": wheel}
+        return replace(request, stage="vbuild-gpu-test", contexts=contexts)
+
+    # torch's workers share tensors through /dev/shm, which has 64 MB by default.
+    flags = ["--shm-size=2g"]
+    with throwaway_image(run, prepare) as (docker, image):
+        if target.variant.cuda:
+            if why := containers.why_no_gpus(docker, image):
+                raise EngineError(
+                    f"Docker cannot give a container the GPU: {why}",
+                    hint="Install the NVIDIA Container Toolkit, or test without Docker: --host.",
+                )
+            flags += [
+                "--gpus=all",
+                *(["--env=CUDA_VISIBLE_DEVICES"] * ("CUDA_VISIBLE_DEVICES" in os.environ)),
+            ]
+        if run_container(run, docker, flags, [image, subject.wheel.name], interactive=False):
+            raise BuildError("the test failed: its output is above")

@@ -1,0 +1,129 @@
+"""Test a wheel on this machine itself, with no Docker."""
+
+import os
+import re
+import shlex
+import tempfile
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from vbuild.build.run import Run
+from vbuild.errors import BuildError
+from vbuild.project.requirements import requirement_name
+from vbuild.protocol import test_tree
+from vbuild.protocol.arguments import TORCH_INDEX_URL
+from vbuild.protocol.files import copy_entry, walk
+from vbuild.render.arguments import target_arguments
+from vbuild.render.settings import check_settings, install_settings
+from vbuild.testing import programs
+from vbuild.testing.programs import Interpreter
+from vbuild.testing.subjects import Subject
+from vbuild.wheelcheck import layout
+from vbuild.wheelcheck.contents import Contents
+
+_COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
+
+
+def test_on_host(
+    run: Run, subject: Subject, contents: Contents, interpreter: Interpreter | None
+) -> None:
+    settings = check_settings(run.project, subject.target)
+    with tempfile.TemporaryDirectory(prefix="vbuild-test-") as scratch:
+        folder, tree = Path(scratch, "environment"), Path(scratch, "project")
+        if interpreter:
+            site, env = _beside_interpreter(run, subject, contents, interpreter, folder)
+        else:
+            site, env = _fresh_environment(run, subject, folder)
+        tree.mkdir()
+        for name in run.context.files:
+            if (path := run.context.folder / name).is_symlink() or path.is_file():
+                copy_entry(path, tree, name)
+        installed = [re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", name) for name in contents.sizes]
+        removed = test_tree.hide_sources(tree, settings.package_dir, site, installed)
+        status = programs.run_test(subject.command, env, tree, settings.timeout_minutes)
+    if status is None:
+        message = f"the test failed: it ran for over {settings.timeout_minutes:g} minutes"
+        raise BuildError(message, hint='If it needs longer, raise "test.timeout_minutes".')
+    if status:
+        hint = test_tree.hint_for(subject.command, removed) or None
+        raise BuildError(f"the test failed, with status {status}", hint=hint)
+
+
+def _fresh_environment(run: Run, subject: Subject, folder: Path) -> tuple[Path, dict[str, str]]:
+    """With the wheel, what it and its test require, and the variant's torch."""
+    target, options = subject.target, run.options
+    urls = target_arguments(run.manifest, run.project, target)
+    # In variables, where a login is not on a command line.
+    given = {
+        "UV_DEFAULT_INDEX": options.index_url or urls.get("VBUILD_INDEX_URL"),
+        "UV_INDEX": " ".join(options.extra_index_url) or urls.get("VBUILD_EXTRA_INDEX_URL"),
+        "SSL_CERT_FILE": options.ca_bundle and str(options.ca_bundle.absolute()),
+    }
+    for_uv = {**os.environ, **{name: target.expand(url) for name, url in given.items() if url}}
+
+    def uv(failure: str, *arguments: object, **more: str) -> None:
+        programs.run_uv(arguments, {**for_uv, **more}, failure, run.access.redact)
+
+    uv(f"could not get Python {target.python}", "venv", f"--python={target.python}", folder)
+    requires = install_settings(run.manifest, run.project, target).test_requires
+    install = ["pip", "install", f"--python={folder}"]
+    if torch := target.variant.torch:
+        pin = f"torch=={torch}" if torch.count(".") > 1 else f"torch=={torch}.*"
+        (constraints := folder / "torch.txt").write_text(pin)
+        install.append(f"--constraint={constraints}")
+        companions = [line for line in requires if requirement_name(line) in _COMPANIONS]
+        index = target.expand(options.torch_index_url or urls[TORCH_INDEX_URL])
+        uv("could not install torch", *install, pin, *companions, UV_INDEX=index)
+        requires = [line for line in requires if requirement_name(line) != "torch"]
+    (listed := folder / "requirements.txt").write_text("".join(f"{line}\n" for line in requires))
+    failure = "could not install the wheel and what its test requires"
+    uv(failure, *install, subject.wheel.absolute(), *([f"-r{listed}"] if requires else []))
+    env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+    env.update(VIRTUAL_ENV=str(folder), PATH=f"{folder}/bin:{env.get('PATH', '')}")
+    return next(folder.glob("lib/*/site-packages")), env
+
+
+def _beside_interpreter(
+    run: Run, subject: Subject, contents: Contents, interpreter: Interpreter, site: Path
+) -> tuple[Path, dict[str, str]]:
+    """The wheel goes into a folder of its own, ahead of the interpreter's packages, which stay as
+    they are. That works for the interpreter's own commands too, such as `pytest`."""
+    _warn_of_missing(run, subject, contents, interpreter)
+    flags = [f"--python={interpreter.path}", f"--target={site}", "--no-deps", "--no-cache"]
+    arguments = ["pip", "install", *flags, "--offline", "--no-index", subject.wheel.absolute()]
+    programs.run_uv(arguments, os.environ, "could not install the wheel", run.access.redact)
+    # An RPATH may lead from the wheel into another package, such as NVIDIA's libraries.
+    for name, binary in contents.binaries.items():
+        for searched in layout.searched_folders(name, binary.rpaths):
+            top = searched.removeprefix(f"{layout.SITE}/").partition("/")[0]
+            found = [path for f in interpreter.folders if (path := Path(f, top)).is_dir()]
+            if searched.startswith(f"{layout.SITE}/") and found and not (site / top).exists():
+                (site / top).symlink_to(found[0])
+    (commands := site / "bin").mkdir(exist_ok=True)
+    for name in {"python", "python3"}.difference(walk(commands)):
+        (commands / name).write_text(f'#!/bin/sh\nexec {shlex.quote(str(interpreter.path))} "$@"\n')
+        (commands / name).chmod(0o755)
+    env = dict(os.environ)
+    env["PATH"] = f"{commands}:{interpreter.path.parent}:{env.get('PATH', '')}"
+    env["PYTHONPATH"] = ":".join(filter(None, [str(site), env.get("PYTHONPATH")]))
+    return site, env
+
+
+def _warn_of_missing(run: Run, subject: Subject, contents: Contents, python: Interpreter) -> None:
+    versions = {
+        canonicalize_name(found.name): found.version
+        for found in reversed(list(distributions(path=python.folders)))
+        if found.name
+    }
+    marks = {"python_version": python.version.removesuffix("t")}
+
+    def is_met(wanted: Requirement) -> bool:
+        version = versions.get(canonicalize_name(wanted.name))
+        return bool(version and wanted.specifier.contains(version, prereleases=True))
+
+    needed = (r for r in contents.always_required() if not r.marker or r.marker.evaluate(marks))
+    if missing := [str(wanted) for wanted in needed if not is_met(wanted)]:
+        run.warn(f"{subject.wheel.name} requires {', '.join(missing)}, which {python.path} lacks")

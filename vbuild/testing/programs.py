@@ -1,0 +1,76 @@
+"""The programs that a test on this machine runs: uv, an interpreter, and the test's shell."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from vbuild.errors import BuildError, InputError
+from vbuild.protocol.redact import Redactor
+
+_DESCRIBE = """import json, sys, sysconfig
+threading = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+print(json.dumps([sys.executable, "%d.%d%s" % (*sys.version_info[:2], threading), sys.path]))"""
+
+
+class Interpreter(NamedTuple):
+    path: Path
+    version: str
+    folders: list[str]
+    """Where it looks for packages."""
+
+
+def describe_interpreter(name: str) -> Interpreter:
+    try:
+        said = subprocess.run([name, "-c", _DESCRIBE], capture_output=True, check=True, timeout=120)
+        path, version, folders = json.loads(said.stdout.splitlines()[-1])
+    except (OSError, ValueError, IndexError, subprocess.SubprocessError) as error:
+        raise InputError(
+            "is neither a Python version nor an interpreter that runs",
+            where=f"--python {name}",
+            hint="Write it as 3.12, or as /opt/venv/bin/python.",
+        ) from error
+    return Interpreter(Path(path), version, list(filter(None, folders)))
+
+
+def run_uv(
+    arguments: Sequence[object], env: Mapping[str, str], failure: str, redact: Redactor
+) -> None:
+    # A uv on PATH is the one that this machine has set up. vbuild brings one too.
+    uv = [found] if (found := shutil.which("uv")) else [sys.executable, "-m", "uv"]
+    done = subprocess.run(
+        [*uv, *map(str, arguments)],
+        env=env,
+        cwd="/",
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        raise BuildError(
+            "\n  ".join([f"{failure}:", *redact(done.stderr).strip().splitlines()[-12:]])
+        )
+
+
+def run_test(
+    command: str, env: Mapping[str, str], folder: Path, minutes: float | None
+) -> int | None:
+    """Its status, or None if it ran out of time. It writes to stderr, and leaves no process."""
+    words = ["bash", "-e", "-o", "pipefail", "-c", command]
+    child = subprocess.Popen(
+        words, env=env, cwd=folder, stdin=subprocess.DEVNULL, stdout=2, start_new_session=True
+    )
+    try:
+        return child.wait(minutes and minutes * 60)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()

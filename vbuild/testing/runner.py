@@ -1,0 +1,95 @@
+"""Test the selected targets, one after another: they share the GPU."""
+
+import platform
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vbuild.build.run import Run
+from vbuild.errors import BuildError, EngineError, VbuildError
+from vbuild.index.variants import Release
+from vbuild.manifest.values import cpu_arch
+from vbuild.plan import Target
+from vbuild.testing.fit import check_fit
+from vbuild.testing.gpus import Gpu, find_gpu
+from vbuild.testing.in_container import test_in_container
+from vbuild.testing.on_host import test_on_host
+from vbuild.testing.programs import Interpreter
+from vbuild.testing.subjects import Subject, find_subject
+from vbuild.text import shown
+from vbuild.wheelcheck import WheelError
+from vbuild.wheelcheck.contents import unpack
+
+
+@dataclass(frozen=True)
+class Outcome:
+    subject: Subject
+    seconds: float
+    error: VbuildError | None
+
+    @property
+    def status(self) -> str:
+        return "failed" if self.error else "ok"
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "name": self.subject.target.name,
+            "status": self.status,
+            "wheel": str(self.subject.wheel),
+            "seconds": round(self.seconds, 2),
+            "error": self.error and str(self.error),
+        }
+
+
+def for_this_machine(targets: Sequence[Target], *, named: bool) -> list[Target]:
+    """Those of another CPU architecture are left out, unless the user `named` them."""
+    here = cpu_arch(platform.machine())
+    own = [target for target in targets if target.arch == here]
+    if not own or (named and len(own) < len(targets)):
+        other = next(target for target in targets if target.arch != here)
+        raise EngineError(
+            f"{other.name} cannot run on this machine, which is {here}",
+            hint=f"Test it on an {other.arch} machine.",
+        )
+    return own
+
+
+def run_tests(
+    run: Run, *, on_host: bool, interpreter: Interpreter | None, say: Callable[[str], None]
+) -> tuple[Gpu | None, list[Outcome]]:
+    """Without a CUDA target, no GPU is needed."""
+    gpu = find_gpu() if any(target.variant.cuda for target in run.targets) else None
+    release = Release(run.project.name, run.all_targets)
+    outcomes = []
+    for subject in [find_subject(target, release, run.out_dir) for target in run.targets]:
+        on_gpu = gpu if subject.target.variant.cuda else None
+        device = f"{on_gpu.name} ({on_gpu.arch}), driver {on_gpu.driver}" if on_gpu else "the CPU"
+        say(f"[{subject.target.name}] testing {shown(subject.wheel)} on {device}")
+        began, error = time.monotonic(), None
+        try:
+            _test(replace(run, targets=[subject.target]), subject, on_gpu, on_host, interpreter)
+        except VbuildError as raised:
+            error = raised
+            say(f"error: {subject.target.name}: {error}")
+        outcomes.append(Outcome(subject, time.monotonic() - began, error))
+    return gpu, outcomes
+
+
+def _test(
+    run: Run, subject: Subject, gpu: Gpu | None, on_host: bool, interpreter: Interpreter | None
+) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            contents = unpack(subject.wheel, Path(folder))
+        except WheelError as error:
+            raise BuildError(
+                str(error), where=shown(subject.wheel), hint="Build it again."
+            ) from error
+    if gpu and subject.target.cuda_version:
+        check_fit(gpu, subject.target.cuda_version, contents.all_device_code)
+    if on_host:
+        test_on_host(run, subject, contents, interpreter)
+    else:
+        test_in_container(run, subject)
