@@ -4,12 +4,15 @@ steps:
   key: check
   commands:
   - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-  - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-  - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-    elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-    else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+  - |-
+    for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+      check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+      if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+    done
+  - |-
+    if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+    elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+    else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
   - '"$$vbuild_env/bin/pip" install --quiet .'
   - export PATH="$$vbuild_env/bin:$$PATH"
   - vbuild render --check
@@ -29,12 +32,15 @@ steps:
     key: build-cu129-cp312-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
@@ -55,12 +61,15 @@ steps:
     key: build-cu129-cp313-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
@@ -81,12 +90,15 @@ steps:
     key: build-cu129-cp312-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
@@ -107,12 +119,15 @@ steps:
     key: build-cu129-cp313-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
@@ -136,12 +151,15 @@ steps:
     key: build-cu130-cp312-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
@@ -162,12 +180,15 @@ steps:
     key: build-cu130-cp313-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
@@ -188,12 +209,15 @@ steps:
     key: build-cu130-cp312-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
@@ -214,12 +238,15 @@ steps:
     key: build-cu130-cp313-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
@@ -243,12 +270,15 @@ steps:
     key: build-cpu-cp312-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
@@ -269,12 +299,15 @@ steps:
     key: build-cpu-cp313-x86_64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
@@ -295,12 +328,15 @@ steps:
     key: build-cpu-cp312-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'
@@ -321,12 +357,15 @@ steps:
     key: build-cpu-cp313-aarch64
     commands:
     - vbuild_env=$$(mktemp -d) && trap 'rm -rf "$$vbuild_env"' EXIT
-    - "for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 \"\"; do\n  check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'\n  if [ -n \"$$python\" ] && \"$$python\" -c \"$$check\" 2>/dev/null; then break; fi\ndone"
-    - 'if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
-
-      elif command -v uv >/dev/null; then uv venv --quiet --seed --python ''>=3.10'' "$$vbuild_env"
-
-      else echo ''vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.'' >&2; exit 1; fi'
+    - |-
+      for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 ""; do
+        check='import ensurepip, sys; sys.exit(sys.version_info < (3, 10))'
+        if [ -n "$$python" ] && "$$python" -c "$$check" 2>/dev/null; then break; fi
+      done
+    - |-
+      if [ -n "$$python" ]; then "$$python" -m venv "$$vbuild_env"
+      elif command -v uv >/dev/null; then uv venv --quiet --seed --python '>=3.10' "$$vbuild_env"
+      else echo 'vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here.' >&2; exit 1; fi
     - '"$$vbuild_env/bin/pip" install --quiet .'
     - export PATH="$$vbuild_env/bin:$$PATH"
     - '[ "$${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "$${BUILDKITE_TAG:-}" ] || [ "$${BUILDKITE_BRANCH:-}" = "$${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; } || export VBUILD_CACHE_SCOPE=untrusted'

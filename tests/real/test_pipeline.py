@@ -27,6 +27,7 @@ def run_pipeline(project, store, *, pull_request):
     (store / "buildkite-agent").write_text(AGENT)
     (store / "buildkite-agent").chmod(0o755)
     env = {"BUILDKITE": "true", "BUILDKITE_PULL_REQUEST": "7" if pull_request else "false"}
+    env |= {"BUILDKITE_BRANCH": "main", "BUILDKITE_PIPELINE_DEFAULT_BRANCH": "main"}
     env = {**os.environ, **env, "STORE": str(store), "PATH": f"{store}:{os.environ['PATH']}"}
     logs = {}
     for key in TopologicalSorter({k: buildkite.needs(s) for k, s in steps.items()}).static_order():

@@ -7,6 +7,7 @@ from .client import docker_config
 from .engine import Engine
 from .host import skip_reason, uses_standins
 from .images import copy_images, old_linux_image
+from .linters import linters
 from .private import private_engine
 from .remote import remote_endpoint
 from .shell import RigError
@@ -16,6 +17,7 @@ __all__ = [
     "RigError",
     "copy_images",
     "docker_config",
+    "linters",
     "old_linux_image",
     "private_engine",
     "remote_endpoint",

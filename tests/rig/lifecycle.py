@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import client, conda, downloads, host, images, parts, private, servers
 from .engine import Engine
+from .linters import LINTERS
 from .newer_docker import NEWER_DOCKER
 from .programs import BUILDX, DOCKER
 from .shell import RigError, remove, say
@@ -30,7 +31,9 @@ def up() -> dict[str, str]:
     variables = {"PATH": _path_with(client.DOCKER_CLI.parent, _VENV), **_ENGINE.env}
     with locked():
         layers = [layer for image in images.STANDINS.values() for layer in image.layers]
-        parts.make_all([*layers, DOCKER, BUILDX, *downloads.parts()], optional=[NEWER_DOCKER])
+        parts.make_all(
+            [*layers, DOCKER, BUILDX, *downloads.parts()], optional=[LINTERS, NEWER_DOCKER]
+        )
         client.install()
         variables |= downloads.publish()
         servers.start()

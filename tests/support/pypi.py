@@ -40,12 +40,13 @@ def download(requirement, python, folder, *options):
     subprocess.run([*command, f"--python-version={python}", *options, requirement], check=True)
 
 
-def write_wheel(folder, name, version, files, requires=()):
+def write_wheel(folder, name, version, files, requires=(), more=""):
     info = f"{name}-{version}.dist-info"
     files = {
         **files,
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        + "".join(f"Requires-Dist: {line}\n" for line in requires),
+        + "".join(f"Requires-Dist: {line}\n" for line in requires)
+        + more,
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     record = "".join(f"{path},,\n" for path in (*files, f"{info}/RECORD"))

@@ -3,13 +3,14 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from importlib.metadata import version
 
 import pytest
 
-from tests.support import generated_docs
+from tests.support import generated_docs, pypi
 from tests.support.fuzz import FULL
 from tests.support.projects import REPOSITORY
 
@@ -76,9 +77,18 @@ def test_every_command_runs(line, project, vbuild, monkeypatch):
         (project / "versions.json").unlink()
     if words[0] == "graph" or "--check" in words:
         vbuild("render")
-    needs_docker = words[0] in ("pin", "cache", "doctor")
+    if words[0] == "index":
+        (project / "dist/mod-1.0-py3-none-any.whl").unlink()
+        pypi.write_wheel(project / "dist", "mod", "1.0", {})
+    words = [word.replace("/opt/venv/bin/python", sys.executable) for word in words]
+    if sys.executable in words:
+        project.configure(python=[f"{sys.version_info[0]}.{sys.version_info[1]}"])
+    # With no GPU to be seen, a test stops as the others do.
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    needs_docker = words[0] in ("pin", "cache", "doctor", "shell", "test")
     if needs_docker:
-        monkeypatch.setenv("PATH", str(project.root))
+        (project.root.parent / "git").symlink_to(shutil.which("git"))
+        monkeypatch.setenv("PATH", str(project.root.parent))
     if words[0] == "audit":
         words = [word.replace("*", "mod-1.0-py3-none-any") for word in words]
         done = vbuild(*words, code=2)

@@ -146,7 +146,7 @@ def test_the_github_matrix(project, vbuild):
 def test_pythons_that_share_a_wheel_are_one_step(project, vbuild):
     project.configure(python=["3.12", "3.13", "3.14t"], wheel={"abi": "abi3"})
     steps = buildkite.commands_steps(yaml.safe_load(vbuild("pipeline", "--cpu").out))
-    assert [buildkite.script(step) for step in steps[1:]] == [
+    assert [step["commands"][-1] for step in steps[1:]] == [
         "vbuild build cpu-cp312-x86_64 cpu-cp313-x86_64",
         "vbuild build cpu-cp314t-x86_64",
     ]

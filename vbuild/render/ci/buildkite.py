@@ -5,8 +5,6 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-import yaml
-
 from vbuild.plan import Target
 from vbuild.render.ci import common
 from vbuild.render.ci.common import IMAGE_RESULTS, UNTRUSTED_SCOPE, Plan
@@ -34,11 +32,6 @@ _LOST_AGENT: list[dict[str, object]] = [
     {"signal_reason": "agent_stop"},
 ]
 _DOWNLOAD = "buildkite-agent artifact download 'dist/*.whl' ."
-
-
-class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
-    def ignore_aliases(self, data: object) -> bool:
-        return True
 
 
 def _key(*parts: str) -> str:
@@ -188,5 +181,4 @@ class _Pipeline:
 
 
 def render_pipeline(plan: Plan) -> str:
-    steps = _Pipeline(plan).steps()
-    return str(yaml.dump({"steps": steps}, Dumper=_Dumper, sort_keys=False, width=10_000))
+    return common.as_yaml({"steps": _Pipeline(plan).steps()})

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 
+import yaml
+
 from vbuild.manifest import Manifest, from_source, places_in
 from vbuild.manifest.values import split_image
 from vbuild.plan import Target, all_targets, wheel_maker
@@ -19,6 +21,22 @@ for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 "";
   if [ -n "$python" ] && "$python" -c "$check" 2>/dev/null; then break; fi
 done"""
 _NO_PYTHON = "vbuild needs Python 3.10 or newer with its venv module, or uv. Install one here."
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> object:
+        """A script is written line by line."""
+        return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def as_yaml(document: object) -> str:
+    return str(yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=10_000))
 
 
 def install_commands(source: str) -> list[str]:

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from vbuild.manifest import catalog
 from vbuild.plan import Target
 from vbuild.render.ci import common
@@ -41,18 +39,6 @@ _REASONS = {
     "pages: write": "to deploy the site",
     "id-token: write": "to prove where this comes from",
 }
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in data else None
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def _literal(text: str) -> str:
@@ -359,8 +345,7 @@ class _Workflow:
 
 
 def render_workflow(plan: Plan, path: Path) -> str:
-    document = _Workflow(plan, path).document()
-    text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=10_000, allow_unicode=True)
+    text = common.as_yaml(_Workflow(plan, path).document())
     # YAML's writer has no comments. No script is indented as little as these keys are.
     for action, pin in catalog.GITHUB_ACTIONS.items():
         line = f"\n    - uses: {action}@{pin.split()[0]}"

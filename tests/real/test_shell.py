@@ -1,0 +1,83 @@
+"""`vbuild shell`, `vbuild test` in a container, and `vbuild build --sdist`."""
+
+import json
+import os
+import tarfile
+
+import pytest
+
+from tests import rig
+from tests.support import projects
+from tests.support.running import build, docker, value_of, vbuild
+
+IN_THE_SHELL = """
+test "$FROM_BEFORE_BUILD $(cat /run/secrets/token) $PWD" = "yes hunter22 /build/src"
+grep -c "csrc/extra.c:1" /build/last-build.log
+test -s /build/work/CMakeFiles/CMakeConfigureLog.yaml
+if rebuild >&2; then exit 9; fi
+echo "int extra(void) { return 5; }" >csrc/extra.c
+rebuild >&2
+python -m zipfile -e /build/output/*.whl /tmp/unpacked && cd /tmp/unpacked
+python -c "import mod; print(mod.value())"
+touch /cache/ccache/left-by-the-shell
+exit 7
+"""
+
+
+def test_a_fix_in_the_shell_builds_there_and_reaches_no_real_build(tmp_path):
+    project = projects.cmake(tmp_path).write({"csrc/extra.c": "not C"})
+    once = "mkdir made-once; test ! -e /cache/ccache/left-by-the-shell"
+    project.configure(before_build=f"{once}; export FROM_BEFORE_BUILD=yes")
+    secret = {"env": {"TOKEN": "hunter22"}}
+    error = build(project, "--secret=id=token,env=TOKEN", code=1, **secret).target["error"]
+    assert "To look inside: vbuild shell cpu-cp312-x86_64, with the same --secret" in error
+    words = ["cpu-cp312-x86_64", "--secret=id=token,env=TOKEN", "--", "bash", "-ec", IN_THE_SHELL]
+    done = vbuild(project, "shell", *words, code=7, **secret)
+    assert done.out.split()[1:] == ["6"] and "warning" not in done.err
+    assert (project / "csrc/extra.c").read_text() == "not C" and not (project / "dist").exists()
+    assert "csrc/extra.c:1" in build(project, code=1).target["error"]
+
+
+def test_a_container_tests_the_installed_wheel_on_the_runtime_base(tmp_path):
+    check = "import mod, six, shutil; assert 'venv' in mod.__file__ and not shutil.which('gcc')"
+    project = projects.setuptools(tmp_path).write({"tests/check.py": check})
+    assert "has no test to run" in vbuild(project, "test", code=2).err
+    build(project)
+    project.configure(test={"requires": ["six"], "command": "python tests/check.py; echo DONE"})
+    done = vbuild(project, "test", "--json")
+    assert done.target["status"] == "ok" and "DONE" in done.err
+    failed = vbuild(project.write({"tests/check.py": "exit(5)"}), "test", code=1).err
+    assert "the test failed, with status 5" in failed
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not rig.uses_standins(), reason="needs an engine that has no GPU to give")
+def test_an_engine_that_cannot_give_the_gpu_is_no_pass(tmp_path):
+    project = projects.cuda(tmp_path / "project").configure(test={"gpu_command": "true"})
+    build(project)
+    (smi := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'NVIDIA A100, 580.65.06, 8.0'\n")
+    smi.chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert "NVIDIA Container Toolkit" in vbuild(project, "test", env=env, code=3).err
+    assert not docker("ps", "-aq", "--filter=name=vbuild-").stdout
+
+
+def test_an_sdist_must_hold_what_the_build_read(tmp_path):
+    project = projects.setuptools(tmp_path / "project").write({"notes.txt": "unread"})
+    failed = build(project, "--sdist", code=1)
+    assert "lacks files that the build read:\n  csrc/value.h\n" in failed.target["error"]
+    assert not list((project / "dist").glob("*.tar.gz"))
+    done = build(project.write({"MANIFEST.in": "include csrc/*.h"}), "--sdist")
+    with tarfile.open(json.loads(done.out)["sdist"]) as archive:
+        archive.extractall(tmp_path / "unpacked", filter="data")
+    (unpacked,) = (tmp_path / "unpacked").iterdir()
+    (unpacked / "versions.json").write_text(json.dumps(projects.CPU))
+    assert value_of(build(unpacked).wheel) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cmake", "meson", "maturin"])
+def test_each_backend_makes_an_sdist(kind, tmp_path):
+    done = build(getattr(projects, kind)(tmp_path).commit(), "--sdist")
+    with tarfile.open(json.loads(done.out)["sdist"]) as archive:
+        assert any(name.endswith("/mod/__init__.py") for name in archive.getnames())

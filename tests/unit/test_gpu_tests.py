@@ -1,0 +1,109 @@
+"""`vbuild test --host`. nvidia-smi is a script here, and the wheel's device code is made up."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import pypi
+from vbuild.errors import EngineError
+from vbuild.protocol.gpu import GpuArch
+from vbuild.testing.fit import check_fit
+from vbuild.testing.gpus import Gpu
+
+PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
+OWN_PACKAGES = ("--host", f"--python={sys.executable}")
+
+
+@pytest.fixture
+def machine(project, tmp_path, monkeypatch):
+    """Give the project a built wheel with PTX for 8.0. Returns what sets nvidia-smi's answer."""
+    command = "python -c 'import mod; assert mod.FROM_WHEEL'; test -f README.md"
+    project.configure(python=[PYTHON], test={"gpu_command": command, "command": "exit 4"})
+    (project / "dist").mkdir()
+    files = {"mod/__init__.py": "FROM_WHEEL = True", "mod/kernel.ptx": ".target sm_80\n"}
+    for label in ("cu129", "cpu"):
+        pypi.write_wheel(project / "dist", project.name, f"1.0+{label}", files)
+    monkeypatch.setattr("vbuild.testing.gpus._from_library", lambda driver: None)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{Path(sys.executable).parent}:/usr/bin:/bin")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def answer(text, status=0):
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{text}'; exit {status}\n")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+
+    answer("NVIDIA H100, 580.65.06, 9.0")
+    return answer
+
+
+@pytest.mark.parametrize("flags", [OWN_PACKAGES, ("--host",)], ids=["own", "fresh"])
+def test_the_gpu_command_runs_on_the_installed_wheel(flags, machine, vbuild):
+    said = vbuild("test", *flags, "--json").json
+    assert (said["gpu"], said["driver"], said["gpu_arch"]) == ("NVIDIA H100", "580.65.06", "9.0")
+    assert [(t["status"], "+cu129" in t["wheel"]) for t in said["targets"]] == [("ok", True)]
+
+
+def test_an_interpreters_own_commands_see_the_wheel_and_it_stays_unchanged(
+    machine, project, vbuild
+):
+    project.write({"tests/test_it.py": "def test_it():\n    from mod import FROM_WHEEL\n"})
+    project.configure(test={"gpu_command": "pytest -q -p no:xdist tests"})
+    vbuild("test", *OWN_PACKAGES)
+    with pytest.raises(ImportError):
+        import mod  # noqa: F401
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (("No devices were found", 6), "no GPU to test on: nvidia-smi says: No devices"),
+        (("Tesla V100, 470.82.01, 7.0",), "CUDA 12 needs driver 525 or newer, and this is 470"),
+        (
+            ("Tesla T4, 580.65.06, 7.5",),
+            "no code for this GPU: Tesla T4 is 7.5, and it holds compute_80",
+        ),
+        (("NVIDIA H100, 535.1, 9.0",), "PTX of CUDA 12.9.1 takes driver 575 or newer"),
+    ],
+)
+def test_a_machine_that_cannot_run_the_wheel_is_no_pass(answer, message, machine, vbuild):
+    machine(*answer)
+    assert message in vbuild("test", *OWN_PACKAGES, code=3).err
+
+
+def test_the_visible_gpu_is_the_one_that_counts(machine, vbuild, monkeypatch):
+    machine("Tesla T4, 580.1, 7.5\nNVIDIA H100, 580.1, 9.0")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    assert vbuild("test", *OWN_PACKAGES, "--json").json["gpu"] == "NVIDIA H100"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "hides them all" in vbuild("test", *OWN_PACKAGES, code=3).err
+
+
+def test_a_cpu_target_needs_no_gpu_and_a_hang_is_ended(machine, project, vbuild):
+    machine("", 9)
+    assert "with status 4" in vbuild("test", "--cpu", *OWN_PACKAGES, code=1).err
+    project.configure(test={"command": "sleep 60", "timeout_minutes": 0.001})
+    assert "ran for over" in vbuild("test", "--cpu", *OWN_PACKAGES, code=1).err
+    for wheel in (project / "dist").iterdir():
+        wheel.unlink()
+    assert "Run `vbuild build cpu-" in vbuild("test", "--cpu", *OWN_PACKAGES, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("code", "gpu", "cuda", "fits"),
+    [
+        ("8.0", "8.6", None, True),
+        ("8.6", "8.0", None, False),
+        ("9.0a", "9.0", None, True),
+        ("9.0a+PTX", "10.0", (13, 0), False),
+        # The library of cuda-compat is newer than the kernel's driver.
+        ("8.0+PTX", "9.0", (12, 9), True),
+        ("8.0+PTX", "9.0", None, False),
+    ],
+)
+def test_which_code_runs_on_which_gpu(code, gpu, cuda, fits):
+    arguments = Gpu("a GPU", GpuArch.parse(gpu), "535.1", cuda), "12.9.1", [GpuArch.parse(code)]
+    if fits:
+        assert check_fit(*arguments) is None
+    else:
+        with pytest.raises(EngineError):
+            check_fit(*arguments)

@@ -1,0 +1,113 @@
+"""`vbuild index`, read by pip and by uv."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import pypi
+
+INSTALLERS = {
+    "pip": ["pip", "install", "--isolated", "--no-cache-dir", "--disable-pip-version-check"],
+    "uv": ["uv", "pip", "install", "--no-config", "--no-cache", f"--python={sys.executable}"],
+}
+
+
+@pytest.fixture(autouse=True)
+def outside_a_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def release(folder, version, labels=("cu129", "cu128.torch2.9", "cpu"), name="mod", text=""):
+    folder.mkdir(parents=True, exist_ok=True)
+    for label in labels:
+        whole = f"{version}{'.' if '+' in version else '+'}{label}" if label else version
+        pypi.write_wheel(folder, name, whole, {"which.txt": text or whole})
+    return folder
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["beside", "base-url"])
+@pytest.mark.parametrize("installer", INSTALLERS)
+def test_each_variants_url_gives_that_variant(installer, elsewhere, tmp_path, vbuild):
+    (www := tmp_path / "www").mkdir()
+    with pypi.serve(www) as host:
+        for version in ("1.0", "2.0"):
+            folder = release(www / "files" / version, version)
+            flags = [f"--base-url=http://{host}/files/{version}"] if elsewhere else []
+            vbuild("index", folder, "--out-dir", www / "whl", *flags)
+        assert bool(list(www.glob("whl/**/*.whl"))) != elsewhere
+        for label, wanted, version in (("cu128.torch2.9", "mod", "2.0"), ("cpu", "mod<2", "1.0")):
+            flags = [f"--index-url=http://{host}/whl/{label}/", f"--target={tmp_path / label}"]
+            subprocess.run(
+                [sys.executable, "-m", *INSTALLERS[installer], "-q", *flags, wanted], check=True
+            )
+            assert (tmp_path / label / "which.txt").read_text() == f"{version}+{label}"
+
+
+def test_the_pages_have_hashes_metadata_and_text_that_stays_text(tmp_path, vbuild):
+    (tmp_path / "dist").mkdir()
+    pypi.write_wheel(
+        tmp_path / "dist",
+        "My_Mod",
+        "1.0+g1a2b3c4d.d20260101.cu129",
+        {},
+        more="Requires-Python: >=3.10,<4\n",
+    )
+    pypi.write_wheel(tmp_path / "dist", "My_Mod", "1.0", {})
+    assert vbuild("index", "dist", "--out-dir=site").out == "site/cu129/\nsite/default/\n"
+    page = tmp_path / "site/cu129/my-mod"
+    (entry,) = json.loads((page / "index.json").read_text())["files"]
+    assert (page / f"{entry['filename']}.metadata").read_text().endswith(">=3.10,<4\n")
+    html = (page / "index.html").read_text()
+    assert 'data-requires-python="&gt;=3.10,&lt;4"' in html and "1.0%2Bg1a2b" in html
+    assert f'data-core-metadata="sha256={entry["core-metadata"]["sha256"]}"' in html
+    assert "pip install my-mod --extra-index-url" in (tmp_path / "site/index.html").read_text()
+    vbuild("index", "dist", "--out-dir=other", '--base-url=https://example.com/"><script>')
+    assert "<script>" not in (tmp_path / "other/cu129/my-mod/index.html").read_text()
+
+
+def test_a_published_file_is_never_replaced(tmp_path, vbuild):
+    vbuild("index", release(tmp_path / "one", "1.0"), "--out-dir=site")
+    before = snapshot(tmp_path / "site")
+    assert "Added 0 of 3" in vbuild("index", "one", "--out-dir=site").err
+    release(release(tmp_path / "two", "2.0"), "1.0", ["cpu"], text="other bytes")
+    assert "other bytes under this name" in vbuild("index", "two", "--out-dir=site", code=1).err
+    assert snapshot(tmp_path / "site") == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda at: (at / "site/index.html").write_text("ours"), "was not written by vbuild"),
+        (lambda at: (at / "site/cpu/mod/index.json").unlink(), "has lost its index.json"),
+        (lambda at: (at / "site/cpu/mod/index.json").write_text("[]"), "not a page of an index"),
+        (lambda at: (at / "one/mod-3-py3-none-any.whl").touch(), "not a wheel that pip could"),
+        (lambda at: [path.unlink() for path in at.glob("one/*")], "holds no wheel"),
+        (
+            lambda at: shutil.copy(next(at.glob("one/*")), at / "one/mod-9-py3-none-any.whl"),
+            "its METADATA is that of mod 1.0",
+        ),
+    ],
+)
+def test_what_cannot_be_trusted_is_refused(damage, message, tmp_path, vbuild):
+    vbuild("index", release(tmp_path / "one", "1.0"), "--out-dir=site")
+    damage(tmp_path)
+    before = snapshot(tmp_path / "site")
+    assert message in vbuild("index", "one", "--out-dir=site", code=2).err
+    assert snapshot(tmp_path / "site") == before
+
+
+def test_with_a_manifest_a_release_needs_every_target(project, vbuild):
+    project.configure(cuda={"12.9": {"wheel": {"label": False}}, "13.0": {}})
+    release(project / "dist", "1.0", ["", "cpu"], project.name)
+    refused = vbuild("index", "dist", "--out-dir=site", code=1).err
+    assert "1.0 has no wheel for cu130-cp312-x86_64" in refused and not (project / "site").exists()
+    done = vbuild("index", "dist", "--out-dir=site", "--allow-missing", "--json")
+    assert {wheel["label"] for wheel in done.json["wheels"]} == {"cu129", "cpu"}
+    vbuild("index", release(project / "late", "1.0", ["cu130"], project.name), "--out-dir=site")

@@ -1,0 +1,171 @@
+"""What the pipelines trust, and what they publish."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.support import buildkite
+from vbuild.build.release_tag import check_version
+from vbuild.build.scopes import in_scope
+from vbuild.dockerfile import cache_mounts, parse
+from vbuild.errors import BuildError
+from vbuild.render.ci.common import install_commands
+
+WORKFLOW = ".github/workflows/wheels.yml"
+PUBLISHING = {"image": {"repository": "example.com/mod"}, "test": {"gpu_command": "true"}}
+
+
+def steps_of(vbuild, *flags):
+    pipeline = yaml.safe_load(vbuild("pipeline", *flags).out)
+    return {step["key"]: step for step in buildkite.commands_steps(pipeline)}
+
+
+def jobs_of(project, vbuild):
+    project.configure(render={"github": WORKFLOW})
+    vbuild("render")
+    return yaml.safe_load((project / WORKFLOW).read_text())["jobs"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "wanted"),
+    [
+        ({"BRANCH": "main"}, "--cache-to=example.com/c"),
+        (
+            {"BRANCH": "v1", "TAG": "v1"},
+            "git fetch --quiet --force --tags origin v1 --cache-to=example.com/c",
+        ),
+        ({"BRANCH": "feature"}, "untrusted"),
+        ({"BRANCH": "main", "PULL_REQUEST": "7"}, "untrusted"),
+        ({"BRANCH": "", "PIPELINE_DEFAULT_BRANCH": ""}, "untrusted"),
+    ],
+)
+def test_only_the_default_branch_and_tags_write_the_cache(variables, wanted, project, vbuild):
+    project.configure(ci={"cache": "example.com/c"})
+    script = buildkite.script(steps_of(vbuild, "--cpu")["build-cpu-cp312-x86_64"])
+    stubs = (
+        'git() { echo git "$@"; }; vbuild() { echo $VBUILD_CACHE_SCOPE $VBUILD_RELEASE_TAG $4; }'
+    )
+    given = {"PULL_REQUEST": "false", "PIPELINE_DEFAULT_BRANCH": "main", **variables}
+    env = {f"BUILDKITE_{name}": value for name, value in given.items()}
+    said = subprocess.check_output(["sh", "-ec", f"{stubs}\n{script}"], env=env, text=True)
+    assert said.split() == wanted.split()
+
+
+def test_a_scope_shares_no_mount_but_the_slots(project, vbuild):
+    vbuild("render")
+    text = (project / "docker/Dockerfile").read_text() + "RUN --mount=type=cache,target=/own true\n"
+    scoped = parse(in_scope(text, "Dockerfile", project.name, "untrusted"), "Dockerfile")
+    ids = {mount.id for mount in cache_mounts(scoped)}
+    assert ids & {mount.id for mount in cache_mounts(parse(text, "Dockerfile"))} == {"vbuild-slots"}
+    assert all(stage.instructions[1].keyword == "ARG" for stage in scoped.stages)
+
+
+@pytest.mark.parametrize(
+    ("profile", "published"),
+    [
+        ({}, set()),
+        ({"image": {"tags": ["nightly-{variant}"]}}, {"push"}),
+        ({"wheel": {"label": "{cuda_tag}.nightly"}}, {"publish"}),
+        ({"publish": True}, {"push", "publish"}),
+    ],
+)
+def test_a_profile_publishes_only_under_its_own_names(profile, published, project, vbuild):
+    project.configure(
+        **PUBLISHING, ci={"after": "true", "cache": "a.com/c"}, profiles={"p": profile}
+    )
+    steps = steps_of(vbuild, "--profile=p")
+    assert {key.partition("-")[0] for key, step in steps.items() if "if" in step} == published
+    assert "--cache-to=a.com/c:cache-p;" in buildkite.script(steps["build-cpu-cp312-x86_64"])
+
+
+def test_gpu_tests_gate_all_publishing(project, vbuild):
+    project.configure(**PUBLISHING, ci={"after": "true", "queues": {"gpu": "h100"}})
+    steps, gate = steps_of(vbuild, "--all"), "test-cu129-cp312-x86_64"
+    assert steps[gate]["agents"] == {"queue": "h100"}
+    assert [gate in buildkite.needs(step) for step in steps.values() if "if" in step] == [True] * 3
+    jobs = jobs_of(project, vbuild)
+    assert all("gpu-test" in jobs[name]["needs"] for name in ("images", "publish", "release"))
+    assert [jobs[name]["needs"] for name in ("index", "pypi")] == [["release"]] * 2
+    project.configure(test={})
+    assert "has no test to run on a GPU" in vbuild("render", code=2).err
+
+
+def test_a_workflow_groups_pythons_and_has_no_expression_in_a_script(project, vbuild):
+    project.configure(
+        **PUBLISHING, python=["3.12", "3.13"], cpu_archs=["x86_64", "aarch64"], cuda={}
+    )
+    jobs = jobs_of(project, vbuild)
+    assert jobs["build"]["strategy"]["matrix"]["include"][1] == {
+        "name": "cpu-aarch64",
+        "targets": "cpu-cp312-aarch64 cpu-cp313-aarch64",
+        "runner": "ubuntu-24.04-arm",
+    }
+    assert not any("${{" in step.get("run", "") for job in jobs.values() for step in job["steps"])
+    writers = {name for name, job in jobs.items() if job["permissions"].get("contents") == "write"}
+    assert writers == {"release", "index"}
+
+
+def test_large_matrices_stay_within_the_services_limits(project, vbuild):
+    torches = [f"2.{minor}" for minor in range(20, 90)]
+    cuda = {"12.9": {}, "13.0": {}}
+    project.configure(
+        **PUBLISHING, cuda=cuda, cpu=None, cpu_archs=["x86_64", "aarch64"], torch=torches
+    )
+    steps = steps_of(vbuild, "--all")
+    built = " ".join(buildkite.script(s) for key, s in steps.items() if key.startswith("build"))
+    assert len(steps) <= 500 and built.count("-cp312-") == 280
+    matrix = yaml.safe_load(vbuild("pipeline", "--all", "--format=github").out)["include"]
+    assert len(matrix) <= 256 and sum(len(job["arguments"].split()) for job in matrix) == 280
+
+
+@pytest.mark.parametrize(
+    ("lint", "last"),
+    [(None, "vbuild lint"), (["a b"], "vbuild lint 'a b'"), ([], "vbuild render --check")],
+)
+def test_the_manifest_says_what_is_linted(lint, last, project, vbuild):
+    project.configure(ci={} if lint is None else {"lint": lint})
+    assert steps_of(vbuild)["check"]["commands"][-1] == last
+
+
+def test_the_install_passes_over_a_python_that_is_too_old(tmp_path):
+    (old := tmp_path / "python3").write_text("#!/bin/sh\nexit 1\n")
+    old.chmod(0o755)
+    script, run = "\n".join(install_commands(".")), {"capture_output": True, "text": True}
+    script = script.replace('"$python" -m venv "$vbuild_env"', 'echo "$python"; exit')
+    none = subprocess.run(["/bin/sh", "-ec", script], env={"PATH": str(tmp_path)}, **run)
+    assert none.returncode == 1 and "needs Python 3.10 or newer" in none.stderr
+    (tmp_path / "python3.11").symlink_to(os.path.realpath(sys.executable))
+    found = subprocess.run(["/bin/sh", "-ec", script], env={"PATH": str(tmp_path)}, **run)
+    assert found.stdout == "python3.11\n"
+
+
+@pytest.mark.parametrize(
+    ("version", "tag", "passes"),
+    [
+        ("1.2.3+cu129", "v1.2.3", True),
+        ("1.2.3rc1", "my2pkg-v1.2.3-rc1", True),
+        ("0.9", "nightly", True),
+        ("1.2.4.dev0+g1a2b3c4.cu129", "v1.2.3", False),
+        ("1.2.3+d20260101.cu129", "1.2.3", False),
+    ],
+)
+def test_a_release_has_its_tags_version(version, tag, passes):
+    if passes:
+        assert check_version(version, "cu129", tag) is None
+    else:
+        with pytest.raises(BuildError, match=r"asks for 1\.2\.3"):
+            check_version(version, "cu129", tag)
+
+
+def test_init_keeps_a_workflow_where_github_is_used_and_overwrites_none(project, vbuild):
+    (project / "versions.json").unlink()
+    project.write({WORKFLOW: "name: ours\n"})
+    assert '"ci.install"' in vbuild("init").err
+    assert "wrote .github/workflows/vbuild.yml" in vbuild("render").err
+    assert (project / WORKFLOW).read_text() == "name: ours\n" and not (
+        project / ".buildkite"
+    ).exists()
+    vbuild("lint", "docker")
