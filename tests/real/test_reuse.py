@@ -132,6 +132,18 @@ def test_what_a_kept_folder_could_change_is_noticed(habit, tmp_path):
 
 
 @pytest.mark.slow
+def test_flags_that_only_a_second_configure_gives_are_not_used(tmp_path):
+    late = """\
+set_source_files_properties(csrc/extra.c PROPERTIES COMPILE_DEFINITIONS LATE=${LATE}0)
+set(LATE 1 CACHE STRING "used before it is set")
+"""
+    project = projects.cmake(tmp_path).write({"csrc/extra.c": "int extra(void) { return LATE; }"})
+    build(project.write({"CMakeLists.txt": projects.CMAKE + late}))
+    done = build(project.set_value(2))
+    assert "extra.c.o was made by another command" in done.err and value_of(done.wheel) == 2
+
+
+@pytest.mark.slow
 def test_the_commit_counts_only_for_a_build_that_names_it(tmp_path):
     project = projects.setuptools(tmp_path).commit()
     build(project)

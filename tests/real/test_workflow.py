@@ -16,7 +16,7 @@ WORKFLOW = ".github/workflows/wheels.yml"
 
 def test_workflows_pass_actionlint_and_zizmor(tmp_path):
     ci = {
-        "before": "echo \"$TOKEN\" '${{ github.head_ref }}' >/dev/null",
+        "before": 'echo "$TOKEN" >/dev/null',
         "after": 'echo "$RELEASE_TAG"',
         "secrets": ["TOKEN"],
         "queues": {"gpu": "self-hosted"},

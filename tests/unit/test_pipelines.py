@@ -106,6 +106,8 @@ def test_a_workflow_groups_pythons_and_has_no_expression_in_a_script(project, vb
     assert not any("${{" in step.get("run", "") for job in jobs.values() for step in job["steps"])
     writers = {name for name, job in jobs.items() if job["permissions"].get("contents") == "write"}
     assert writers == {"release", "index"}
+    project.configure(ci={"before": "echo ${{ github.head_ref }}"})
+    assert "ci.before: has `${{`" in vbuild("render", code=2).err
 
 
 def test_large_matrices_stay_within_the_services_limits(project, vbuild):

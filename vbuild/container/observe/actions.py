@@ -16,6 +16,8 @@ from vbuild.protocol.files import short_digest, walk
 # The keys of the two actions that are not one command each.
 BACKEND, _SCRIPT = "backend", "before_build"
 _TEMPORARY = re.compile(r"/tmp/[\w.-]+")
+# CMake gives a CUDA link this option after its first configure only. It changes no result.
+_LINK_DEPFILE = re.compile(f"-Wl,--dependency-file=[^{trace.WORD_END}]*{trace.WORD_END}")
 
 
 class Phase(Enum):
@@ -185,7 +187,8 @@ class _Reader:
         self._tops.setdefault(process.top or process.action, set()).add(process.action)
 
     def _begin(self, process: _Process, role: Role, program: str) -> None:
-        key = short_digest(f"{role.name} {without_temporary_names(process.command)}")
+        command = _LINK_DEPFILE.sub("", without_temporary_names(process.command))
+        key = short_digest(f"{role.name} {command}")
         process.ancestors += (process.action,)
         process.action = self._action(key, role, program, process.command)
         process.has_own_action = True

@@ -41,9 +41,15 @@ _REASONS = {
 }
 
 
-def _literal(text: str) -> str:
-    """The manifest's own text, which GitHub must not read as an expression."""
-    return text.replace("${{", "${{ '${{' }}")
+def _check_no_expression(plan: Plan) -> None:
+    """GitHub would put its value into a script, and that may be a stranger's text."""
+    for key, value in plan.ci.model_dump().items():
+        if "${{" in str(value):
+            raise plan.manifest.source.error(
+                ("ci", key),
+                "has `${{`, which GitHub would replace before the shell sees it",
+                'Use the shell\'s variables, such as $GITHUB_REF_NAME, or those of "ci.secrets".',
+            )
 
 
 def _run(name: str, *lines: str, env: dict[str, str] | None = None, **more: str) -> Step:
@@ -64,10 +70,10 @@ def _runners(plan: Plan) -> dict[str, str]:
 class _Workflow:
     def __init__(self, plan: Plan, path: Path) -> None:
         self._plan, self._ci = plan, plan.ci
-        self._runners = {key: _literal(label) for key, label in _runners(plan).items()}
+        self._runners = _runners(plan)
         # The project may be in a subfolder of its repository.
         top = next((folder.parent for folder in path.parents if folder.name == ".github"), None)
-        self._root = _literal(os.path.relpath(plan.manifest.root, top or plan.manifest.root))
+        self._root = os.path.relpath(plan.manifest.root, top or plan.manifest.root)
         self._gates = ["build", *(["gpu-test"] if plan.gpu_tested else [])]
         self._cache_is_on_ghcr = (self._ci.cache or "ghcr.io/").startswith("ghcr.io/")
 
@@ -151,14 +157,14 @@ class _Workflow:
             # That command alone, so that the job's `python` stays the runner's.
             'mkdir "$vbuild_env/path" && ln -s ../bin/vbuild "$vbuild_env/path/"',
             'echo "$vbuild_env/path" >>"$GITHUB_PATH"',
-            env={"VBUILD_INSTALL": _literal(source) if source else "${{ vars.VBUILD_INSTALL }}"},
+            env={"VBUILD_INSTALL": source or "${{ vars.VBUILD_INSTALL }}"},
         )
         return [_use("actions/checkout", persist_credentials=False, **history), install]
 
     def _command(self, name: str, *lines: str, **env: str) -> Step:
         """A step that starts with "ci.before"."""
         secrets = {key: f"${{{{ secrets.{key} }}}}" for key in self._ci.secrets}
-        return _run(name, *map(_literal, (*self._ci.before, *lines)), env={**env, **secrets})
+        return _run(name, *self._ci.before, *lines, env={**env, **secrets})
 
     def _vbuild(self, command: str, *more: str) -> str:
         words = map(shlex.quote, self._plan.flags())
@@ -302,7 +308,7 @@ class _Workflow:
         )
 
     def _index(self) -> Job:
-        flags = "".join(f"{_literal(shlex.quote(word))} " for word in self._plan.flags())
+        flags = "".join(f"{shlex.quote(word)} " for word in self._plan.flags())
         steps = [
             *self._start(),
             self._download(),
@@ -345,6 +351,7 @@ class _Workflow:
 
 
 def render_workflow(plan: Plan, path: Path) -> str:
+    _check_no_expression(plan)
     text = common.as_yaml(_Workflow(plan, path).document())
     # YAML's writer has no comments. No script is indented as little as these keys are.
     for action, pin in catalog.GITHUB_ACTIONS.items():

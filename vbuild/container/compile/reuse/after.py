@@ -68,7 +68,12 @@ def _out_of_order(last: Record, new: Record, seen: Observation, change: Change) 
         if action.role is Role.COMPILE
         for path in action.outputs
     }
+    shared = last.shared_outputs()
     for path, writer in seen.writers.items():
+        # A second configure can give other flags than a first, from what the first has cached.
+        is_other = writer.role is Role.COMPILE and compiled.get(path, writer.key) != writer.key
+        if is_other and path not in shared:
+            yield f"{change.shown(path)} was made by another command than the last time"
         if path in compiled and writer.role is Role.TOOL:
             again = seen.actions.get(compiled[path])
             if not again or again.is_up_to_date:
