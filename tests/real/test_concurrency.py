@@ -60,6 +60,7 @@ exec gcc "$@"
 """
 
 
+@pytest.mark.slow
 def test_a_tiny_build_is_not_stuck_behind_a_hundred_slow_compiles(tmp_path):
     """The slots are those of all tests, so the time is counted in the large build's compiles."""
     one_slot = {"VBUILD_CPUS": "1"}

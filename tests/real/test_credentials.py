@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tarfile
+import time
 from itertools import chain
 
 import pytest
@@ -91,12 +92,14 @@ def test_a_long_secret_that_every_script_prints_is_in_no_output_and_no_history(t
         before_build=f"set -x; {show.replace('$0', 'before_build')}",
         test={"command": f"sleep 600 & {show.replace('$0', 'test')}; exit 3"},
     )
+    began = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime())
     done = build(project, "--secret=id=token,env=TOKEN", env={"TOKEN": token}, code=1)
-    records = map(
-        json.loads, docker("buildx", "history", "ls", "--format=json").stdout.splitlines()
-    )
+    listed = docker("buildx", "history", "ls", "--format=json").stdout.splitlines()
+    # Another test's build may be among them, and the log of one that runs has no end.
     ours = [
-        record["ref"].rpartition("/")[2] for record in records if project.name in record["name"]
+        record["ref"].rpartition("/")[2]
+        for record in map(json.loads, listed)
+        if record["created_at"] >= began and record["status"] != "Running"
     ]
     logs = [
         docker("buildx", "history", "logs", "--progress=plain", ref, check=False) for ref in ours

@@ -38,6 +38,7 @@ def test_a_fix_in_the_shell_builds_there_and_reaches_no_real_build(tmp_path):
     assert "csrc/extra.c:1" in build(project, code=1).target["error"]
 
 
+@pytest.mark.slow
 def test_a_container_tests_the_installed_wheel_on_the_runtime_base(tmp_path):
     check = "import mod, six, shutil; assert 'venv' in mod.__file__ and not shutil.which('gcc')"
     project = projects.setuptools(tmp_path).write({"tests/check.py": check})

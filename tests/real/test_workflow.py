@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 
+import pytest
+
 from tests import rig
 from tests.support import github, projects, pypi
 from tests.support.fuzz import FULL
@@ -35,6 +37,7 @@ def test_workflows_pass_actionlint_and_zizmor(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_the_steps_lead_from_tags_to_wheels_and_an_index(tmp_path, registry):
     project = projects.setuptools(tmp_path / "project").configure(
         wheel={"label": False},

@@ -79,7 +79,8 @@ def test_every_command_runs(line, project, vbuild, monkeypatch):
         vbuild("render")
     if words[0] == "index":
         (project / "dist/mod-1.0-py3-none-any.whl").unlink()
-        pypi.write_wheel(project / "dist", "mod", "1.0", {})
+        for label in ("cu129", "cpu"):
+            pypi.write_wheel(project / "dist", project.name, f"1.0+{label}", {})
     words = [word.replace("/opt/venv/bin/python", sys.executable) for word in words]
     if sys.executable in words:
         project.configure(python=[f"{sys.version_info[0]}.{sys.version_info[1]}"])

@@ -70,6 +70,17 @@ def test_a_machine_that_cannot_run_the_wheel_is_no_pass(answer, message, machine
     assert message in vbuild("test", *OWN_PACKAGES, code=3).err
 
 
+def test_an_editable_install_is_not_tested_in_the_wheels_place(
+    machine, project, vbuild, monkeypatch
+):
+    finder = f"""import sys, importlib.machinery as machinery
+class Editable:
+    def find_spec(name, *_): return machinery.PathFinder.find_spec(name, [{str(project.root)!r}])
+sys.meta_path.insert(0, Editable)"""
+    monkeypatch.setenv("PYTHONPATH", str(project.write({"hook/sitecustomize.py": finder}) / "hook"))
+    assert "in the wheel's place" in vbuild("test", *OWN_PACKAGES, code=1).err
+
+
 def test_the_visible_gpu_is_the_one_that_counts(machine, vbuild, monkeypatch):
     machine("Tesla T4, 580.1, 7.5\nNVIDIA H100, 580.1, 9.0")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")

@@ -111,3 +111,11 @@ def test_with_a_manifest_a_release_needs_every_target(project, vbuild):
     done = vbuild("index", "dist", "--out-dir=site", "--allow-missing", "--json")
     assert {wheel["label"] for wheel in done.json["wheels"]} == {"cu129", "cpu"}
     vbuild("index", release(project / "late", "1.0", ["cu130"], project.name), "--out-dir=site")
+
+
+def test_a_profiles_wheel_is_not_filed_under_the_releases_url(project, vbuild):
+    project.configure(profiles={"nightly": {"wheel": {"label": "{cuda_tag}.nightly"}}})
+    release(project / "dist", "1.0", ["cu129.nightly", "cpu.nightly"], project.name)
+    assert "has no wheel for cu129-" in vbuild("index", "dist", "--out-dir=site", code=1).err
+    done = vbuild("index", "dist", "--out-dir=site", "--profile=nightly")
+    assert done.out == "site/cpu.nightly/\nsite/cu129.nightly/\n"

@@ -7,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from tests.support import buildkite
+from tests.support import buildkite, projects
 from vbuild.build.release_tag import check_version
 from vbuild.build.scopes import in_scope
 from vbuild.dockerfile import cache_mounts, parse
@@ -110,6 +110,19 @@ def test_a_workflow_groups_pythons_and_has_no_expression_in_a_script(project, vb
     assert "ci.before: has `${{`" in vbuild("render", code=2).err
 
 
+def test_a_step_gets_only_the_secrets_that_it_names(project, vbuild):
+    ci = {"before": "echo $LOGIN", "after": "echo $UPLOAD", "secrets": ["LOGIN", "UPLOAD"]}
+    jobs = jobs_of(project.configure(ci={**ci, "pages": False}), vbuild)
+    assert [name for name, job in jobs.items() if "secrets.UPLOAD" in str(job)] == ["publish"]
+    assert "secrets.LOGIN" in str(jobs["build"]) and "pages" not in jobs
+
+
+def test_a_scope_gets_no_remote_ccache(project, vbuild):
+    flags = ["build", "--dry-run", "--ccache-remote=redis://cache"]
+    assert "ccache-remote" in vbuild(*flags).out
+    assert "ccache-remote" not in vbuild(*flags, "--cache-scope=untrusted").out
+
+
 def test_large_matrices_stay_within_the_services_limits(project, vbuild):
     torches = [f"2.{minor}" for minor in range(20, 90)]
     cuda = {"12.9": {}, "13.0": {}}
@@ -149,17 +162,19 @@ def test_the_install_passes_over_a_python_that_is_too_old(tmp_path):
     [
         ("1.2.3+cu129", "v1.2.3", True),
         ("1.2.3rc1", "my2pkg-v1.2.3-rc1", True),
-        ("0.9", "nightly", True),
+        ("0.9", "nightly-2026-01-15", True),
+        ("1.2.3+cu129torch2.9", "v1.2.3-cuda-12", True),
+        ("1.2.4.dev1", "v1.2.3-hotfix", False),
         ("1.2.4.dev0+g1a2b3c4.cu129", "v1.2.3", False),
         ("1.2.3+d20260101.cu129", "1.2.3", False),
     ],
 )
 def test_a_release_has_its_tags_version(version, tag, passes):
     if passes:
-        assert check_version(version, "cu129", tag) is None
+        assert check_version(version, tag) is None
     else:
         with pytest.raises(BuildError, match=r"asks for 1\.2\.3"):
-            check_version(version, "cu129", tag)
+            check_version(version, tag)
 
 
 def test_init_keeps_a_workflow_where_github_is_used_and_overwrites_none(project, vbuild):
@@ -171,3 +186,15 @@ def test_init_keeps_a_workflow_where_github_is_used_and_overwrites_none(project,
         project / ".buildkite"
     ).exists()
     vbuild("lint", "docker")
+
+
+def test_a_project_in_a_subfolder_has_its_workflow_at_the_top(tmp_path, vbuild, monkeypatch):
+    inner = projects.setuptools(tmp_path / "repository/python")
+    inner.git("init", "..")
+    (inner / "versions.json").unlink()
+    monkeypatch.chdir(inner.root)
+    vbuild("init", "--ci=github")
+    vbuild("render")
+    workflow = yaml.safe_load((tmp_path / "repository" / WORKFLOW).read_text())
+    assert workflow["defaults"]["run"]["working-directory"] == "python"
+    assert "python/dist/*.whl" in str(workflow["jobs"]["build"])

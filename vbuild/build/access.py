@@ -41,7 +41,8 @@ class Access:
         self._values, self._ca_bundle = values, options.ca_bundle
         self.secrets = {
             "netrc": "\n".join(filter(None, [*self._logins, values.pop("netrc", "")])),
-            "ccache-remote": options.ccache_remote or "",
+            # Whoever can read its URL can write to it, and it is shared by every scope.
+            "ccache-remote": "" if options.cache_scope else options.ccache_remote or "",
         }
         self.secrets = {name: value for name, value in self.secrets.items() if value}
         if options.ca_bundle:

@@ -1,30 +1,32 @@
 """`--release-tag`: a release must have the version that its tag names."""
 
 import re
+from contextlib import suppress
 
 from packaging.version import InvalidVersion, Version
 
 from vbuild.errors import BuildError
-from vbuild.wheelcheck.labels import remove_label
+from vbuild.wheelcheck.labels import FROM_GIT
 
-# As in `v1.2.3`, `mypkg-1.2.3` and `releases/v1.2.3rc1`.
-_VERSION = re.compile(r"(?:^|[-_/@])[vV]?(\d.*)")
+# As in `v1.2.3`, `mypkg-1.2.3` and `releases/v2`, but not `deploy-42`.
+_VERSION = re.compile(r"(?:^|[-_/@])(?:[vV](?=\d)|(?=\d+\.\d))(.*)")
 
 
 def version_in_tag(tag: str) -> Version | None:
-    for start in range(len(tag)):
-        try:
-            if found := _VERSION.match(tag, start):
-                return Version(found[1])
-        except InvalidVersion:
-            continue
+    """What follows the version, as in `v1.2.3-hotfix`, does not count."""
+    text = found[1] if (found := _VERSION.search(tag)) else ""
+    ends = [len(text), *(at for at in reversed(range(len(text))) if not text[at].isalnum())]
+    for end in ends:
+        with suppress(InvalidVersion):
+            return Version(text[:end])
     return None
 
 
-def check_version(version: str, label: str, tag: str | None) -> None:
-    """A tag that names no version, such as `nightly`, asks for none."""
-    wanted = version_in_tag(tag or "")
-    if wanted and Version(remove_label(Version(version), label)) != wanted:
+def check_version(version: str, tag: str | None) -> None:
+    """A tag that names no version, such as `nightly`, asks for none. A label does not count."""
+    wanted, built = version_in_tag(tag or ""), Version(version)
+    is_from_git = FROM_GIT.fullmatch((built.local or "").partition(".")[0])
+    if wanted and (is_from_git or Version(built.public) != Version(wanted.public)):
         raise BuildError(
             f"the version is {version}, but the tag {tag} asks for {wanted}",
             hint="Correct the project's version. If it comes from git, run `git fetch --tags`, and "

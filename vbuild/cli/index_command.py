@@ -57,15 +57,13 @@ def command(
     from vbuild.index import update_index
     from vbuild.index.variants import Release
     from vbuild.manifest import manifest_here
-    from vbuild.plan import Selection, select
     from vbuild.project import read_project
     from vbuild.text import shown
 
     release = None
     if profile or (manifest := manifest or manifest_here(Path.cwd())):
         loaded = common.load(manifest, profile=profile)
-        targets = [target for target in select(loaded, Selection(all=True)) if target.makes_wheel]
-        release = Release(read_project(loaded).name, targets)
+        release = Release.of(loaded, read_project(loaded).name)
     placed = update_index(folders, out_dir, base_url, release, allow_missing=allow_missing)
     if as_json:
         rows = [

@@ -139,7 +139,7 @@ def read_index(out: Path) -> dict[Shelf, dict[str, Entry]]:
             raise InputError("is not a page of an index", where=shown(page), hint=hint) from error
         shelves[Shelf(page.parent.parent.name, page.parent.name)] = entries
     for page in (*out.glob(HTML_PAGE), *out.glob(f"*/{HTML_PAGE}"), *out.glob(f"*/*/{HTML_PAGE}")):
-        is_project = page.parent.parent.parent == out
+        is_project = len(page.relative_to(out).parts) == 3
         if MARK not in page.read_text(errors="replace"):
             why = "was not written by vbuild"
         elif is_project and not page.with_name(JSON_PAGE).exists():

@@ -9,13 +9,13 @@ from packaging.version import Version
 
 from vbuild.errors import BuildError
 from vbuild.index.entries import Entry, Shelf, Wheel
-from vbuild.plan import Target
-from vbuild.wheelcheck.labels import add_label, remove_label
+from vbuild.manifest import Manifest, from_source
+from vbuild.plan import Selection, Target, all_targets, select
+from vbuild.wheelcheck.labels import FROM_GIT, add_label, remove_label
 from vbuild.wheelcheck.tags import installs_on
 
 UNLABELLED = "default"
-# What setuptools-scm and versioneer put into a local version: a count, a commit, a date.
-_FROM_GIT = re.compile(r"\d+|g?[0-9a-f]{7,}|dirty|untagged")
+_TOOLCHAIN = re.compile(r"\b(cu\d{3}|cpu)\b")
 
 
 @dataclass(frozen=True)
@@ -24,19 +24,30 @@ class Release:
 
     project: str
     targets: Sequence[Target]
+    labels: frozenset[str]
+    """Those of every profile too, so that `cu129.nightly` is not taken for `cu129`."""
+
+    @classmethod
+    def of(cls, manifest: Manifest, project: str) -> "Release":
+        targets = [t for t in select(manifest, Selection(all=True)) if t.makes_wheel]
+        profiles = (None, *manifest.document.profiles)
+        others = (from_source(manifest.source, manifest.path, name) for name in profiles)
+        labels = frozenset(target.label for other in others for target in all_targets(other))
+        return cls(project, targets, labels)
 
     def label_in(self, version: Version) -> str:
-        """The longest of the targets' labels that the version has."""
-        labels = {t.label for t in self.targets if add_label(version, t.label) == str(version)}
-        return max(labels, key=len, default="")
+        """The longest of the manifest's labels that the version has."""
+        found = (label for label in self.labels if add_label(version, label) == str(version))
+        return max(found, key=len, default="")
 
     def served_by(self, name: str, version: Version) -> list[Target]:
-        # A Dockerfile of the project's own need not give its wheel the label.
-        label = self.label_in(version)
+        label, toolchain = self.label_in(version), _TOOLCHAIN.search(version.local or "")
         return [
             target
             for target in self.targets
+            # A Dockerfile of the project's own need not give its wheel the label.
             if target.label == label or (target.settings.dockerfile and not label)
+            if label or not toolchain or toolchain[0] == target.variant.toolchain
             if installs_on(name, target.python, target.arch)
         ]
 
@@ -51,9 +62,13 @@ class Release:
                 served.setdefault(self._number(entry.version), set()).update(
                     t.name for t in targets
                 )
-        for number in sorted(
-            {self._number(w.version) for w in wheels if w.project == self.project}
-        ):
+        numbers = {self._number(wheel.version) for wheel in wheels if wheel.project == self.project}
+        if not numbers:
+            raise BuildError(
+                f"none of these wheels is one of {self.project}",
+                hint="Name its folder, or add them anyway with --allow-missing.",
+            )
+        for number in sorted(numbers):
             if missing := [t.name for t in self.targets if t.name not in served[number]]:
                 raise BuildError(
                     f"{self.project} {number} has no wheel for {', '.join(missing)}",
@@ -77,4 +92,4 @@ def label_of(wheel: Wheel, release: Release | None) -> str:
 
 def _own_label(version: Version) -> str:
     segments = version.local.split(".") if version.local else []
-    return ".".join(dropwhile(_FROM_GIT.fullmatch, segments))
+    return ".".join(dropwhile(FROM_GIT.fullmatch, segments))

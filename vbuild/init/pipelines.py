@@ -1,20 +1,20 @@
 """The CI pipelines of a first manifest."""
 
 import json
+import os
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-_WORKFLOWS = tuple(f".github/workflows/{name}.yml" for name in ("wheels", "vbuild"))
-
 
 def add_pipelines(data: dict[str, Any], root: Path, asked: str | None) -> list[tuple[str, str]]:
     """Change a manifest's data, and return what to tell the user."""
-    services = (
-        [asked] if asked else [s for s in ("github", "buildkite") if (root / f".{s}").is_dir()]
-    )
+    # GitHub reads workflows only at the top of the repository.
+    top = next((path for path in (root, *root.parents) if (path / ".git").exists()), root)
+    folders = {"github": top / ".github", "buildkite": root / ".buildkite"}
+    services = [asked] if asked else [name for name, path in folders.items() if path.is_dir()]
     render, findings = dict(data.get("render", {})), []
     if "buildkite" not in services:
         render["pipeline"] = False
@@ -22,8 +22,10 @@ def add_pipelines(data: dict[str, Any], root: Path, asked: str | None) -> list[t
         # The rest of the repository may have findings that have nothing to do with the wheels.
         data["ci"] = {"lint": [data.get("dockerfile") or render.get("dir", "docker")]}
     if "github" in services:
-        free = [name for name in _WORKFLOWS if not (root / name).exists()]
-        render["github"] = (free or _WORKFLOWS[-1:])[0]
+        names = ("wheels", "vbuild", f"vbuild-{root.name}")
+        paths = [top / ".github/workflows" / f"{name}.yml" for name in names]
+        path = next((path for path in paths if not path.exists()), paths[-1])
+        render["github"] = os.path.relpath(path, root)
         findings.append(("ci", f"`vbuild render` writes {render['github']}"))
         if source := _own_source():
             data["ci"]["install"] = source

@@ -178,8 +178,9 @@ class Ci(Model):
         None, description="The files and folders that the check step lints. Default: all."
     )
     secrets: v.Variables = Field(
-        (), description="GitHub's secrets that `before` and `after` get as variables."
+        (), description="GitHub's secrets. A step gets those that its `before` or `after` names."
     )
+    pages: bool = Field(True, description="`false` leaves GitHub Pages, and the index, alone.")
     queues: dict[v.Queue, str] = Field(
         {}, description="The agents or runners for each CPU architecture, and for `gpu` tests."
     )

@@ -109,6 +109,11 @@ def _beside_interpreter(
     env = dict(os.environ)
     env["PATH"] = f"{commands}:{interpreter.path.parent}:{env.get('PATH', '')}"
     env["PYTHONPATH"] = ":".join(filter(None, [str(site), env.get("PYTHONPATH")]))
+    if other := programs.found_elsewhere(interpreter.path, env, site):
+        raise BuildError(
+            f"{interpreter.path} would import {other} in the wheel's place",
+            hint="It has an editable install of the project. Remove that, or omit --python.",
+        )
     return site, env
 
 

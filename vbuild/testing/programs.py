@@ -17,6 +17,11 @@ from vbuild.protocol.redact import Redactor
 _DESCRIBE = """import json, sys, sysconfig
 threading = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
 print(json.dumps([sys.executable, "%d.%d%s" % (*sys.version_info[:2], threading), sys.path]))"""
+_SHADOWED = """import importlib.util, pkgutil, sys
+for module in pkgutil.iter_modules(sys.argv[1:]):
+    origin = getattr(importlib.util.find_spec(module.name), "origin", None)
+    if origin and not origin.startswith(sys.argv[1]):
+        sys.exit(print(origin))"""
 
 
 class Interpreter(NamedTuple):
@@ -37,6 +42,12 @@ def describe_interpreter(name: str) -> Interpreter:
             hint="Write it as 3.12, or as /opt/venv/bin/python.",
         ) from error
     return Interpreter(Path(path), version, list(filter(None, folders)))
+
+
+def found_elsewhere(python: Path, env: Mapping[str, str], site: Path) -> str:
+    """Where one of the packages in `site` would be imported from in its place, or ""."""
+    said = subprocess.run([python, "-c", _SHADOWED, site], env=env, cwd="/", capture_output=True)
+    return said.stdout.decode(errors="replace").strip()
 
 
 def run_uv(

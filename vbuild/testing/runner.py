@@ -61,7 +61,7 @@ def run_tests(
 ) -> tuple[Gpu | None, list[Outcome]]:
     """Without a CUDA target, no GPU is needed."""
     gpu = find_gpu() if any(target.variant.cuda for target in run.targets) else None
-    release = Release(run.project.name, run.all_targets)
+    release = Release.of(run.manifest, run.project.name)
     outcomes = []
     for subject in [find_subject(target, release, run.out_dir) for target in run.targets]:
         on_gpu = gpu if subject.target.variant.cuda else None

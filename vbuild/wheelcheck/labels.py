@@ -1,6 +1,11 @@
 """A variant's label in a local version, such as `cu128.torch2.9` in `1.0+cu128.torch2.9`."""
 
+import re
+
 from packaging.version import Version
+
+# What setuptools-scm and versioneer put into a local version: a count, a commit, a date.
+FROM_GIT = re.compile(r"\d+|g?[0-9a-f]{7,}|dirty|untagged")
 
 
 def _parts(label: str) -> list[list[str]]:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
+from packaging.utils import parse_wheel_filename
+
 from vbuild.build.images import image
 from vbuild.build.images.tags import tags_of
 from vbuild.build.overrides import check_build_args
@@ -165,7 +167,8 @@ class OwnDockerfileStrategy:
             if problems := _problems(job, made):
                 message = "\n  ".join([f"{made.name} failed its checks:", *problems.splitlines()])
                 raise BuildError(f"{message}\n  {output.set_aside(job, made)}")
-            check_version(version_of(made.name), job.target.label, job.run.options.release_tag)
+            if parse_wheel_filename(made.name)[0] == job.run.project.name:
+                check_version(version_of(made.name), job.run.options.release_tag)
             output.reserve_name(made, job)
         for made in wheels:
             output.publish(made, job, [job])

@@ -200,7 +200,7 @@ class Requests:
         version = version_from_git(run.project.package, run.context, run.warn)
         if version:
             # Now, and not after the compile.
-            check_version(version, "", run.options.release_tag)
+            check_version(version, run.options.release_tag)
         # A version from git shows any change, so the flag must agree with it.
         dirty = revision and (revision.changed if version else self.own_files.is_dirty())
         return RunArguments(

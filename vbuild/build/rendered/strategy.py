@@ -61,7 +61,7 @@ class RenderedStrategy:
         # The build may have shown that it reads the manifest, which can change an argument.
         request = replace(request, arguments=requests.request(job.target).arguments)
         made = shared or only_wheel(job.folder / "wheel")
-        check_version(version_of(made.name), job.target.label, job.run.options.release_tag)
+        check_version(version_of(made.name), job.run.options.release_tag)
         job.checked_wheel = made
         publish_ready_wheels(job, family)
         if job.run.options.sdist and not shared:

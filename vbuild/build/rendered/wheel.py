@@ -1,7 +1,6 @@
 """A target's wheel: compiled and checked, or taken from an earlier Python and only checked."""
 
 import json
-import shlex
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from vbuild.build.rendered import mounts
 from vbuild.build.rendered.reasons import History
 from vbuild.build.rendered.requests import Requests
+from vbuild.build.rendered.shell_hint import shell_command
 from vbuild.build.run import UPDATE_SUBMODULES
 from vbuild.build.scheduling.job import Job, ManifestNeededError, RestartNeededError
 from vbuild.build.scheduling.output import set_aside
@@ -18,11 +18,9 @@ from vbuild.build.scheduling.publishing import serves
 from vbuild.engine.failures import SolveError
 from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import BuildError
-from vbuild.manifest import manifest_here
 from vbuild.protocol.arguments import RUN_SECRET
 from vbuild.protocol.files import only_wheel
 from vbuild.protocol.settings import WARNINGS_FILE
-from vbuild.text import shown
 
 # The stage that holds the wheel as it was before the one that failed.
 _BEFORE = {"repair": "built", "test": "repaired"}
@@ -77,7 +75,7 @@ def make_wheel(job: Job, requests: Requests, request: Request) -> None:
             if empty := ", ".join(run.context.empty_submodules):
                 error.hint = f"The cause may be the empty submodule {empty}. {UPDATE_SUBMODULES}"
             if error.command_failed and error.step.instruction.endswith("vbuild-step build"):
-                look = f"To look inside: {_shell_command(job)}"
+                look = f"To look inside: {shell_command(job)}"
                 error.hint = "\n  ".join(filter(None, [error.hint, look]))
         raise
     finally:
@@ -86,20 +84,6 @@ def make_wheel(job: Job, requests: Requests, request: Request) -> None:
     history.save()
     for text in json.loads((job.folder / "wheel" / WARNINGS_FILE).read_bytes()):
         job.warn(text)
-
-
-def _shell_command(job: Job) -> str:
-    """Flags that may hold a credential are only named."""
-    manifest, options = job.run.manifest, job.run.options
-    words = ["vbuild", "shell", job.target.name, *(f"--builder={name}" for name in options.builder)]
-    words += [f"--profile={manifest.profile}"] if manifest.profile else []
-    words += (
-        [] if manifest.path == manifest_here(Path.cwd()) else [f"--manifest={shown(manifest.path)}"]
-    )
-    words += [f"--cache-scope={options.cache_scope}"] if options.cache_scope else []
-    given = {"--secret": options.secret, "--ssh": options.ssh, "--build-arg": options.build_arg}
-    same = " and ".join(flag for flag, values in given.items() if values)
-    return shlex.join(words) + (f", with the same {same}" if same else "")
 
 
 def _solve(job: Job, requests: Requests, request: Request, reasons: Sequence[str]) -> None:

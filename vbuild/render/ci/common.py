@@ -151,7 +151,9 @@ class Plan:
     def runs_after(self) -> bool:
         """Whether "ci.after" gets the wheels."""
         taken = {target.label for target in self._release}
-        return bool(self.ci.after) and not any(target.label in taken for target in self.targets)
+        # vbuild gives no label to the wheel of a Dockerfile of the project's own.
+        clashes = (t.label in taken or (taken and t.settings.dockerfile) for t in self.targets)
+        return bool(self.ci.after) and not any(clashes)
 
 
 def _image_names(target: Target) -> set[str]:

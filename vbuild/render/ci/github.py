@@ -74,6 +74,7 @@ class _Workflow:
         # The project may be in a subfolder of its repository.
         top = next((folder.parent for folder in path.parents if folder.name == ".github"), None)
         self._root = os.path.relpath(plan.manifest.root, top or plan.manifest.root)
+        self._makes_wheels = any(target.makes_wheel for target in plan.targets)
         self._gates = ["build", *(["gpu-test"] if plan.gpu_tested else [])]
         self._cache_is_on_ghcr = (self._ci.cache or "ghcr.io/").startswith("ghcr.io/")
 
@@ -84,12 +85,13 @@ class _Workflow:
         jobs |= {"images": self._images()} if plan.pushed else {}
         jobs |= {"join-images": self._join()} if plan.joins_images else {}
         jobs |= {"publish": self._publish()} if plan.runs_after else {}
-        if any(target.makes_wheel for target in plan.targets):
-            jobs |= {"release": self._release(), "index": self._index()}
-            jobs |= {"pages": self._pages(), "pypi": self._pypi()}
+        if self._makes_wheels:
+            jobs |= {"release": self._release()}
+            jobs |= {"index": self._index(), "pages": self._pages()} if self._ci.pages else {}
+            jobs |= {"pypi": self._pypi()}
         folder = {} if self._root == "." else {"working-directory": self._root}
         return {
-            "name": "Wheels",
+            "name": f"Wheels of {plan.project}",
             "on": {
                 "push": {"branches": ["**"], "tags": ["v[0-9]*", "[0-9]*"]},
                 "pull_request": {},
@@ -97,7 +99,7 @@ class _Workflow:
             },
             "permissions": {},
             "concurrency": {
-                "group": "${{ github.workflow }}-${{ github.ref }}",
+                "group": f"vbuild-{plan.project}-${{{{ github.ref }}}}",
                 "cancel-in-progress": "${{ github.event_name == 'pull_request' }}",
             },
             "defaults": {"run": {"shell": "bash", **folder}},
@@ -114,6 +116,12 @@ class _Workflow:
         condition: str = "",
         **more: Any,
     ) -> Job:
+        if any(step.get("run") == scripts.LOG_IN for step in steps):
+            # A runner of the project's own would keep the token for its next job.
+            steps = [
+                *steps,
+                _run("Log out of ghcr.io", scripts.LOG_OUT, env=None, **{"if": "always()"}),
+            ]
         return {
             "name": name,
             **({"needs": list(needs)} if needs else {}),
@@ -147,7 +155,7 @@ class _Workflow:
 
     def _start(self, *, whole: bool = False) -> list[Step]:
         """`whole` is for a build, whose version may come from the tags."""
-        history = {"fetch_depth": 0, "submodules": "recursive"} if whole else {}
+        history = {"fetch_depth": 0} if whole else {}
         source = self._ci.install
         install = _run(
             "Install vbuild",
@@ -159,11 +167,15 @@ class _Workflow:
             'echo "$vbuild_env/path" >>"$GITHUB_PATH"',
             env={"VBUILD_INSTALL": source or "${{ vars.VBUILD_INSTALL }}"},
         )
-        return [_use("actions/checkout", persist_credentials=False, **history), install]
+        checkout = _use(
+            "actions/checkout", persist_credentials=False, submodules="recursive", **history
+        )
+        return [checkout, install]
 
     def _command(self, name: str, *lines: str, **env: str) -> Step:
         """A step that starts with "ci.before"."""
-        secrets = {key: f"${{{{ secrets.{key} }}}}" for key in self._ci.secrets}
+        named = set(re.findall(r"\w+", "\n".join([*self._ci.before, *lines])))
+        secrets = {key: f"${{{{ secrets.{key} }}}}" for key in self._ci.secrets if key in named}
         return _run(name, *self._ci.before, *lines, env={**env, **secrets})
 
     def _vbuild(self, command: str, *more: str) -> str:
@@ -186,6 +198,12 @@ class _Workflow:
     def _download(self, pattern: str = "wheels-*", folder: str = "dist") -> Step:
         path = self._path(folder)
         return _use("actions/download-artifact", pattern=pattern, merge_multiple=True, path=path)
+
+    def _gather(self, *more: str) -> list[Step]:
+        """Put every job's wheels into `dist`."""
+        path = "${{ runner.temp }}/wheels"
+        download = _use("actions/download-artifact", pattern="wheels-*", path=path)
+        return [download, _run("Gather the wheels", scripts.GATHER, *more)]
 
     def _check(self) -> Job:
         steps = [*self._start(), self._command("Check", *self._plan.check_commands())]
@@ -290,14 +308,17 @@ class _Workflow:
     def _publish(self) -> Job:
         tag = "${{ github.ref_type == 'tag' && github.ref_name || '' }}"
         after = self._command("Publish", *self._ci.after, RELEASE_TAG=tag)
-        steps = [*self._start(), self._download(), after]
+        steps = [*self._start(), *(self._gather() if self._makes_wheels else []), after]
         return self._job(
             "Publish", steps, {"contents": "read"}, needs=self._gates, condition=_IS_TRUSTED
         )
 
     def _release(self) -> Job:
         env = {**_TOKEN, "GH_REPO": "${{ github.repository }}"}
-        steps = [self._download(), _run("Make the release", scripts.RELEASE, env=env, id="release")]
+        steps = [
+            *self._gather(scripts.WRITE_METADATA),
+            _run("Make the release", scripts.RELEASE, env=env, id="release"),
+        ]
         return self._job(
             "Release",
             steps,
@@ -312,6 +333,7 @@ class _Workflow:
         steps = [
             *self._start(),
             self._download(),
+            _run("Write the metadata files", scripts.WRITE_METADATA),
             _run("Add the release", scripts.UPDATE_INDEX.format(flags=flags), env=_TOKEN),
             _use("actions/upload-pages-artifact", path="${{ runner.temp }}/site"),
         ]

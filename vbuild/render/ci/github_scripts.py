@@ -14,13 +14,15 @@ NEW_BUILDER = """\
 
 LOG_IN = 'printenv GH_TOKEN | docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin'
 
+LOG_OUT = "docker logout ghcr.io"
+
 READ_TARGETS = 'read -r -a targets <<<"$TARGETS"'
 
 REPOSITORY_CACHE = 'cache="ghcr.io/${GITHUB_REPOSITORY,,}/vbuild-cache"'
 
 CHOOSE_CACHES = """\
 flags=(--cache-from "$cache")
-if [ "$TRUSTED" = true ]; then flags+=(--cache-to "$cache"); fi"""
+if [ "$TRUSTED" = true ]; then flags+=(--cache-to "$cache"); else unset VBUILD_CCACHE_REMOTE; fi"""
 
 # A hosted runner is new for each job, and there the layers of the shared cache can be used.
 KEEP_APART = """\
@@ -31,18 +33,35 @@ fi"""
 ON_A_TAG = """\
 if [ "$GITHUB_REF_TYPE" = tag ]; then export VBUILD_RELEASE_TAG="$GITHUB_REF_NAME"; fi"""
 
-# A second run uploads only what is missing. A published file is never replaced.
-RELEASE = """\
-gh release view "$GITHUB_REF_NAME" >/dev/null 2>&1 ||
-  gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes
-published=$(gh release view "$GITHUB_REF_NAME" --json assets --jq '.assets[].name')
+# Two jobs can make one name, where a Dockerfile of the project's own gives its wheels no label.
+GATHER = """\
+mkdir -p dist
+while IFS= read -r -d '' wheel; do
+  if [ -e "dist/${wheel##*/}" ]; then cmp "$wheel" "dist/${wheel##*/}"; else mv "$wheel" dist/; fi
+done < <(find "$RUNNER_TEMP/wheels" -name '*.whl' -print0)"""
+
+# With these beside the wheels, an installer can choose one without downloading any.
+WRITE_METADATA = """\
 for wheel in dist/*.whl; do
-  if grep -qxF "${wheel##*/}" <<<"$published"; then
-    gh release download "$GITHUB_REF_NAME" --pattern "${wheel##*/}" --output - | cmp - "$wheel"
+  unzip -p "$wheel" "$(cut -d- -f1,2 <<<"${wheel##*/}").dist-info/METADATA" >"$wheel.metadata"
+done"""
+
+# A release may be frozen once it is published, so it is a draft until it has its files. A second
+# run uploads only what is missing, and never replaces a file.
+RELEASE = """\
+tag=$GITHUB_REF_NAME
+flags=(--draft --verify-tag --generate-notes)
+if [[ $tag =~ [0-9][.-]?(a|b|rc|alpha|beta|dev)[.-]?[0-9]*$ ]]; then flags+=(--prerelease); fi
+gh release view "$tag" >/dev/null 2>&1 || gh release create "$tag" "${flags[@]}"
+published=$(gh release view "$tag" --json assets --jq '.assets[].name')
+for file in dist/*; do
+  if grep -qxF "${file##*/}" <<<"$published"; then
+    gh release download "$tag" --pattern "${file##*/}" --output - | cmp - "$file"
   else
-    gh release upload "$GITHUB_REF_NAME" "$wheel"
+    gh release upload "$tag" "$file"
   fi
 done
+gh release edit "$tag" --draft=false
 # PyPI refuses a version with a label.
 if [ -n "$(find dist -name '*.whl' ! -name '*+*')" ]; then echo pypi=true >>"$GITHUB_OUTPUT"; fi"""
 
