@@ -5,6 +5,8 @@ import re
 import threading
 from pathlib import Path
 
+import pytest
+
 from tests.support import projects
 from tests.support.running import build, start, steps_run, until, value_of, vbuild
 
