@@ -4,10 +4,12 @@ import errno
 import itertools
 import threading
 from dataclasses import fields
+from unittest.mock import Mock
 
 import pytest
 
 from vbuild.build.options import Options
+from vbuild.build.remote_cache.layers import as_warning
 from vbuild.build.rendered.wheel import shared_wheel
 from vbuild.build.run import Run
 from vbuild.build.scheduling.compile_wait import CompileWait
@@ -17,7 +19,7 @@ from vbuild.build.scheduling.publishing import blockers
 from vbuild.build.scheduling.scheduler import run_jobs
 from vbuild.engine.builder import Builder
 from vbuild.engine.capacity import Capacity
-from vbuild.errors import BuildError
+from vbuild.errors import BuildError, EngineError
 from vbuild.host.claims import live_claims, new_claim, stake
 from vbuild.host.locks import Locks
 from vbuild.host.stop import Stop
@@ -207,3 +209,10 @@ def test_a_wheel_that_cannot_be_published_fails_its_own_target_alone(jobs):
 
     run_jobs(made := jobs(keep_going=True), build)
     assert statuses(made) == ["failed", "ok", "ok"]
+
+
+def test_a_connection_that_is_lost_during_an_export_is_a_warning():
+    job = Mock()
+    with as_warning(job, "the layers were not exported"):
+        raise EngineError("the connection broke")
+    job.warn.assert_called_once_with("the layers were not exported: the connection broke")

@@ -82,9 +82,8 @@ def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
         jobs = [Job(run, *pair, row, display) for pair, row in zip(assigned, rows, strict=True)]
         with run.stop.on_signals(), display:
             run_jobs(jobs, lambda job, family: strategies[job.target.name].build(job, family))
-            if run.options.sdist and isinstance(
-                first := strategies[rows[0].name], RenderedStrategy
-            ):
+            first = strategies[rows[0].name]
+            if run.options.sdist and isinstance(first, RenderedStrategy):
                 _make_sdist(jobs, first.requests)
         _push_manifest_lists(run, jobs)
         display.conclude()

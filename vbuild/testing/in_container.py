@@ -28,10 +28,8 @@ def test_in_container(run: Run, subject: Subject) -> None:
         folder = requests.settings_folder(target) / "gpu-test"
         staging.stage_settings(settings, folder, run.context.folder, requests.own_files.all)
         (folder / settings.folder / SEND_EVENTS).unlink()
-        request, wheel = (
-            requests.request(target),
-            as_context(subject.wheel, job.new_folder("wheel")),
-        )
+        request = requests.request(target)
+        wheel = as_context(subject.wheel, job.new_folder("wheel"))
         contexts = {**request.contexts, "repaired": wheel, "wheel": wheel}
         return replace(request, stage="vbuild-gpu-test", contexts=contexts)
 
@@ -44,9 +42,7 @@ def test_in_container(run: Run, subject: Subject) -> None:
                     f"Docker cannot give a container the GPU: {why}",
                     hint="Install the NVIDIA Container Toolkit, or test without Docker: --host.",
                 )
-            flags += [
-                "--gpus=all",
-                *(["--env=CUDA_VISIBLE_DEVICES"] * ("CUDA_VISIBLE_DEVICES" in os.environ)),
-            ]
+            flags.append("--gpus=all")
+            flags += ["--env=CUDA_VISIBLE_DEVICES"] if "CUDA_VISIBLE_DEVICES" in os.environ else []
         if run_container(run, docker, flags, [image, subject.wheel.name], interactive=False):
             raise BuildError("the test failed: its output is above")

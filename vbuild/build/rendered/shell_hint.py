@@ -14,16 +14,19 @@ def shell_command(job: Job) -> str:
     manifest, options = job.run.manifest, job.run.options
     words = ["vbuild", "shell", job.target.name, *(f"--builder={name}" for name in options.builder)]
     words += [f"--profile={manifest.profile}"] if manifest.profile else []
-    words += (
-        [] if manifest.path == manifest_here(Path.cwd()) else [f"--manifest={shown(manifest.path)}"]
-    )
-    plain = {"mirror": options.mirror, "network": options.network}
-    plain |= {
+    if manifest.path != manifest_here(Path.cwd()):
+        words.append(f"--manifest={shown(manifest.path)}")
+    plain = {
+        "mirror": options.mirror,
+        "network": options.network,
         "ca-bundle": str(options.ca_bundle or ""),
         "cache-scope": options.cache_scope,
     }
-    urls = {"index-url": options.index_url, "torch-index-url": options.torch_index_url}
-    urls |= {"extra-index-url": " ".join(options.extra_index_url)}
+    urls = {
+        "index-url": options.index_url,
+        "extra-index-url": " ".join(options.extra_index_url),
+        "torch-index-url": options.torch_index_url,
+    }
 
     def is_flag(name: str, value: str | None) -> bool:
         return bool(value) and value != os.environ.get(f"VBUILD_{name.upper().replace('-', '_')}")
