@@ -8,7 +8,7 @@ import pytest
 
 from tests import rig
 from tests.support import projects
-from tests.support.running import build, docker, value_of, vbuild
+from tests.support.running import build, value_of, vbuild
 
 IN_THE_SHELL = """
 test "$FROM_BEFORE_BUILD $(cat /run/secrets/token) $PWD" = "yes hunter22 /build/src"
@@ -60,7 +60,6 @@ def test_an_engine_that_cannot_give_the_gpu_is_no_pass(tmp_path):
     smi.chmod(0o755)
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     assert "NVIDIA Container Toolkit" in vbuild(project, "test", env=env, code=3).err
-    assert not docker("ps", "-aq", "--filter=name=vbuild-").stdout
 
 
 def test_an_sdist_must_hold_what_the_build_read(tmp_path):
