@@ -146,7 +146,7 @@ def test_a_prune_leaves_another_projects_build_and_the_tool_layers_alone(tmp_pat
     marker = f"sleep 600.{int(other.name[-6:], 16)}"
     running = start(other.configure(before_build=f"echo HOLDING; {marker} || true"), "build")
     running.await_line("] HOLDING")
-    assert "Removed the source archives" in vbuild(ours, "cache", "prune", "--lock-timeout=0").err
+    assert "copies of the sources" in vbuild(ours, "cache", "prune", "--lock-timeout=0").err
     assert json.loads(vbuild(ours, "cache", "list", "--json").out)["caches"] == []
     subprocess.run(["kill", *until(lambda: process_ids(marker), 10)], check=True)
     running.finish()

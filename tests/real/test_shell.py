@@ -12,6 +12,7 @@ from tests.support.running import build, value_of, vbuild
 
 IN_THE_SHELL = """
 test "$FROM_BEFORE_BUILD $(cat /run/secrets/token) $PWD" = "yes hunter22 /build/src"
+grep -q "before_build: line 1: no-such-command" /build/last-build.log
 grep -c "csrc/extra.c:1" /build/last-build.log
 test -s /build/work/CMakeFiles/CMakeConfigureLog.yaml
 if rebuild >&2; then exit 9; fi
@@ -26,7 +27,7 @@ exit 7
 
 def test_a_fix_in_the_shell_builds_there_and_reaches_no_real_build(tmp_path):
     project = projects.cmake(tmp_path).write({"csrc/extra.c": "not C"})
-    once = "mkdir made-once; test ! -e /cache/ccache/left-by-the-shell"
+    once = "no-such-command || mkdir made-once; test ! -e /cache/ccache/left-by-the-shell"
     project.configure(before_build=f"{once}; export FROM_BEFORE_BUILD=yes")
     secret = {"env": {"TOKEN": "hunter22"}}
     error = build(project, "--secret=id=token,env=TOKEN", code=1, **secret).target["error"]

@@ -81,6 +81,11 @@ sys.meta_path.insert(0, Editable)"""
     assert "in the wheel's place" in vbuild("test", *OWN_PACKAGES, code=1).err
 
 
+def test_an_interpreter_must_have_what_the_test_requires(machine, project, vbuild):
+    project.configure(test={"requires": ["pytest", "not-installed>=1"], "gpu_command": "true"})
+    assert 'lacks not-installed, of "test' in vbuild("test", *OWN_PACKAGES, code=1).err
+
+
 def test_the_visible_gpu_is_the_one_that_counts(machine, vbuild, monkeypatch):
     machine("Tesla T4, 580.1, 7.5\nNVIDIA H100, 580.1, 9.0")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")

@@ -102,8 +102,9 @@ def run_one(run: Run, build: Callable[[Job, Requests], None]) -> TargetResult:
         try:
             with run.stop.on_signals(), display, job.running(writes_output=False):
                 build(job, requests)
+                row.result.status = "ok"
         except VbuildError as error:
-            row.result.error = error
+            row.result.status, row.result.error = "failed", error
         except Stopped:
             pass
     return row.result

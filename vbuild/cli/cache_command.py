@@ -95,8 +95,10 @@ def prune_caches(
             "image store that costs every project its tool layers"
         )
         common.warn(f"{cache.name} stays: {why}")
+    if globs and not (done.removed or done.left or done.archive_bytes):
+        common.warn("no cache matches. A name is TOOL/SCOPE, as in 'build/*' or '*/cpu-*'")
     _show(done.removed, as_json, "Removed")
     for image in done.images:
         click.echo(f"Removed the engine's copy of {image}.", err=True)
     if done.archive_bytes:
-        click.echo(f"Removed the source archives, {size(done.archive_bytes)}.", err=True)
+        click.echo(f"Removed vbuild's copies of the sources, {size(done.archive_bytes)}.", err=True)

@@ -47,7 +47,11 @@ def command(**values: Any) -> None:
     from vbuild.project import read_project
 
     loaded, selection = common.take_selection(values, **gpu_setting(values["build_arg"]))
-    targets = select(loaded, selection)
+    try:
+        targets = select(loaded, selection)
+    except InputError as error:
+        error.hint = f"{error.hint} A command goes after `--`." if selection.names else error.hint
+        raise
     here = platform.machine().replace("arm64", "aarch64")
     target, *others = [target for target in targets if target.arch == here] or targets
     if any(other.variant != target.variant for other in others) or len(selection.names) > 1:

@@ -43,6 +43,8 @@ def command(host: bool, as_json: bool, **values: Any) -> None:
     from vbuild.testing.programs import describe_interpreter
     from vbuild.testing.runner import for_this_machine, run_tests
 
+    if host and (values["secret"] or values["ssh"]):
+        raise click.UsageError("--host mounts no --secret or --ssh. The test has your environment.")
     interpreter = None
     if paths := [text for text in values["python"] if not re.fullmatch(r"(cp)?[\d.]+t?", text)]:
         if not host or len(values["python"]) > 1:

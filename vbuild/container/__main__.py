@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import sys
 from importlib import import_module
 
@@ -38,6 +39,8 @@ def main() -> int:
         except (StepError, WheelError) as error:
             send(StepFailed(str(error)))
             return 1
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT
         except Exception as error:
             # By its text, because shutil gathers several errors in one that has no number.
             if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):

@@ -50,6 +50,7 @@ def run_shell(
     *arguments: str,
     wrap: Wrapper | None = None,
     minutes: float | None = None,
+    log: Path | None = None,
 ) -> None:
     """Run a user's script. If it fails, the end of its output is part of the error."""
     command = ["bash", "-e", "-o", "pipefail", "-c", script, *arguments]
@@ -74,13 +75,15 @@ def run_shell(
 
     threading.Thread(target=await_end, daemon=True).start()
     lines = redactor().lines(os.fdopen(reading, "rb"))
-    for line in lines:
-        text, ended, _ = line.partition(mark)
-        if text:
-            relay(text)
-            last.append(text.decode(errors="replace").rstrip()[:300])
-        if ended:
-            break
+    with (log or Path(os.devnull)).open("ab") as whole:
+        for line in lines:
+            text, ended, _ = line.partition(mark)
+            if text:
+                whole.write(text)
+                relay(text)
+                last.append(text.decode(errors="replace").rstrip()[:300])
+            if ended:
+                break
     # Such a server would be stopped by a full pipe, or killed by a closed one.
     threading.Thread(target=deque, args=[lines, 0], daemon=True).start()
     if timed_out.is_set():

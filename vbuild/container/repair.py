@@ -49,7 +49,10 @@ def repair() -> None:
     results.drop_unused()
     if handover.called_compiler and wheel.name.endswith("-any.whl"):
         message = "the build called a compiler, but the wheel is pure Python"
-        hint = "It probably skipped an optional extension that failed to compile: see its log."
+        hint = (
+            "It probably skipped an optional extension that failed to compile: --progress plain "
+            'shows why. To make this an error, name the module in "wheel.must_contain".'
+        )
         findings.append(Finding("contents", message, hint, is_risk=True))
     (OUT / "requirements.txt").write_text(archive.requirements(wheel))
     (OUT / FINDINGS_FILE).write_text(json.dumps(findings))

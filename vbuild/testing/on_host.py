@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import tempfile
+from collections.abc import Iterable
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -67,7 +68,18 @@ def _fresh_environment(run: Run, subject: Subject, folder: Path) -> tuple[Path, 
     def uv(failure: str, *arguments: object, **more: str) -> None:
         programs.run_uv(arguments, {**for_uv, **more}, failure, run.access.redact)
 
-    uv(f"could not get Python {target.python}", "venv", f"--python={target.python}", folder)
+    mirror = options.python_url or ""
+    variable = (
+        "UV_PYTHON_DOWNLOADS_JSON_URL" if mirror.endswith(".json") else "UV_PYTHON_INSTALL_MIRROR"
+    )
+    failure = f"could not get Python {target.python}. Put one on PATH, or give --python PATH"
+    uv(
+        failure,
+        "venv",
+        f"--python={target.python}",
+        folder,
+        **({variable: mirror} if mirror else {}),
+    )
     requires = install_settings(run.manifest, run.project, target).test_requires
     install = ["pip", "install", f"--python={folder}"]
     if torch := target.variant.torch:
@@ -91,7 +103,7 @@ def _beside_interpreter(
 ) -> tuple[Path, dict[str, str]]:
     """The wheel goes into a folder of its own, ahead of the interpreter's packages, which stay as
     they are. That works for the interpreter's own commands too, such as `pytest`."""
-    _warn_of_missing(run, subject, contents, interpreter)
+    _check_packages(run, subject, contents, interpreter)
     flags = [f"--python={interpreter.path}", f"--target={site}", "--no-deps", "--no-cache"]
     arguments = ["pip", "install", *flags, "--offline", "--no-index", subject.wheel.absolute()]
     programs.run_uv(arguments, os.environ, "could not install the wheel", run.access.redact)
@@ -117,7 +129,7 @@ def _beside_interpreter(
     return site, env
 
 
-def _warn_of_missing(run: Run, subject: Subject, contents: Contents, python: Interpreter) -> None:
+def _check_packages(run: Run, subject: Subject, contents: Contents, python: Interpreter) -> None:
     versions = {
         canonicalize_name(found.name): found.version
         for found in reversed(list(distributions(path=python.folders)))
@@ -125,10 +137,22 @@ def _warn_of_missing(run: Run, subject: Subject, contents: Contents, python: Int
     }
     marks = {"python_version": python.version.removesuffix("t")}
 
-    def is_met(wanted: Requirement) -> bool:
-        version = versions.get(canonicalize_name(wanted.name))
-        return bool(version and wanted.specifier.contains(version, prereleases=True))
+    def lacking(wanted: Iterable[Requirement]) -> str:
+        needed = (one for one in wanted if not one.marker or one.marker.evaluate(marks))
+        return ", ".join(
+            str(one)
+            for one in needed
+            if not (version := versions.get(canonicalize_name(one.name)))
+            or not one.specifier.contains(version, prereleases=True)
+        )
 
-    needed = (r for r in contents.always_required() if not r.marker or r.marker.evaluate(marks))
-    if missing := [str(wanted) for wanted in needed if not is_met(wanted)]:
-        run.warn(f"{subject.wheel.name} requires {', '.join(missing)}, which {python.path} lacks")
+    if missing := lacking(contents.always_required()):
+        run.warn(f"{subject.wheel.name} requires {missing}, which {python.path} lacks")
+    lines = install_settings(run.manifest, run.project, subject.target).test_requires
+    named = filter(None, map(requirement_name, (line for line in lines if not {*";/"} & {*line})))
+    # A `pytest` further down PATH would run the tests under another Python.
+    if missing := lacking(map(Requirement, named)):
+        raise BuildError(
+            f'{python.path} lacks {missing}, of "test.requires"',
+            hint="Install that there, or omit --python for a fresh environment.",
+        )

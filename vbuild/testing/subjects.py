@@ -24,7 +24,11 @@ def find_subject(target: Target, release: Release, folder: Path) -> Subject:
     test = target.settings.test
     if not (command := (target.variant.cuda and test.gpu_command) or test.command):
         key = "test.gpu_command" if target.variant.cuda else "test.command"
-        raise target.variant.error(key, f"{target.name} has no test to run", "Set it.")
+        raise target.variant.error(
+            key,
+            f"{target.name} has no test to run",
+            'Add one, as in "test": {"command": "pytest"}.',
+        )
     if not (wheels := _wheels_for(target, release, sorted(folder.glob("*.whl")))):
         raise InputError(
             f"has no wheel for {target.name}",

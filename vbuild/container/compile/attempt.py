@@ -10,7 +10,7 @@ from typing import Any
 
 from vbuild.container.arguments import gpu_archs
 from vbuild.container.compile import cargo, compilers, downloads, environment, inputs, up_to_date
-from vbuild.container.compile.backend import Backend, install_requirements
+from vbuild.container.compile.backend import Backend, install_requirements, log_of
 from vbuild.container.compile.calls import Calls
 from vbuild.container.compile.reuse import after, before
 from vbuild.container.compile.reuse.patching import patch_wheel
@@ -178,7 +178,8 @@ class Attempt:
         """Do all that comes before the backend's `build_wheel`."""
         settings, workspace, state = self._settings, self._workspace, self._state
         given = environment.base_environment(settings, self._run, workspace)
-        env = environment.before_build(settings.before_build, given, workspace.tree, self._observer)
+        script, log = settings.before_build, log_of(self._limits.id)
+        env = environment.before_build(script, given, workspace.tree, self._observer, log)
         exports = {
             f"${name}": short_digest(value)
             for name, value in env.items()

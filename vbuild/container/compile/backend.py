@@ -70,7 +70,7 @@ class Backend:
         observer: Observer,
     ) -> None:
         self.env, self._name = env, settings.backend
-        self._log, self._tree = _new_log(run_id), f"{tree}/"
+        self._log, self._tree = log_of(run_id), f"{tree}/"
         self._observer, self._phase = observer, Phase.REQUIRES
         self._hooks = BuildBackendHookCaller(
             str(tree / settings.package_dir),
@@ -125,7 +125,7 @@ class Backend:
             raise StepError(OUT_OF_MEMORY if child.returncode == -9 else str(diagnosis))
 
 
-def _new_log(run_id: str) -> Path:
+def log_of(run_id: str) -> Path:
     """BuildKit clips a long log, so the whole one is kept here for vbuild to fetch."""
     LOGS.mkdir(exist_ok=True)
     for old in sorted(LOGS.iterdir(), key=lambda path: path.stat().st_mtime)[:-3]:

@@ -117,21 +117,23 @@ def _tell_of_gpus(env: dict[str, str], settings: CompileSettings) -> None:
 
 
 def before_build(
-    script: str, env: dict[str, str], folder: Path, observer: Observer
+    script: str, env: dict[str, str], folder: Path, observer: Observer, log: Path | None = None
 ) -> dict[str, str]:
     """Run the manifest's script, and return the environment that it leaves."""
     if not script:
         return dict(env)
     dump = SCRATCH / "environment"
     # On exit, so that a script which ends with `exit 0` is heard too.
-    save = f"trap '{sys.executable} -IS -c \"$0\" >{dump}' EXIT\n"
+    # All on one line, so that an error names the script's own line.
+    save = f"vbuild_printer=$1; trap '{sys.executable} -IS -c \"$vbuild_printer\" >{dump}' EXIT; "
     if env.get("VBUILD_VERSION"):
         # Scripts read this. It is not exported, so it reaches no project that they install.
-        save += ': "${SETUPTOOLS_SCM_PRETEND_VERSION:=$VBUILD_VERSION}"\n'
+        save += ': "${SETUPTOOLS_SCM_PRETEND_VERSION:=$VBUILD_VERSION}"; '
     printer = "import json, os; print(json.dumps(dict(os.environ)))"
     failure = 'the manifest\'s "before_build" failed'
     env, wrap = {"LC_CTYPE": "C.UTF-8", **env}, partial(observer.wrap, Phase.BEFORE_BUILD)
-    run_shell(f'{save}eval "$1"', failure, env, folder, printer, script, wrap=wrap)
+    arguments = "before_build", printer, script
+    run_shell(f'{save}eval "$2"', failure, env, folder, *arguments, wrap=wrap, log=log)
     if not dump.exists():
         raise StepError('"before_build" lost its exports\nDo not use exec or trap EXIT in it.')
     exported: dict[str, str] = json.loads(dump.read_bytes())

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from vbuild.container.compile.backend import LOGS, Backend, install_requirements
@@ -69,7 +70,9 @@ def enter_shell() -> None:
         RunLimits.from_secret((_SAVED / "limits.json").read_text())
     )
     try:
-        install_requirements(backend.requires(config))
+        # It is the same in every build, and an error repeats the lines that matter.
+        with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
+            install_requirements(backend.requires(config))
     except StepError as error:
         warn(f"what the backend asks for is not installed: {str(error).splitlines()[0]}")
     _CONFIG.write_text(json.dumps(config))
