@@ -19,7 +19,7 @@ WORKFLOW = ".github/workflows/wheels.yml"
 def test_workflows_pass_actionlint_and_zizmor(tmp_path):
     ci = {
         "before": 'echo "$TOKEN" >/dev/null',
-        "after": 'echo "$RELEASE_TAG"',
+        "after": 'echo "$VBUILD_RELEASE_TAG"',
         "secrets": ["TOKEN"],
         "queues": {"gpu": "self-hosted"},
     }

@@ -84,3 +84,11 @@ def serve(folder, login=None):
             yield f"127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def write_release(folder, version, labels=("cu129", "cu128.torch2.9", "cpu"), name="mod", text=""):
+    folder.mkdir(parents=True, exist_ok=True)
+    for label in labels:
+        whole = f"{version}{'.' if '+' in version else '+'}{label}" if label else version
+        write_wheel(folder, name, whole, {"which.txt": text or whole})
+    return folder

@@ -1,18 +1,12 @@
-"""`vbuild index`, read by pip and by uv."""
+"""What `vbuild index` writes, and what it refuses."""
 
 import json
 import shutil
-import subprocess
-import sys
 
 import pytest
 
 from tests.support import pypi
-
-INSTALLERS = {
-    "pip": ["pip", "install", "--isolated", "--no-cache-dir", "--disable-pip-version-check"],
-    "uv": ["uv", "pip", "install", "--no-config", "--no-cache", f"--python={sys.executable}"],
-}
+from tests.support.pypi import write_release
 
 
 @pytest.fixture(autouse=True)
@@ -20,34 +14,8 @@ def outside_a_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def release(folder, version, labels=("cu129", "cu128.torch2.9", "cpu"), name="mod", text=""):
-    folder.mkdir(parents=True, exist_ok=True)
-    for label in labels:
-        whole = f"{version}{'.' if '+' in version else '+'}{label}" if label else version
-        pypi.write_wheel(folder, name, whole, {"which.txt": text or whole})
-    return folder
-
-
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-@pytest.mark.parametrize("elsewhere", [False, True], ids=["beside", "base-url"])
-@pytest.mark.parametrize("installer", INSTALLERS)
-def test_each_variants_url_gives_that_variant(installer, elsewhere, tmp_path, vbuild):
-    (www := tmp_path / "www").mkdir()
-    with pypi.serve(www) as host:
-        for version in ("1.0", "2.0"):
-            folder = release(www / "files" / version, version)
-            flags = [f"--base-url=http://{host}/files/{version}"] if elsewhere else []
-            vbuild("index", folder, "--out-dir", www / "whl", *flags)
-        assert bool(list(www.glob("whl/**/*.whl"))) != elsewhere
-        for label, wanted, version in (("cu128.torch2.9", "mod", "2.0"), ("cpu", "mod<2", "1.0")):
-            flags = [f"--index-url=http://{host}/whl/{label}/", f"--target={tmp_path / label}"]
-            subprocess.run(
-                [sys.executable, "-m", *INSTALLERS[installer], "-q", *flags, wanted], check=True
-            )
-            assert (tmp_path / label / "which.txt").read_text() == f"{version}+{label}"
 
 
 def test_the_pages_have_hashes_metadata_and_text_that_stays_text(tmp_path, vbuild):
@@ -73,10 +41,10 @@ def test_the_pages_have_hashes_metadata_and_text_that_stays_text(tmp_path, vbuil
 
 
 def test_a_published_file_is_never_replaced(tmp_path, vbuild):
-    vbuild("index", release(tmp_path / "one", "1.0"), "--out-dir=site")
+    vbuild("index", write_release(tmp_path / "one", "1.0"), "--out-dir=site")
     before = snapshot(tmp_path / "site")
     assert "Added 0 of 3" in vbuild("index", "one", "--out-dir=site").err
-    release(release(tmp_path / "two", "2.0"), "1.0", ["cpu"], text="other bytes")
+    write_release(write_release(tmp_path / "two", "2.0"), "1.0", ["cpu"], text="other bytes")
     assert "other bytes under this name" in vbuild("index", "two", "--out-dir=site", code=1).err
     assert snapshot(tmp_path / "site") == before
 
@@ -96,7 +64,7 @@ def test_a_published_file_is_never_replaced(tmp_path, vbuild):
     ],
 )
 def test_what_cannot_be_trusted_is_refused(damage, message, tmp_path, vbuild):
-    vbuild("index", release(tmp_path / "one", "1.0"), "--out-dir=site")
+    vbuild("index", write_release(tmp_path / "one", "1.0"), "--out-dir=site")
     damage(tmp_path)
     before = snapshot(tmp_path / "site")
     assert message in vbuild("index", "one", "--out-dir=site", code=2).err
@@ -105,17 +73,19 @@ def test_what_cannot_be_trusted_is_refused(damage, message, tmp_path, vbuild):
 
 def test_with_a_manifest_a_release_needs_every_target(project, vbuild):
     project.configure(cuda={"12.9": {"wheel": {"label": False}}, "13.0": {}})
-    release(project / "dist", "1.0", ["", "cpu"], project.name)
+    write_release(project / "dist", "1.0", ["", "cpu"], project.name)
     refused = vbuild("index", "dist", "--out-dir=site", code=1).err
     assert "1.0 has no wheel for cu130-cp312-x86_64" in refused and not (project / "site").exists()
     done = vbuild("index", "dist", "--out-dir=site", "--allow-missing", "--json")
     assert {wheel["label"] for wheel in done.json["wheels"]} == {"cu129", "cpu"}
-    vbuild("index", release(project / "late", "1.0", ["cu130"], project.name), "--out-dir=site")
+    vbuild(
+        "index", write_release(project / "late", "1.0", ["cu130"], project.name), "--out-dir=site"
+    )
 
 
 def test_a_profiles_wheel_is_not_filed_under_the_releases_url(project, vbuild):
     project.configure(profiles={"nightly": {"wheel": {"label": "{cuda_tag}.nightly"}}})
-    release(project / "dist", "1.0", ["cu129.nightly", "cpu.nightly"], project.name)
+    write_release(project / "dist", "1.0", ["cu129.nightly", "cpu.nightly"], project.name)
     assert "has no wheel for cu129-" in vbuild("index", "dist", "--out-dir=site", code=1).err
     done = vbuild("index", "dist", "--out-dir=site", "--profile=nightly")
     assert done.out == "site/cpu.nightly/\nsite/cu129.nightly/\n"

@@ -164,7 +164,7 @@ class _Pipeline:
             "Publish",
             "publish",
             arch,
-            ['export RELEASE_TAG="${BUILDKITE_TAG:-}"', *download, *self._ci.after],
+            ['export VBUILD_RELEASE_TAG="${BUILDKITE_TAG:-}"', *download, *self._ci.after],
             depends_on=[*dict.fromkeys(self._built_by.values()), *self._gates],
             **self._publishing("publish"),
         )

@@ -307,7 +307,7 @@ class _Workflow:
 
     def _publish(self) -> Job:
         tag = "${{ github.ref_type == 'tag' && github.ref_name || '' }}"
-        after = self._command("Publish", *self._ci.after, RELEASE_TAG=tag)
+        after = self._command("Publish", *self._ci.after, VBUILD_RELEASE_TAG=tag)
         steps = [*self._start(), *(self._gather() if self._makes_wheels else []), after]
         return self._job(
             "Publish", steps, {"contents": "read"}, needs=self._gates, condition=_IS_TRUSTED
