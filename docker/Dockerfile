@@ -136,7 +136,8 @@ COPY <<'EOF' /targets.json
       "build_tools": ["ninja==1.13.2", "cmake==4.5.1"],
       "test_requires": [],
       "image_packages": [],
-      "image_requires": []
+      "image_requires": [],
+      "image_setup": ""
     },
     "toolchain": {"host_compiler": "g++", "torch": null, "gcc_for_torch": null},
     "compile": {
@@ -154,6 +155,7 @@ COPY <<'EOF' /targets.json
       "rust": false,
       "assume_gpu": false,
       "warn_of_ignored_gpus": true,
+      "may_be_pure": false,
       "git_tag_prefix": null,
       "withheld_manifest": null,
       "rendered_files": []
@@ -161,6 +163,7 @@ COPY <<'EOF' /targets.json
     "repair": {
       "manylinux": "2_28",
       "external_libs": [],
+      "labels_pure_wheel": true,
       "strip": true,
       "pin_torch": false,
       "cuda_libs": null
@@ -175,11 +178,12 @@ COPY <<'EOF' /targets.json
       "external_libs": [],
       "must_contain": ["saxpy/_core*.so"],
       "package_dir": ".",
+      "other_package_dirs": {},
       "imports": ["*"],
       "command": "python tests/check.py",
       "timeout_minutes": null
     },
-    "image": {"imports": ["*"]}
+    "image": {"imports": ["*"], "user": "10001:10001"}
   },
   "by_target": [
     {
@@ -379,6 +383,7 @@ FROM runtime-tools AS vbuild-runtime-programs
 COPY --from=vbuild-programs /vbuild/programs/lib/ /lib/
 COPY --from=vbuild-toolchain /vbuild/out/stubs/ /stubs/
 
+# Its layers go from those that most images share to those that fewest do.
 # It keeps the base image's CA certificates and its Python, and gets them where it has none.
 FROM ${FINAL_BASE_IMAGE} AS runtime-base
 USER root
@@ -415,20 +420,30 @@ RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/u
     blanked install_requirements /requirements/requirements.txt --compile-bytecode --override /requirements/built.txt
 
 RUN --mount=type=bind,from=vbuild-runtime-programs,target=/opt/vbuild python -IS -B /opt/vbuild/lib install-governor
-ENV HOME=/home/app USER=app
 
-FROM runtime-base AS runtime-config-1
+# The package is one layer, which images that differ only below this line share.
+FROM runtime-base AS vbuild-runtime-package
+RUN --mount=type=bind,from=wheel,target=/wheel \
+    --mount=type=bind,from=vbuild-runtime-programs,target=/opt/vbuild \
+    /opt/venv/bin/python -IS -B /opt/vbuild/lib install-package
+
+FROM vbuild-runtime-package AS runtime-config-1
+USER 10001:10001
+WORKDIR /home/app
+ENV HOME=/home/app USER=app
 ENTRYPOINT ["vbuild-governor"]
 CMD ["python"]
 
-# The package is one layer, which exists only if its modules load in this image.
-FROM runtime-config-1 AS runtime
+FROM runtime-config-1 AS vbuild-image-check
+USER root
 RUN --mount=type=bind,from=wheel,target=/wheel \
     --mount=type=bind,from=vbuild-settings,source=image,target=/settings \
     --mount=type=bind,from=vbuild-runtime-programs,target=/opt/vbuild \
-    /opt/venv/bin/python -IS -B /opt/vbuild/lib install-package
-USER 10001:10001
-WORKDIR /home/app
+    /opt/venv/bin/python -IS -B /opt/vbuild/lib check-image
+
+# This copies an empty folder, so that the image exists only if its modules load in it.
+FROM runtime-config-1 AS runtime
+COPY --from=vbuild-image-check /vbuild/out/ /
 
 
 # Last, so that a build which names no stage gives the wheel.

@@ -21,7 +21,7 @@ def base_images(manifest: Manifest) -> list[str]:
         image
         for one in (manifest, *profiles)
         for target in all_targets(one, pinned=False)
-        for image in (target.builder_image, target.runtime_image)
+        for image in (target.builder_image, target.runtime_image, *(i.base for i in target.images))
         if image and "@" not in image
     }
     return sorted(images)

@@ -158,8 +158,12 @@ jobs:
       run: |-
         mkdir -p dist
         while IFS= read -r -d '' wheel; do
-          if [ -e "dist/${wheel##*/}" ]; then cmp "$wheel" "dist/${wheel##*/}"; else mv "$wheel" dist/; fi
-        done < <(find "$RUNNER_TEMP/wheels" -name '*.whl' -print0)
+          kept=dist/${wheel##*/}
+          if [ ! -e "$kept" ]; then mv "$wheel" "$kept"; continue; fi
+          cmp -s "$wheel" "$kept" && continue
+          own=$(unzip -p "$wheel" '*.dist-info/RECORD') other=$(unzip -p "$kept" '*.dist-info/RECORD')
+          if [ "$own" != "$other" ]; then echo "::error::Two jobs made different files $kept."; exit 1; fi
+        done < <(find "$RUNNER_TEMP/wheels" -name '*.whl' -print0 | sort -z)
         for wheel in dist/*.whl; do
           unzip -p "$wheel" "$(cut -d- -f1,2 <<<"${wheel##*/}").dist-info/METADATA" >"$wheel.metadata"
         done
@@ -219,10 +223,17 @@ jobs:
     - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
       with:
         pattern: wheels-*
-        merge-multiple: true
-        path: dist
-    - name: Write the metadata files
+        path: ${{ runner.temp }}/wheels
+    - name: Gather the wheels
       run: |-
+        mkdir -p dist
+        while IFS= read -r -d '' wheel; do
+          kept=dist/${wheel##*/}
+          if [ ! -e "$kept" ]; then mv "$wheel" "$kept"; continue; fi
+          cmp -s "$wheel" "$kept" && continue
+          own=$(unzip -p "$wheel" '*.dist-info/RECORD') other=$(unzip -p "$kept" '*.dist-info/RECORD')
+          if [ "$own" != "$other" ]; then echo "::error::Two jobs made different files $kept."; exit 1; fi
+        done < <(find "$RUNNER_TEMP/wheels" -name '*.whl' -print0 | sort -z)
         for wheel in dist/*.whl; do
           unzip -p "$wheel" "$(cut -d- -f1,2 <<<"${wheel##*/}").dist-info/METADATA" >"$wheel.metadata"
         done
@@ -275,10 +286,18 @@ jobs:
     - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
       with:
         pattern: wheels-*
-        merge-multiple: true
-        path: dist
-    - name: Keep the unlabelled wheels
-      run: find dist -name '*+*.whl' -delete
+        path: ${{ runner.temp }}/wheels
+    - name: Gather the wheels
+      run: |-
+        mkdir -p dist
+        while IFS= read -r -d '' wheel; do
+          kept=dist/${wheel##*/}
+          if [ ! -e "$kept" ]; then mv "$wheel" "$kept"; continue; fi
+          cmp -s "$wheel" "$kept" && continue
+          own=$(unzip -p "$wheel" '*.dist-info/RECORD') other=$(unzip -p "$kept" '*.dist-info/RECORD')
+          if [ "$own" != "$other" ]; then echo "::error::Two jobs made different files $kept."; exit 1; fi
+        done < <(find "$RUNNER_TEMP/wheels" -name '*.whl' -print0 | sort -z)
+        find dist -name '*+*.whl' -delete
     - uses: pypa/gh-action-pypi-publish@dc37677b2e1c63e2034f94d8a5b11f265b73ba33 # v1.14.2
       with:
         packages-dir: dist

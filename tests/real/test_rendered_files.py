@@ -1,12 +1,9 @@
 """What `vbuild render` writes, and what each stage's cache key holds."""
 
-import json
 import os
 import re
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -15,6 +12,7 @@ from tests.support.projects import REPOSITORY
 from tests.support.running import (
     BUILDER,
     CPU_BUILDER,
+    bake,
     build,
     docker,
     image,
@@ -22,16 +20,10 @@ from tests.support.running import (
     steps_run,
     value_of,
     vbuild,
+    without_vbuild,
 )
 
 AWKWARD = """a "b" 'c' $HOME ${PATH} %{x} $(id) `id` \\ é\nEOF\nnext line"""
-
-
-def without_vbuild():
-    bin_folder = os.fspath(Path(sys.executable).parent)
-    path = os.pathsep.join(p for p in os.environ["PATH"].split(os.pathsep) if p != bin_folder)
-    assert not shutil.which("vbuild", path=path)
-    return {**os.environ, "PATH": path, "BUILDX_BAKE_ENTITLEMENTS_FS": "0"}
 
 
 def plain_build(root, builder, out, *more, check=True):
@@ -45,15 +37,7 @@ def plain_build(root, builder, out, *more, check=True):
 
 
 def plain_bake(project, target):
-    flags = ["--allow=network.host"]
-    if "--allow" not in docker("buildx", "bake", "--help").stdout:
-        # So old a bake takes a network only from a Compose file.
-        settings = {"context": ".", "network": os.environ.get("VBUILD_NETWORK", "default")}
-        services = {"services": {target: {"build": settings}}}
-        (compose := project.root.with_suffix(".yml")).write_text(json.dumps(services))
-        flags = ["-f", compose]
-    bake = ["buildx", "bake", "-f", "docker/docker-bake.json", *flags, target]
-    docker(*bake, cwd=project.root, env=without_vbuild())
+    bake(project, target)
     (wheel,) = (project / "dist").iterdir()
     return wheel
 

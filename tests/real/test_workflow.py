@@ -22,6 +22,10 @@ def test_workflows_pass_actionlint_and_zizmor(tmp_path):
         "after": 'echo "$VBUILD_RELEASE_TAG"',
         "secrets": ["TOKEN"],
         "queues": {"gpu": "self-hosted"},
+        "steps": [
+            {"name": "promote", "after": "images", "approve": True, "run": "true"},
+            {"name": "last", "after": "publish", "queue": "self-hosted", "run": "true"},
+        ],
     }
     manifest = {**FULL, "ci": ci, "render": {"github": WORKFLOW}, "test": {"gpu_command": "true"}}
     manifest["image"] = {"repository": "ghcr.io/us/project"}

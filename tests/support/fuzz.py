@@ -45,11 +45,20 @@ FULL = {
     "wheel": {"max_size_mb": 500, "label": "{variant}"},
     "test": {"import": ["mod"], "requires": ["pytest"], "command": "pytest"},
     "image": {"repository": "example.com/mod", "entrypoint": ["mod"], "env": {"A": "b"}},
+    "images": {"a": {"user": "root", "copy": {"mod": "/mod"}}, "b": {"from": "a", "setup": "true"}},
     "profiles": {
         "nightly": {"targets": ["cu130-*"], "torch_index_url": "https://example.com/{cuda_tag}"}
     },
-    "ci": {"queues": {"aarch64": "arm"}, "after": ["true"]},
+    "ci": {
+        "queues": {"aarch64": "arm"},
+        "after": ["true"],
+        "steps": [{"name": "s", "run": "true"}],
+    },
     "render": {"dir": "docker", "pipeline": "ci.yml"},
+}
+_MORE_TARGETS = {
+    "variants": {"avx2": {"torch": "2.13.0", "env": {"ISA": {"x86_64": "avx2"}}}},
+    "packages": {"more": {"package_dir": "csrc", "targets": ["avx2"], "wheel": {"label": False}}},
 }
 _VALUES = (
     None,
@@ -92,7 +101,7 @@ def _slots(data):
 
 
 def mangle_manifest(rng):
-    data = copy.deepcopy(FULL)
+    data = copy.deepcopy({**FULL, **_MORE_TARGETS})
     for _ in range(rng.randint(1, 2)):
         slots = list(_slots(data))
         (holder, key), (other, other_key) = rng.choice(slots), rng.choice(slots)

@@ -11,7 +11,7 @@ from tests.support.projects import REPOSITORY
 from tests.support.running import VBUILD
 from vbuild import cli
 from vbuild.manifest import catalog
-from vbuild.manifest.models import Document, Model, Profile, Settings
+from vbuild.manifest.models import CiStep, Document, Image, Model, NamedImage, Settings
 
 DOCS = REPOSITORY / "docs"
 _SECTION = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -34,8 +34,12 @@ def _keys(model, prefix="", skip=()):
             continue
         empty = field.is_required() or field.default in (None, "", (), {})
         yield f"`{key}`", "" if empty else f"`{json.dumps(field.default)}`", field.description
-        if Profile in get_args(kind):
-            yield from _keys(Profile, f"{key}.NAME.", Settings.model_fields)
+        for inner in (inner for inner in get_args(kind) if type(inner) is type(Model)):
+            shared = (Image if inner is NamedImage else Settings).model_fields
+            if inner is CiStep:
+                yield from _keys(inner, f"{key}[].")
+            else:
+                yield from _keys(inner, f"{key}.NAME.", shared)
 
 
 def _options(command):
@@ -76,6 +80,28 @@ _SECTIONS = {
 }
 
 
+def _schema():
+    """The models see a manifest for one CPU architecture, so they lack the form for several."""
+    schema = Document.model_json_schema()
+    archs = ["x86_64", "aarch64", "amd64", "arm64", "*"]
+    by_arch = {"$ref": "#/$defs/ByArchitecture"}
+    for name, model in (("Document", schema), *schema["$defs"].items()):
+        is_section = name in ("Setup", "Tools", "Wheel", "Test", "Image", "NamedImage")
+        has_settings = Settings.model_fields.keys() <= model["properties"].keys()
+        for key, form in model["properties"].items():
+            if is_section or (has_settings and key in Settings.model_fields and key != "cpu_archs"):
+                about = {k: form.pop(k) for k in ("description", "default", "title") if k in form}
+                if isinstance(values := form.get("additionalProperties"), dict):
+                    form["additionalProperties"] = {"anyOf": [values, by_arch]}
+                model["properties"][key] = {**about, "anyOf": [*form.get("anyOf", [form]), by_arch]}
+    schema["$defs"]["ByArchitecture"] = {
+        "description": "A value for each CPU architecture.",
+        "type": "object",
+        "anyOf": [{"required": [arch]} for arch in archs],
+    }
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
 def files():
     """Each file as it should be."""
     made = {
@@ -84,11 +110,7 @@ def files():
         )
         for path in DOCS.glob("*.md")
     }
-    schema = {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **Document.model_json_schema(),
-    }
-    return {**made, DOCS / "versions.schema.json": json.dumps(schema, indent=1) + "\n"}
+    return {**made, DOCS / "versions.schema.json": json.dumps(_schema(), indent=1) + "\n"}
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -103,6 +104,27 @@ def docker(*arguments, check=True, **settings):
     )
     assert not check or done.returncode == 0, done.stderr[-4000:]
     return done
+
+
+def without_vbuild():
+    bin_folder = os.fspath(Path(sys.executable).parent)
+    path = os.pathsep.join(p for p in os.environ["PATH"].split(os.pathsep) if p != bin_folder)
+    assert not shutil.which("vbuild", path=path)
+    return {**os.environ, "PATH": path, "BUILDX_BAKE_ENTITLEMENTS_FS": "0"}
+
+
+def bake(project, target, **variables):
+    """Build from the rendered files, where vbuild is not installed."""
+    file, flags = "docker/docker-bake.json", ["--allow=network.host"]
+    if "--allow" not in docker("buildx", "bake", "--help").stdout:
+        # So old a bake takes a network only from a Compose file.
+        settings = {"context": ".", "network": os.environ.get("VBUILD_NETWORK", "default")}
+        names = json.loads((project / file).read_text())["target"].keys() - {"_common"}
+        services = {"services": {name: {"build": settings} for name in names}}
+        (compose := project.root.with_suffix(".yml")).write_text(json.dumps(services))
+        flags = ["-f", compose]
+    env = {**without_vbuild(), **variables}
+    docker("buildx", "bake", "-f", file, *flags, target, cwd=project.root, env=env)
 
 
 def in_image(name, wheel, *command):

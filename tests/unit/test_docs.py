@@ -10,13 +10,14 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.support import generated_docs, pypi
+from tests.support import generated_docs, pypi, vllm
 from tests.support.fuzz import FULL
 from tests.support.projects import REPOSITORY
 
 PAGES = {
     path: path.read_text() for path in (REPOSITORY / "README.md", *generated_docs.DOCS.glob("*.md"))
 }
+KERNELS = {"third_party/kernels/pyproject.toml": "[project]\nname = 'kernels'\n"}
 
 
 def blocks(language):
@@ -26,7 +27,11 @@ def blocks(language):
 
 
 MANIFESTS = [
-    block for block in blocks("json") if '"format": 1' in block and '"targets": [{' not in block
+    block
+    for block in blocks("json")
+    if '"format": 1' in block and '"targets": [{' not in block
+    # test_vllm_guide.py has the project for this one.
+    if block != vllm.MANIFEST
 ]
 LINES = (line for block in blocks("sh") for line in block.replace("\\\n", "").splitlines())
 COMMANDS = sorted({re.split(r" +[#|>]", line)[0] for line in LINES if line.startswith("vbuild ")})
@@ -54,11 +59,13 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 def test_every_manifest_renders_and_meets_the_schema(project, vbuild):
     project.write({"docker/Dockerfile.own": "FROM scratch AS build\n", "tools/protoc.sh": ""})
     project.write({"docker/templates/base.j2": blocks("jinja")[0]})
+    project.write({**KERNELS, "examples/a": "", "vllm.manifest.json": vllm.MANIFEST})
     for number, text in enumerate([*MANIFESTS, json.dumps(FULL)]):
         project.write({"versions.json": text, f"{number}.manifest.json": text})
         vbuild("render")
     schema = ["--schemafile", generated_docs.DOCS / "versions.schema.json"]
     files = [*project.root.glob("*.manifest.json"), REPOSITORY / "versions.json"]
+    files += REPOSITORY.glob("examples/*/versions.json")
     subprocess.run([sys.executable, "-m", "check_jsonschema", *schema, *files], check=True)
     assert len(MANIFESTS) > 3
 
@@ -67,6 +74,11 @@ def test_every_manifest_renders_and_meets_the_schema(project, vbuild):
 def test_every_command_runs(line, project, vbuild, monkeypatch):
     words = shlex.split(line)[1:]
     project.configure(profiles={"nightly": {}}, image={"repository": "example.com/mod"})
+    if "--variant" in words or "--package" in words or "--image-name" in words:
+        packages = {"kernels": {"package_dir": "third_party/kernels"}}
+        project.write(KERNELS).configure(
+            variants={"avx512": {}}, packages=packages, images={"serve": {}}
+        )
     project.write(
         {"docker/Dockerfile.own": "FROM scratch AS build\n", "token.txt": "", "ca.pem": ""}
     )

@@ -198,3 +198,50 @@ def test_a_project_in_a_subfolder_has_its_workflow_at_the_top(tmp_path, vbuild, 
     workflow = yaml.safe_load((tmp_path / "repository" / WORKFLOW).read_text())
     assert workflow["defaults"]["run"]["working-directory"] == "python"
     assert "python/dist/*.whl" in str(workflow["jobs"]["build"])
+
+
+STEPS = [
+    {"name": "last", "after": ["promote", "publish"], "run": "echo $A"},
+    {"name": "promote", "after": "images", "approve": True, "run": "true"},
+    {"name": "smoke", "queue": "h100", "run": "true"},
+]
+
+
+def test_own_steps_keep_their_order_and_their_conditions_in_both_pipelines(project, vbuild):
+    project.configure(**PUBLISHING, ci={"steps": STEPS, "after": "true"}, profiles={"p": {}})
+    steps, jobs = steps_of(vbuild, "--cpu"), jobs_of(project, vbuild)
+    assert steps["approve-step-promote"]["depends_on"][-1] == "push-cpu-cp312-x86_64"
+    assert steps["step-promote"]["depends_on"] == "approve-step-promote"
+    assert steps["step-last"]["depends_on"] == ["step-promote", "publish"]
+    assert buildkite.script(steps["step-last"]).endswith("echo $A")
+    assert [key for key in steps if "step-" in key and "if" not in steps[key]] == ["step-smoke"]
+    assert steps["step-smoke"]["agents"]["queue"] == jobs["step-smoke"]["runs-on"] == "h100"
+    assert (jobs["step-promote"]["needs"], jobs["step-promote"]["environment"]) == (
+        ["images"],
+        "promote",
+    )
+    assert {"step-promote", "publish", "pypi"} < {*jobs["step-last"]["needs"]}
+    assert "!failure()" in jobs["step-last"]["if"]
+    assert [key for key in steps_of(vbuild, "--profile=p") if "step-" in key] == ["step-smoke"]
+
+
+@pytest.mark.parametrize(("answer", "status"), [("echo true", 0), ("echo false", 1), ("false", 1)])
+def test_a_job_that_nobody_has_approved_fails(answer, status, project, vbuild):
+    project.configure(**PUBLISHING, ci={"steps": STEPS})
+    script = jobs_of(project, vbuild)["step-promote"]["steps"][0]["run"]
+    assert subprocess.run(["bash", "-ec", f"gh() {{ {answer}; }}\n{script}"]).returncode == status
+
+
+@pytest.mark.parametrize(
+    ("steps", "said"),
+    [
+        ([{"name": "a", "run": "x", "after": "wheel"}], 'Did you mean "wheels"'),
+        ([{"name": "a", "run": "x", "after": "a"}], "wait for each other"),
+        ([{"name": "a", "run": "x"}] * 2, '"a" is taken'),
+        ([{"name": "a"}], 'ci.steps[0]: has no "run"'),
+        ([{"name": "a", "run": "x", "after": "images"}], "none is pushed"),
+    ],
+)
+def test_a_step_that_cannot_run_is_refused(steps, said, project, vbuild):
+    project.configure(ci={"steps": steps})
+    assert said in vbuild("render", code=2).err

@@ -41,7 +41,14 @@ def test_the_matrix_gives_each_target_its_settings_back_whatever_they_hold(proje
 
 def test_a_missing_setting_is_an_error(tmp_path):
     settings = RepairSettings(
-        "2_28", [], "cpu", strip=True, pin_torch=False, cuda=None, cuda_libs=None
+        "2_28",
+        [],
+        "cpu",
+        labels_pure_wheel=True,
+        strip=True,
+        pin_torch=False,
+        cuda=None,
+        cuda_libs=None,
     )
     write_settings(settings, tmp_path, send_events=False)
     assert RepairSettings.load(tmp_path / "repair") == settings

@@ -4,6 +4,7 @@ import errno
 import itertools
 import threading
 from dataclasses import fields
+from functools import partial
 from unittest.mock import Mock
 
 import pytest
@@ -16,7 +17,7 @@ from vbuild.build.scheduling.compile_wait import CompileWait
 from vbuild.build.scheduling.job import Job
 from vbuild.build.scheduling.output import publish_ready_wheels
 from vbuild.build.scheduling.publishing import blockers
-from vbuild.build.scheduling.scheduler import run_jobs
+from vbuild.build.scheduling.scheduler import Step, run_jobs
 from vbuild.engine.builder import Builder
 from vbuild.engine.capacity import Capacity
 from vbuild.errors import BuildError, EngineError
@@ -53,6 +54,10 @@ def jobs(project, tmp_path):
     return make
 
 
+def run_each(jobs, build):
+    run_jobs(jobs, lambda group: [Step(job, partial(build, job, group)) for job in group])
+
+
 def statuses(jobs):
     return [job.result.status for job in jobs]
 
@@ -65,7 +70,7 @@ def test_families_run_side_by_side_and_their_pythons_in_turn(jobs):
         order.append((job.target.family, job.target.python))
         assert {other.target.family for other in family} == {job.target.family}
 
-    run_jobs(made := jobs({"cuda": {"12.9": {}}}), build)
+    run_each(made := jobs({"cuda": {"12.9": {}}}), build)
     for name in ("cpu-x86_64", "cu129-x86_64"):
         assert [python for family, python in order if family == name] == PYTHONS
     assert statuses(made) == ["ok"] * 6 and not live_claims()
@@ -80,7 +85,7 @@ def test_a_failure_stops_the_rest_unless_it_is_to_keep_going(keep_going, expecte
         if job.target.python == "3.12":
             raise BuildError("no")
 
-    run_jobs(made := jobs(keep_going=keep_going), build)
+    run_each(made := jobs(keep_going=keep_going), build)
     assert statuses(made) == expected and made[1].result.error.message == "no"
 
 
@@ -96,7 +101,7 @@ def test_a_failure_stops_a_running_job_of_another_family(jobs):
             job.run.stop.check()
             threading.Event().wait(0.01)
 
-    run_jobs(made := jobs({"cuda": {"12.9": {}}, "python": "3.12"}), build)
+    run_each(made := jobs({"cuda": {"12.9": {}}, "python": "3.12"}), build)
     assert statuses(made) == ["failed", "skipped"]
 
 
@@ -105,7 +110,7 @@ def test_a_full_disk_is_a_failure_and_a_fault_in_vbuild_is_raised(jobs):
         raise OSError(errno.ENOSPC, "full") if job.target.python == "3.11" else KeyError("fault")
 
     with pytest.raises(KeyError):
-        run_jobs(made := jobs(keep_going=True), build)
+        run_each(made := jobs(keep_going=True), build)
     assert "a disk is full" in made[0].result.error.message and not made[2].result.started
 
 
@@ -142,7 +147,7 @@ def test_what_is_published_for_every_pattern_of_failures(kind, passes, jobs, pro
         job.checked_wheel = wheel
         publish_ready_wheels(job, family)
 
-    run_jobs(made := jobs(keep_going=True), build)
+    run_each(made := jobs(keep_going=True), build)
     published = {"-".join(path.name.split("-")[2:4]) for path in project.root.glob("dist/*")}
     assert published == expected(passes)
     for job, passed in zip(made, passes, strict=True):
@@ -204,10 +209,10 @@ def test_a_wheel_that_cannot_be_published_fails_its_own_target_alone(jobs):
         job.checked_wheel = job.folder / f"mod-1.0-{tag}-{tag}-manylinux_2_28_x86_64.whl"
         job.checked_wheel.touch()
         if job is family[0]:
-            job.run.writers[job.checked_wheel.name] = "another"
+            job.run.writers[job.checked_wheel.name] = ("another", job.checked_wheel)
         publish_ready_wheels(job, family)
 
-    run_jobs(made := jobs(keep_going=True), build)
+    run_each(made := jobs(keep_going=True), build)
     assert statuses(made) == ["failed", "ok", "ok"]
 
 

@@ -39,6 +39,7 @@ class Options:
     python_url: str | None = None
 
     image: bool = False
+    image_name: Sequence[str] = ()
     tag: Sequence[str] = ()
     push: bool = False
     sbom: str | None = None

@@ -13,8 +13,9 @@ from vbuild.build.remote_cache.locations import local_folders
 from vbuild.errors import InputError
 from vbuild.host import state
 from vbuild.host.stop import Stop
-from vbuild.manifest import Manifest
-from vbuild.plan import Target, all_targets, mirrored
+from vbuild.manifest import Manifest, placeholders
+from vbuild.manifest.placeholders import COMMIT
+from vbuild.plan import Image, Target, all_targets, mirrored
 from vbuild.project import Project
 from vbuild.project.context import Context, read_context
 from vbuild.render.arguments import IMAGE_ARGUMENTS
@@ -48,12 +49,12 @@ class Run:
         self.build_args, self.job_variables = read_build_args(self.options.build_arg)
         self.out_dir = (self.options.out_dir or self.manifest.root / "dist").absolute()
         self._cache_folders = local_folders(self.options)
-        self.writers: dict[str, str] = {}
-        """The family that has made each wheel, by file name."""
+        self.writers: dict[str, tuple[str, Path]] = {}
+        """By its file name, each wheel and the family that has made it."""
         self.offered: set[Path] = set()
         """The wheels that a job has published, or has failed to."""
-        self.sdist: Path | None = None
-        """The source archive, once it has passed its check."""
+        self.sdists: dict[str | None, Path] = {}
+        """Each package's source archive, once it has passed its check."""
         self.all_targets: list[Target] = all_targets(self.manifest)
         if self.options.out_dir:
             _check_no_sources(self.out_dir, self.project.context)
@@ -82,8 +83,31 @@ class Run:
         """For docker."""
         return [*self.access.flags, *(["--pull"] if self.options.pull else [])]
 
-    def makes_image(self, target: Target) -> bool:
-        return self.options.image or not target.makes_wheel
+    def images_of(self, target: Target) -> list[Image]:
+        """Those that this run builds."""
+        if not self.options.image:
+            return [] if target.makes_wheel else list(target.images)
+        chosen = self.options.image_name
+        return [image for image in target.images if not chosen or image.name in chosen]
+
+    @property
+    def commit(self) -> str:
+        """With `-dirty` if the checkout differs from it. Empty outside git."""
+        revision = self.context.revision
+        if not (revision and revision.commit):
+            return ""
+        return revision.commit + "-dirty" * bool(revision.changed)
+
+    def expand(self, target: Target, text: str, **more: str) -> str:
+        """Fill in the placeholders of an image's setting."""
+        if COMMIT in placeholders.PATTERN.findall(text):
+            if not self.commit:
+                raise InputError(
+                    f'"{text}" needs a commit, and {self.context.folder} has none',
+                    hint="Build from a git checkout.",
+                )
+            more[COMMIT] = self.commit
+        return target.expand(text, **more)
 
     def with_mirror(self, arguments: dict[str, str]) -> dict[str, str]:
         return {

@@ -2,11 +2,12 @@
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Protocol
 
 from vbuild.build import sdist
 from vbuild.build.images.manifest_lists import group_by_list
-from vbuild.build.images.tags import check_tags
+from vbuild.build.images.tags import check_tags, on_other_archs
 from vbuild.build.release_tag import version_in_tag
 from vbuild.build.rendered.requests import Requests
 from vbuild.build.rendered.strategy import RenderedStrategy
@@ -15,7 +16,7 @@ from vbuild.build.scheduling.abilities import check_abilities
 from vbuild.build.scheduling.builders import assign_builders
 from vbuild.build.scheduling.job import Job
 from vbuild.build.scheduling.output import check_writable
-from vbuild.build.scheduling.scheduler import run_jobs
+from vbuild.build.scheduling.scheduler import Step, run_jobs
 from vbuild.engine.builder import Builder
 from vbuild.engine.discovery import find_builders
 from vbuild.engine.solve import Request, command_line
@@ -37,7 +38,8 @@ class BuildStrategy(Protocol):
     def dry_run(self, target: Target) -> tuple[list[str], list[Request]]:
         """Comments on a target's settings, and the builds that it needs."""
 
-    def build(self, job: Job, family: Sequence[Job]) -> None: ...
+    def steps(self, jobs: Sequence[Job], group: Sequence[Job]) -> list[Step]:
+        """The work of those `jobs` of a group that are this strategy's."""
 
 
 def _strategies(run: Run) -> dict[str, BuildStrategy]:
@@ -53,6 +55,13 @@ def _strategies(run: Run) -> dict[str, BuildStrategy]:
         strategy = OwnDockerfileStrategy(run, theirs)
         strategies.update(dict.fromkeys((target.name for target in theirs), strategy))
     return strategies
+
+
+def _steps(strategies: dict[str, BuildStrategy], group: Sequence[Job]) -> Iterator[Step]:
+    """A Dockerfile of the project's own needs no other job's wheel, so those jobs go first."""
+    for is_own in (True, False):
+        if jobs := [job for job in group if bool(job.target.settings.dockerfile) == is_own]:
+            yield from strategies[jobs[0].target.name].steps(jobs, group)
 
 
 def dry_run(run: Run) -> Iterator[str]:
@@ -81,10 +90,11 @@ def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
         display = choose_display(rows, run.options.progress)
         jobs = [Job(run, *pair, row, display) for pair, row in zip(assigned, rows, strict=True)]
         with run.stop.on_signals(), display:
-            run_jobs(jobs, lambda job, family: strategies[job.target.name].build(job, family))
+            run_jobs(jobs, partial(_steps, strategies))
             first = strategies[rows[0].name]
             if run.options.sdist and isinstance(first, RenderedStrategy):
-                _make_sdist(jobs, first.requests)
+                for key in dict.fromkeys(target.package for target in run.targets):
+                    _make_sdist([job for job in jobs if job.target.package == key], first.requests)
         _push_manifest_lists(run, jobs)
         display.conclude()
     return [job.result for job in jobs]
@@ -126,7 +136,7 @@ def _make_sdist(jobs: Sequence[Job], requests: Requests) -> None:
         job.note("there is no source archive, because not every target has passed")
         return
     try:
-        job.run.sdist = sdist.make_sdist(job, requests, jobs)
+        job.run.sdists[job.target.package] = sdist.make_sdist(job, requests, jobs)
     except VbuildError as error:
         job.result.status, job.result.error = "failed", error
         job.display.finished(job.row)
@@ -136,11 +146,12 @@ def _make_sdist(jobs: Sequence[Job], requests: Requests) -> None:
 
 def _push_manifest_lists(run: Run, jobs: Sequence[Job]) -> None:
     """A list is pushed only with every architecture in it. Otherwise that is left to --join."""
-    every = run.targets if run.options.tag else run.all_targets
     for name, images in group_by_list(j.result.manifest_lists for j in jobs).items():
         job = next(job for job in jobs if name in job.result.manifest_lists.values())
-        key = job.target.variant.name, job.target.python
-        if run.stop.signal or len(images) < sum((t.variant.name, t.python) == key for t in every):
+        image = next(
+            i for i in job.target.images if {*job.result.images.get(i.name, ())} & {*images}
+        )
+        if run.stop.signal or len(images) <= len(on_other_archs(run, job.target, image)):
             job.note(f"{name} is not pushed until it has every architecture: see --join")
             continue
         # Few builds need this, and its imports are slow.

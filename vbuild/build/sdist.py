@@ -12,7 +12,6 @@ from vbuild.build.scheduling.job import Job
 from vbuild.build.scheduling.output import copy_atomically, set_aside
 from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import BuildError
-from vbuild.protocol.arguments import RUN_SECRET
 from vbuild.protocol.files import content_id, stream_digest
 from vbuild.protocol.settings import FOR_SDIST, SOURCES_READ
 
@@ -30,25 +29,26 @@ def fetch_sources_read(job: Job, request: Request) -> None:
             "the source archive cannot be checked, because the build could not be observed",
             hint="Build it on a native builder. The wheel has passed, and is in the output folder.",
         )
-    job.sources_read = read
+    job.sources_read, job.compile_request = read, request
 
 
 def make_sdist(job: Job, requests: Requests, jobs: Sequence[Job]) -> Path:
     """`job` runs the backend. The archive must serve the builds of all `jobs`."""
     requests.stage_settings(job.target, purpose=FOR_SDIST)
-    request, folder = requests.request(job.target), job.folder / "sdist"
+    request, folder = job.compile_request, job.folder / "sdist"
+    assert request, "a package's first job always compiles"
     job.solve(
         replace(
             request,
             stage="built",
             output=to_folder(folder),
             arguments={**request.arguments, "VBUILD_CACHE_PREFIX": _PREFIX},
-            secrets={**request.secrets, RUN_SECRET: job.limits().as_secret()},
         )
     )
     (archive,) = folder.iterdir()
     read = {name: digest for other in jobs for name, digest in other.sources_read.items()}
-    package = os.path.relpath(job.run.project.package.folder, job.run.project.context)
+    project = job.run.project
+    package = os.path.relpath(project.package_of(job.target.package).folder, project.context)
     if missing := missing_from(archive, read, package):
         more = [f"and {len(missing) - _SHOWN} more"] if len(missing) > _SHOWN else []
         lines = [f"{archive.name} lacks files that the build read:", *missing[:_SHOWN], *more]

@@ -3,8 +3,11 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+from vbuild.build.built_wheels import newest_wheel
 from vbuild.build.containers import run_container, throwaway_image
+from vbuild.build.rendered.other_packages import with_wheels
 from vbuild.build.rendered.requests import Requests
 from vbuild.build.run import Run
 from vbuild.build.scheduling.job import Job
@@ -38,4 +41,6 @@ def _request(job: Job, requests: Requests) -> Request:
     requests.stage_settings(job.target, purpose=FOR_SHELL)
     request = requests.request(job.target)
     secrets = {**request.secrets, RUN_SECRET: job.limits().as_secret()}
-    return replace(request, stage="build", secrets=secrets)
+    request = replace(request, stage="build", secrets=secrets)
+    lines = requests.settings[job.target.name].install.build_requires
+    return with_wheels(job, request, lines, partial(newest_wheel, job.run, job.target))

@@ -11,6 +11,7 @@ from vbuild.cli.common import machine_option
 from vbuild.cli.engine_options import many
 
 _COUNT = click.IntRange(1, 4096)
+_IMPLY_IMAGE = ("image", "image_name", "tag", "push", "sbom", "provenance")
 _DOCKERFILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
 
@@ -52,6 +53,7 @@ def _check_alone(context: click.Context, name: str) -> None:
 @click.option("--target", "stage", metavar="STAGE", callback=_stage, help="Its stage to build.")
 @click.option("--wheel-dir", metavar="FOLDER", help="Where that stage has its wheels.")
 @_flag("--image", "Build runtime images too.")
+@many("--image-name", metavar="NAME", help='Only this one of "images". Implies --image.')
 @many("-t", "--tag", metavar="NAME", help="An image's name. Implies --image.")
 @_flag("--push", "Push the images. Implies --image.")
 @click.option(
@@ -103,6 +105,7 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     from vbuild.build.run import Run
     from vbuild.plan import select
     from vbuild.project import read_project
+    from vbuild.render.packages import with_required
     from vbuild.report.results import TargetResult, products
     from vbuild.text import shown
 
@@ -110,8 +113,10 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     flags = {name: str(value) for name, value in own.items() if value}
     loaded, selection = common.take_selection(values, **flags, **gpu_setting(values["build_arg"]))
     targets = select(loaded, selection)
-    values["image"] = any(values[name] for name in ("image", "tag", "push", "sbom", "provenance"))
-    run = Run(loaded, read_project(loaded), targets, Options(**values), common.warn)
+    project = read_project(loaded)
+    targets = with_required(loaded, project, targets)
+    values["image"] = any(values[name] for name in _IMPLY_IMAGE)
+    run = Run(loaded, project, targets, Options(**values), common.warn)
     if dry_run:
         results, lines = (
             [TargetResult(target.name) for target in targets],
@@ -120,10 +125,12 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     else:
         named = bool(selection.arch) or any(target.name in selection.names for target in targets)
         results = runner.run_build(run, archs_named=named)
-        lines = [*products(results), *([shown(run.sdist)] if run.sdist else [])]
+        lines = [*products(results), *map(shown, run.sdists.values())]
     if as_json:
-        sdist = {"sdist": run.sdist and str(run.sdist)} if run.options.sdist else {}
-        common.print_json(targets=[result.as_json() for result in results], **sdist)
+        paths = {key: str(path) for key, path in run.sdists.items()}
+        more: dict[str, object] = {"sdist": paths.pop(None, None)} if run.options.sdist else {}
+        more |= {"package_sdists": paths} if paths else {}
+        common.print_json(targets=[result.as_json() for result in results], **more)
     elif lines:
         click.echo("\n".join(lines))
     if run.stop.signal:

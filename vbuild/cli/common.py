@@ -102,10 +102,12 @@ selection_options = options(
     ),
     _selector("--cuda", "X.Y", "Take this CUDA release.", lambda t: t.variant.release),
     click.option("--cpu", is_flag=True, help="Take the CPU variant."),
+    _selector("--variant", "NAME", "Take the variant of this name.", lambda t: t.variant.name),
     click.option("--all", is_flag=True, help="Take every variant."),
     _selector("--python", "X.Y", "Only this Python.", lambda t: t.python),
     _selector("--torch", "X.Y", "Only this torch.", lambda t: t.variant.torch),
     _selector("--arch", "ARCH", "Only this CPU architecture.", lambda t: t.arch),
+    _selector("--package", "NAME", 'Only this one of "packages".', lambda t: t.package),
     click.option("--profile", metavar="NAME", help="Take a profile's targets and settings."),
     manifest_option,
 )
@@ -119,7 +121,9 @@ def take_selection(values: dict[str, Any], **flags: Any) -> tuple[Manifest, Sele
 
     asked = Selection(**{field.name: values.pop(field.name) for field in fields(Selection)})
     path, profile = values.pop("manifest"), values.pop("profile")
-    return load(path, profile=profile, flags=flags, cuda=asked.cuda, python=asked.python), asked
+    given = dict(text.split("=", 1) for text in values.get("build_arg", ()) if "=" in text)
+    how = {"cuda": asked.cuda, "python": asked.python, "build_args": given}
+    return load(path, profile=profile, flags=flags, **how), asked
 
 
 def load(path: Path | None, **how: Any) -> Manifest:

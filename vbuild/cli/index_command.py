@@ -60,11 +60,11 @@ def command(
     from vbuild.project import read_project
     from vbuild.text import shown
 
-    release = None
+    releases = {}
     if profile or (manifest := manifest or manifest_here(Path.cwd())):
         loaded = common.load(manifest, profile=profile)
-        release = Release.of(loaded, read_project(loaded).name)
-    placed = update_index(folders, out_dir, base_url, release, allow_missing=allow_missing)
+        releases = Release.of_each(loaded, read_project(loaded))
+    placed = update_index(folders, out_dir, base_url, releases, allow_missing=allow_missing)
     if as_json:
         rows = [
             {
@@ -78,5 +78,5 @@ def command(
         common.print_json(wheels=rows)
     else:
         click.echo("\n".join(sorted({f"{shown(out_dir / one.label)}/" for one in placed})))
-    new = sum(one.is_new for one in placed)
-    click.echo(f"Added {new} of {len(placed)} wheels. Next: upload {shown(out_dir)}", err=True)
+    new, given = {p.wheel.path for p in placed if p.is_new}, {p.wheel.path for p in placed}
+    click.echo(f"Added {len(new)} of {len(given)} wheels. Next: upload {shown(out_dir)}", err=True)

@@ -22,6 +22,13 @@ from vbuild.cli import common
     type=click.Choice(["github", "buildkite"]),
     help="The CI pipeline that render writes. Default: by which of .github and .buildkite exist.",
 )
+@click.option(
+    "--target",
+    "stage",
+    metavar="STAGE",
+    help="With vLLM's kind of docker/versions.json: the stage that builds the wheel.",
+)
+@click.option("--wheel-dir", metavar="FOLDER", help="Where that stage has its wheels.")
 @common.debug_option
 def command(**flags: Any) -> None:
     """Write a versions.json that builds this project.

@@ -53,8 +53,9 @@ def command(**values: Any) -> None:
         error.hint = f"{error.hint} A command goes after `--`." if selection.names else error.hint
         raise
     here = platform.machine().replace("arm64", "aarch64")
+    targets = [target for target in targets if not target.package] or targets
     target, *others = [target for target in targets if target.arch == here] or targets
-    if any(other.variant != target.variant for other in others) or len(selection.names) > 1:
+    if any(other.family != target.family for other in others) or len(selection.names) > 1:
         raise InputError(
             "a shell is for one target, and several are selected",
             hint=f"Name one, such as {target.name}. A command goes after `--`.",

@@ -14,6 +14,7 @@ from vbuild.wheelcheck import WheelError
 # A module is imported only when its step runs: some steps have only the standard library.
 STEPS = {
     "select-settings": ("select_settings", "select_settings"),
+    "select-packages": ("select_packages", "select_packages"),
     "check-toolchain": ("compile.toolchain", "check_toolchain"),
     "prepare-compilers": ("compile.toolchain", "prepare_compilers"),
     "build": ("compile.step", "build"),
@@ -25,6 +26,7 @@ STEPS = {
     "pack-requirements": ("built_requirements", "pack_requirements"),
     "install-governor": ("runtime.step", "install_governor"),
     "install-package": ("runtime.step", "install_package"),
+    "check-image": ("runtime.step", "check_image"),
     "export-cache": ("transfer", "export_cache"),
     "import-cache": ("transfer", "import_cache"),
 }

@@ -100,7 +100,14 @@ def _needs_builders_libraries(distribution: Distribution) -> bool:
 def _bundle(wheel: Path) -> Path:
     """The image is another distribution of Linux, whose libraries have other versions."""
     settings = RepairSettings(
-        "2_28", [], "", strip=False, pin_torch=False, cuda=None, cuda_libs=None
+        "2_28",
+        [],
+        "",
+        labels_pure_wheel=False,
+        strip=False,
+        pin_torch=False,
+        cuda=None,
+        cuda_libs=None,
     )
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(shutil.move(wheel, scratch))

@@ -2,17 +2,18 @@
 
 import csv
 import os
+import platform
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.metadata import parse_email
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from vbuild.container.paths import VENV, site_packages
+from vbuild.wheelcheck import local_wheels
 
 
 @dataclass
@@ -44,7 +45,7 @@ def installed() -> dict[str, Distribution]:
 
 def required_by(lines: Iterable[str]) -> dict[str, Distribution]:
     """The distributions that these requirements name, with all that those require in turn."""
-    there, markers = installed(), _marker_values()
+    there, markers = installed(), local_wheels.linux_markers(python_version(), platform.machine())
     reached: dict[str, Distribution] = {}
     pending = list(_applying(lines, markers))
     while pending:
@@ -63,19 +64,15 @@ def files_of(lines: Iterable[str]) -> set[str]:
     return {path for distribution in required_by(lines).values() for path in distribution.files()}
 
 
-def _marker_values() -> dict[str, str]:
+def python_version() -> str:
     """/opt/venv's Python is not the one that runs this."""
     config = (VENV / "pyvenv.cfg").read_text()
-    found = re.search(r"^version(?:_info)? = ((\d+\.\d+)(\.\d+)?)", config, re.MULTILINE)
+    found = re.search(r"^version(?:_info)? = (\d+\.\d+(\.\d+)?)", config, re.MULTILINE)
     assert found, "uv and venv both write the version"
-    full = found[1]
-    return {"python_version": found[2], "python_full_version": full, "implementation_version": full}
+    return found[1]
 
 
 def _applying(lines: Iterable[str], markers: dict[str, str]) -> Iterator[Requirement]:
-    for line in lines:
-        with suppress(InvalidRequirement):
-            # A line of a requirements file may end with options, such as --hash.
-            wanted = Requirement(line.partition(" --")[0].strip())
-            if wanted.marker is None or wanted.marker.evaluate(markers):
-                yield wanted
+    for wanted in filter(None, map(local_wheels.parse, lines)):
+        if wanted.marker is None or wanted.marker.evaluate(markers):
+            yield wanted

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vbuild.container.paths import OUT
 from vbuild.container.reporting import StepError
-from vbuild.protocol.matrix import load_matrix
+from vbuild.protocol.matrix import load_matrix, matrix_key
 from vbuild.protocol.settings import write_settings
 
 _MATRIX = Path("/matrix/targets.json")
@@ -15,7 +15,9 @@ _MATRIX = Path("/matrix/targets.json")
 def select_settings() -> None:
     targets, env = load_matrix(_MATRIX.read_text("utf-8")), os.environ
     variant, _, arch = env["VBUILD_FAMILY"].rpartition("-")
-    name = f"{variant}-cp{env['PYTHON_VERSION'].replace('.', '')}-{arch}"
+    python = env["PYTHON_VERSION"].replace(".", "")
+    name = f"{env.get('VBUILD_PACKAGE', '')}{variant}-cp{python}-{arch}"
+    name = matrix_key(name, env.get("VBUILD_IMAGE", ""))
     hint = f"Its targets are {', '.join(targets)}. Build one by its name, with the bake file."
     if name not in targets:
         raise StepError(f"this Dockerfile has no target {name}\n{hint}")

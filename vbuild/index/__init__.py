@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -11,7 +11,7 @@ from vbuild.errors import BuildError, InputError
 from vbuild.host.flock import LockFile
 from vbuild.index import pages
 from vbuild.index.entries import Entry, Shelf, Wheel, read_index, read_wheels
-from vbuild.index.variants import Release, label_of
+from vbuild.index.variants import Release, labels_of
 from vbuild.protocol.files import file_digest
 from vbuild.text import shown, write_atomically
 
@@ -27,7 +27,7 @@ def update_index(
     folders: Sequence[Path],
     out: Path,
     base_url: str | None,
-    release: Release | None,
+    releases: Mapping[str, Release],
     *,
     allow_missing: bool,
 ) -> list[Placed]:
@@ -39,8 +39,12 @@ def update_index(
         mutex.lock()
         try:
             shelves = read_index(out)
-            placed = [_place(wheel, shelves, base_url, release) for wheel in wheels]
-            if release and not allow_missing:
+            placed = [
+                _place(wheel, label, shelves, base_url)
+                for wheel in wheels
+                for label in labels_of(wheel, releases.get(wheel.project))
+            ]
+            for release in () if allow_missing else releases.values():
                 release.check_complete(wheels, shelves)
             _check_room(out, placed)
         except (BuildError, InputError):
@@ -58,11 +62,11 @@ def update_index(
 
 def _place(
     wheel: Wheel,
+    label: str,
     shelves: dict[Shelf, dict[str, Entry]],
     base_url: str | None,
-    release: Release | None,
 ) -> Placed:
-    name, label = wheel.path.name, label_of(wheel, release)
+    name = wheel.path.name
     for shelf, entries in shelves.items():
         if name in entries and entries[name].sha256 != wheel.sha256:
             raise _published(wheel, f"{shelf.label}/{shelf.project}")

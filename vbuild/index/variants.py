@@ -11,6 +11,7 @@ from vbuild.errors import BuildError
 from vbuild.index.entries import Entry, Shelf, Wheel
 from vbuild.manifest import Manifest, from_source
 from vbuild.plan import Selection, Target, all_targets, select
+from vbuild.project import Project
 from vbuild.wheelcheck.labels import FROM_GIT, add_label, remove_label
 from vbuild.wheelcheck.tags import installs_on
 
@@ -27,13 +28,26 @@ class Release:
     labels: frozenset[str]
     """Those of every profile too, so that `cu129.nightly` is not taken for `cu129`."""
 
+    folders: Mapping[str, str]
+    """For each target of a package, the label of the main package that it goes with."""
+
     @classmethod
-    def of(cls, manifest: Manifest, project: str) -> "Release":
+    def of_each(cls, manifest: Manifest, project: Project) -> dict[str, "Release"]:
+        """One for each of the repository's packages, by its name."""
         targets = [t for t in select(manifest, Selection(all=True)) if t.makes_wheel]
         profiles = (None, *manifest.document.profiles)
         others = (from_source(manifest.source, manifest.path, name) for name in profiles)
-        labels = frozenset(target.label for other in others for target in all_targets(other))
-        return cls(project, targets, labels)
+        every = [target for other in others for target in all_targets(other)]
+        mains = {t.group: t.label or _plain(t) for t in targets if not t.package}
+        return {
+            name: cls(
+                name,
+                own := [target for target in targets if target.package == key],
+                frozenset(target.label for target in every if target.package == key),
+                {t.name: mains.get(t.group, _plain(t)) for t in own if key},
+            )
+            for name, key in project.keys.items()
+        }
 
     def label_in(self, version: Version) -> str:
         """The longest of the manifest's labels that the version has."""
@@ -45,8 +59,7 @@ class Release:
         return [
             target
             for target in self.targets
-            # A Dockerfile of the project's own need not give its wheel the label.
-            if target.label == label or (target.settings.dockerfile and not label)
+            if target.label == label or (not label and _may_lack_label(target, name))
             if label or not toolchain or toolchain[0] == target.variant.toolchain
             if installs_on(name, target.python, target.arch)
         ]
@@ -63,7 +76,7 @@ class Release:
                     t.name for t in targets
                 )
         numbers = {self._number(wheel.version) for wheel in wheels if wheel.project == self.project}
-        if not numbers:
+        if self.targets and not numbers:
             raise BuildError(
                 f"none of these wheels is one of {self.project}",
                 hint="Name its folder, or add them anyway with --allow-missing.",
@@ -79,15 +92,26 @@ class Release:
         return remove_label(version, self.label_in(version))
 
 
-def label_of(wheel: Wheel, release: Release | None) -> str:
-    """The name of its folder in the index."""
-    if release and wheel.project == release.project:
+def _plain(target: Target) -> str:
+    return re.sub("[-_]", ".", target.variant.name.lower())
+
+
+def _may_lack_label(target: Target, wheel_name: str) -> bool:
+    """A Dockerfile of the project's own need not give one, and a pure package gets none."""
+    return bool(target.settings.dockerfile or (target.package and wheel_name.endswith("-any.whl")))
+
+
+def labels_of(wheel: Wheel, release: Release | None) -> list[str]:
+    """The names of its folders in the index. A package goes wherever the main one may need it."""
+    if release:
+        served = release.served_by(wheel.path.name, wheel.version)
+        if release.folders and served:
+            return sorted({release.folders[target.name] for target in served})
         if label := release.label_in(wheel.version):
-            return label
-        variants = {t.variant.name for t in release.served_by(wheel.path.name, wheel.version)}
-        if len(variants) == 1 and not _own_label(wheel.version):
-            return variants.pop().replace("-", ".")
-    return _own_label(wheel.version) or UNLABELLED
+            return [label]
+        if len(variants := set(map(_plain, served))) == 1 and not _own_label(wheel.version):
+            return list(variants)
+    return [_own_label(wheel.version) or UNLABELLED]
 
 
 def _own_label(version: Version) -> str:

@@ -1,17 +1,22 @@
 """A first versions.json, with all that decides the toolchain written out."""
 
 import json
+import os
 import platform
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
 from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
 from vbuild.errors import InputError
+from vbuild.init.packages import package_entries, survey_members
 from vbuild.init.pipelines import add_pipelines
+from vbuild.init.stages import add_stage
 from vbuild.init.torch import DEFAULT_CUDA, TorchChoice
 from vbuild.manifest import FILE_NAME, catalog, from_source, load_manifest, values
 from vbuild.manifest.source import parse_source
@@ -20,6 +25,7 @@ from vbuild.project import name_of_folder
 from vbuild.project.discovery import changes_own_wheel
 from vbuild.project.habits import Habits
 from vbuild.project.survey import Survey, survey
+from vbuild.project.workspace import find_workspace
 from vbuild.protocol import gpu
 from vbuild.protocol.settings import EVERY_COMPILED_MODULE
 from vbuild.render.layout import HIDDEN_FOLDER
@@ -39,6 +45,8 @@ class Asked:
     torch: Sequence[str] = ()
     gpu_archs: Sequence[str] = ()
     ci: str | None = None
+    stage: str | None = None
+    wheel_dir: str | None = None
 
 
 class Draft:
@@ -58,6 +66,14 @@ class Draft:
         if self.path.exists():
             raise _exists(self.path)
         data = self._convert(other, asked) if other.exists() else self._infer(root, asked)
+        if "dockerfile" in data:
+            self.findings += add_stage(data, root, asked.stage, asked.wheel_dir)
+        elif asked.stage or asked.wheel_dir:
+            raise InputError(
+                "there is no docker/versions.json with a Dockerfile beside it",
+                where="--target" if asked.stage else "--wheel-dir",
+                hint='Leave it out, and then add "dockerfile" and "stage" to the manifest.',
+            )
         self.findings += add_pipelines(data, root, asked.ci)
         self.text = _format(data)
         try:
@@ -89,13 +105,17 @@ class Draft:
             variant["gpu_archs"] = self._gpus
         return data
 
-    def _variants(self, found: Survey, asked: Asked, pythons: list[str]) -> dict[str, Any]:
+    def _variants(
+        self, found: Survey, others: list[Survey], asked: Asked, pythons: list[str]
+    ) -> dict[str, Any]:
         arch = _host_arch(asked.cuda)
-        on_torch = found.uses_torch or bool(asked.torch)
-        torch = TorchChoice(asked.torch, found.torch_versions(pythons, arch), pythons, arch)
+        every = [found, *others]
+        on_torch = any(own.uses_torch for own in every) or bool(asked.torch)
+        allowed = reduce(and_, (own.torch_versions(pythons, arch) for own in every))
+        torch = TorchChoice(asked.torch, allowed, pythons, arch)
         cudas, cpu = asked.cuda, asked.cpu
         if not (cudas or cpu):
-            cpu = not ("CUDA" in found.languages or self._gpus)
+            cpu = not (any("CUDA" in own.languages for own in every) or self._gpus)
             cudas = [] if cpu else torch.default_cudas() if on_torch else [DEFAULT_CUDA]
         if self._gpus and not cudas:
             raise InputError("there is no CUDA variant", where="--gpu-archs", hint="Add --cuda.")
@@ -108,27 +128,43 @@ class Draft:
         for cuda, variant in variants.items() if on_torch else ():
             variant["torch"] = torch.for_variant(cuda, cudas)
         data = {"cuda": {cuda: variants[cuda] for cuda in cudas}, "cpu": variants.get(None)}
-        pin = on_torch and not found.on_stable_torch_abi
+        pin = (found.uses_torch or bool(asked.torch)) and not found.on_stable_torch_abi
         wheel = {"cuda_libs": "pypi" if cudas else None, "pin_torch": pin}
+        if cudas and "CUDA" not in found.languages and any("CUDA" in o.languages for o in others):
+            wheel["device_code"] = "optional"
         return {"cpu_archs": [arch], **_given(data), **_given({"wheel": _given(wheel)})}
 
     def _infer(self, root: Path, asked: Asked) -> dict[str, Any]:
-        found = survey(root)
+        workspace, others = find_workspace(root), dict[str, Survey]()
+        if workspace and workspace.members:
+            found, others = survey_members(root, workspace)
+        else:
+            found = survey(root)
         package = found.package
         data: dict[str, Any] = {"format": 1}
         if not package.name:
             data["name"] = name_of_folder(root)
-        if package.folder != root:
+        if workspace and others and workspace.root != root:
+            data["context"] = os.path.relpath(workspace.root, root)
+        if package.folder != root or "context" in data:
             data["package_dir"] = package.folder.relative_to(root).as_posix()
         pythons = list(asked.python or [_default_python(found.pythons)])
-        data.update(manylinux="2_28", python=pythons, **self._variants(found, asked, pythons))
+        data.update(manylinux="2_28", python=pythons)
+        data.update(self._variants(found, list(others.values()), asked, pythons))
         data |= _given({"build_requires": found.undeclared_requirements, "env": found.habits.env})
-        unused = {"cmake": not package.uses_cmake, "rust": not package.uses_rust}
+        every = [package, *(other.package for other in others.values())]
+        unused = {
+            "cmake": not any(own.uses_cmake for own in every),
+            "rust": not any(own.uses_rust for own in every),
+        }
         tools = catalog.TOOLS_FOR_NEW_MANIFESTS.items()
         data["tools"] = {name: pin for name, pin in tools if not unused.get(name)}
         imports = {"import": [*found.imports, EVERY_COMPILED_MODULE]} if found.imports else {}
         data["test"] = {**imports, "timeout_minutes": _TEST_MINUTES}
-        self.findings += _describe(found, data)
+        self.findings += _describe(found, data, list(others.values()))
+        if others:
+            data["packages"] = package_entries(root, others)
+            self.findings.append(("packages", f"{', '.join(others)}, from the uv workspace"))
         if effect := changes_own_wheel(package, root / "docker"):
             data["render"] = {"dir": HIDDEN_FOLDER}
             self.findings.append(("render", f"into {HIDDEN_FOLDER}, because {effect}"))
@@ -208,7 +244,9 @@ def _cuda_variant(
     )
 
 
-def _describe(found: Survey, data: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _describe(
+    found: Survey, data: dict[str, Any], others: list[Survey]
+) -> Iterator[tuple[str, str]]:
     package = found.package
     yield "project", package.name or f"{data['name']} (the folder's name: check it)"
     if "package_dir" in data:
@@ -239,9 +277,9 @@ def _describe(found: Survey, data: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield "warning", f"the project's requires-python does not allow {python}"
     if own := {one[:2] for one in found.habits.gpu_archs}:
         written = (name for variant in variants for name in variant.get("gpu_archs", ()))
-        if others := sorted({name for name in written if gpu.GpuArch.parse(name)[:2] not in own}):
-            yield "warning", f"the project's own list lacks {' '.join(others)}: it may ignore them"
-    if "cuda" in data and "CUDA" not in found.languages:
+        if extra := sorted({name for name in written if gpu.GpuArch.parse(name)[:2] not in own}):
+            yield "warning", f"the project's own list lacks {' '.join(extra)}: it may ignore them"
+    if "cuda" in data and not any("CUDA" in own.languages for own in (found, *others)):
         yield "warning", 'no .cu file was found: without device code, see "wheel.device_code"'
 
 

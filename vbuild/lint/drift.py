@@ -73,7 +73,8 @@ def _expected(use: _Use, versions: ExpectedVersions) -> list[str]:
     if name == _VERSION:
         return [target.cuda_version for target in targets[:1] if target.cuda_version]
     if name == _RUNTIME:
-        images = [target.runtime_image for target in targets if target.runtime_image]
+        bases = (image.base for t in targets for image in (t.plain_image, *t.images))
+        images = [base for base in bases if base]
         system = use.system
         return [image for image in images if system is None or f"ubuntu{system}" in image]
     own = [target.builder_image for target in targets if target.arch == use.arch]

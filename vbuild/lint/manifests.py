@@ -10,7 +10,7 @@ from vbuild.plan import Target, all_targets
 from vbuild.text import decode_leniently, read_bytes, shown
 
 # Told by their keys, not by parsing, so that a broken manifest is an error and not a stranger.
-_OURS = (re.compile(r'"format"\s*:\s*"?\d'), re.compile(r'"(cuda|cpu|python)"\s*:'))
+_OURS = (re.compile(r'"format"\s*:\s*"?\d'), re.compile(r'"(cuda|cpu|python|variants)"\s*:'))
 _BAKE_VARIABLES = (re.compile(r'"variable"\s*:'), re.compile(r'"CUDA_VERSION"\s*:'))
 
 

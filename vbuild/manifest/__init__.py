@@ -11,8 +11,9 @@ from vbuild.manifest import bake_variables
 from vbuild.manifest.checks import check_variant
 from vbuild.manifest.models import Document
 from vbuild.manifest.source import Key, Source, read_source
+from vbuild.manifest.steps import check_steps
 from vbuild.manifest.validate import validate
-from vbuild.manifest.variants import Variant, read_variants
+from vbuild.manifest.variants import Variant, pythons_of, read_variants
 
 FILE_NAME = "versions.json"
 
@@ -77,10 +78,12 @@ def load_manifest(
     flags: Mapping[str, Any] | None = None,
     cuda: Sequence[str] = (),
     python: Sequence[str] = (),
+    build_args: Mapping[str, str] | None = None,
 ) -> Manifest:
     """`flags` are settings from the command line.
 
     A file of bake variables names one CUDA release and one Python, and gains those asked for.
+    `build_args` replace its variables wherever another refers to them.
     """
     if path is None:
         path = find_manifest(Path.cwd())
@@ -90,7 +93,9 @@ def load_manifest(
     source = read_source(path)
     if not bake_variables.holds_variables(source):
         return from_source(source, path, profile, flags)
-    source, notes = bake_variables.convert(source, path, _root(path), cuda, python)
+    source, notes = bake_variables.convert(
+        source, path, _root(path), cuda, python, build_args or {}
+    )
     manifest = from_source(source, path, profile, flags)
     return replace(manifest, warnings=(*notes, *manifest.warnings), converted=True)
 
@@ -102,23 +107,27 @@ def _root(path: Path) -> Path:
 def from_source(
     source: Source, path: Path, profile: str | None = None, flags: Mapping[str, Any] | None = None
 ) -> Manifest:
-    document = validate(source)
+    document, by_arch = validate(source)
+    check_steps(source, document.ci.steps)
     if profile is not None and profile not in document.profiles:
         there = f"There is: {', '.join(document.profiles) or 'none'}."
         raise source.error(("profiles",), f'there is no profile "{profile}"', there)
-    variants = read_variants(source, profile, dict(flags or {}))
+    variants = read_variants(source, document, by_arch, profile, dict(flags or {}))
     warnings: list[str] = []
     flag_errors = {}
     for number, variant in enumerate(variants):
+        if not pythons_of(variant, document) and variant.package:
+            continue
         try:
             warnings += check_variant(variant, document.exclude)
         except InputError as error:
             if not flags:
                 raise
             # This raises too if the fault is the manifest's own.
-            warnings += check_variant(read_variants(source, profile, {})[number], document.exclude)
+            without_flags = read_variants(source, document, by_arch, profile, {})[number]
+            warnings += check_variant(without_flags, document.exclude)
             error.where = f"the command line, for the variant {variant.name}"
-            flag_errors[variant.name] = error
+            flag_errors[variant.prefix + variant.name] = error
     unique = tuple(dict.fromkeys(warnings))
     return Manifest(
         path, _root(path), source, document, variants, unique, profile, flag_errors=flag_errors

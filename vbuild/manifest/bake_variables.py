@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,12 @@ def holds_variables(source: Source) -> bool:
 
 
 def convert(
-    source: Source, path: Path, root: Path, cuda: Sequence[str], python: Sequence[str]
+    source: Source,
+    path: Path,
+    root: Path,
+    cuda: Sequence[str],
+    python: Sequence[str],
+    given: Mapping[str, str],
 ) -> tuple[Source, list[str]]:
     """The manifest, whose errors point into the file, and what a user should hear about it."""
     found = {
@@ -49,6 +54,9 @@ def convert(
             known = catalog.CUDA.get(release) if version == release else None
             versions[release] = known.version if known else version
     notes: list[str] = []
+    # Only references follow the command line. The build itself passes the argument.
+    others = {name: value for name, value in given.items() if name not in _TAKEN}
+    found = {name: _expand(text, others) for name, text in found.items()}
     data: dict[str, Any] = {
         "format": "1",
         "python": list(dict.fromkeys(_valid(python, values.python_version))) or pythons,
@@ -59,8 +67,8 @@ def convert(
         data["nvcc_threads"] = int(threads) if re.fullmatch("[0-9]{1,3}", threads) else threads
     if (dockerfile := path.with_name("Dockerfile")).exists():
         data["dockerfile"] = os.path.relpath(dockerfile, root)
-    if others := {name: _expand(text, found) for name, text in found.items() if name not in _TAKEN}:
-        data["build_args"] = others
+    if rest := {name: _expand(text, found) for name, text in found.items() if name not in _TAKEN}:
+        data["build_args"] = rest
     return Source(source.name, source.text, data, _spans(source, data)), notes
 
 
@@ -83,7 +91,7 @@ def _valid(texts: Sequence[str], normal: Callable[[str], str]) -> Iterator[str]:
             yield normal(text)
 
 
-def _expand(text: str, found: dict[str, str]) -> str:
+def _expand(text: str, found: Mapping[str, str]) -> str:
     return re.sub(r"\$\{(\w+)\}", lambda match: found.get(match[1], match[0]), text)
 
 

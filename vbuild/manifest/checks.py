@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
-from itertools import product
 from typing import TypeVar
 
 from vbuild.manifest import catalog, placeholders
@@ -52,11 +50,19 @@ def check_variant(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
         if name in settings.build_args and not settings.dockerfile:
             raise variant.error(f"build_args.{name}", "is part of the target", f'Use "{key}".')
     if not variant.cuda and (*variant.key, "gpu_archs") in variant.source.spans:
-        raise variant.error("gpu_archs", "the CPU variant has no GPUs", "Remove it.")
-    for arch in settings.cpu_archs:
-        _check_builder_arch(variant, arch)
-        if variant.release:
-            _check_cuda(variant, variant.release, arch)
+        hint = 'Remove it, or add "cuda".' if variant.has_own_name else "Remove it."
+        kind = "a variant without CUDA" if variant.has_own_name else "the CPU variant"
+        raise variant.source.error((*variant.key, "gpu_archs"), f"{kind} has no GPUs", hint)
+    if variant.package and settings.dockerfile and not settings.wheel_dir:
+        hint = "Add the folder in which its Dockerfile leaves the wheel."
+        raise variant.error("wheel_dir", "is missing", hint)
+    for name, image in variant.images.items():
+        if image.setup.files and not image.setup.run:
+            hint = 'Add "run" beside "files".'
+            raise variant.image_error(name, "setup.files", "nothing is run on them", hint)
+    _check_builder_arch(variant, variant.arch)
+    if variant.release:
+        _check_cuda(variant, variant.release, variant.arch)
     yield from _warnings(variant, exclude)
 
 
@@ -115,6 +121,11 @@ def _warnings(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
         )
     if settings.assume_gpu and release and not variant.torch:
         yield variant.warning("assume_gpu", '"assume_gpu" acts only on torch, and none is named')
+    if variant.torch and variant.has_own_name and not (release or settings.dockerfile):
+        own_builder = (*variant.key, "builder_image") in variant.source.spans
+        if own_builder and not settings.torch_index_url:
+            message = f'{variant.name} builds on torch for the CPU, unless "torch_index_url" is set'
+            yield variant.warning("builder_image", message)
     yield from placeholders.near_misses(variant)
     if variant.torch and not settings.torch_index_url:
         yield from _missing_torch(variant, variant.torch, exclude)
@@ -123,9 +134,10 @@ def _warnings(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
 def _missing_torch(variant: Variant, torch: str, exclude: Sequence[str]) -> Iterator[str]:
     """Targets for which PyTorch has published no build, as far as the catalog knows."""
     known, release = catalog.torch_release(torch), variant.release
-    for arch, python in product(variant.settings.cpu_archs, variant.settings.python):
-        name = f"{variant.name}-cp{python.replace('.', '')}-{arch}"
-        if any(fnmatchcase(name, glob) or variant.name == glob for glob in exclude):
+    arch = variant.arch
+    for python in variant.settings.python:
+        name = f"{variant.prefix}{variant.name}-cp{python.replace('.', '')}-{arch}"
+        if any(variant.matches(python, glob) for glob in exclude):
             continue
         if release and release not in (known.cuda_releases(arch) if known else ()):
             where = f" on {arch}" if known and release in known.cuda_releases("x86_64") else ""

@@ -1,8 +1,8 @@
 """The manifest's keys. Their descriptions become the JSON Schema and the reference page."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from vbuild.manifest import catalog
 from vbuild.manifest import values as v
@@ -15,6 +15,9 @@ class Model(BaseModel):
 class Setup(Model):
     run: str = Field("", description="Shell, run once in a cached layer.")
     files: v.Texts = Field((), description="The only files and folders that `run` sees.")
+
+
+Script = Annotated[Setup, BeforeValidator(v.as_script, json_schema_input_type=str | Setup)]
 
 
 class Tools(Model):
@@ -100,6 +103,36 @@ class Image(Model):
     requires: v.Texts = Field((), description="More requirements. `-r FILE` reads a file.")
     env: dict[v.Variable, str] = Field({}, description="The image's environment.")
     governor: bool = Field(True, description="`false` leaves thread pools unsized.")
+    runtime_image: v.ImagePattern | None = Field(
+        None, description="This image's base, in place of the variant's `runtime_image`."
+    )
+    user: v.User = Field(
+        "10001:10001", description="Who the image runs as: a name or a number, and maybe `:GROUP`."
+    )
+    workdir: v.AbsolutePath = Field("/home/app", description="The folder that it starts in.")
+    labels: dict[v.LabelName, str] = Field({}, description="More labels for the image.")
+    copies: dict[v.OneLine, v.OneLine] = Field(
+        {}, alias="copy", description="Files and folders of the project, and where each goes."
+    )
+    setup: Script = Field(default_factory=Setup)
+    packages: v.Words | None = Field(
+        None, description="Which of `packages` to install, besides the required. Default: all."
+    )
+    stage: v.Name | None = Field(
+        None, description="With `dockerfile`: the stage that is this image. Default: `stage`."
+    )
+    build_args: dict[v.Variable, str] = Field(
+        {}, description="With `dockerfile`: more build arguments, for this image alone."
+    )
+
+
+class NamedImage(Image):
+    parent: v.Word | None = Field(
+        None, alias="from", description="The named image to take settings from. Default: `image`."
+    )
+    targets: v.Texts = Field(
+        (), description="Variants, and globs for targets, that have this image. Default: all."
+    )
 
 
 class Settings(Model):
@@ -129,7 +162,7 @@ class Settings(Model):
     tools: Tools = Field(default_factory=Tools)
     rust: bool | None = Field(None, description="Whether to provide Rust. Default: detected.")
     system_packages: v.Texts = Field((), description="Packages for dnf.")
-    setup: Setup = Field(default_factory=Setup)
+    setup: Script = Field(default_factory=Setup)
     build_requires: v.Texts = Field(
         (), description="More build requirements. `-r FILE` reads a file."
     )
@@ -157,6 +190,25 @@ class Settings(Model):
     wheel: Wheel = Field(default_factory=Wheel)
     test: Test = Field(default_factory=Test)
     image: Image = Field(default_factory=Image)
+    images: dict[v.Word, NamedImage] = Field(
+        {}, description="Named images, which are built in place of `image` and take its keys."
+    )
+
+
+class NamedVariant(Settings):
+    """A variant with a name of its own."""
+
+    cuda: v.CudaVersion | None = Field(None, description="Its CUDA release. Default: no CUDA.")
+
+
+class Package(Settings):
+    """Another package of the same repository."""
+
+    package_dir: str | None = Field(None, description="Its folder, inside the context.")
+    name: v.Name | None = Field(None, description="Its distribution's name. Default: detected.")
+    targets: v.Texts = Field(
+        (), description="Variants, and globs for targets, to build it beside. Default: all."
+    )
 
 
 class Profile(Settings):
@@ -166,6 +218,16 @@ class Profile(Settings):
     publish: bool = Field(
         False, description="Lets its pipeline publish under the release's own tags and labels."
     )
+
+
+class CiStep(Model):
+    name: v.Word = Field(description="Its name in the pipeline, and in another step's `after`.")
+    run: v.Texts = Field(description="Shell, run in a checkout with the wheels in `dist`.")
+    after: v.Words = Field(
+        ("wheels",), description="`wheels`, `images`, `publish` or other steps to wait for."
+    )
+    approve: bool = Field(False, description="Makes it wait until a person approves it.")
+    queue: str | None = Field(None, description="The agents or runners that run it.")
 
 
 class Ci(Model):
@@ -178,7 +240,7 @@ class Ci(Model):
         None, description="The files and folders that the check step lints. Default: all."
     )
     secrets: v.Variables = Field(
-        (), description="GitHub's secrets. A step gets those that its `before` or `after` names."
+        (), description="GitHub's secrets. A step gets those that its shell names."
     )
     pages: bool = Field(True, description="`false` leaves GitHub Pages, and the index, alone.")
     queues: dict[v.Queue, str] = Field(
@@ -186,6 +248,7 @@ class Ci(Model):
     )
     cache: v.Image | None = Field(None, description="A registry's repository for the shared cache.")
     timeout_minutes: int = Field(240, ge=1, description="The time limit of each step.")
+    steps: tuple[CiStep, ...] = Field((), description="The project's own steps.")
 
 
 class Render(Model):
@@ -211,6 +274,12 @@ class Document(Settings):
     )
     cuda: dict[v.CudaVersion, Settings] = Field({}, description="A variant for each CUDA release.")
     cpu: Settings | None = Field(None, description="The variant without CUDA.")
+    variants: dict[v.Word, NamedVariant] = Field(
+        {}, description="Variants with names of their own, which are also their labels."
+    )
+    packages: dict[v.Word, Package] = Field(
+        {}, description="More packages of the repository, built beside the main one."
+    )
     default: str | None = Field(None, description="The variant to take when none is named.")
     exclude: v.Texts = Field((), description="Variants, and globs for targets, to leave out.")
     digests: dict[v.Image, v.Digest] = Field({}, description="Written by `vbuild pin`.")

@@ -15,13 +15,23 @@ NAMES = (
 # `${name}` belongs to a shell or to CMake.
 PATTERN = re.compile(r"(?<!\$)\{(\w+)\}")
 _LOOKALIKE = re.compile(r"(?<!\$)\{([\w -]+)\}")
+# These are known only when a build runs.
+VERSION, COMMIT = "version", "commit"
 # Shell text is not among them: braces have a meaning of their own there.
 _SETTINGS = (
-    *("env", "build_args", "config_settings", "wheel.label", "image.env", "image.tags"),
+    *("env", "build_args", "config_settings", "wheel.label"),
     *("index_url", "extra_index_urls", "torch_index_url"),
     *("system_packages", "build_requires", "test.requires"),
-    *("image.system_packages", "image.requires"),
 )
+# With the names that each has besides.
+_IMAGE_SETTINGS = {
+    "tags": (VERSION, COMMIT),
+    "labels": (VERSION, COMMIT),
+    "env": (COMMIT,),
+    "build_args": (COMMIT,),
+    "system_packages": (),
+    "requires": (),
+}
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -35,14 +45,21 @@ def _texts(value: Any) -> Iterator[str]:
 def near_misses(variant: Variant) -> Iterator[str]:
     """A warning for each unknown name that is close to a known one."""
     for key in _SETTINGS:
-        known = (*NAMES, "version") if key == "image.tags" else NAMES
-        for text in _texts(attrgetter(key)(variant.settings)):
-            for name in _LOOKALIKE.findall(text):
-                if name not in known and (
-                    close := get_close_matches(name.strip().lower(), known, 1, 0.8)
-                ):
-                    message = (
-                        f"{{{name}}} is not a placeholder, so it stays as it is. "
-                        f"Did you mean {{{close[0]}}}?"
-                    )
-                    yield variant.warning(key, message)
+        for message in _near_misses(attrgetter(key)(variant.settings), ()):
+            yield variant.warning(key, message)
+    for name, image in variant.images.items():
+        for key, more in _IMAGE_SETTINGS.items():
+            for message in _near_misses(getattr(image, key), more):
+                yield f"{variant.source.where(variant.image_key(name, key))}: {message}"
+
+
+def _near_misses(value: Any, more: tuple[str, ...]) -> Iterator[str]:
+    known = (*NAMES, *more)
+    for name in (name for text in _texts(value) for name in _LOOKALIKE.findall(text)):
+        if name in known:
+            continue
+        if name == COMMIT:
+            yield "{commit} stays as it is here: only an image's settings can hold it"
+        elif close := get_close_matches(name.strip().lower(), known, 1, 0.8):
+            stays = f"{{{name}}} is not a placeholder, so it stays as it is."
+            yield f"{stays} Did you mean {{{close[0]}}}?"

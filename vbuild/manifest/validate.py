@@ -7,8 +7,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from vbuild.errors import InputError, did_you_mean
-from vbuild.manifest.models import Document, Model, Settings
+from vbuild.manifest.merging import Data, arch_named_by, on_arch
+from vbuild.manifest.models import Document, Model, NamedImage, Settings
 from vbuild.manifest.source import Key, Source
+from vbuild.manifest.values import DOCKER_ARCHS, EVERY_ARCH
 
 FORMAT = "1"
 
@@ -26,12 +28,18 @@ _WANTED = {
 }
 
 
-def validate(source: Source) -> Document:
+def validate(source: Source) -> tuple[Document, dict[str, Data]]:
+    """The document, and the manifest's data for each CPU architecture."""
     _check_format(source)
-    try:
-        return Document.model_validate(source.data)
-    except ValidationError as error:
-        raise _explain(source, error.errors()[0]) from error
+    by_arch = {arch: on_arch(source, arch) for arch in DOCKER_ARCHS}
+    document, last = None, None
+    for arch, data in by_arch.items():
+        try:
+            document = document if data == last else Document.model_validate(last := data)
+        except ValidationError as error:
+            raise _explain(source, error.errors()[0], arch) from error
+    assert document
+    return document, by_arch
 
 
 def _check_format(source: Source) -> None:
@@ -47,22 +55,29 @@ def _check_format(source: Source) -> None:
         )
 
 
-def _explain(source: Source, problem: ErrorDetails) -> InputError:
-    key = _written_key(source.data, problem["loc"])
+def _explain(source: Source, problem: ErrorDetails, arch: str) -> InputError:
+    key = _written_key(source.data, problem["loc"], arch)
     if problem["type"] == "extra_forbidden":
-        return source.error(key, "unknown key", _suggest(key))
+        return source.error(key, "unknown key", _suggest(problem["loc"]))
+    if problem["type"] == "missing":
+        return source.error(key, f'has no "{problem["loc"][-1]}"', "Add it.")
     if wanted := _WANTED.get(problem["type"]):
         return source.error(key, f"must be {wanted}")
     message = problem["msg"].removeprefix("Value error, ")
     return source.error(key, re.sub("^Input should", "must", message))
 
 
-def _written_key(data: Any, location: Key) -> Key:
-    """A location less the steps that pydantic or a shorthand added."""
+def _written_key(data: Any, location: Key, arch: str) -> Key:
+    """A location less the steps that pydantic or a shorthand added, and with the architecture."""
     key: list[str | int] = []
-    for part in location:
+    for part in (*location, None):
+        if isinstance(data, dict) and part not in data:
+            own = [n for wanted in (arch, EVERY_ARCH) for n in data if arch_named_by(n) == wanted]
+            if own:
+                data = data[own[0]]
+                key.append(own[0])
         listed = isinstance(data, list) and isinstance(part, int)
-        if listed or (isinstance(data, dict) and part in data):
+        if part is not None and (listed or (isinstance(data, dict) and part in data)):
             data = data[part]
             key.append(part)
     return tuple(key)
@@ -74,7 +89,8 @@ def _suggest(key: Key) -> str:
         return "It belongs at the top level."
     for section in _keys(model):
         inner = _model_at((*key[:-1], section))
-        if not issubclass(inner, Settings) and inner is not model and word in _keys(inner):
+        is_section = inner is not model and not issubclass(inner, Settings | NamedImage)
+        if is_section and word in _keys(inner):
             return f'It belongs inside "{section}".'
     return did_you_mean(word, _keys(model)) or f"The keys here are: {', '.join(_keys(model))}."
 

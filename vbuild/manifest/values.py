@@ -110,6 +110,10 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def as_script(value: Any) -> Any:
+    return {"run": value} if isinstance(value, str) else value
+
+
 def _words(value: Any) -> Any:
     """A list of words that hold no separators themselves, also from one string."""
     return re.findall(r"[^\s;,]+", value) if isinstance(value, str) else value
@@ -123,6 +127,18 @@ def _some(values: tuple[str, ...]) -> tuple[str, ...]:
     if not values:
         raise ValueError("is empty: name at least one")
     return values
+
+
+def _one_line(value: str) -> str:
+    if not (value.isprintable() and 0 < len(value) < 2000):
+        raise ValueError("must be a path, on one line")
+    return value
+
+
+def _absolute(value: str) -> str:
+    if not value.startswith("/"):
+        raise ValueError(f'"{value}" must start with /')
+    return value
 
 
 def _per_arch(value: Any) -> Any:
@@ -149,6 +165,26 @@ Name = Annotated[
     str, AfterValidator(_matching(r"[A-Za-z0-9][\w.-]*", "a name of letters, digits, ., _ and -"))
 ]
 Names = Annotated[tuple[Name, ...], _word_list, _no_repeats]
+# It becomes a part of target names, labels and tags.
+Word = Annotated[
+    str,
+    AfterValidator(
+        _matching(
+            r"(?=.{1,60}$)[A-Za-z0-9]+([._-][A-Za-z0-9]+)*",
+            "a name of up to 60 letters and digits, joined by ., _ or -",
+        )
+    ),
+]
+Words = Annotated[tuple[Word, ...], _word_list, _no_repeats]
+User = Annotated[
+    str,
+    AfterValidator(
+        _matching(r"\w[\w.-]*(:\w[\w.-]*)?", 'a user such as "root", "2000" or "2000:0"')
+    ),
+]
+OneLine = Annotated[str, AfterValidator(_one_line)]
+AbsolutePath = Annotated[OneLine, AfterValidator(_absolute)]
+LabelName = Annotated[str, AfterValidator(_matching(r"\w[\w./-]*", "a label's name"))]
 ToolVersion = Annotated[str, AfterValidator(_matching(r"[\w.-]+", "a version"))]
 Image = Annotated[
     str,

@@ -1,43 +1,80 @@
-"""A manifest's variants: each entry merged over the top level, with a torch list spread out."""
+"""A manifest's variants: each entry merged over the top level, and spread out.
 
+There is one Variant for each torch of a list, each CPU architecture and each package.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from fnmatch import fnmatchcase
 
 from vbuild.errors import InputError
-from vbuild.manifest.models import Settings
+from vbuild.manifest.images import UNNAMED, merged_images
+from vbuild.manifest.merging import Data, inherited_by_packages, merge, settings_in
+from vbuild.manifest.models import Document, NamedImage, Settings
 from vbuild.manifest.source import Key, Source
 from vbuild.manifest.values import cuda_version, release_of
+
+# Groups in the bake file, and steps in Buildkite's pipeline, have these names already.
+_RESERVED = ("all", "default", "images", "check", "publish", "join")
 
 
 @dataclass(frozen=True)
 class Variant:
+    name: str
+    """Such as `cu129`, `cu128-torch2.9` or `avx512`. Its packages have the same."""
     toolchain: str
     """`cu129` or `cpu`."""
     cuda: str | None
     """As the manifest gives it: `12.9` or `12.9.1`."""
     torch: str | None
-    torch_in_name: bool
+    arch: str
     settings: Settings
+    images: Mapping[str, NamedImage]
+    """With what each takes from another. `image` itself has the name UNNAMED."""
     source: Source
     key: Key
     profile: Key = ()
+    package: str | None = None
+    """Its key under "packages". None for the main package."""
+    main_has_dockerfile: bool = False
 
     @property
-    def name(self) -> str:
-        if self.torch and self.torch_in_name:
-            return f"{self.toolchain}-torch{release_of(self.torch)}"
-        return self.toolchain
+    def has_own_name(self) -> bool:
+        return self.key[0] == "variants"
+
+    @property
+    def stem(self) -> str:
+        """The name without the torch."""
+        return str(self.key[1]) if self.has_own_name else self.toolchain
+
+    @property
+    def prefix(self) -> str:
+        """What the names of its targets and caches start with."""
+        return f"{self.package}-" if self.package else ""
 
     @property
     def release(self) -> str | None:
         return release_of(self.cuda) if self.cuda else None
 
+    def matches(self, python: str, glob: str) -> bool:
+        """Whether a glob means this Python's target, or the main package's that it goes with."""
+        name = f"{self.name}-cp{python.replace('.', '')}-{self.arch}"
+        return any(
+            fnmatchcase(prefix + name, glob) or glob in (prefix + self.name, prefix + self.stem)
+            for prefix in {"", self.prefix}
+        )
+
+    def package_states(self, *setting: str) -> bool:
+        """Whether a setting is written in the package's own entry."""
+        return ("packages", self.package, *setting) in self.source.spans
+
     def key_of(self, *setting: str) -> Key:
-        """Where a setting is written: in the profile, in this variant, or at the top level."""
-        own = (*self.key, *setting)
-        if self.profile and (*self.profile, *setting) in self.source.spans:
-            return (*self.profile, *setting)
-        return setting if own not in self.source.spans and setting in self.source.spans else own
+        """Where a setting is written: the package, the profile, this variant or the top level."""
+        own: Key = ("packages", self.package) if self.package else self.key
+        levels = [*([own] if self.package else []), self.profile or self.key, self.key, ()]
+        keys = ((*level, *setting) for level in levels)
+        return next((key for key in keys if key in self.source.spans), (*own, *setting))
 
     def error(self, setting: str, message: str, hint: str) -> InputError:
         return self.source.error(self.key_of(*setting.split(".")), message, hint)
@@ -45,63 +82,143 @@ class Variant:
     def warning(self, setting: str, message: str) -> str:
         return f"{self.source.where(self.key_of(*setting.split('.')))}: {message}"
 
+    def image_key(self, image: str, *setting: str) -> Key:
+        """Where a setting of an image is written, which may be in one that it starts from."""
+        while image != UNNAMED:
+            if (key := self.key_of("images", image, *setting)) in self.source.spans:
+                return key
+            image = self.images[image].parent or UNNAMED
+        return self.key_of("image", *setting)
 
-def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Objects merge by key; lists and scalars replace."""
-    merged = dict(base)
-    for key, value in over.items():
-        both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = merge(base[key], value) if both else value
-    return merged
+    def image_error(self, image: str, setting: str, message: str, hint: str) -> InputError:
+        return self.source.error(self.image_key(image, *setting.split(".")), message, hint)
 
 
 def read_variants(
-    source: Source, profile: str | None, flags: dict[str, Any]
+    source: Source,
+    document: Document,
+    by_arch: Mapping[str, Data],
+    profile: str | None,
+    flags: Data,
 ) -> tuple[Variant, ...]:
-    """The variants of a valid manifest: CUDA releases from the oldest, then CPU.
+    """CUDA releases from the oldest, then CPU, then the named ones. Packages follow each.
 
-    A profile wins over a variant's own settings, and `flags` win over that.
+    `by_arch` is the manifest's data for each CPU architecture. A profile wins over a variant's
+    own settings, a package's own over that, and `flags` over all.
     """
-    data = source.data
-    over = merge(data["profiles"][profile] if profile else {}, flags)
-    over = {key: value for key, value in over.items() if key not in ("targets", "publish")}
-    shared = {key: value for key, value in data.items() if key in Settings.model_fields}
-    entries: list[tuple[Key, str | None, dict[str, Any]]] = [
-        (("cuda", name), cuda_version(name), data["cuda"][name])
-        for name in sorted(data.get("cuda", {}), key=cuda_version)
-    ]
-    if data.get("cpu") is not None:
-        entries.append((("cpu",), None, data["cpu"]))
+    variants: list[Variant] = []
+    chosen: Key = ("profiles", profile) if profile else ()
+    for key, cuda in _entries(source, document):
+        merged = {
+            arch: merge(*(settings_in(_at(data, level)) for level in ((), key, chosen or key)))
+            for arch, data in by_arch.items()
+        }
+        mains = [
+            main
+            for arch, data in merged.items()
+            for main in _spread(source, key, cuda, chosen, arch, merge(data, flags))
+        ]
+        names = list(dict.fromkeys(main.name for main in mains))
+        for name in names:
+            own = {main.arch: main for main in mains if main.name == name}
+            variants += _on_own_archs(own)
+            for package in document.packages:
+                entries = {arch: by_arch[arch]["packages"][package] for arch in own}
+                variants += _on_own_archs(
+                    {a: _package(own[a], package, merged[a], entries[a], flags) for a in own}
+                )
+    _check_distinct(variants)
+    return tuple(variants)
+
+
+def pythons_of(variant: Variant, document: Document) -> list[str]:
+    """Those that have a target, before "exclude" is applied."""
+    if not variant.package:
+        return list(variant.settings.python)
+    # A Dockerfile of the project's own may be for an accelerator that the package knows nothing of.
+    globs = document.packages[variant.package].targets or ["*"] * (not variant.main_has_dockerfile)
+    return [p for p in variant.settings.python if any(variant.matches(p, glob) for glob in globs)]
+
+
+def _at(data: Data, key: Key) -> Data:
+    for part in key:
+        data = data[str(part)]
+    return data
+
+
+def _entries(source: Source, document: Document) -> list[tuple[Key, str | None]]:
+    """Each one's key, and its CUDA version."""
+    written = sorted(source.data.get("cuda", {}), key=cuda_version)
+    entries: list[tuple[Key, str | None]] = [(("cuda", n), cuda_version(n)) for n in written]
+    entries += [(("cpu",), None)] if document.cpu is not None else []
+    for name, entry in document.variants.items():
+        _check_name(source, name, _toolchain(entry.cuda))
+        entries.append((("variants", name), entry.cuda))
     if not entries:
         raise source.error((), "names no variant", 'Add "cuda": {"12.9": {}}, or "cpu": {}.')
-    variants: dict[str, Variant] = {}
-    for key, cuda, entry in entries:
-        for variant in _spread(source, key, cuda, merge(merge(shared, entry), over)):
-            variant = replace(variant, profile=("profiles", profile) if profile else ())
-            _check_distinct(variant, variants.get(variant.name))
-            variants[variant.name] = variant
-    return tuple(variants.values())
+    return entries
 
 
-def _spread(source: Source, key: Key, cuda: str | None, merged: dict[str, Any]) -> list[Variant]:
-    settings = Settings.model_validate(merged)
-    toolchain = "cu" + release_of(cuda).replace(".", "") if cuda else "cpu"
-    listed = isinstance(merged.get("torch"), list)
-    return [
-        Variant(toolchain, cuda, torch, listed, settings, source, key)
-        for torch in settings.torch or [None]
-    ]
+def _toolchain(cuda: str | None) -> str:
+    return "cu" + release_of(cuda).replace(".", "") if cuda else "cpu"
 
 
-def _check_distinct(variant: Variant, twin: Variant | None) -> None:
-    if twin is None:
-        return
-    if twin.key == variant.key:
-        raise variant.error(
-            "torch",
-            f"{twin.torch} and {variant.torch} would both be the variant {variant.name}",
-            "Keep one version of each torch series.",
-        )
-    raise variant.source.error(
-        variant.key, f'is the same CUDA release as "{twin.key[-1]}"', "Keep one of them."
-    )
+def _check_name(source: Source, name: str, toolchain: str) -> None:
+    if name in _RESERVED:
+        raise source.error(("variants", name), "is a name that vbuild uses", "Choose another.")
+    for word in re.split("[._-]", name.lower()):
+        if re.fullmatch(r"cu\d{3}|cpu", word) and word != toolchain:
+            raise source.error(
+                ("variants", name),
+                f"its wheels would be labelled {word}, but are built for {toolchain}",
+                'Correct the name, or "cuda" in the variant.',
+            )
+
+
+def _spread(
+    source: Source, key: Key, cuda: str | None, profile: Key, arch: str, merged: Data
+) -> Iterator[Variant]:
+    settings, toolchain = Settings.model_validate(merged), _toolchain(cuda)
+    bare = Variant("", toolchain, cuda, None, arch, settings, {}, source, key, profile)
+    bare = replace(bare, images=merged_images(merged, bare.error))
+    names: dict[str, str | None] = {}
+    for torch in settings.torch or [None]:
+        in_name = torch and isinstance(merged.get("torch"), list)
+        name = f"{bare.stem}-torch{release_of(torch or '')}" if in_name else bare.stem
+        if name in names:
+            message = f"{names[name]} and {torch} would both be the variant {name}"
+            raise bare.error("torch", message, "Keep one version of each torch series.")
+        names[name] = torch
+        yield replace(bare, name=name, torch=torch)
+
+
+def _on_own_archs(by_arch: Mapping[str, Variant]) -> list[Variant]:
+    archs = next(iter(by_arch.values())).settings.cpu_archs
+    return [by_arch[arch] for arch in archs if arch in by_arch]
+
+
+def _package(main: Variant, package: str, merged: Data, entry: Data, flags: Data) -> Variant:
+    inherited = inherited_by_packages({**merged, "torch": main.torch})
+    own = merge(inherited, settings_in(entry), inherited_by_packages(flags))
+    settings = Settings.model_validate(own)
+    torch, *more = settings.torch or [None]
+    variant = replace(main, package=package, settings=settings, torch=torch)
+    variant = replace(variant, main_has_dockerfile=bool(main.settings.dockerfile))
+    if more or (main.name != main.stem and torch not in (None, main.torch)):
+        hint = "Remove it. Or write null, for a package that does not build on torch."
+        raise variant.error("torch", "only a variant can have a list of torch versions", hint)
+    return replace(variant, images=merged_images(own, variant.error))
+
+
+def _check_distinct(variants: list[Variant]) -> None:
+    first: dict[str, Variant] = {}
+    for variant in variants:
+        twin = first.setdefault(variant.prefix + variant.name, variant)
+        if (twin.key, twin.package) == (variant.key, variant.package):
+            continue
+        if twin.key[0] == variant.key[0] == "cuda":
+            message, hint = f'is the same CUDA release as "{twin.key[-1]}"', "Keep one of them."
+        else:
+            message = f"{variant.prefix}{variant.name} would be the name of two variants"
+            hint = "Choose another name."
+        raise variant.source.error(variant.key, message, hint)

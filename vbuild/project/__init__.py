@@ -3,7 +3,9 @@
 import configparser
 import re
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from vbuild.errors import InputError
 from vbuild.manifest import Manifest
+from vbuild.project.context import read_context
 from vbuild.project.requirements import check_public, requirement_name
 from vbuild.project.setup_py import SetupPy
 from vbuild.text import read_text, shown
@@ -57,6 +60,10 @@ class Package:
     def uses_rust(self) -> bool:
         backends = self.needs("maturin") or self.needs("setuptools-rust")
         return backends or (self.folder / "Cargo.toml").exists()
+
+    @cached_property
+    def has_cuda_sources(self) -> bool:
+        return any(name.endswith(".cu") for name in read_context(self.folder).files)
 
     @property
     def uses_cmake(self) -> bool:
@@ -107,6 +114,21 @@ class Project:
     """The normalised distribution name, by which its caches are known."""
     context: Path
     package: Package
+    """The main one."""
+    others: Mapping[str, tuple[str, Package]] = field(default_factory=dict)
+    """The normalised name and the package of each entry of "packages"."""
+
+    def name_of(self, key: str | None) -> str:
+        """`key` is one of "packages", or None for the main package."""
+        return self.others[key][0] if key else self.name
+
+    def package_of(self, key: str | None) -> Package:
+        return self.others[key][1] if key else self.package
+
+    @property
+    def keys(self) -> dict[str, str | None]:
+        """Each package's key, by its distribution's name."""
+        return {self.name_of(key): key for key in (None, *self.others)}
 
 
 def _table(data: Any, *key: str) -> dict[str, Any]:
@@ -159,7 +181,7 @@ def read_project(manifest: Manifest) -> Project:
         if not folder.is_relative_to(context):
             raise source.error(("package_dir",), "is outside the context", 'Widen "context".')
     # A Dockerfile of the project's own may build anything.
-    needs_package = not all(variant.settings.dockerfile for variant in manifest.variants)
+    needs_package = _is_built_by_vbuild(manifest, None)
     if needs_package and not is_package(folder):
         raise InputError(
             f"{folder} has no pyproject.toml or setup.py",
@@ -174,4 +196,34 @@ def read_project(manifest: Manifest) -> Project:
         raise source.error(
             ("name",), "the project's name cannot be read from its files", 'Add "name": "mypkg".'
         )
-    return Project(canonicalize_name(name), context, package)
+    others = {key: _read_other(manifest, context, key) for key in document.packages}
+    names = [canonicalize_name(name), *(own for own, _ in others.values())]
+    for number, key in enumerate(others, 1):
+        if names[number] in names[:number]:
+            hint = '"packages" lists only the others, each once. Check its "package_dir".'
+            raise source.error(("packages", key), f"is {names[number]} a second time", hint)
+    return Project(names[0], context, package, others)
+
+
+def _is_built_by_vbuild(manifest: Manifest, key: str | None) -> bool:
+    return not all(v.settings.dockerfile for v in manifest.variants if v.package == key)
+
+
+def _read_other(manifest: Manifest, context: Path, key: str) -> tuple[str, Package]:
+    entry, source = manifest.document.packages[key], manifest.source
+    where = ("packages", key, "package_dir")
+    needs_package = _is_built_by_vbuild(manifest, key)
+    if entry.package_dir is None and needs_package:
+        raise source.error(where, "is missing", "Add the folder of its pyproject.toml or setup.py.")
+    folder = context if entry.package_dir is None else manifest.folder(where, entry.package_dir)
+    if not folder.is_relative_to(context):
+        raise source.error(where, "is outside the context", 'Widen "context".')
+    if needs_package and not is_package(folder):
+        hint = "If it is a submodule, run `git submodule update --init`."
+        raise source.error(where, f"{entry.package_dir} has no pyproject.toml or setup.py", hint)
+    package = read_package(folder)
+    name = entry.name or (package.name if entry.package_dir else None)
+    if not name and needs_package:
+        message = "the package's name cannot be read from its files"
+        raise source.error(("packages", key, "name"), message, 'Add "name": "mypkg".')
+    return canonicalize_name(name or key), package

@@ -49,7 +49,8 @@ def _expand(lines: Iterable[tuple[str, str]], folder: Path, seen: set[Path]) -> 
             raise InputError(
                 f'"{line}" needs files, but requirements are installed without the sources',
                 where=where,
-                hint='Install it in "setup", which can be given files.',
+                hint='For a package of this repository, list its folder under "packages", and '
+                'require it by name. Install anything else in "setup", which can be given files.',
             )
         else:
             yield line.strip()

@@ -8,6 +8,8 @@ from vbuild.errors import InputError
 from vbuild.project import Project, read_toml
 from vbuild.text import read_text, shown
 
+MINIMAL = "--profile=minimal"
+
 
 @dataclass(frozen=True)
 class RustToolchain:
@@ -16,9 +18,10 @@ class RustToolchain:
     """For rustup-init."""
 
 
-def rust_toolchain(project: Project) -> RustToolchain | None:
+def rust_toolchain(project: Project, key: str | None = None) -> RustToolchain | None:
     """As rustup does, this takes the nearest file, and the older name where both exist."""
-    folders = (project.package.folder, *project.package.folder.parents)
+    own = project.package_of(key).folder
+    folders = (own, *own.parents)
     inside = (folder for folder in folders if folder.is_relative_to(project.context))
     paths = (
         folder / name for folder in inside for name in ("rust-toolchain", "rust-toolchain.toml")
@@ -45,4 +48,4 @@ def _read(path: Path) -> RustToolchain | None:
                 '"components" and "targets" are lists of names.',
             )
     options = [f"--{kind}={name}" for kind, names in lists.items() for name in names]
-    return RustToolchain(table["channel"], ["--profile=minimal", *options])
+    return RustToolchain(table["channel"], [MINIMAL, *options])

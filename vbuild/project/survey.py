@@ -10,10 +10,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from vbuild.errors import InputError
-from vbuild.project import Package, is_package, read_package
+from vbuild.project import Package, read_package
 from vbuild.project.context import read_context
 from vbuild.project.habits import Habits, read_habits
 from vbuild.project.requirements import requirement_name
+from vbuild.project.workspace import builds
 from vbuild.text import read_text
 
 _LANGUAGES = {
@@ -116,11 +117,6 @@ def survey(root: Path) -> Survey:
 
 
 def _package_folder(root: Path) -> Path:
-    def builds(folder: Path) -> bool:
-        # A pyproject.toml may hold nothing but the settings of tools.
-        tables = read_package(folder).pyproject.keys() if is_package(folder) else ()
-        return (folder / "setup.py").is_file() or bool({"build-system", "project"} & {*tables})
-
     if builds(root):
         return root
     tops = [top for top in root.glob("*/") if not _NOT_SHIPPED.fullmatch(top.name)]
@@ -133,7 +129,8 @@ def _package_folder(root: Path) -> Path:
     raise InputError(
         f"holds several packages: {names}" if found else "has no pyproject.toml or setup.py",
         where=str(root),
-        hint="Run `vbuild init` in the folder of the package that you want to build.",
+        hint="Run `vbuild init` in the folder of the package that you want to build."
+        + ' The manifest\'s "packages" can add others.' * bool(found),
     )
 
 

@@ -18,6 +18,11 @@ _LONGEST_LINE = 60_000
 _LINE_WIDTH = 100
 
 
+def matrix_key(target: str, image: str) -> str:
+    """A named image has settings of its own."""
+    return f"{target}/{image}" if image else target
+
+
 def dump_matrix(targets: Mapping[str, TargetSettings]) -> str:
     """What all targets share stands once, and so do the values that several have in common."""
     every = {name: asdict(settings) for name, settings in targets.items()}

@@ -32,6 +32,9 @@ SOURCES_READ = "sources-read.json"
 # In "test.import", this stands for every compiled module of the wheel.
 EVERY_COMPILED_MODULE = "*"
 
+# For one of "packages" that shows no sign of CUDA. What device code it has must be complete.
+ALL_OR_NO_DEVICE_CODE = "all-or-none"
+
 S = TypeVar("S", bound="StepSettings")
 
 
@@ -62,9 +65,11 @@ class InstallSettings(StepSettings):
     test_requires: list[str]
     image_packages: list[str]
     image_requires: list[str]
+    image_setup: str
 
     def files(self) -> Iterator[tuple[str, str]]:
         yield "setup/setup.sh", self.setup
+        yield "image-setup/image-setup.sh", self.image_setup
         for path, lines in (
             ("system-packages/system-packages.txt", self.system_packages),
             ("build-requirements/build-requirements.txt", self.build_requires),
@@ -109,6 +114,8 @@ class CompileSettings(StepSettings):
     rust: bool
     assume_gpu: bool
     warn_of_ignored_gpus: bool
+    may_be_pure: bool
+    """Whether a wheel of pure Python is no surprise."""
     git_tag_prefix: str | None
     """Set for a project that asks git for its version: what its tags start with, such as "v"."""
     withheld_manifest: str | None
@@ -124,6 +131,7 @@ class RepairSettings(StepSettings):
     manylinux: str
     external_libs: list[str]
     label: str
+    labels_pure_wheel: bool
     strip: bool
     pin_torch: bool
     cuda: str | None
@@ -139,11 +147,14 @@ class CheckSettings(StepSettings):
     cuda: str | None
     cuda_libs: str | None
     device_code: str
+    """A value of "wheel.device_code", or ALL_OR_NO_DEVICE_CODE."""
     allow: list[str]
     max_size_mb: float | None
     external_libs: list[str]
     must_contain: list[str]
     package_dir: str
+    other_package_dirs: dict[str, str]
+    """The folder of each other package of the repository, by its name."""
     imports: list[str]
     command: str
     timeout_minutes: float | None
@@ -154,6 +165,7 @@ class ImageSettings(StepSettings):
     folder = "image"
 
     imports: list[str]
+    user: str
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import csv
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from vbuild.protocol.files import remove, walk
@@ -26,10 +27,17 @@ sys.meta_path.insert(0, Installed)
 """
 
 
-def hide_sources(tree: Path, package_dir: str, site: Path, installed: list[str]) -> list[str]:
-    """`installed` are the wheel's files, relative to `site`. Returns the paths that are gone."""
+def hide_sources(tree: Path, package_dirs: Mapping[str, str], site: Path) -> list[str]:
+    """Those of each package that `site` has, by its name. Returns the paths that are gone."""
     linked, removed = [], []
-    for path in _shadows(tree, tree / package_dir, installed):
+    installed = {
+        tree / folder: files
+        for name, folder in package_dirs.items()
+        if (files := _installed_files(site, name))
+    }
+    packages = [tree / folder for folder in package_dirs.values()]
+    shadows = (path for own in installed for path in _shadows(tree, own, installed[own], packages))
+    for path in shadows:
         has_tests = _add_tests(path, site / path.name)
         remove(path)
         if has_tests:
@@ -54,12 +62,25 @@ def hint_for(command: str, removed: list[str]) -> str:
     )
 
 
-def _shadows(tree: Path, package: Path, installed: list[str]) -> Iterator[Path]:
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _installed_files(site: Path, name: str) -> list[str]:
+    """Relative to `site`. None are listed for a package that is not installed."""
+    for info in site.glob("*.dist-info"):
+        if _normal(info.stem.rpartition("-")[0]) == _normal(name):
+            return [row[0] for row in csv.reader((info / "RECORD").read_text("utf-8").splitlines())]
+    return []
+
+
+def _shadows(tree: Path, package: Path, installed: list[str], every: list[Path]) -> Iterator[Path]:
     """The sources that an import could find in place of the installed files."""
     for top in sorted({Path(name).parts[0] for name in installed} - {"test", "tests", ".."}):
         for folder in dict.fromkeys((tree, package, package / "src", package / "python")):
             # A folder of that name may only hold the package, as `mypkg/mypkg` does.
-            if os.path.lexists(folder / top) and not package.is_relative_to(folder / top):
+            holds_package = any(other.is_relative_to(folder / top) for other in every)
+            if os.path.lexists(folder / top) and not holds_package:
                 yield folder / top
 
 

@@ -5,19 +5,28 @@ other values of the manifest reach a build as files: see settings.py.
 """
 
 from vbuild.manifest import Manifest, catalog
-from vbuild.manifest.variants import Variant
-from vbuild.plan import Target
+from vbuild.plan import Image, Target
 from vbuild.project import Project
-from vbuild.project.rust import rust_toolchain
+from vbuild.project.rust import MINIMAL, rust_toolchain
 from vbuild.protocol.arguments import GPU_ARCHS, TORCH_INDEX_URL
-from vbuild.render.images import image_arguments
+from vbuild.render import images
+from vbuild.render.named_files import setup_files, setups
 from vbuild.render.settings import uses_rust
 
 IMAGE_ARGUMENTS = ("BUILD_BASE_IMAGE", "FINAL_BASE_IMAGE")
 
 
-def target_arguments(manifest: Manifest, project: Project, target: Target) -> dict[str, str]:
-    """An argument that another target may set is given even if empty, to replace its default."""
+def target_arguments(
+    manifest: Manifest,
+    project: Project,
+    target: Target,
+    image: Image | None = None,
+    commit: str = "",
+) -> dict[str, str]:
+    """An argument that another target may set is given even if empty, to replace its default.
+
+    `commit` is the value of `{commit}`.
+    """
     settings, variant, tools = target.settings, target.variant, target.settings.tools
     libraries = {"auditwheel": tools.auditwheel, **catalog.STEP_LIBRARIES}
     arguments = {
@@ -27,13 +36,34 @@ def target_arguments(manifest: Manifest, project: Project, target: Target) -> di
         "CUDA_VERSION": target.cuda_version,
         GPU_ARCHS: " ".join(target.gpu_archs) or None,
         "VBUILD_TARGET": target.name,
-        "VBUILD_FAMILY": target.family,
+        # Packages share what they download and install. VBUILD_PACKAGE keeps their objects apart.
+        "VBUILD_FAMILY": target.group,
         "VBUILD_TOOLCHAIN": f"{variant.toolchain}-{target.arch}",
         "VBUILD_TOOLS": f"uv=={tools.uv} patchelf=={tools.patchelf}",
         "VBUILD_LIBRARIES": " ".join(f"{name}=={pin}" for name, pin in libraries.items()),
         "VBUILD_CCACHE_VERSION": tools.ccache,
         "VBUILD_CCACHE_SHA256": catalog.CCACHE_RELEASES[tools.ccache][target.arch],
     }
+    arguments |= index_arguments(manifest, target)
+    if any(uses_rust(project, other) for other in manifest.variants):
+        named = rust_toolchain(project, target.package)
+        version = named.channel if named else tools.rust
+        arguments["VBUILD_RUST_VERSION"] = version if uses_rust(project, variant) else ""
+        if any(rust_toolchain(project, key) for key in project.keys.values()):
+            arguments["VBUILD_RUST_OPTIONS"] = " ".join(named.options if named else [MINIMAL])
+        arguments["VBUILD_RUSTUP_SHA256"] = catalog.RUSTUP[target.arch]
+    if project.others:
+        arguments["VBUILD_PACKAGE"] = variant.prefix
+    files = setup_files(manifest, project, variant)
+    arguments["VBUILD_SETUP_FILES"] = _setup_stage(manifest, project, files)
+    arguments |= _image_arguments(manifest, project, target, image or target.plain_image, commit)
+    own = {name: target.expand(value) for name, value in settings.build_args.items()}
+    return {**{name: value for name, value in arguments.items() if value is not None}, **own}
+
+
+def index_arguments(manifest: Manifest, target: Target) -> dict[str, str]:
+    """Where packages come from, and which torch."""
+    settings, variant, arguments = target.settings, target.variant, {}
     variants = manifest.variants
     if any(other.settings.index_url for other in variants):
         arguments["VBUILD_INDEX_URL"] = target.expand(settings.index_url or "")
@@ -43,36 +73,26 @@ def target_arguments(manifest: Manifest, project: Project, target: Target) -> di
         index = settings.torch_index_url or f"https://download.pytorch.org/whl/{variant.toolchain}"
         arguments["TORCH_VERSION"] = variant.torch or ""
         arguments[TORCH_INDEX_URL] = target.expand(index) if variant.torch else ""
-    if any(uses_rust(project, other) for other in variants):
-        named = rust_toolchain(project)
-        version = named.channel if named else tools.rust
-        arguments["VBUILD_RUST_VERSION"] = version if uses_rust(project, variant) else ""
-        if named:
-            arguments["VBUILD_RUST_OPTIONS"] = " ".join(named.options)
-        arguments["VBUILD_RUSTUP_SHA256"] = catalog.RUSTUP[target.arch]
-    if every := setups(manifest, project):
-        files = setup_files(manifest, project, variant)
-        arguments["VBUILD_SETUP_FILES"] = str(every.index(files) + 1) if files else "none"
-    own = {name: target.expand(value) for name, value in settings.build_args.items()}
-    given = {name: value for name, value in arguments.items() if value is not None}
-    return {**given, **image_arguments(manifest, target), **own}
+    return arguments
 
 
-def setup_files(manifest: Manifest, project: Project, variant: Variant) -> list[str]:
-    """What a variant's setup script sees, relative to the context."""
-    paths = [manifest.resolve(name) for name in variant.settings.setup.files]
-    for name, path in zip(variant.settings.setup.files, paths, strict=True):
-        if not path.exists():
-            hint = f"Paths are relative to {manifest.root}."
-            raise variant.error("setup.files", f"there is no {name}", hint)
-        if not path.is_relative_to(project.context):
-            raise variant.error("setup.files", f"{name} is outside the context", 'Widen "context".')
-        if "\n" in name or "\r" in name:
-            raise variant.error("setup.files", f"{name!r} has a line break", "Name its folder.")
-    return [path.relative_to(project.context).as_posix() for path in paths]
+def _setup_stage(manifest: Manifest, project: Project, files: list[str]) -> str | None:
+    if not (every := setups(manifest, project)):
+        return None
+    return str(every.index(files) + 1) if files else "none"
 
 
-def setups(manifest: Manifest, project: Project) -> list[list[str]]:
-    """The different lists of setup files. Each gets a stage, known by its place here."""
-    lists = (tuple(setup_files(manifest, project, variant)) for variant in manifest.variants)
-    return [list(files) for files in dict.fromkeys(lists) if files]
+def _image_arguments(
+    manifest: Manifest, project: Project, target: Target, image: Image, commit: str
+) -> dict[str, str | None]:
+    arguments: dict[str, str | None] = {"FINAL_BASE_IMAGE": image.base}
+    arguments |= images.env_arguments(target, image, commit)
+    if image.name:
+        arguments["VBUILD_IMAGE"] = image.name
+    if len(every := images.configs(manifest, project)) > 1:
+        own = images.config(manifest, project, target.variant, image.name)
+        arguments["VBUILD_IMAGE_CONFIG"] = str(every.index(own) + 1)
+    if any(variant.images[name].setup.files for variant, name in images.rendered_images(manifest)):
+        files = setup_files(manifest, project, target.variant, image.name)
+        arguments["VBUILD_IMAGE_SETUP_FILES"] = _setup_stage(manifest, project, files)
+    return arguments

@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from vbuild.manifest import Manifest
-from vbuild.plan import Target, default_toolchain, wheel_maker
+from vbuild.plan import Image, Target, default_variant, wheel_maker
 from vbuild.project import Project
-from vbuild.render import layout
+from vbuild.render import layout, packages
 from vbuild.render.arguments import IMAGE_ARGUMENTS, target_arguments
 
 # bake reads variables from the environment, so these are the ones that `vbuild build` reads.
@@ -21,11 +22,17 @@ _VARIABLES = {
     "_MIRROR": '${VBUILD_MIRROR == "" ? "" : regex_replace("${VBUILD_MIRROR}/", "/+$", "/")}',
 }
 _CA_BUNDLE = '${VBUILD_CA_BUNDLE == "" ? "" : "id=ca-bundle,src=${VBUILD_CA_BUNDLE}"}'
+_ONLY_CACHED = ["type=cacheonly"]
+_ONLY_REPAIRED = {"target": layout.REPAIRED_STAGE, "output": _ONLY_CACHED}
+_COMMIT = "${VBUILD_COMMIT}"
+# No value of a manifest has a NUL, so that marks where a variable goes.
+_MARKS = {"commit": "\0VBUILD_COMMIT\0", "version": "\0VBUILD_VERSION\0"}
 
 
 def literal(text: str) -> str:
     """Every string in a bake file is a template. This one gives back the text as it is."""
-    return text.replace("${", '${"$"}{').replace("%{", '${"%"}{')
+    text = text.replace("${", '${"$"}{').replace("%{", '${"%"}{')
+    return re.sub("\0(\\w+)\0", r"${\1}", text)
 
 
 def bake_name(name: str) -> str:
@@ -57,47 +64,58 @@ def render_bake(manifest: Manifest, project: Project, targets: Sequence[Target])
     groups: dict[str, list[str]] = {}
     for target in targets:
         own = {k: v for k, v in arguments[target.name].items() if k not in common}
-        entries.update(
-            _entries(target, wheel_maker(target, targets), dockerfiles[target.name], own)
-        )
-        for group in dict.fromkeys(("all", target.variant.toolchain, target.variant.name)):
+        entry = _entry(target, dockerfiles[target.name], own)
+        if project.others:
+            entries.update(_with_packages(manifest, project, target, targets, entry))
+        else:
+            entries.update(_alone(target, wheel_maker(target, targets), entry))
+        for group in dict.fromkeys(("all", target.variant.stem, target.variant.name)):
             groups.setdefault(bake_name(group), []).append(bake_name(target.name))
-        if target.runtime_image:
-            groups.setdefault("images", []).append(f"{bake_name(target.name)}-image")
-            entries[groups["images"][-1]] = _image_entry(project, target)
-    default = default_toolchain(manifest)
+        for image in (image for image in target.images if image.base):
+            name = bake_name(f"{target.name}-image-{image.name}".removesuffix("-"))
+            groups.setdefault("images", []).append(name)
+            given = _arguments(manifest, project, target, image)
+            differing = {k: v for k, v in given.items() if arguments[target.name].get(k) != v}
+            entries[name] = _image_entry(project, target, image, differing)
+    default = bake_name(default_variant(manifest))
+    variables = {**_VARIABLES, **({"VBUILD_COMMIT": ""} if _COMMIT in json.dumps(entries) else {})}
     groups = {"default": [default if default in groups else "all"], **groups}
     document = {
         "//": layout.NOTICE,
-        "variable": {name: {"default": value} for name, value in _VARIABLES.items()},
+        "variable": {name: {"default": value} for name, value in variables.items()},
         "group": {name: {"targets": members} for name, members in groups.items()},
         "target": entries,
     }
     return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
 
 
-def _arguments(manifest: Manifest, project: Project, target: Target) -> dict[str, str]:
+def _arguments(
+    manifest: Manifest, project: Project, target: Target, image: Image | None = None
+) -> dict[str, str]:
+    given = target_arguments(manifest, project, target, image, _MARKS["commit"])
     return {
         name: ("${_MIRROR}" if name in IMAGE_ARGUMENTS else "") + literal(value)
-        for name, value in target_arguments(manifest, project, target).items()
+        for name, value in given.items()
     }
 
 
-def _image_entry(project: Project, target: Target) -> dict[str, Any]:
+def _image_entry(
+    project: Project, target: Target, image: Image, arguments: dict[str, str]
+) -> dict[str, Any]:
+    repository = target.expand(image.settings.repository or project.name_of(target.package))
+    labels = {k: literal(target.expand(v, **_MARKS)) for k, v in image.settings.labels.items()}
     return {
         "inherits": [bake_name(target.name)],
         "target": "runtime",
-        "tags": [
-            f"{target.expand(target.settings.image.repository or project.name)}:{target.name}"
-        ],
+        "tags": [f"{repository}:{target.name}-{image.name}".removesuffix("-")],
+        **({"args": arguments} if arguments else {}),
+        **({"labels": labels} if labels else {}),
         "output": ["type=docker"],
     }
 
 
-def _entries(
-    target: Target, maker: Target, dockerfile: str, arguments: dict[str, str]
-) -> dict[str, Any]:
-    entry: dict[str, Any] = {
+def _entry(target: Target, dockerfile: str, arguments: dict[str, str]) -> dict[str, Any]:
+    return {
         "inherits": ["_common"],
         "dockerfile": literal(dockerfile),
         "platforms": [target.platform],
@@ -105,15 +123,43 @@ def _entries(
         "output": ["type=local,dest=dist"],
         "args": arguments,
     }
+
+
+def _repaired(target: Target) -> str:
+    return f"_{bake_name(target.name)}-repaired"
+
+
+def _alone(target: Target, maker: Target, entry: dict[str, Any]) -> dict[str, Any]:
     if maker is target:
         return {bake_name(target.name): entry}
-    shared = f"_{bake_name(maker.name)}-repaired"
-    only_cached = ["type=cacheonly"]
+    contexts = {layout.REPAIRED_STAGE: f"target:{_repaired(maker)}"}
     return {
-        shared: {"inherits": [bake_name(maker.name)], "target": "repaired", "output": only_cached},
-        bake_name(target.name): {
-            **entry,
-            "contexts": {"repaired": f"target:{shared}"},
-            "output": only_cached,
-        },
+        _repaired(maker): {"inherits": [bake_name(maker.name)], **_ONLY_REPAIRED},
+        bake_name(target.name): {**entry, "contexts": contexts, "output": _ONLY_CACHED},
+    }
+
+
+def _with_packages(
+    manifest: Manifest,
+    project: Project,
+    target: Target,
+    targets: Sequence[Target],
+    entry: dict[str, Any],
+) -> dict[str, Any]:
+    """A test gets the variant's other wheels unchecked, so two packages may require each other."""
+    numbers = {key: number for number, key in enumerate(project.keys.values(), 1)}
+    others = {
+        key: (f"vbuild-package-{numbers[key]}", f"target:{_repaired(wheel_maker(other, targets))}")
+        for key, other in packages.partners(target, targets).items()
+    }
+    maker = wheel_maker(target, targets)
+    contexts = {layout.REPAIRED_STAGE: f"target:{_repaired(maker)}", **dict(others.values())}
+    checked = {**entry, "contexts": contexts}
+    if maker is not target:
+        return {bake_name(target.name): {**checked, "output": _ONLY_CACHED}}
+    needed = packages.needed_to_compile(manifest, project, target)
+    to_compile = dict(others[key] for key in needed if key in others)
+    return {
+        _repaired(target): {**entry, **_ONLY_REPAIRED, "contexts": to_compile},
+        bake_name(target.name): checked,
     }

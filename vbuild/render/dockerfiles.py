@@ -16,8 +16,8 @@ from vbuild.errors import InputError, did_you_mean
 from vbuild.manifest import Manifest, catalog
 from vbuild.plan import Target
 from vbuild.project import Project
-from vbuild.protocol.matrix import dump_matrix
-from vbuild.render import arguments, images, layout
+from vbuild.protocol.matrix import dump_matrix, matrix_key
+from vbuild.render import arguments, images, layout, named_files, packages
 from vbuild.render.settings import install_settings, target_settings, uses_rust
 from vbuild.text import read_text, shown
 
@@ -50,9 +50,15 @@ def render_dockerfile(
     `vbuild build` sends each target's settings itself, and so needs no matrix of them.
     """
     first = targets[0]
-    variants = list({target.variant.name: target.variant for target in targets}.values())
+    variants = list({target.family: target.variant for target in targets}.values())
     settings = [variant.settings for variant in variants]
-    matrix = {t.name: target_settings(manifest, project, t) for t in targets if with_matrix}
+    every_image = [image for variant in variants for image in variant.images.values()]
+    matrix = {
+        matrix_key(target.name, image.name): target_settings(manifest, project, target, image)
+        for target in (targets if with_matrix else ())
+        for image in (target.plain_image, *target.images)
+    }
+    is_local = packages.has_local_requirements(manifest, project)
     abi = first.python_tag
     values: dict[str, object] = {
         **_paths(manifest, project, name),
@@ -71,14 +77,16 @@ def render_dockerfile(
         "rustup_version": catalog.RUSTUP["version"],
         "ssh": ssh
         or any(
-            _fetches_by_ssh(manifest, project, t)
-            for t in {t.variant.name: t for t in targets}.values()
+            _fetches_by_ssh(manifest, project, t) for t in {t.family: t for t in targets}.values()
         ),
         "system_packages": any(own.system_packages for own in settings),
         "setup": any(own.setup.run for own in settings),
-        "setups": arguments.setups(manifest, project),
-        "image_configs": images.configs(manifest),
-        "image_packages": any(own.image.system_packages for own in settings),
+        "setups": named_files.setups(manifest, project),
+        "distributions": list(project.keys) if is_local else [],
+        "image_configs": images.configs(manifest, project),
+        "named_images": len(every_image) > len(variants),
+        "image_packages": any(image.system_packages for image in every_image),
+        "image_setup": any(image.setup.run for image in every_image),
         "test_command": any(own.test.command for own in settings),
         "build_args": sorted({name for own in settings for name in own.build_args}),
         "secrets": sorted(
@@ -100,15 +108,18 @@ def render_dockerfile(
 
 def _fetches_by_ssh(manifest: Manifest, project: Project, target: Target) -> bool:
     try:
-        own = install_settings(manifest, project, target)
+        every = [
+            install_settings(manifest, project, target, image)
+            for image in (target.plain_image, *target.images)
+        ]
     except InputError:
         # This is an error only for those who select that target.
         return False
     lines = (
-        *own.build_requires,
-        *own.test_requires,
-        *own.image_requires,
-        *project.package.dependencies,
+        *every[0].build_requires,
+        *every[0].test_requires,
+        *(line for own in every for line in own.image_requires),
+        *project.package_of(target.package).dependencies,
     )
     return any("git+ssh://" in line for line in lines)
 
@@ -163,9 +174,9 @@ def _copy_source(path: str) -> str:
     return _escaped(re.sub(r"[*?[]", r"[\g<0>]", path))
 
 
-def _copy_operands(path: str, prefix: str = "") -> str:
+def _copy_operands(path: str, prefix: str = "", to: str | None = None) -> str:
     """COPY's source and destination for one path, which the build then takes letter by letter."""
-    destination = "/" if path == "." else _escaped(f"/{path}")
+    destination = _escaped(to or ("/" if path == "." else f"/{path}"))
     return json.dumps([prefix + _copy_source(path), destination], ensure_ascii=False)
 
 
@@ -204,6 +215,7 @@ def _render(
         keep_trailing_newline=True,
     )
     environment.filters["copy_operands"] = _copy_operands
+    environment.filters["escaped"] = _escaped
     environment.filters["json"] = json.dumps
     environment.globals["cache_id"] = layout.cache_id
     environment.globals["declare"] = _declare

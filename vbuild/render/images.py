@@ -1,10 +1,13 @@
-"""What a manifest's `image` section means for the Dockerfile, and for a target's arguments."""
+"""What a manifest's images mean for the Dockerfile, and for a target's arguments."""
 
 from typing import NamedTuple
 
 from vbuild.manifest import Manifest
+from vbuild.manifest.models import Image as ImageKeys
 from vbuild.manifest.variants import Variant
-from vbuild.plan import Target
+from vbuild.plan import Image, Target
+from vbuild.project import Project
+from vbuild.render.named_files import named_paths
 
 
 class Config(NamedTuple):
@@ -13,27 +16,52 @@ class Config(NamedTuple):
     env: tuple[str, ...]
     entrypoint: tuple[str, ...]
     command: tuple[str, ...]
+    user: str
+    user_env: str
+    workdir: str
+    copies: tuple[tuple[str, str], ...]
+    """Each source, relative to the context, and its destination."""
 
 
-def _env(variant: Variant) -> dict[str, str]:
-    image = variant.settings.image
+def _env(image: ImageKeys) -> dict[str, str]:
     return image.env if image.governor else {"VBUILD_GOVERNOR": "0", **image.env}
 
 
-def _config(variant: Variant) -> Config:
-    image = variant.settings.image
+def _user_env(user: str) -> str:
+    """Libraries look these up, and fail for a number that /etc/passwd lacks."""
+    name = user.partition(":")[0]
+    if name in ("root", "0"):
+        return "HOME=/root USER=root"
+    # For a name, the container's runtime takes HOME from /etc/passwd.
+    return "HOME=/home/app USER=app" if name.isdigit() else f"USER={name}"
+
+
+def config(manifest: Manifest, project: Project, variant: Variant, name: str) -> Config:
+    image = variant.images[name]
     governor = ("vbuild-governor",) if image.governor else ()
-    command = () if image.entrypoint else ("python",)
-    return Config(tuple(sorted(_env(variant))), (*governor, *image.entrypoint), command)
+    sources = named_paths(manifest, project, variant.image_key(name, "copy"), list(image.copies))
+    return Config(
+        env=tuple(sorted(_env(image))),
+        entrypoint=(*governor, *image.entrypoint),
+        command=() if image.entrypoint else ("python",),
+        user=image.user,
+        user_env=_user_env(image.user),
+        workdir=image.workdir,
+        copies=tuple(zip(sources, image.copies.values(), strict=True)),
+    )
 
 
-def configs(manifest: Manifest) -> list[Config]:
-    return list(dict.fromkeys(map(_config, manifest.variants)))
+def rendered_images(manifest: Manifest) -> list[tuple[Variant, str]]:
+    variants = (variant for variant in manifest.variants if not variant.settings.dockerfile)
+    return [(variant, name) for variant in variants for name in variant.images]
 
 
-def image_arguments(manifest: Manifest, target: Target) -> dict[str, str]:
-    every, env = configs(manifest), _env(target.variant)
-    arguments = {f"VBUILD_IMAGE_ENV_{name}": target.expand(value) for name, value in env.items()}
-    if len(every) > 1:
-        arguments["VBUILD_IMAGE_CONFIG"] = str(every.index(_config(target.variant)) + 1)
-    return arguments
+def configs(manifest: Manifest, project: Project) -> list[Config]:
+    return list(dict.fromkeys(config(manifest, project, *one) for one in rendered_images(manifest)))
+
+
+def env_arguments(target: Target, image: Image, commit: str) -> dict[str, str]:
+    return {
+        f"VBUILD_IMAGE_ENV_{name}": target.expand(value, commit=commit)
+        for name, value in _env(image.settings).items()
+    }

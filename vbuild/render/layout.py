@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from vbuild.manifest import Manifest
-from vbuild.plan import Target, default_toolchain
+from vbuild.plan import Target, default_variant
 from vbuild.project import Project
 from vbuild.protocol.files import GENERATED_MARK, is_generated
 
@@ -26,6 +26,8 @@ SLOTS_ID = "vbuild-slots"
 RENDERED_STAGE = "vbuild-rendered"
 SETTINGS_STAGE = "vbuild-settings"
 SOURCES_STAGE = "vbuild-sources"
+PACKAGES_STAGE = "vbuild-packages"
+REPAIRED_STAGE = "repaired"
 # The checked wheel, with its warnings beside it.
 CHECKED_STAGE = "vbuild-checked"
 
@@ -50,8 +52,10 @@ def dockerfiles(manifest: Manifest, targets: Sequence[Target]) -> dict[str, list
 
     CUDA and CPU targets have a file each, and the manifest's default gets the name `Dockerfile`.
     """
-    default = default_toolchain(manifest)
-    targets = sorted(targets, key=lambda target: target.variant.toolchain != default)
+    default = default_variant(manifest)
+    targets = sorted(
+        targets, key=lambda target: (bool(target.package), target.variant.stem != default)
+    )
     main = folder(manifest) / _MAIN
     is_users = main.exists() and not is_generated(main)
     cuda, cpu = (_MAIN, _CPU) if targets[0].variant.cuda or is_users else (_CUDA, _MAIN)

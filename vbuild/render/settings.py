@@ -2,15 +2,19 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
+from vbuild.errors import did_you_mean
 from vbuild.manifest import Manifest, catalog
+from vbuild.manifest.source import Key
 from vbuild.manifest.variants import Variant
-from vbuild.plan import Target
+from vbuild.plan import Image, Target
 from vbuild.project import Project
 from vbuild.project.history import git_tag_prefix
 from vbuild.project.requirements import expand, requirement_name
 from vbuild.protocol.settings import (
+    ALL_OR_NO_DEVICE_CODE,
     EVERY_COMPILED_MODULE,
     CheckSettings,
     CompileSettings,
@@ -23,33 +27,37 @@ from vbuild.protocol.settings import (
 from vbuild.render import layout
 
 
-def target_settings(manifest: Manifest, project: Project, target: Target) -> TargetSettings:
-    check = check_settings(project, target)
+def target_settings(
+    manifest: Manifest, project: Project, target: Target, image: Image | None = None
+) -> TargetSettings:
+    check, image = check_settings(project, target), image or target.plain_image
     return TargetSettings(
-        install_settings(manifest, project, target),
+        install_settings(manifest, project, target, image),
         _toolchain(target),
         _compile(manifest, project, target),
         _repair(target),
         check,
-        ImageSettings(check.imports),
+        ImageSettings(check.imports, image.settings.user),
     )
 
 
 def uses_rust(project: Project, variant: Variant) -> bool:
-    return project.package.uses_rust if variant.settings.rust is None else variant.settings.rust
+    stated = variant.settings.rust
+    return project.package_of(variant.package).uses_rust if stated is None else stated
 
 
-def _requirements(manifest: Manifest, target: Target, key: str, lines: Sequence[str]) -> list[str]:
+def _requirements(manifest: Manifest, target: Target, key: Key, lines: Sequence[str]) -> list[str]:
     if not lines:
         return []
-    where = manifest.source.where(target.variant.key_of(*key.split(".")))
-    return expand(map(target.expand, lines), manifest.root, where)
+    return expand(map(target.expand, lines), manifest.root, manifest.source.where(key))
 
 
-def install_settings(manifest: Manifest, project: Project, target: Target) -> InstallSettings:
-    settings, variant, package = target.settings, target.variant, project.package
-    extra = _requirements(manifest, target, "build_requires", settings.build_requires)
-    requires = [*package.requires, *extra]
+def install_settings(
+    manifest: Manifest, project: Project, target: Target, image: Image | None = None
+) -> InstallSettings:
+    settings, variant, package = target.settings, target.variant, project.package_of(target.package)
+    image, read = image or target.plain_image, partial(_requirements, manifest, target)
+    requires = [*package.requires, *read(variant.key_of("build_requires"), settings.build_requires)]
     if not variant.torch and "torch" in map(requirement_name, requires):
         raise variant.error(
             "torch",
@@ -57,15 +65,36 @@ def install_settings(manifest: Manifest, project: Project, target: Target) -> In
             f'Add "torch": "{_suggested_torch(variant)}", or the version that you ship for.',
         )
     cmake = [f"cmake=={settings.tools.cmake}"] if package.uses_cmake else []
+    has_test = settings.test.command or settings.test.gpu_command
     return InstallSettings(
         system_packages=list(map(target.expand, settings.system_packages)),
         setup=settings.setup.run,
         build_requires=requires,
         build_tools=[f"ninja=={settings.tools.ninja}", *cmake],
-        test_requires=_requirements(manifest, target, "test.requires", settings.test.requires),
-        image_packages=list(map(target.expand, settings.image.system_packages)),
-        image_requires=_requirements(manifest, target, "image.requires", settings.image.requires),
+        test_requires=[
+            *read(variant.key_of("test", "requires"), settings.test.requires),
+            *map(project.name_of, target.beside if has_test else ()),
+        ],
+        image_packages=list(map(target.expand, image.settings.system_packages)),
+        image_requires=[
+            *read(variant.image_key(image.name, "requires"), image.settings.requires),
+            *map(project.name_of, _packages_in(project, target, image)),
+        ],
+        image_setup=image.settings.setup.run,
     )
+
+
+def _packages_in(project: Project, target: Target, image: Image) -> list[str]:
+    if (named := image.settings.packages) is None:
+        return list(target.beside)
+    for key in named:
+        if key not in project.others:
+            hint = did_you_mean(key, project.others) or (
+                'Packages from an index go in "requires", and the system\'s in "system_packages".'
+            )
+            message = f'"{key}" is not one of the manifest\'s "packages"'
+            raise target.variant.image_error(image.name, "packages", message, hint)
+    return [key for key in named if target.package or key in target.beside]
 
 
 def _suggested_torch(variant: Variant) -> str:
@@ -102,9 +131,9 @@ def rendered_files(manifest: Manifest, project: Project, *, old: bool = False) -
 
 
 def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSettings:
-    settings, package = target.settings, project.package
+    settings, package = target.settings, project.package_of(target.package)
     return CompileSettings(
-        name=project.name,
+        name=project.name_of(target.package),
         package_dir=os.path.relpath(package.folder, project.context),
         backend=package.backend,
         backend_path=package.backend_path,
@@ -124,6 +153,7 @@ def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSet
         warn_of_ignored_gpus=bool(target.variant.cuda)
         and settings.wheel.device_code == "all"
         and "device-code" not in settings.wheel.allow,
+        may_be_pure=bool(target.package),
         git_tag_prefix=git_tag_prefix(package),
         withheld_manifest=None,
         rendered_files=rendered_files(manifest, project),
@@ -136,6 +166,7 @@ def _repair(target: Target) -> RepairSettings:
         manylinux=target.settings.manylinux,
         external_libs=list(wheel.external_libs),
         label=target.label,
+        labels_pure_wheel=not target.package or target.variant.package_states("wheel", "label"),
         strip=wheel.strip,
         pin_torch=wheel.pin_torch,
         cuda=target.cuda_version,
@@ -143,19 +174,36 @@ def _repair(target: Target) -> RepairSettings:
     )
 
 
+def _device_code(project: Project, target: Target) -> str:
+    """A repository's other packages need not all have kernels."""
+    variant = target.variant
+    is_stated = variant.package_states("gpu_archs") or variant.package_states(
+        "wheel", "device_code"
+    )
+    if not (target.package and variant.cuda) or is_stated:
+        return target.settings.wheel.device_code
+    has_kernels = project.package_of(target.package).has_cuda_sources
+    return target.settings.wheel.device_code if has_kernels else ALL_OR_NO_DEVICE_CODE
+
+
 def check_settings(project: Project, target: Target) -> CheckSettings:
     wheel, test = target.settings.wheel, target.settings.test
+    folders = {
+        name: os.path.relpath(project.package_of(key).folder, project.context)
+        for name, key in project.keys.items()
+    }
     return CheckSettings(
         manylinux=target.settings.manylinux,
         abi=target.abi,
         cuda=target.cuda_version,
-        device_code=wheel.device_code,
+        device_code=_device_code(project, target),
         cuda_libs=wheel.cuda_libs,
         allow=list(wheel.allow),
         max_size_mb=wheel.max_size_mb,
         external_libs=list(wheel.external_libs),
         must_contain=list(wheel.must_contain),
-        package_dir=os.path.relpath(project.package.folder, project.context),
+        package_dir=folders.pop(project.name_of(target.package)),
+        other_package_dirs=folders,
         imports=[EVERY_COMPILED_MODULE] if test.imports is None else list(test.imports),
         command=test.command,
         timeout_minutes=test.timeout_minutes,

@@ -23,7 +23,8 @@ class TargetResult:
     size: int | None = None
     hits: int | None = None
     misses: int | None = None
-    tags: list[str] = field(default_factory=list)
+    images: dict[str, list[str]] = field(default_factory=dict)
+    """The tags of each image, by its name."""
     manifest_lists: dict[str, str] = field(default_factory=dict)
     """For each pushed tag of one architecture, the manifest list that it belongs in."""
     pushed_lists: list[str] = field(default_factory=list)
@@ -34,6 +35,10 @@ class TargetResult:
     @property
     def seconds(self) -> float:
         return (self.ended or time.monotonic()) - self.started if self.started else 0.0
+
+    @property
+    def tags(self) -> list[str]:
+        return [tag for tags in self.images.values() for tag in tags]
 
     @property
     def cache(self) -> str:
@@ -53,6 +58,8 @@ class TargetResult:
         }
         if self.tags:
             result.update(image=self.tags[0], tags=self.tags, manifest_lists=self.manifest_lists)
+        if named := {name: tags for name, tags in self.images.items() if name}:
+            result["images"] = named
         return result
 
 

@@ -2,9 +2,12 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 
+from vbuild.build.built_wheels import newest_wheel
 from vbuild.build.containers import run_container, throwaway_image
 from vbuild.build.rendered import staging
+from vbuild.build.rendered.other_packages import with_wheels
 from vbuild.build.rendered.requests import Requests
 from vbuild.build.rendered.wheel import as_context
 from vbuild.build.run import Run
@@ -31,7 +34,14 @@ def test_in_container(run: Run, subject: Subject) -> None:
         request = requests.request(target)
         wheel = as_context(subject.wheel, job.new_folder("wheel"))
         contexts = {**request.contexts, "repaired": wheel, "wheel": wheel}
-        return replace(request, stage="vbuild-gpu-test", contexts=contexts)
+        install = requests.settings[target.name].install
+        lines = [
+            run.project.name_of(target.package),
+            *install.test_requires,
+            *install.image_requires,
+        ]
+        request = replace(request, stage="vbuild-gpu-test", contexts=contexts)
+        return with_wheels(job, request, lines, partial(newest_wheel, run, target))
 
     # torch's workers share tensors through /dev/shm, which has 64 MB by default.
     flags = ["--shm-size=2g"]

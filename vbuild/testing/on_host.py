@@ -1,23 +1,26 @@
 """Test a wheel on this machine itself, with no Docker."""
 
 import os
-import re
 import shlex
 import tempfile
 from collections.abc import Iterable
+from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from vbuild.build.built_wheels import newest_wheel
+from vbuild.build.rendered.other_packages import resolve
 from vbuild.build.run import Run
 from vbuild.errors import BuildError
 from vbuild.project.requirements import requirement_name
 from vbuild.protocol import test_tree
 from vbuild.protocol.arguments import TORCH_INDEX_URL
 from vbuild.protocol.files import copy_entry, walk
-from vbuild.render.arguments import target_arguments
+from vbuild.render.arguments import index_arguments
+from vbuild.render.packages import has_local_requirements
 from vbuild.render.settings import check_settings, install_settings
 from vbuild.testing import programs
 from vbuild.testing.programs import Interpreter
@@ -42,8 +45,8 @@ def test_on_host(
         for name in run.context.files:
             if (path := run.context.folder / name).is_symlink() or path.is_file():
                 copy_entry(path, tree, name)
-        installed = [re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", name) for name in contents.sizes]
-        removed = test_tree.hide_sources(tree, settings.package_dir, site, installed)
+        own = {subject.wheel.name.partition("-")[0]: settings.package_dir}
+        removed = test_tree.hide_sources(tree, {**settings.other_package_dirs, **own}, site)
         status = programs.run_test(subject.command, env, tree, settings.timeout_minutes)
     if status is None:
         message = f"the test failed: it ran for over {settings.timeout_minutes:g} minutes"
@@ -53,10 +56,21 @@ def test_on_host(
         raise BuildError(f"the test failed, with status {status}", hint=hint)
 
 
+def _with_packages(run: Run, subject: Subject) -> tuple[list[str], list[Path]]:
+    """The test's requirements, and the wheels: its own, and those of the packages that it needs."""
+    target = subject.target
+    lines = install_settings(run.manifest, run.project, target).test_requires
+    if target.settings.dockerfile or not has_local_requirements(run.manifest, run.project):
+        return lines, [subject.wheel.absolute()]
+    lines = [run.project.name_of(target.package), *lines]
+    lines, others = resolve(run, target, lines, partial(newest_wheel, run, target))
+    return lines, [path.absolute() for path in (subject.wheel, *others.values())]
+
+
 def _fresh_environment(run: Run, subject: Subject, folder: Path) -> tuple[Path, dict[str, str]]:
     """With the wheel, what it and its test require, and the variant's torch."""
     target, options = subject.target, run.options
-    urls = target_arguments(run.manifest, run.project, target)
+    urls = index_arguments(run.manifest, target)
     # In variables, where a login is not on a command line.
     given = {
         "UV_DEFAULT_INDEX": options.index_url or urls.get("VBUILD_INDEX_URL"),
@@ -80,7 +94,7 @@ def _fresh_environment(run: Run, subject: Subject, folder: Path) -> tuple[Path, 
         folder,
         **({variable: mirror} if mirror else {}),
     )
-    requires = install_settings(run.manifest, run.project, target).test_requires
+    requires, wheels = _with_packages(run, subject)
     install = ["pip", "install", f"--python={folder}"]
     if torch := target.variant.torch:
         pin = f"torch=={torch}" if torch.count(".") > 1 else f"torch=={torch}.*"
@@ -92,7 +106,7 @@ def _fresh_environment(run: Run, subject: Subject, folder: Path) -> tuple[Path, 
         requires = [line for line in requires if requirement_name(line) != "torch"]
     (listed := folder / "requirements.txt").write_text("".join(f"{line}\n" for line in requires))
     failure = "could not install the wheel and what its test requires"
-    uv(failure, *install, subject.wheel.absolute(), *([f"-r{listed}"] if requires else []))
+    uv(failure, *install, *wheels, *([f"-r{listed}"] if requires else []))
     env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
     env.update(VIRTUAL_ENV=str(folder), PATH=f"{folder}/bin:{env.get('PATH', '')}")
     return next(folder.glob("lib/*/site-packages")), env
@@ -105,7 +119,14 @@ def _beside_interpreter(
     they are. That works for the interpreter's own commands too, such as `pytest`."""
     _check_packages(run, subject, contents, interpreter)
     flags = [f"--python={interpreter.path}", f"--target={site}", "--no-deps", "--no-cache"]
-    arguments = ["pip", "install", *flags, "--offline", "--no-index", subject.wheel.absolute()]
+    arguments = [
+        "pip",
+        "install",
+        *flags,
+        "--offline",
+        "--no-index",
+        *_with_packages(run, subject)[1],
+    ]
     programs.run_uv(arguments, os.environ, "could not install the wheel", run.access.redact)
     # An RPATH may lead from the wheel into another package, such as NVIDIA's libraries.
     for name, binary in contents.binaries.items():
@@ -139,6 +160,7 @@ def _check_packages(run: Run, subject: Subject, contents: Contents, python: Inte
 
     def lacking(wanted: Iterable[Requirement]) -> str:
         needed = (one for one in wanted if not one.marker or one.marker.evaluate(marks))
+        needed = (one for one in needed if canonicalize_name(one.name) not in run.project.keys)
         return ", ".join(
             str(one)
             for one in needed

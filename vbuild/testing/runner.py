@@ -9,7 +9,6 @@ from pathlib import Path
 
 from vbuild.build.run import Run
 from vbuild.errors import BuildError, EngineError, VbuildError
-from vbuild.index.variants import Release
 from vbuild.manifest.values import cpu_arch
 from vbuild.plan import Target
 from vbuild.testing.fit import check_fit
@@ -17,7 +16,7 @@ from vbuild.testing.gpus import Gpu, find_gpu
 from vbuild.testing.in_container import test_in_container
 from vbuild.testing.on_host import test_on_host
 from vbuild.testing.programs import Interpreter
-from vbuild.testing.subjects import Subject, find_subject
+from vbuild.testing.subjects import Subject, find_subjects
 from vbuild.text import shown
 from vbuild.wheelcheck import WheelError
 from vbuild.wheelcheck.contents import unpack
@@ -61,9 +60,8 @@ def run_tests(
 ) -> tuple[Gpu | None, list[Outcome]]:
     """Without a CUDA target, no GPU is needed."""
     gpu = find_gpu() if any(target.variant.cuda for target in run.targets) else None
-    release = Release.of(run.manifest, run.project.name)
     outcomes = []
-    for subject in [find_subject(target, release, run.out_dir) for target in run.targets]:
+    for subject in find_subjects(run):
         on_gpu = gpu if subject.target.variant.cuda else None
         device = f"{on_gpu.name} ({on_gpu.arch}), driver {on_gpu.driver}" if on_gpu else "the CPU"
         say(f"[{subject.target.name}] testing {shown(subject.wheel)} on {device}")

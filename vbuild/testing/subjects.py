@@ -1,16 +1,11 @@
 """What there is to test: each target's wheel and command."""
 
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.utils import parse_wheel_filename
-
-from vbuild.errors import InputError
-from vbuild.index.variants import Release
+from vbuild.build.built_wheels import newest_wheel
+from vbuild.build.run import Run
 from vbuild.plan import Target
-from vbuild.text import shown
 
 
 @dataclass(frozen=True)
@@ -20,30 +15,14 @@ class Subject:
     command: str
 
 
-def find_subject(target: Target, release: Release, folder: Path) -> Subject:
-    test = target.settings.test
-    if not (command := (target.variant.cuda and test.gpu_command) or test.command):
-        key = "test.gpu_command" if target.variant.cuda else "test.command"
-        raise target.variant.error(
-            key,
-            f"{target.name} has no test to run",
-            'Add one, as in "test": {"command": "pytest"}.',
-        )
-    if not (wheels := _wheels_for(target, release, sorted(folder.glob("*.whl")))):
-        raise InputError(
-            f"has no wheel for {target.name}",
-            where=shown(folder),
-            hint=f"Run `vbuild build {target.name}`, or name the wheels' folder with --out-dir.",
-        )
-    # The folder keeps the wheels of earlier versions.
-    return Subject(target, max(wheels, key=lambda wheel: wheel.stat().st_mtime_ns), command)
-
-
-def _wheels_for(target: Target, release: Release, wheels: Sequence[Path]) -> list[Path]:
-    found = []
-    for wheel in wheels:
-        with suppress(ValueError):
-            project, version, _, _ = parse_wheel_filename(wheel.name)
-            served = release.served_by(wheel.name, version) if project == release.project else []
-            found += [wheel] if target.name in (other.name for other in served) else []
-    return found
+def find_subjects(run: Run) -> list[Subject]:
+    """Of several packages, those without a test are left out."""
+    tested = {target.group for target in run.targets if target.test_command}
+    for target in run.targets:
+        if not (target.test_command or (run.project.others and target.group in tested)):
+            raise target.variant.error(
+                "test.gpu_command" if target.variant.cuda else "test.command",
+                f"{target.name} has no test to run",
+                'Add one, as in "test": {"command": "pytest"}.',
+            )
+    return [Subject(t, newest_wheel(run, t), t.test_command) for t in run.targets if t.test_command]

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from vbuild.protocol.gpu import GpuArch
+from vbuild.protocol.settings import ALL_OR_NO_DEVICE_CODE
 from vbuild.wheelcheck import fatbin
 from vbuild.wheelcheck.contents import Contents
 from vbuild.wheelcheck.findings import PASS_GPUS, Finding
@@ -35,7 +36,7 @@ def check_requested(
             if library.startswith("libcudart.so.") and library.split(".")[2] != major:
                 message = f"{name} needs {library}, but the variant is CUDA {cuda}"
                 yield Finding("device-code", message, "Take every CUDA package from one release.")
-    if rule == "optional":
+    if rule == "optional" or (rule == ALL_OR_NO_DEVICE_CODE and not found):
         return
     if not found:
         kind = "CPU-only" if contents.binaries else "pure Python"
@@ -45,7 +46,7 @@ def check_requested(
             'If the build looks for a GPU through torch, set "assume_gpu". It may also need a '
             'switch in "env". If it only links to CUDA, set "wheel": {"device_code": "optional"}.',
         )
-    elif rule == "all" and (missing := [gpu for gpu in gpus if not fatbin.covers(found, gpu)]):
+    elif rule != "any" and (missing := [gpu for gpu in gpus if not fatbin.covers(found, gpu)]):
         yield Finding(
             "device-code",
             f"the wheel has no device code for {', '.join(map(str, missing))}: it holds "

@@ -59,7 +59,9 @@ def repair_wheel(
         folder = Path(scratch, "wheel")
         repair = _Repair(built.name, unpack(built, folder), settings, facts)
         platform = repair.run(report)
-        wheel = out / archive.rename(folder, built.name, settings.label, platform)
+        is_pure = not platform and built.name.endswith("-any.whl")
+        label = settings.label if settings.labels_pure_wheel or not is_pure else ""
+        wheel = out / archive.rename(folder, built.name, label, platform)
         pack(folder, wheel, max(ZIP_EPOCH, facts.epoch), results=facts.results)
     return wheel
 

@@ -1,14 +1,15 @@
 """A built stage as an image: labelled, loaded, and pushed."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 
+from vbuild.build.images.tags import plain_version, tags_of
 from vbuild.build.run import Run
 from vbuild.build.scheduling.job import Job
 from vbuild.engine.failures import SolveError, registry_hint
 from vbuild.engine.registry import PUSH_HINT
 from vbuild.engine.solve import Request
+from vbuild.plan import Image, Target
 from vbuild.project import git
 
 
@@ -34,36 +35,45 @@ def web_address(url: str) -> str:
     return f"{scheme}://{host}/{path}"
 
 
-def as_image(run: Run, request: Request, tags: Mapping[str, str], version: str) -> Request:
-    revision, options = run.context.revision, run.options
-    labels = {
-        "title": run.project.name,
+def as_image(run: Run, request: Request, target: Target, image: Image, version: str) -> Request:
+    options = run.options
+    standard = {
+        "title": run.project.name_of(target.package),
         "version": version,
-        "revision": revision
-        and revision.commit
-        and revision.commit + "-dirty" * bool(revision.changed),
+        "revision": run.commit,
         "source": source_url(run),
     }
+    labels = {f"org.opencontainers.image.{name}": v for name, v in standard.items() if v}
+    for name, text in image.settings.labels.items():
+        labels[name] = run.expand(target, text, version=plain_version(target, version))
+    tags = tags_of(run, target, image, version)
     attestations = {"sbom": options.sbom, "provenance": options.provenance}
     flags = [
         *(f"--tag={tag}" for tag in tags),
-        *(f"--label=org.opencontainers.image.{name}={v}" for name, v in labels.items() if v),
+        *(f"--label={name}={value}" for name, value in labels.items()),
         *(f"--{name}={value}" for name, value in attestations.items() if value),
     ]
     output = "type=registry" if options.push else "type=docker"
     return replace(request, output=output, flags=[*request.flags, *flags])
 
 
-def make_image(job: Job, request: Request, tags: Mapping[str, str]) -> None:
+def make_image(job: Job, request: Request, image: Image, version: str) -> None:
     """An engine's own builder keeps the image. Any other builder keeps it only without --push."""
-    if not job.run.options.push:
+    run, made = job.run, job.result.images
+    tags, request = (
+        tags_of(run, job.target, image, version),
+        as_image(run, request, job.target, image, version),
+    )
+    if image.name:
+        job.note(f"building the image {image.name}")
+    if not run.options.push:
         job.solve(request)
-        job.result.tags = list(tags)
+        made[image.name] = list(tags)
         return
     # The build, with its checks, comes first, so that what fails afterwards is the push.
     is_kept = job.builder.is_engine
     job.solve(replace(request, output="type=docker" if is_kept else "type=cacheonly"))
-    job.result.tags = list(tags) if is_kept else []
+    made[image.name] = list(tags) if is_kept else []
     flags = [flag for flag in request.flags if flag != "--pull"]
     try:
         job.solve(replace(request, flags=flags))
@@ -72,5 +82,5 @@ def make_image(job: Job, request: Request, tags: Mapping[str, str]) -> None:
         error.message = f"the image was {state}, but not pushed: {error.message}"
         error.hint = registry_hint(error.message) or PUSH_HINT
         raise
-    job.result.tags = list(tags)
-    job.result.manifest_lists = {tag: joined for tag, joined in tags.items() if joined}
+    made[image.name] = list(tags)
+    job.result.manifest_lists |= {tag: joined for tag, joined in tags.items() if joined}

@@ -1,4 +1,4 @@
-"""The names of a target's image."""
+"""The names of a target's images."""
 
 import re
 from contextlib import suppress
@@ -6,71 +6,110 @@ from contextlib import suppress
 from packaging.version import InvalidVersion, Version
 
 from vbuild.build.run import Run
-from vbuild.errors import InputError
+from vbuild.errors import InputError, did_you_mean
 from vbuild.manifest.values import split_image
-from vbuild.plan import Target
+from vbuild.plan import Image, Target
+from vbuild.plan.images import REPOSITORY, TAG
 from vbuild.wheelcheck.labels import remove_label
 
-_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_NAME = re.compile(
-    rf"(?:[A-Za-z0-9.-]+(?::\d+)?/)?{_PART}(?:/{_PART})*:\w[\w.-]{{0,127}}", re.ASCII
-)
 
-
-def _image_targets(run: Run) -> list[Target]:
-    return [target for target in run.targets if run.makes_image(target)]
-
-
-def _patterns(run: Run, target: Target) -> list[str]:
+def _patterns(run: Run, target: Target, image: Image) -> list[str]:
     if run.options.tag:
         return list(run.options.tag)
-    image = target.settings.image
-    if run.options.push and not image.repository:
-        raise target.variant.error(
-            "image.repository", "--push needs a repository", "Set it, or name the image with -t."
-        )
-    return [f"{image.repository or run.project.name}:{tag}" for tag in image.tags]
+    repository = image.settings.repository or run.project.name_of(target.package)
+    return [f"{repository}:{tag}" for tag in image.settings.tags]
 
 
-def _names(run: Run, target: Target, version: str) -> list[str]:
-    names = (target.expand(pattern, version=version) for pattern in _patterns(run, target))
+def _names(run: Run, target: Target, image: Image, version: str) -> list[str]:
+    patterns = _patterns(run, target, image)
+    names = (run.expand(target, pattern, version=version) for pattern in patterns)
     return [name if split_image(name)[1] else f"{name}:latest" for name in names]
 
 
-def tags_of(run: Run, target: Target, version: str) -> dict[str, str]:
+def plain_version(target: Target, version: str) -> str:
+    """The value of `{version}`: without the variant's label."""
+    # A project with a Dockerfile of its own may have any text as its version.
+    with suppress(InvalidVersion):
+        return remove_label(Version(version), target.label) if "+" in version else version
+    return version
+
+
+def on_other_archs(run: Run, target: Target, image: Image) -> list[tuple[Target, Image]]:
+    """The same image, for the other CPU architectures."""
+    key = target.package, target.variant.name, target.python
+    return [
+        (other, own)
+        for other in (run.targets if run.options.tag else run.all_targets)
+        if (other.package, other.variant.name, other.python) == key and other.arch != target.arch
+        for own in other.images
+        if own.name == image.name
+    ]
+
+
+def tags_of(run: Run, target: Target, image: Image, version: str) -> dict[str, str]:
     """Each tag, with the manifest list that it belongs in, or "".
 
     Where architectures would share a tag, each adds its own name, and the list takes the tag.
     """
-    # A project with a Dockerfile of its own may have any text as its version.
-    with suppress(InvalidVersion):
-        version = remove_label(Version(version), target.label) if "+" in version else version
-    version = re.sub(r"[^\w.-]", "-", version)
-    kin = [
-        other
-        for other in (_image_targets(run) if run.options.tag else run.all_targets)
-        if (other.variant.name, other.python) == (target.variant.name, target.python)
-        and other.arch != target.arch
-    ]
-    shared = {name for other in kin for name in _names(run, other, version)}
+    version = re.sub(r"[^\w.-]", "-", plain_version(target, version))
+    others = on_other_archs(run, target, image)
+    shared = {name for other in others for name in _names(run, *other, version)}
     return {
         f"{name}-{target.arch}" if name in shared else name: name if name in shared else ""
-        for name in _names(run, target, version)
+        for name in _names(run, target, image, version)
     }
 
 
 def check_tags(run: Run) -> None:
     """Before anything is built."""
-    owners: dict[str, str] = {}
-    for target in _image_targets(run):
-        for tag in tags_of(run, target, "VERSION"):
-            if not _NAME.fullmatch(tag):
-                hint = "Write it as HOST/NAME:TAG, with NAME in lower case."
-                raise InputError(f'"{tag}" cannot name an image', hint=hint)
-            if owners.setdefault(tag, target.name) != target.name:
-                raise InputError(
-                    f"{owners[tag]} and {target.name} would both be the image {tag}",
-                    hint="Select one of them, or put {variant} and {python_tag} in the tag.",
-                )
-        if not _patterns(run, target):
-            raise target.variant.error("image.tags", "is empty", "Name a tag, or remove the key.")
+    _check_choice(run)
+    owners: dict[str, tuple[Target, Image]] = {}
+    for target in run.targets:
+        for image in run.images_of(target):
+            _check_settings(run, target, image)
+            for name in tags_of(run, target, image, "VERSION"):
+                repository, tag, digest = split_image(name)
+                if digest or not (REPOSITORY.fullmatch(repository) and TAG.fullmatch(tag)):
+                    hint = "Write it as HOST/NAME:TAG, with NAME in lower case."
+                    raise InputError(f'"{name}" cannot name an image', hint=hint)
+                other, its_image = owners.setdefault(name, (target, image))
+                if its_image.name != image.name:
+                    raise InputError(
+                        f'the images "{its_image.name}" and "{image.name}" would both be {name}',
+                        hint="Select one of them with --image-name.",
+                    )
+                if other is not target:
+                    raise InputError(
+                        f"{other.name} and {target.name} would both be the image {name}",
+                        hint="Select one of them, or put {variant} and {python_tag} in the tag.",
+                    )
+
+
+def _check_choice(run: Run) -> None:
+    there = dict.fromkeys(image.name for t in run.targets for image in t.images if image.name)
+    for name in run.options.image_name:
+        if name not in there:
+            hint = f"They have: {', '.join(there)}." if there else 'Name images under "images".'
+            raise InputError(
+                "the selected targets have no such image",
+                where=f"--image-name {name}",
+                hint=did_you_mean(name, there) or hint,
+            )
+    if run.options.image and not any(map(run.images_of, run.targets)):
+        hint = 'A package has images only if it has "image" or "images" itself. See "targets" too.'
+        raise InputError("the selected targets have no image", hint=hint)
+
+
+def _check_settings(run: Run, target: Target, image: Image) -> None:
+    settings, error = image.settings, target.variant.image_error
+    if run.options.push and not (run.options.tag or settings.repository):
+        hint = "Set it, or name the image with -t."
+        raise error(image.name, "repository", "--push needs a repository", hint)
+    if not _patterns(run, target, image):
+        raise error(image.name, "tags", "is empty", "Name a tag, or remove the key.")
+    if not (image.base or target.settings.dockerfile):
+        hint = "Name one."
+        raise target.variant.error("runtime_image", "the catalog has none for this release", hint)
+    for values in (settings.labels, settings.env, settings.build_args):
+        for text in values.values():
+            run.expand(target, text)

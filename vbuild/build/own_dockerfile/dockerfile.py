@@ -27,18 +27,23 @@ class OwnDockerfile:
             raise target.variant.error("dockerfile", f"there is no {settings.dockerfile}", hint)
         name = shown(self.path)
         self.text = inject_locks(read_text(self.path, LIMIT_MB), name, wanted=needs_lock)
-        parsed = parse(self.text, name)
-        self.declared = parsed.declared
-        names = [stage.name for stage in parsed.stages if stage.name]
-        self.stage = settings.stage and settings.stage.lower()
-        if not parsed.stages or (self.stage and self.stage not in names):
-            raise InputError(
-                f'has no stage "{self.stage}"' if self.stage else "has no FROM",
-                where=name,
-                hint=did_you_mean(self.stage or "", names) or f"Its stages: {', '.join(names)}.",
-            )
-        self._source = self.stage or str(len(parsed.stages) - 1)
+        self.parsed = parse(self.text, name)
+        self.declared = self.parsed.declared
+        self.stage = self.checked_stage(settings.stage)
+        self._source = self.stage or str(len(self.parsed.stages) - 1)
         self._wheel_dir = settings.wheel_dir
+
+    def checked_stage(self, stage: str | None) -> str | None:
+        """Its name as BuildKit knows it. None is the last stage."""
+        names = [own.name for own in self.parsed.stages if own.name]
+        stage = stage and stage.lower()
+        if not self.parsed.stages or (stage and stage not in names):
+            raise InputError(
+                f'has no stage "{stage}"' if stage else "has no FROM",
+                where=shown(self.path),
+                hint=did_you_mean(stage or "", names) or f"Its stages: {', '.join(names)}.",
+            )
+        return stage
 
     def forget_caches(self, nonce: str, scope: str) -> None:
         """Have every RUN run again, on empty mounts whose ids start with `scope`.

@@ -4,26 +4,29 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from vbuild.build.images import image
-from vbuild.build.images.tags import tags_of
+from vbuild.build.images.image import as_image, make_image
 from vbuild.build.overrides import check_build_args
+from vbuild.build.own_dockerfile.derived import derived_images
 from vbuild.build.own_dockerfile.dockerfile import WHEELS_STAGE, OwnDockerfile
 from vbuild.build.release_tag import check_version
 from vbuild.build.remote_cache import layers
 from vbuild.build.run import Run
 from vbuild.build.scheduling import output
 from vbuild.build.scheduling.job import Job
+from vbuild.build.scheduling.scheduler import Step
 from vbuild.build.scopes import in_scope
 from vbuild.engine import cache_records
 from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import BuildError, EngineError
-from vbuild.manifest.models import Settings
-from vbuild.plan import Target
+from vbuild.manifest.checks import for_arch
+from vbuild.manifest.models import NamedImage, Settings
+from vbuild.plan import Image, Target, rendered_targets
 from vbuild.project.version import version_from_git
 from vbuild.protocol.budget import JOB_VARIABLES
 from vbuild.protocol.gpu import GpuArch
@@ -46,8 +49,11 @@ _RENDERED_ONLY = (
         "test",
         "assume_gpu",
     ),
-    *("wheel.strip", "wheel.pin_torch", "image.entrypoint", "image.system_packages"),
-    *("image.requires", "image.env", "image.governor"),
+    *("wheel.strip", "wheel.pin_torch"),
+)
+_RENDERED_IMAGES_ONLY = (
+    *("entrypoint", "system_packages", "requires", "env", "governor"),
+    *("user", "workdir", "copies", "setup", "packages"),
 )
 
 
@@ -57,7 +63,10 @@ class OwnDockerfileStrategy:
         self._files = {target.name: OwnDockerfile(run.manifest, target) for target in targets}
         declared = {name for file in self._files.values() for name in file.declared}
         check_build_args(run.build_args, declared)
-        if unused := sorted({key for target in targets for key in _unused_settings(target)}):
+        for target in targets:
+            for image in run.images_of(target):
+                self._files[target.name].checked_stage(image.settings.stage)
+        if unused := sorted({key for target in targets for key in _unused_settings(run, target)}):
             run.warn(f"with a Dockerfile of your own, these have no effect: {', '.join(unused)}")
 
     def stage(self) -> None:
@@ -75,18 +84,19 @@ class OwnDockerfileStrategy:
         return cache_id(self._run.project.name, "no-cache", f"{target}/{self._run.id}")
 
     def dry_run(self, target: Target) -> tuple[list[str], list[Request]]:
-        request = self._request(target, self._run.job_variables)
-        wheels = [self._for_wheels(target, request)] if target.settings.wheel_dir else []
-        if not self._run.makes_image(target):
-            return [], wheels
-        tags = tags_of(self._run, target, "VERSION")
-        return [], [*wheels, image.as_image(self._run, request, tags, "VERSION")]
+        run, jobs = self._run, self._run.job_variables
+        wheels = [self._for_wheels(target, jobs)] if target.settings.wheel_dir else []
+        images = [
+            as_image(run, self._request(target, jobs, image), target, image, "VERSION")
+            for image in run.images_of(target)
+        ]
+        return [], [*wheels, *images]
 
-    def _request(self, target: Target, jobs: dict[str, str]) -> Request:
+    def _request(self, target: Target, jobs: dict[str, str], image: Image | None = None) -> Request:
         run, file, settings = self._run, self._files[target.name], target.settings
         ours = {
             "BUILD_BASE_IMAGE": target.builder_image,
-            "FINAL_BASE_IMAGE": target.runtime_image,
+            "FINAL_BASE_IMAGE": (image or target.plain_image).base,
             "CUDA_VERSION": target.cuda_version,
             "PYTHON_VERSION": target.python,
             "TORCH_VERSION": target.variant.torch,
@@ -95,29 +105,35 @@ class OwnDockerfileStrategy:
             **{name: target.expand(url) for name, url in run.access.urls.items()},
             **jobs,
         }
-        sources = (
-            {name: value for name, value in ours.items() if value},
-            {name: target.expand(value) for name, value in settings.build_args.items()},
-            {name: jobs[name] for name in JOB_VARIABLES if run.options.jobs and name in jobs},
-            run.job_variables,
-        )
-        values = {name: value for given in sources for name, value in file.spellings(given).items()}
+        passed = file.spellings({name: value for name, value in ours.items() if value})
+        written = {name: target.expand(value) for name, value in settings.build_args.items()}
+        for name, value in image.settings.build_args.items() if image else ():
+            written[name] = run.expand(target, value)
+        written = file.spellings(written)
+        passed |= dict(derived_images(run, file.parsed, passed, written, _unnamed(target, image)))
+        sized = {name: jobs[name] for name in JOB_VARIABLES if run.options.jobs and name in jobs}
+        values = {**passed, **written, **file.spellings(sized), **file.spellings(run.job_variables)}
+        own_stage = image.settings.stage if image else None
         return Request(
             run.work / "dockerfiles" / target.name / "image",
             run.project.context,
             target.platform,
-            file.stage,
+            file.checked_stage(own_stage) if own_stage else file.stage,
             arguments={**run.with_mirror(values), **run.build_args},
             secrets=run.access.secrets,
             flags=run.flags,
         )
 
-    def _for_wheels(self, target: Target, request: Request) -> Request:
+    def _for_wheels(self, target: Target, jobs: dict[str, str]) -> Request:
+        request = self._request(target, jobs)
         folder = to_folder(self._run.work / target.name / "wheel")
         dockerfile = request.dockerfile.with_name("wheels")
         return replace(request, dockerfile=dockerfile, stage=WHEELS_STAGE, output=folder)
 
-    def build(self, job: Job, family: Sequence[Job]) -> None:
+    def steps(self, jobs: Sequence[Job], group: Sequence[Job]) -> list[Step]:
+        return [Step(job, partial(self._build_and_clean_up, job)) for job in jobs]
+
+    def _build_and_clean_up(self, job: Job) -> None:
         try:
             self._build(job)
         finally:
@@ -132,26 +148,26 @@ class OwnDockerfileStrategy:
         run, target = job.run, job.target
         job.warn_of_overload()
         jobs = {**job.plan_budget().own, **run.job_variables}
-        request = self._request(target, jobs)
-        if sized := self._files[target.name].spellings(jobs):
-            given = " ".join(f"{name}={request.arguments[name]}" for name in sized)
+        images, wheels = run.images_of(target), []
+        requests = [self._request(target, jobs, image) for image in images]
+        first = self._for_wheels(target, jobs) if target.settings.wheel_dir else None
+        sized = self._files[target.name].spellings(jobs)
+        if sized and (shown_request := next(filter(None, [first, *requests]), None)):
+            given = " ".join(f"{name}={shown_request.arguments[name]}" for name in sized)
             job.note(f"{given}: as build arguments they are in the cache key, so a change rebuilds")
-        wheels: list[Path] = []
-        if target.settings.wheel_dir:
-            done = layers.build_with(job, self._for_wheels(target, request), job.solve)
+        done = None
+        if first:
+            done = layers.build_with(job, first, job.solve)
             wheels = self._take_wheels(job)
-        if run.makes_image(target):
-            version = version_of(wheels[0].name) if wheels else self._version()
-            tags = tags_of(run, target, version)
-            done = layers.build_with(
-                job,
-                request,
-                lambda r: image.make_image(job, image.as_image(run, r, tags, version), tags),
-            )
-        layers.export(job, done)
+        for image, request in zip(images, requests, strict=True):
+            version = version_of(wheels[0].name) if wheels else self._version(target)
+            make = partial(make_image, job, image=image, version=version)
+            done = layers.build_with(job, request, make)
+        if done:
+            layers.export(job, done)
 
-    def _version(self) -> str:
-        run, package = self._run, self._run.project.package
+    def _version(self, target: Target) -> str:
+        run, package = self._run, self._run.project.package_of(target.package)
         stated = package.metadata("version", "version", "Version")
         return version_from_git(package, run.context, run.warn) or stated or "dev"
 
@@ -163,21 +179,45 @@ class OwnDockerfileStrategy:
                 hint="Give the folder's whole path in --wheel-dir, and its stage in --target.",
             )
         wheels = [_retagged(job, made) for made in wheels]
+        kept = []
         for made in wheels:
             if problems := _problems(job, made):
                 message = "\n  ".join([f"{made.name} failed its checks:", *problems.splitlines()])
                 raise BuildError(f"{message}\n  {output.set_aside(job, made)}")
             if parse_wheel_filename(made.name)[0] == job.run.project.name:
                 check_version(version_of(made.name), job.run.options.release_tag)
-            output.reserve_name(made, job)
-        for made in wheels:
+            kept.append(output.reserve_name(made, job))
+        for made in kept:
             output.publish(made, job, [job])
         return wheels
 
 
-def _unused_settings(target: Target) -> list[str]:
+def _unnamed(target: Target, image: Image | None) -> list[str]:
+    """The image arguments whose values come from the catalog."""
+    settings, own = target.settings, (image or target.plain_image).settings
+    named = {
+        "BUILD_BASE_IMAGE": for_arch(settings.builder_image, target.arch),
+        "FINAL_BASE_IMAGE": own.runtime_image or settings.runtime_image,
+    }
+    return [name for name, value in named.items() if not value]
+
+
+def _unused_settings(run: Run, target: Target) -> list[str]:
     default = Settings()
     unused = [k for k in _RENDERED_ONLY if attrgetter(k)(target.settings) != attrgetter(k)(default)]
+    unused += [
+        f"image.{NamedImage.model_fields[key].alias or key}"
+        for image in target.images
+        for key in _RENDERED_IMAGES_ONLY
+        if getattr(image.settings, key) != getattr(NamedImage.model_validate({}), key)
+    ]
+    if rendered_targets(run.all_targets):
+        # What stands at the top level is meant for the other variants.
+        keys = {key: target.variant.key_of(*key.split(".")) for key in unused}
+        written = run.manifest.source.spans
+        unused = [
+            k for k in unused if keys[k] in written and keys[k][0] not in Settings.model_fields
+        ]
     # `vbuild test --host` can still run this one.
     return [key for key in unused if key != "test" or not target.settings.test.gpu_command]
 

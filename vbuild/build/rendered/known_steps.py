@@ -35,7 +35,15 @@ _STEPS = {
     ),
     "/settings/build-requirements.txt": StepWords("install the build requirements", _REQUIREMENTS),
     "/settings/test-requirements.txt": StepWords(
-        "install what the wheel and its test require", _REQUIREMENTS
+        "install what the wheel and its test require",
+        f'A package of this repository goes under "packages" in the manifest. {_REQUIREMENTS}',
+    ),
+    "/wheels/wheels.txt": StepWords("install the project's other packages", None),
+    "/vbuild/out/bin/pip": StepWords('copy pip for the image\'s "setup"', None),
+    "/settings/image-setup.sh": StepWords(
+        'run the image\'s "setup"',
+        'It runs before the package and "copy" are in the image, and sees the files that its '
+        '"setup.files" names.',
     ),
     "UV_PYTHON_INSTALL_MIRROR": StepWords(
         "install Python in the runtime image",
@@ -53,6 +61,7 @@ _STEPS = {
     "openssh-clients": StepWords("install ssh", _NETWORK),
     "/opt/vbuild/lib install-governor": StepWords("install the thread governor", None),
     "/opt/vbuild/lib install-package": StepWords("install the package in the image", None),
+    "/opt/vbuild/lib check-image": StepWords("check the image", None),
 }
 
 

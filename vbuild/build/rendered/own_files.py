@@ -11,6 +11,7 @@ from typing import Any
 
 from vbuild.build.run import Run
 from vbuild.host import state
+from vbuild.manifest.merging import NAMED_LEVELS
 from vbuild.project import git
 from vbuild.protocol.files import is_generated
 from vbuild.render.settings import in_context, rendered_files
@@ -55,11 +56,11 @@ class OwnFiles:
 
 
 def _without_tests(settings: Any) -> Any:
-    """A manifest without "test", at the top level and in each variant and profile."""
+    """A manifest without "test", at the top level and in each variant, package and profile."""
     if not isinstance(settings, dict):
         return settings
     rest = {key: value for key, value in settings.items() if key != "test"}
-    for key in ("cuda", "profiles"):
+    for key in NAMED_LEVELS:
         if isinstance(named := rest.get(key), dict):
             rest[key] = {name: _without_tests(inner) for name, inner in named.items()}
     return {**rest, "cpu": _without_tests(rest.get("cpu"))}

@@ -49,8 +49,9 @@ _NAMED = {
 }
 # These follow from another value, or have no part in the wheel.
 _UNSAID = (
-    *("VBUILD_NONCE", "VBUILD_CACHE_PREFIX", "VBUILD_IMAGE_", "FINAL_BASE_IMAGE", "image_"),
+    *("VBUILD_NONCE", "VBUILD_CACHE_PREFIX", "VBUILD_IMAGE", "FINAL_BASE_IMAGE", "image_"),
     *("torch", "gcc_", "build_args", "rendered_files", "warn_of_ignored_gpus", "git_tag_prefix"),
+    *("user", "labels_pure_wheel", "may_be_pure", "other_package_dirs"),
 )
 
 

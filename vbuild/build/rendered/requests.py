@@ -1,10 +1,10 @@
 """The rendered Dockerfiles and their contexts, and each target's request to the engine."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from vbuild import __version__
@@ -20,13 +20,13 @@ from vbuild.dockerfile.context_paths import context_paths
 from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import InputError
 from vbuild.host import state
-from vbuild.plan import Target, rendered_targets
+from vbuild.plan import Image, Target, rendered_targets
 from vbuild.project.history import history_files
 from vbuild.project.version import check_history, version_from_git
 from vbuild.protocol.arguments import RunArguments
 from vbuild.protocol.files import PLAIN, remove, write_entry
 from vbuild.protocol.settings import FOR_SHELL, TargetSettings
-from vbuild.render import arguments, layout
+from vbuild.render import arguments, images, layout, named_files
 from vbuild.render.dockerfiles import MOUNTS_FILE, render_dockerfile, render_mounts
 from vbuild.render.settings import target_settings
 
@@ -53,6 +53,9 @@ class Requests:
             files = (parse(text, name) for name, text in self._dockerfiles.items())
             check_build_args(run.build_args, {name for file in files for name in file.declared})
         self.settings = {t.name: target_settings(run.manifest, run.project, t) for t in targets}
+        self._targets = targets
+        self._histories: dict[str | None, dict[str, bytes]] = {}
+        self._run_arguments = {key: self._read_run(key) for key in {t.package for t in targets}}
         self._arguments = {target.name: self._arguments_of(target) for target in targets}
 
     def _render(self, selected: set[str]) -> None:
@@ -83,11 +86,17 @@ class Requests:
         staging.stage_sources(
             run.project.name, self.own_files.compile_context, self._sources, run.warn
         )
-        setup_files = {
-            name for names in arguments.setups(run.manifest, run.project) for name in names
-        }
+        whole = {name for names in named_files.setups(run.manifest, run.project) for name in names}
+        patterns = list(self._templates_paths())
+        for name in self._copied_into_images():
+            # A folder goes without what git ignores. What is named though it is ignored is wanted.
+            inside = "" if name == "." else f"{name}/"
+            if any(f"{source}/".startswith(inside) for source in run.context.files):
+                patterns.append(glob.escape(name))
+            else:
+                whole.add(name)
         staged = run.work / "context" / run.project.name
-        staging.stage_named_files(run.context, setup_files, self._templates_paths(), staged)
+        staging.stage_named_files(run.context, whole, patterns, staged)
         self._context_lock = staging.use_stable_context(staged, run.project.name)
         if not self._context_lock:
             self._named_files = staged
@@ -97,22 +106,35 @@ class Requests:
             # Without this file, Docker would obey a .dockerignore that a template has copied.
             (folder / f"{name}.dockerignore").write_text("# Nothing is ignored.\n")
 
+    def _copied_into_images(self) -> set[str]:
+        run = self.run
+        return {
+            source
+            for target in self._targets
+            for image in ([target.plain_image] if self._gpu_test else run.images_of(target))
+            for source, _ in images.config(
+                run.manifest, run.project, target.variant, image.name
+            ).copies
+        }
+
     def _templates_paths(self) -> Iterator[str]:
         """What the project's own templates copy or mount."""
         if not self.run.manifest.document.render.templates:
             return
         for name, text in self._dockerfiles.items():
             for stage in parse(text, name).stages:
-                if not (stage.name or "").startswith(("vbuild-", "setup-files")):
+                if not (stage.name or "").startswith(("vbuild-", "setup-files", "runtime-config-")):
                     yield from context_paths(stage)
 
-    def stage_settings(self, target: Target, purpose: str | None = None) -> None:
+    def stage_settings(
+        self, target: Target, purpose: str | None = None, image: Image | None = None
+    ) -> None:
         """Write one target's settings, in place of any that were written before.
 
         With a `purpose`, the compile step does that in place of making a wheel.
         """
         settings, own, folder = (
-            self._settings_now(target, withhold=not purpose),
+            self._settings_now(target, image, withhold=not purpose),
             self.own_files,
             self.settings_folder(target),
         )
@@ -130,20 +152,23 @@ class Requests:
             nonce = self.run.id if purpose == FOR_SHELL else ""
             write_entry(folder / settings.compile.folder, purpose, PLAIN, nonce.encode())
         if settings.compile.git_tag_prefix is not None:
-            for name, content in self._history.items():
+            for name, content in self._history(target.package).items():
                 write_entry(folder / settings.compile.folder, name, PLAIN, content)
 
-    @cached_property
-    def _history(self) -> dict[str, bytes]:
-        revision = self.run.context.revision
-        if not (revision and revision.commit):
-            return {}
-        if not os.environ.get("VBUILD_VERSION") and self.run.project.package.needs("versioneer"):
-            check_history(self.run.project.package)
-        return history_files(self.run.project.package.folder, revision.commit)
+    def _history(self, key: str | None) -> dict[str, bytes]:
+        revision, package = self.run.context.revision, self.run.project.package_of(key)
+        if key not in self._histories and revision and revision.commit:
+            if not os.environ.get("VBUILD_VERSION") and package.needs("versioneer"):
+                check_history(package)
+            self._histories[key] = history_files(package.folder, revision.commit)
+        return self._histories.get(key, {})
 
-    def _settings_now(self, target: Target, *, withhold: bool) -> TargetSettings:
+    def _settings_now(
+        self, target: Target, image: Image | None, *, withhold: bool
+    ) -> TargetSettings:
         settings, own = self.settings[target.name], self.own_files
+        if image:
+            settings = target_settings(self.run.manifest, self.run.project, target, image)
         withheld = own.manifest if withhold and not own.build_reads_manifest() else None
         # The archives hold no rendered file, so the step has none to leave out.
         compile = replace(settings.compile, withheld_manifest=withheld, rendered_files=[])
@@ -152,7 +177,7 @@ class Requests:
     def settings_folder(self, target: Target) -> Path:
         return self.run.work / "settings" / target.name
 
-    def request(self, target: Target) -> Request:
+    def request(self, target: Target, image: Image | None = None) -> Request:
         run = self.run
         return Request(
             run.work / "dockerfiles" / self._dockerfile_of[target.name],
@@ -160,7 +185,7 @@ class Requests:
             target.platform,
             stage=layout.CHECKED_STAGE,
             output=to_folder(run.work / target.name / "wheel"),
-            arguments=self._arguments[target.name],
+            arguments=self._arguments_of(target, image) if image else self._arguments[target.name],
             contexts={
                 layout.RENDERED_STAGE: self.programs,
                 layout.SETTINGS_STAGE: self.settings_folder(target),
@@ -171,15 +196,17 @@ class Requests:
             words_for=words_for,
         )
 
-    def _arguments_of(self, target: Target) -> dict[str, str]:
+    def _arguments_of(self, target: Target, image: Image | None = None) -> dict[str, str]:
         run = self.run
-        values = run.with_mirror(arguments.target_arguments(run.manifest, run.project, target))
+        values = run.with_mirror(
+            arguments.target_arguments(run.manifest, run.project, target, image, run.commit)
+        )
         values.update({name: target.expand(url) for name, url in run.access.urls.items()})
         if self.cache_prefix:
             values["VBUILD_CACHE_PREFIX"] = self.cache_prefix
         if layout.docker_context(run.manifest, run.project) != run.project.context:
             values["VBUILD_CONTEXT"] = "."
-        return {**values, **self._run_arguments.as_build_args(), **run.build_args}
+        return {**values, **self._run_arguments[target.package].as_build_args(), **run.build_args}
 
     def with_manifest(self, target: Target, request: Request) -> Request:
         """The request to make again, now that the build is known to read the manifest."""
@@ -190,15 +217,15 @@ class Requests:
             self._arguments = {name: {**own, **dirty} for name, own in self._arguments.items()}
         return replace(request, arguments=self._arguments[target.name])
 
-    @cached_property
-    def _run_arguments(self) -> RunArguments:
+    def _read_run(self, key: str | None) -> RunArguments:
+        """`key` is a package's."""
         run, epoch = self.run, os.environ.get("SOURCE_DATE_EPOCH", "")
         if epoch and not (re.fullmatch("[0-9]{1,10}", epoch) and int(epoch) < _END_OF_ZIP_TIME):
             hint = "Give seconds since 1970, as `git log -1 --format=%ct` prints them."
             raise InputError(f'"{epoch}" is not a time', where="SOURCE_DATE_EPOCH", hint=hint)
         revision = run.context.revision
-        version = version_from_git(run.project.package, run.context, run.warn)
-        if version:
+        version = version_from_git(run.project.package_of(key), run.context, run.warn)
+        if version and not key:
             # Now, and not after the compile.
             check_version(version, run.options.release_tag)
         # A version from git shows any change, so the flag must agree with it.

@@ -29,11 +29,19 @@ _ATTEMPTS = 20
 
 
 def shared_wheel(job: Job, earlier: Sequence[Job]) -> Path | None:
-    """A wheel that passed on an older Python, and installs on this target's too."""
+    """A wheel that an older Python has built, and that installs on this target's too."""
     for other in earlier:
-        if other.checked_wheel and serves(other.checked_wheel.name, other.target, job.target):
-            return other.checked_wheel
+        made = other.repaired_wheel or other.checked_wheel
+        if made and serves(made.name, other.target, job.target):
+            return made
     return None
+
+
+def link_into(folder: Path, wheel: Path) -> None:
+    try:
+        (folder / wheel.name).hardlink_to(wheel)
+    except OSError:
+        shutil.copyfile(wheel, folder / wheel.name)
 
 
 def as_context(wheel: Path, folder: Path) -> Path:
@@ -41,10 +49,7 @@ def as_context(wheel: Path, folder: Path) -> Path:
     # Few builds need this, and its imports are slow.
     from vbuild.wheelcheck.archive import requirements
 
-    try:
-        (folder / wheel.name).hardlink_to(wheel)
-    except OSError:
-        shutil.copyfile(wheel, folder / wheel.name)
+    link_into(folder, wheel)
     (folder / "requirements.txt").write_text(requirements(wheel), "utf-8")
     (folder / "requirements.txt").chmod(0o644)
     return folder
@@ -82,6 +87,10 @@ def make_wheel(job: Job, requests: Requests, request: Request) -> None:
         if job.compile_log_clipped and not run.stop.requested:
             mounts.fetch_log(job, requests)
     history.save()
+
+
+def show_warnings(job: Job) -> None:
+    """Those of the checks, which have passed."""
     for text in json.loads((job.folder / "wheel" / WARNINGS_FILE).read_bytes()):
         job.warn(text)
 

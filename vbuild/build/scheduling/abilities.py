@@ -12,7 +12,7 @@ _OFF = ("false", "0", "disabled=true")
 
 
 def check_abilities(run: Run, assigned: Sequence[tuple[Target, Builder]]) -> None:
-    for builder in {b.identity: b for target, b in assigned if run.makes_image(target)}.values():
+    for builder in {b.identity: b for target, b in assigned if run.images_of(target)}.values():
         _check_images(run, builder)
     if run.options.cache_to and any(builder.has_classic_store for _, builder in assigned):
         run.warn(

@@ -31,6 +31,10 @@ class RestartNeededError(BuildError):
     """The compile must run again. It has left its build folder in a state that starts clean."""
 
 
+class SkippedError(Exception):
+    """The job cannot go on, because another has failed. The message says which."""
+
+
 class Job:
     def __init__(
         self, run: Run, target: Target, builder: Builder, row: Row, display: Display
@@ -41,8 +45,14 @@ class Job:
         self.locks = Locks(target.name, run.options.lock_timeout, run.stop, self._on_wait)
         self.checked_wheel: Path | None = None
         """The wheel that passed its checks on this target. An earlier Python may have built it."""
+        self.repaired_wheel: Path | None = None
+        """Where there are several packages: its wheel, before the checks."""
         self.sources_read: dict[str, str] = {}
         """With --sdist, the digest of each source that its compile read."""
+        self.layer_flags: list[str] = []
+        """The flags with which its compile has imported layers."""
+        self.compile_request: Request | None = None
+        """With --sdist, what has compiled its wheel."""
         self.compile_log_clipped = False
         self._warned: set[str] = set()
 
@@ -62,9 +72,9 @@ class Job:
 
     @contextmanager
     def running(self, *, writes_output: bool = True) -> Iterator[None]:
-        """Hold the host locks, and time the job."""
+        """Hold the host locks, and time the job. One that has several steps does so for each."""
         run, name = self.run, self.target.name
-        self.result.started = time.monotonic()
+        self.result.started, self.result.ended = time.monotonic() - self.result.seconds, None
         try:
             with (
                 self.locks.caches(run.project.name, self.builder.identity),
@@ -74,8 +84,9 @@ class Job:
                 self.locks.build(run.options.max_builds),
             ):
                 stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{run.id[:4]}"
-                self.result.log = state.folder("logs") / f"{run.project.name}-{name}-{stamp}.log"
-                self.folder.mkdir()
+                log = state.folder("logs") / f"{run.project.name}-{name}-{stamp}.log"
+                self.result.log = self.result.log or log
+                self.folder.mkdir(exist_ok=True)
                 yield
         finally:
             self.result.ended, self.row.waiting = time.monotonic(), ""

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -40,18 +41,30 @@ def publish_ready_wheels(job: Job, family: Sequence[Job]) -> None:
         if wheel and wheel not in job.run.offered and not blockers_of(other, family):
             # If this fails, it is this job's failure, and no later job tries again.
             job.run.offered.add(wheel)
-            reserve_name(wheel, job)
-            publish(wheel, job, [user for user in family if user.checked_wheel == wheel])
+            users = [user for user in family if user.checked_wheel == wheel]
+            publish(reserve_name(wheel, job), job, users)
 
 
-def reserve_name(wheel: Path, job: Job) -> None:
-    """The plan cannot know the name of a wheel that serves several Pythons, so this checks it."""
-    writer = job.run.writers.setdefault(wheel.name, job.target.family)
-    if writer != job.target.family:
-        raise BuildError(
-            f"{writer} has written {wheel.name} too\n  {set_aside(job, wheel)}",
-            hint="Give the variants different labels, or each its own --out-dir.",
-        )
+def reserve_name(wheel: Path, job: Job) -> Path:
+    """The plan cannot know the name of a wheel that serves several Pythons, so this checks it.
+
+    Returns the file to publish. A pure package is the same in each variant, and the first is kept.
+    """
+    writer, first = job.run.writers.setdefault(wheel.name, (job.target.family, wheel))
+    if writer == job.target.family:
+        return wheel
+    if job.target.package and _record(first) == _record(wheel):
+        return first
+    hint = "Give the variants different labels, or each its own --out-dir."
+    if package := job.target.package:
+        hint = f'It differs by variant, so give the package {package} "wheel": {{"label": true}}.'
+    raise BuildError(f"{writer} has written {wheel.name} too\n  {set_aside(job, wheel)}", hint=hint)
+
+
+def _record(wheel: Path) -> list[bytes]:
+    """The hash of every member. Two builders may compress the same members differently."""
+    with zipfile.ZipFile(wheel) as archive:
+        return [archive.read(n) for n in archive.namelist() if n.endswith(".dist-info/RECORD")]
 
 
 def publish(wheel: Path, job: Job, users: Sequence[Job]) -> None:

@@ -1,28 +1,45 @@
-"""Run the jobs. A family is the targets that differ only in Python, and so share compiler caches.
+"""Run the jobs. A group is the targets of one variant and CPU architecture.
 
-Families run side by side. Within a family the Pythons take turns, the oldest first.
+Groups run side by side. Within a group the jobs take turns. A family is the part of a group that
+builds one package: its Pythons share compiler caches, and the oldest goes first.
 """
 
 import errno
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from typing import NamedTuple
 
-from vbuild.build.scheduling.job import Job
+from vbuild.build.scheduling.job import Job, SkippedError
 from vbuild.build.scheduling.output import blockers_of
 from vbuild.engine.failures import disk_full
 from vbuild.errors import BuildError, VbuildError
 from vbuild.host.stop import Stopped
 
-BuildJob = Callable[[Job, Sequence[Job]], None]
-"""Builds one job. It is given all jobs of that family too."""
+
+class Step(NamedTuple):
+    """A part of a job's work, during which it holds its host locks."""
+
+    job: Job
+    work: Callable[[], None]
+    is_last: bool = True
 
 
-def run_jobs(jobs: Sequence[Job], build: BuildJob) -> None:
-    families: dict[str, list[Job]] = {}
+StepsOf = Callable[[Sequence[Job]], Iterable[Step]]
+"""The steps of a group's jobs, in order."""
+
+
+def family_of(job: Job, group: Sequence[Job]) -> list[Job]:
+    return [other for other in group if other.target.family == job.target.family]
+
+
+def run_jobs(jobs: Sequence[Job], steps_of: StepsOf) -> None:
+    groups: dict[str, list[Job]] = {}
     for job in jobs:
-        families.setdefault(job.target.family, []).append(job)
+        groups.setdefault(job.target.group, []).append(job)
+    # Bad input is refused before any group starts.
+    steps = {name: list(steps_of(group)) for name, group in groups.items()}
     with ThreadPoolExecutor(jobs[0].run.options.max_builds) as pool:
-        futures = [pool.submit(_run_family, family, build) for family in families.values()]
+        futures = [pool.submit(_run_group, groups[name], steps[name]) for name in groups]
         # With a timeout, so that a signal which another thread received is handled too.
         while wait(futures, timeout=0.2).not_done:
             pass
@@ -30,11 +47,14 @@ def run_jobs(jobs: Sequence[Job], build: BuildJob) -> None:
         future.result()
 
 
-def _run_family(family: Sequence[Job], build: BuildJob) -> None:
-    for job in family:
-        if not job.run.stop.requested:
-            _run_job(job, family, build)
-    for job in family:
+def _run_group(group: Sequence[Job], steps: Sequence[Step]) -> None:
+    ended: set[Job] = set()
+    for step in steps:
+        if not (step.job.run.stop.requested or step.job in ended) and _run_step(step):
+            ended.add(step.job)
+            step.job.display.finished(step.job.row)
+    for job in group:
+        family = family_of(job, group)
         if job.result.status == "ok" and job.checked_wheel and not job.result.wheels:
             job.result.status = "skipped"
             pythons = " and ".join(target.python for target in blockers_of(job, family))
@@ -42,15 +62,20 @@ def _run_family(family: Sequence[Job], build: BuildJob) -> None:
             job.note(f"its wheel is held back: {why if pythons else 'it could not be published'}")
 
 
-def _run_job(job: Job, family: Sequence[Job], build: BuildJob) -> None:
-    result, run = job.result, job.run
+def _run_step(step: Step) -> bool:
+    """Says whether the job has ended."""
+    job, result, run = step.job, step.job.result, step.job.run
     try:
         with job.running():
-            build(job, family)
+            step.work()
+        if not step.is_last:
+            return False
         result.status = "ok"
+    except SkippedError as reason:
+        job.note(str(reason))
     except Stopped:
         # It may have been exporting its caches, with its work done.
-        result.status = "ok" if result.wheels and not run.makes_image(job.target) else "skipped"
+        result.status = "ok" if result.wheels and not run.images_of(job.target) else "skipped"
     except VbuildError as error:
         result.status, result.error = "failed", error
     except OSError as error:
@@ -62,4 +87,4 @@ def _run_job(job: Job, family: Sequence[Job], build: BuildJob) -> None:
         raise
     if result.error and not run.options.keep_going:
         run.stop.requested = True
-    job.display.finished(job.row)
+    return True

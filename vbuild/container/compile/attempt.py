@@ -257,7 +257,8 @@ class Attempt:
             if kept or (has_crates and source.startswith(in_crates))
         }
         state.called_compiler = compilers.was_called() or (kept and last.called_compiler)
-        if not state.called_compiler:
+        is_expected = self._settings.may_be_pure and wheel.name.endswith("-any.whl")
+        if not (state.called_compiler or is_expected):
             warn(_NO_COMPILER)
 
         def is_new(library: Path) -> bool:

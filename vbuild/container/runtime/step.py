@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import pwd
 import re
 import shutil
 import tempfile
 from pathlib import Path
 
 from vbuild.container import loading
-from vbuild.container.paths import BIN, HOME, PYTHON, site_packages
+from vbuild.container.paths import BIN, HOME, OUT, PYTHON, site_packages
 from vbuild.container.process import run
 from vbuild.container.reporting import StepError
 from vbuild.protocol import limits
@@ -17,7 +18,6 @@ from vbuild.protocol.files import only_wheel
 from vbuild.protocol.settings import ImageSettings
 from vbuild.wheelcheck import ldd
 
-USER = 10001
 _ENTRYPOINT = Path("/usr/local/bin/vbuild-governor")
 _TORCH_CORE = {
     "libtorch.so",
@@ -59,22 +59,41 @@ def install_package() -> None:
         [BIN / "uv", "pip", "install", "--no-config", *options, wheel],
         f"could not install {wheel.name}",
     )
-    site, files = loading.installed_files(wheel.name)
+
+
+def check_image() -> None:
+    """This runs in a stage beside the image, so nothing that an import writes stays in it."""
+    settings = ImageSettings.load()
+    user = _user_id(settings.user.partition(":")[0])
+    site, files = loading.installed_files(only_wheel(Path("/wheel")).name)
+    for other in Path("/wheels").glob("*.whl"):
+        files += loading.installed_files(other.name)[1]
+    OUT.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch).chmod(0o777)
         env = loading.with_stub_driver(Path(scratch, "driver"), HOME / "stubs")
         env.update(HOME=scratch, TMPDIR=scratch)
         on_torch = _check_libraries(site, files, env) or _requires_torch(site, files)
-        for load in loading.loads_for(site, files, ImageSettings.load().imports):
+        for load in loading.loads_for(site, files, settings.imports):
             print(f"Loading {load.what}", flush=True)
-            if why := loading.try_load(load, env, user=USER, torch_first=on_torch):
+            if why := loading.try_load(load, env, user=user, torch_first=on_torch):
                 message = f"[import] {load.what} does not load in the image:"
                 raise StepError("\n".join([message, *why, _HINT]))
 
 
+def _user_id(name: str) -> int:
+    try:
+        return int(name) if name.isdigit() else pwd.getpwnam(name).pw_uid
+    except KeyError:
+        raise StepError(
+            f'[image] the image has no user "{name}"\n'
+            'Add one in the image\'s "setup", as with useradd, or give "user" as a number.'
+        ) from None
+
+
 def _requires_torch(site: Path, files: list[str]) -> bool:
-    metadata = next(name for name in files if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-    text = (site / metadata).read_text("utf-8", "replace")
+    names = (name for name in files if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+    text = "\n".join((site / name).read_text("utf-8", "replace") for name in names)
     return (
         bool(re.search(r"(?mi)^Requires-Dist: *torch(?![\w.-])(?!.*\bextra\b)", text))
         and (site / "torch").is_dir()

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from vbuild.container import loading, sources
-from vbuild.container.paths import SOURCE
+from vbuild.container import sources
+from vbuild.container.paths import SOURCE, site_packages
 from vbuild.container.process import TimeLimitError, run_shell
 from vbuild.container.reporting import StepError
 from vbuild.protocol import test_tree
@@ -18,14 +18,14 @@ from vbuild.wheelcheck.findings import Finding
 
 def run_project_tests(
     settings: CheckSettings,
-    site: Path,
-    files: list[str],
+    wheel: str,
     env: Mapping[str, str],
     tree: Path,
     failure: str = 'the manifest\'s "test.command" failed',
 ) -> Iterator[Finding]:
     sources.sync(sources.Sources(SOURCE, sources.read_folder(MOUNT / EXTRA_SOURCES)), tree, {})
-    removed = test_tree.hide_sources(tree, settings.package_dir, site, files)
+    folders = {**settings.other_package_dirs, wheel.partition("-")[0]: settings.package_dir}
+    removed = test_tree.hide_sources(tree, folders, site_packages())
     try:
         run_shell(settings.command, failure, env, tree, minutes=settings.timeout_minutes)
     except TimeLimitError as error:
@@ -36,7 +36,6 @@ def run_project_tests(
 
 def run_tests() -> None:
     """`run-tests WHEEL`, in the container of `vbuild test`. The output has just been shown."""
-    site, files = loading.installed_files(sys.argv[2])
     settings, tree = CheckSettings.load(), Path("/project")
-    for found in run_project_tests(settings, site, files, os.environ, tree, "the test failed"):
+    for found in run_project_tests(settings, sys.argv[2], os.environ, tree, "the test failed"):
         raise StepError("\n".join(filter(None, [found.message.splitlines()[0], found.hint])))

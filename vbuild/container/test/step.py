@@ -80,10 +80,10 @@ def _large_members(wheel: Path) -> dict[str, Path]:
 
 
 def _try_out(wheel: Path, contents: Contents, settings: CheckSettings, findings: Findings) -> None:
-    site, files = loading.installed_files(wheel.name)
+    _, files = loading.installed_files(wheel.name)
     with tempfile.TemporaryDirectory() as scratch:
         stubs = driver_stubs() if settings.cuda else None
         env = loading.with_stub_driver(Path(scratch, "driver"), stubs)
         findings.add(InstalledWheel(contents, settings, files, env, Path(scratch)).check())
         if settings.command and not findings.problems:
-            findings.add(run_project_tests(settings, site, files, env, Path(scratch, "project")))
+            findings.add(run_project_tests(settings, wheel.name, env, Path(scratch, "project")))

@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from vbuild.manifest.steps import IMAGES, PUBLISH, WHEELS, job_name
 from vbuild.plan import Target
 from vbuild.render.ci import common
-from vbuild.render.ci.common import IMAGE_RESULTS, UNTRUSTED_SCOPE, Plan
+from vbuild.render.ci.common import IMAGE_RESULTS, UNTRUSTED_SCOPE, OwnStep, Plan
 
 _MOST_JOBS = 500
 # A pull request from a fork can be on a branch of any name.
@@ -52,13 +53,14 @@ class _Pipeline:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._ci = plan, plan.ci
         self._builds = common.by_wheel(plan.targets)
-        self._pushes = [[target] for target in plan.pushed]
-        self._tests = common.by_family(plan.gpu_tested, _MOST_JOBS // 4)
+        self._pushes = common.grouped(plan.pushed, lambda target: (target.group, target.python))
+        self._tests = common.by_group(plan.gpu_tested, _MOST_JOBS // 4)
         # Three more are the check, the publishing and the join.
-        if len(self._builds) + len(self._pushes) + len(self._tests) + 3 > _MOST_JOBS:
-            most = (_MOST_JOBS - len(self._tests) - 3) // 2
-            self._builds = common.by_family(plan.targets, most)
-            self._pushes = common.by_family(plan.pushed, most)
+        fixed = len(self._tests) + 2 * len(plan.own_steps) + 3
+        if len(self._builds) + len(self._pushes) + fixed > _MOST_JOBS:
+            most = (_MOST_JOBS - fixed) // 2
+            self._builds = common.by_group(plan.targets, most)
+            self._pushes = common.by_group(plan.pushed, most)
         self._built_by = {t.name: _key("build", job[0].name) for job in self._builds for t in job}
         self._gates = [_key("test", job[0].name) for job in self._tests]
 
@@ -77,12 +79,13 @@ class _Pipeline:
             *({"group": name, "key": _key(name), "steps": own} for name, own in variants.items()),
             *([self._publish(arch)] if plan.runs_after else []),
             *([self._join(arch)] if plan.joins_images else []),
+            *(step for own in plan.own_steps for step in self._own(own, arch)),
         ]
 
     def _step(
-        self, label: str, key: str, agents: str, commands: Sequence[str], **more: Any
+        self, label: str, key: str, kind: str, commands: Sequence[str], **more: Any
     ) -> dict[str, Any]:
-        """`agents` is a key of "ci.queues"."""
+        """`kind` is a key of "ci.queues"."""
         install = []
         if source := self._ci.install:
             install = [
@@ -90,7 +93,7 @@ class _Pipeline:
                 *common.install_commands(shlex.quote(source)),
                 'export PATH="$vbuild_env/bin:$PATH"',
             ]
-        queue = self._ci.queues.get(agents)
+        queue = self._ci.queues.get(kind)
         return {
             "label": label,
             "key": key,
@@ -144,28 +147,64 @@ class _Pipeline:
         )
 
     def _push(self, targets: Sequence[Target]) -> dict[str, Any]:
-        name = targets[0].name
-        key, result = _key("push", name), f"{IMAGE_RESULTS}/{name}.json"
-        push = f"{self._build_command(targets)} --push --json > {result}"
+        """One step pushes all of a target's images, so that they share their layers."""
+        name, build = targets[0].name, self._build_command(targets)
+        key, flags = _key("push", name), {f"{IMAGE_RESULTS}/{name}.json": ""}
+        if images := self._plan.images_to_push(targets):
+            flags = {f"{IMAGE_RESULTS}/{name}-{own}.json": f" --image-name={own}" for own in images}
+        pushes = [f"{build}{flag} --push --json > {result}" for result, flag in flags.items()]
         return self._step(
             f"Push {name}",
             key,
             targets[0].arch,
-            [_ON_A_TAG, f"mkdir -p {IMAGE_RESULTS}", push],
+            [_ON_A_TAG, f"mkdir -p {IMAGE_RESULTS}", *pushes],
             depends_on=self._after_builds(targets, self._gates),
-            artifact_paths=[result],
+            artifact_paths=list(flags),
             **self._publishing(key),
         )
 
+    def _wheels(self) -> list[str]:
+        """The steps after which the wheels may be published."""
+        return [*dict.fromkeys(self._built_by.values()), *self._gates]
+
+    def _with_wheels(self) -> list[str]:
+        targets = [target for target in self._plan.targets if target.makes_wheel]
+        downloads = [_DOWNLOAD] if targets else []
+        if any(target.package for target in targets):
+            # Several steps upload a pure package's wheel, and the agent refuses such a name.
+            keys = dict.fromkeys(self._built_by[target.name] for target in targets)
+            downloads = [f"{_DOWNLOAD} --step {key}" for key in keys]
+        return ['export VBUILD_RELEASE_TAG="${BUILDKITE_TAG:-}"', *downloads]
+
+    def _own(self, own: OwnStep, arch: str) -> list[dict[str, Any]]:
+        """One of "ci.steps", after the block step that asks for its approval."""
+        plan, keys, key = self._plan, own.keys, job_name(own.keys.name)
+        pushes = [_key("push", job[0].name) for job in self._pushes]
+        phases = {
+            WHEELS: self._wheels(),
+            IMAGES: [*self._wheels(), *pushes, *(["join"] if plan.joins_images else [])],
+            PUBLISH: ["publish"] if plan.runs_after else self._wheels(),
+        }
+        needs = (need for name in keys.after for need in phases.get(name, [job_name(name)]))
+        # A step that is left out counts as passed, so those after it need the condition too.
+        when = {"if": _PUBLISHES} if own.only_when_publishing else {}
+        order: dict[str, Any] = {"depends_on": list(dict.fromkeys(needs)), **when}
+        steps = []
+        if keys.approve:
+            steps.append({"block": f"Approve {keys.name}", "key": f"approve-{key}", **order})
+            order = {**order, "depends_on": f"approve-{key}"}
+        order |= self._publishing(key) if when else {}
+        order |= {"agents": {"queue": keys.queue.replace("$", "$$")}} if keys.queue else {}
+        commands = [_SCOPE, *self._with_wheels(), *keys.run]
+        return [*steps, self._step(keys.name, key, arch, commands, **order)]
+
     def _publish(self, arch: str) -> dict[str, Any]:
-        targets = self._plan.targets
-        download = [_DOWNLOAD] if any(target.makes_wheel for target in targets) else []
         return self._step(
             "Publish",
             "publish",
             arch,
-            ['export VBUILD_RELEASE_TAG="${BUILDKITE_TAG:-}"', *download, *self._ci.after],
-            depends_on=[*dict.fromkeys(self._built_by.values()), *self._gates],
+            [*self._with_wheels(), *self._ci.after],
+            depends_on=self._wheels(),
             **self._publishing("publish"),
         )
 

@@ -4,12 +4,16 @@ import os
 import shlex
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import yaml
 
 from vbuild.manifest import Manifest, from_source, places_in
+from vbuild.manifest.models import CiStep
+from vbuild.manifest.steps import IMAGES, PUBLISH, WHEELS, in_order
 from vbuild.manifest.values import split_image
-from vbuild.plan import Target, all_targets, wheel_maker
+from vbuild.plan import Image, Target, all_targets, wheel_maker
+from vbuild.render.packages import partners
 
 # Where each pushed image's --json is kept, for the step that joins the architectures.
 IMAGE_RESULTS = "dist/images"
@@ -59,18 +63,28 @@ def grouped(targets: Iterable[Target], key: Callable[[Target], Hashable]) -> lis
 
 
 def by_wheel(targets: Sequence[Target]) -> list[list[Target]]:
-    """Targets that share a wheel are one job, or each would compile it."""
-    return grouped(targets, lambda target: wheel_maker(target, targets).name)
+    """Targets that share a wheel are one job, or each would compile it. Packages go along."""
+
+    def main_of(target: Target) -> Target:
+        return partners(target, targets).get(None, target) if target.package else target
+
+    return grouped(targets, lambda target: wheel_maker(main_of(target), targets).name)
 
 
-def by_family(targets: Sequence[Target], most: int) -> list[list[Target]]:
+def by_group(targets: Sequence[Target], most: int) -> list[list[Target]]:
     """The Pythons of a variant share their kernels. Beyond `most` jobs, variants share one too."""
-    families = grouped(targets, lambda target: target.family)
-    if len(families) <= most:
-        return families
-    place = {family[0].family: number for number, family in enumerate(families)}
+    groups = grouped(targets, lambda target: target.group)
+    if len(groups) <= most:
+        return groups
+    place = {group[0].group: number for number, group in enumerate(groups)}
     each = max(1, most // len({target.arch for target in targets}))
-    return grouped(targets, lambda target: (target.arch, place[target.family] % each))
+    return grouped(targets, lambda target: (target.arch, place[target.group] % each))
+
+
+def names_of(targets: Sequence[Target]) -> list[str]:
+    """The name of the main package's target selects those of the other packages too."""
+    mains = {(target.group, target.python) for target in targets if not target.package}
+    return [t.name for t in targets if not (t.package and (t.group, t.python) in mains)]
 
 
 class Plan:
@@ -89,7 +103,7 @@ class Plan:
 
     def selecting(self, targets: Sequence[Target]) -> list[str]:
         """The arguments with which a command takes these targets."""
-        words = [target.name for target in targets]
+        words = names_of(targets)
         if self.manifest.converted:
             # Such a file has a target only once these have asked for it.
             words += dict.fromkeys(f"--cuda={target.cuda_version}" for target in targets)
@@ -117,13 +131,15 @@ class Plan:
         cuda = [t for t in self.targets if t.variant.cuda and t.makes_wheel]
         if "gpu" not in self.ci.queues:
             return []
+        tested = {target.group for target in cuda if target.test_command}
         for target in cuda:
-            if not (target.settings.test.gpu_command or target.settings.test.command):
+            if target.group not in tested:
                 raise self.manifest.source.error(
                     ("ci", "queues", "gpu"),
                     f"{target.name} has no test to run on a GPU",
                     'Set "test.gpu_command".',
                 )
+        cuda = [target for target in cuda if target.test_command]
         return [target for target in cuda if target.arch == "x86_64"] or cuda
 
     def test_flags(self, targets: Sequence[Target]) -> list[str]:
@@ -139,13 +155,62 @@ class Plan:
         return all_targets(from_source(manifest.source, manifest.path))
 
     @cached_property
+    def _pushed_images(self) -> dict[str, list[Image]]:
+        """By target."""
+        taken = {name for t in self._release for image in t.images for name in _names(t, image)}
+        return {
+            t.name: [
+                image for image in t.images if _names(t, image) and not _names(t, image) & taken
+            ]
+            for t in self.targets
+        }
+
+    @cached_property
     def pushed(self) -> list[Target]:
-        taken = {name for target in self._release for name in _image_names(target)}
-        return [t for t in self.targets if _image_names(t) and not _image_names(t) & taken]
+        return [target for target in self.targets if self._pushed_images[target.name]]
+
+    def images_to_push(self, targets: Sequence[Target]) -> list[str]:
+        """The names for --image-name. With none, one command pushes every image."""
+        names = [image.name for target in targets for image in self._pushed_images[target.name]]
+        return list(dict.fromkeys(names)) if all(names) else []
 
     @property
+    def repositories(self) -> set[str]:
+        return {i.settings.repository or "" for own in self._pushed_images.values() for i in own}
+
+    @cached_property
     def joins_images(self) -> bool:
-        return len({(t.variant.name, t.python) for t in self.pushed}) < len(self.pushed)
+        archs: dict[str, set[str]] = {}
+        for target in self.pushed:
+            for image in self._pushed_images[target.name]:
+                for name in _names(target, image):
+                    archs.setdefault(name, set()).add(target.arch)
+        return any(len(own) > 1 for own in archs.values())
+
+    @cached_property
+    def own_steps(self) -> list["OwnStep"]:
+        """Those of "ci.steps" that this pipeline has, in order. One may follow what it lacks."""
+        phases = {WHEELS: {WHEELS}}
+        # A profile's pipeline must not promote what it has built as if it were a release.
+        if not self._release:
+            phases |= {PUBLISH: {PUBLISH}, **({IMAGES: {IMAGES}} if self.pushed else {})}
+        steps = []
+        for step in in_order(self.ci.steps):
+            if IMAGES in step.after and not self.pushed:
+                self._check_pushes_at_all(step)
+            if all(name in phases for name in step.after):
+                phases[step.name] = {phase for name in step.after for phase in phases[name]}
+                steps.append(OwnStep(step, frozenset(phases[step.name])))
+        return steps
+
+    def _check_pushes_at_all(self, step: CiStep) -> None:
+        images = (image for variant in self.manifest.variants for image in variant.images.values())
+        if not any(image.repository for image in images):
+            raise self.manifest.source.error(
+                ("ci", "steps", self.ci.steps.index(step), "after"),
+                "waits for images, but none is pushed",
+                'Set "image.repository".',
+            )
 
     @property
     def runs_after(self) -> bool:
@@ -156,7 +221,16 @@ class Plan:
         return bool(self.ci.after) and not any(clashes)
 
 
-def _image_names(target: Target) -> set[str]:
-    image = target.settings.image
-    tags = image.tags if image.repository else ()
-    return {target.expand(f"{image.repository}:{tag}") for tag in tags}
+class OwnStep(NamedTuple):
+    keys: CiStep
+    follows: frozenset[str]
+    """The parts of vbuild's own pipeline that it waits for, directly or through other steps."""
+
+    @property
+    def only_when_publishing(self) -> bool:
+        return self.follows != {WHEELS}
+
+
+def _names(target: Target, image: Image) -> set[str]:
+    repository, tags = image.settings.repository, image.settings.tags
+    return {target.expand(f"{repository}:{tag}") for tag in tags if repository}

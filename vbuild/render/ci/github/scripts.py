@@ -33,12 +33,34 @@ fi"""
 ON_A_TAG = """\
 if [ "$GITHUB_REF_TYPE" = tag ]; then export VBUILD_RELEASE_TAG="$GITHUB_REF_NAME"; fi"""
 
-# Two jobs can make one name, where a Dockerfile of the project's own gives its wheels no label.
+# An entry that is empty stands for every image.
+FOR_EACH_IMAGE = """\
+read -r -a images <<<"$IMAGES"
+for image in "${{images[@]:-}}"; do
+  {command}
+done"""
+
+# GitHub creates an environment that does not exist, with no reviewers, and would just go on.
+CHECK_APPROVAL = """\
+approved=$(gh api "repos/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID/approvals" --jq \\
+  'any(.[]; .state == "approved" and
+    any(.environments[]; (.name | ascii_downcase) == (env.ENVIRONMENT | ascii_downcase)))')
+if [ "$approved" = false ]; then
+  echo "::error::Nobody has approved this. Give the environment $ENVIRONMENT required reviewers."
+  exit 1
+fi"""
+
+# Two jobs can make one name: for a pure package, or with a Dockerfile that gives no label. RECORD
+# has the hash of every member.
 GATHER = """\
 mkdir -p dist
 while IFS= read -r -d '' wheel; do
-  if [ -e "dist/${wheel##*/}" ]; then cmp "$wheel" "dist/${wheel##*/}"; else mv "$wheel" dist/; fi
-done < <(find "$RUNNER_TEMP/wheels" -name '*.whl' -print0)"""
+  kept=dist/${wheel##*/}
+  if [ ! -e "$kept" ]; then mv "$wheel" "$kept"; continue; fi
+  cmp -s "$wheel" "$kept" && continue
+  own=$(unzip -p "$wheel" '*.dist-info/RECORD') other=$(unzip -p "$kept" '*.dist-info/RECORD')
+  if [ "$own" != "$other" ]; then echo "::error::Two jobs made different files $kept."; exit 1; fi
+done < <(find "$RUNNER_TEMP/wheels" -name '*.whl' -print0 | sort -z)"""
 
 # With these beside the wheels, an installer can choose one without downloading any.
 WRITE_METADATA = """\

@@ -1,0 +1,3 @@
+import miniserve
+
+assert miniserve.scale(3, 1.5) == 4.5

@@ -1,0 +1,103 @@
+"""Give a step the wheels of the repository's other packages that its requirements lead to."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from vbuild.build.rendered.wheel import link_into
+from vbuild.build.run import Run
+from vbuild.build.scheduling.job import Job, SkippedError
+from vbuild.engine.solve import Request
+from vbuild.errors import BuildError
+from vbuild.plan import Target
+from vbuild.render import layout, packages
+from vbuild.wheelcheck import WheelError
+from vbuild.wheelcheck.tags import installs_on
+
+WheelOf = Callable[[str], Path]
+"""Gives the wheel of one of the repository's distributions, by its name."""
+
+
+def in_compile_order(group: Sequence[Job]) -> list[Job]:
+    """A package comes after those that its build requires."""
+    run = group[0].run
+    needs: dict[str | None, list[str | None]] = {}
+    for job in group:
+        needed = packages.needed_to_compile(run.manifest, run.project, job.target)
+        needs.setdefault(job.target.package, []).extend(needed)
+    try:
+        order = list(TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        circle = " \u2192 ".join(map(run.project.name_of, error.args[1]))
+        raise run.manifest.source.error(
+            ("packages",),
+            f"each of these needs the one before it to be built: {circle}",
+            "Take one out of the other's build requirements.",
+        ) from None
+    return sorted(group, key=lambda job: order.index(job.target.package))
+
+
+def resolve(
+    run: Run, target: Target, lines: Iterable[str], wheel_of: WheelOf
+) -> tuple[list[str], dict[str, Path]]:
+    """What is left for an index, and the other packages' wheels by name."""
+    # Few builds need this, and its imports are slow.
+    from vbuild.wheelcheck import local_wheels
+
+    markers = local_wheels.linux_markers(target.python, target.arch)
+    try:
+        found = local_wheels.resolve(lines, run.project.keys, wheel_of, markers)
+    except WheelError as error:
+        message, _, hint = str(error).partition("\n")
+        raise BuildError(message, hint=hint) from error
+    found.wheels.pop(run.project.name_of(target.package), None)
+    return found.lines, found.wheels
+
+
+def with_wheels(job: Job, request: Request, lines: Iterable[str], wheel_of: WheelOf) -> Request:
+    if not job.run.project.others:
+        return request
+    folder = Path(tempfile.mkdtemp(dir=job.folder), "packages")
+    folder.mkdir()
+    for wheel in resolve(job.run, job.target, lines, wheel_of)[1].values():
+        link_into(folder, wheel)
+    return replace(request, contexts={**request.contexts, layout.PACKAGES_STAGE: folder})
+
+
+def maker_of(name: str, job: Job, group: Sequence[Job]) -> tuple[Job, Path]:
+    """The job of this run whose wheel of a distribution `job` is to install, and that wheel."""
+    project, target = job.run.project, job.target
+    key = project.keys[name]
+    makers = [other for other in group if other.target.package == key]
+    for other in sorted(makers, key=lambda other: other.target.python != target.python):
+        if other.result.error:
+            raise SkippedError(f"it is skipped, because it needs {other.target.name}, which failed")
+        for wheel in filter(None, [other.repaired_wheel, *other.result.wheels]):
+            is_named = wheel.name.lower().startswith(f"{name.replace('-', '_')}-")
+            if (is_named or other.repaired_wheel) and installs_on(
+                wheel.name, target.python, target.arch
+            ):
+                return other, wheel
+        if not (other.repaired_wheel or other.result.wheels):
+            raise SkippedError(f"it is skipped, because it needs {other.target.name}")
+    if not makers and key in packages.partners(target, job.run.all_targets):
+        how = f"Add --package {key}." if key else "Leave out --package."
+        raise BuildError(f"it requires {name}, which is not selected", hint=how)
+    raise BuildError(
+        f"it requires {name}, which has no wheel for {target.group} and Python {target.python}",
+        hint='Build that package for it too: see its "targets", "python" and "cpu_archs".',
+    )
+
+
+def built_beside(job: Job, group: Sequence[Job]) -> WheelOf:
+    return lambda name: maker_of(name, job, group)[1]
+
+
+def check_passed(job: Job, group: Sequence[Job], lines: Iterable[str], passed: set[Job]) -> None:
+    """A wheel or an image is of no use to anyone without the packages that it needs."""
+    for name in resolve(job.run, job.target, lines, built_beside(job, group))[1]:
+        other = maker_of(name, job, group)[0]
+        if other not in passed and other.result.status != "ok":
+            raise SkippedError(f"it is held back, because {other.target.name} has not passed")

@@ -1,0 +1,39 @@
+"""The packages of a first manifest, for a uv workspace."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from vbuild.project.survey import Survey, survey
+from vbuild.project.workspace import Workspace
+from vbuild.protocol.settings import EVERY_COMPILED_MODULE
+
+
+def survey_members(root: Path, workspace: Workspace) -> tuple[Survey, dict[str, Survey]]:
+    """The main package, and the others by name. In a member's folder, only what that requires."""
+    found = {name: survey(own.folder) for name, own in workspace.members.items()}
+    here = [name for name in found if found[name].package.folder == root]
+    required = {n for own in workspace.members.values() for n in workspace.required_by(own)}
+    # The main one is what users install: no other requires it, and it has native code.
+    main = (here or sorted(found, key=lambda name: (name in required, not found[name].languages)))[
+        0
+    ]
+    wanted = found if root == workspace.root else workspace.required_by(found[main].package)
+    return found[main], {name: found[name] for name in wanted if name != main}
+
+
+def package_entries(root: Path, others: dict[str, Survey]) -> dict[str, Any]:
+    return {name: _entry(root, found) for name, found in others.items()}
+
+
+def _entry(root: Path, found: Survey) -> dict[str, Any]:
+    entry: dict[str, Any] = {"package_dir": os.path.relpath(found.package.folder, root)}
+    if found.undeclared_requirements:
+        entry["build_requires"] = found.undeclared_requirements
+    if env := {**found.habits.env, **found.habits.cuda_env}:
+        entry["env"] = env
+    if found.uses_torch and not found.on_stable_torch_abi:
+        entry["wheel"] = {"pin_torch": True}
+    if found.imports:
+        entry["test"] = {"import": [*found.imports, EVERY_COMPILED_MODULE]}
+    return entry

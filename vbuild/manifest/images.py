@@ -1,0 +1,42 @@
+"""A variant's images, each merged over the one that it starts from."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+from vbuild.errors import InputError, did_you_mean
+from vbuild.manifest.merging import Data, merge
+from vbuild.manifest.models import NamedImage
+
+# The name of the image that "image" describes.
+UNNAMED = ""
+
+
+def merged_images(
+    settings: Data, error: Callable[[str, str, str], InputError]
+) -> dict[str, NamedImage]:
+    """`error` is given a setting, a message and a hint."""
+    named: Data = settings.get("images", {})
+    done: Data = {UNNAMED: settings.get("image", {})}
+    for name in named:
+        chain = [name]
+        while chain[-1] not in done:
+            parent = named[chain[-1]].get("from") or UNNAMED
+            if parent in chain:
+                circle = " \u2192 ".join([*chain, parent])
+                hint = 'Remove one "from".'
+                raise error(f"images.{chain[-1]}.from", f"goes in a circle: {circle}", hint)
+            if parent != UNNAMED and parent not in named:
+                hint = did_you_mean(parent, named) or 'For another base, set "runtime_image".'
+                raise error(f"images.{chain[-1]}.from", f'there is no image "{parent}"', hint)
+            chain.append(parent)
+        for own, parent in reversed(list(pairwise(chain))):
+            done[own] = _over(done[parent], own, named[own])
+    return {name: NamedImage.model_validate(done[name]) for name in (UNNAMED, *named)}
+
+
+def _over(parent: Data, name: str, own: Data) -> Data:
+    """An image with no tags and no repository of its own gets its name added to the tags."""
+    merged = merge(parent, {"from": None}, own)
+    if not own.keys() & {"tags", "repository"}:
+        merged["tags"] = [f"{tag}-{name}" for tag in NamedImage.model_validate(parent).tags]
+    return merged

@@ -1,0 +1,105 @@
+"""How settings combine, before they are validated: by level, and by CPU architecture."""
+
+from contextlib import suppress
+from typing import Any
+
+from vbuild.manifest.models import Settings
+from vbuild.manifest.source import Key, Source
+from vbuild.manifest.values import EVERY_ARCH, cpu_arch
+
+Data = dict[str, Any]
+
+# Each entry of these holds settings.
+NAMED_LEVELS = ("cuda", "variants", "packages", "profiles")
+# The first two keep a value for each architecture, and merge by that key.
+_LEFT_AS_WRITTEN = ("gpu_archs", "builder_image", "cpu_archs")
+# Their keys are the user's own, so a variable may be called arm64.
+_FREE_KEYS = ("env", "build_args", "config_settings", "labels", "copy")
+# What says how to compile. All else describes the main package, and another must state its own.
+_INHERITED = (
+    *("python", "cpu_archs", "manylinux", "gpu_archs", "torch", "torch_index_url", "assume_gpu"),
+    *("builder_image", "runtime_image", "tools", "system_packages", "setup", "secrets"),
+    *("index_url", "extra_index_urls", "env", "build_args"),
+    *("incremental", "nvcc_threads", "job_memory_gb"),
+)
+_PARTLY_INHERITED = {"wheel": ("label", "strip", "cuda_libs"), "test": ("timeout_minutes",)}
+
+
+def merge(*levels: Data) -> Data:
+    """A later level wins. Objects merge by key; lists and scalars replace."""
+    merged: Data = {}
+    for level in levels:
+        for key, value in level.items():
+            both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+def settings_in(level: Data) -> Data:
+    return {key: value for key, value in level.items() if key in Settings.model_fields}
+
+
+def inherited_by_packages(settings: Data) -> Data:
+    inherited = {key: value for key, value in settings.items() if key in _INHERITED}
+    for section, keys in _PARTLY_INHERITED.items():
+        inherited[section] = {k: v for k, v in settings.get(section, {}).items() if k in keys}
+    return inherited
+
+
+def arch_named_by(key: object) -> str | None:
+    with suppress(ValueError):
+        return EVERY_ARCH if key == EVERY_ARCH else cpu_arch(str(key))
+    return None
+
+
+def on_arch(source: Source, arch: str) -> Data:
+    """The manifest's data, with this architecture's value wherever each has its own."""
+
+    def level(data: Any, key: Key) -> Any:
+        if not isinstance(data, dict):
+            return data
+        differing = [name for name in settings_in(data) if name not in _LEFT_AS_WRITTEN]
+        rest = {name: value for name, value in data.items() if name not in differing}
+        return {**rest, **_resolved(source, {name: data[name] for name in differing}, key, arch)}
+
+    resolved: Data = level(source.data, ())
+    if "cpu" in resolved:
+        resolved["cpu"] = level(resolved["cpu"], ("cpu",))
+    for section in NAMED_LEVELS:
+        if isinstance(entries := resolved.get(section), dict):
+            resolved[section] = {name: level(entries[name], (section, name)) for name in entries}
+    return resolved
+
+
+def _resolved(source: Source, data: Data, key: Key, arch: str) -> Data:
+    """A setting that names only other architectures is left out, as if it were not written."""
+    return {
+        name: chosen
+        for name, value in data.items()
+        for chosen in _choose(source, value, (*key, name), arch)
+    }
+
+
+def _choose(source: Source, value: Any, key: Key, arch: str) -> list[Any]:
+    """The value, or nothing."""
+    if not isinstance(value, dict):
+        return [value]
+    by_arch: Data = {}
+    common: Data = {}
+    for name, inner in value.items():
+        named = arch_named_by(name)
+        if not named or (key[-1] in _FREE_KEYS and not isinstance(inner, dict)):
+            common[name] = inner
+        elif named in by_arch:
+            raise source.error((*key, name), f"names {named} a second time", "Keep one of them.")
+        else:
+            by_arch[named] = inner
+    if not by_arch:
+        return [_resolved(source, common, key, arch)]
+    if common and not all(isinstance(inner, dict) for inner in by_arch.values()):
+        hint = 'Use "x86_64", "aarch64", or "*" for the rest.'
+        raise source.error((*key, next(iter(common))), "is not a CPU architecture", hint)
+    own = [by_arch[name] for name in (arch, EVERY_ARCH) if name in by_arch][:1]
+    if own and not isinstance(own[0], dict):
+        return own
+    return [_resolved(source, merge(common, *own), key, arch)] if common or own else []

@@ -1,0 +1,67 @@
+"""The members of a uv workspace."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from vbuild.project import Package, is_package, read_package
+from vbuild.project.requirements import requirement_name
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    members: dict[str, Package]
+    """Those that can be built, by name."""
+
+    def required_by(self, package: Package) -> list[str]:
+        """The members that it needs, directly or through another."""
+        found, pending = [], [package]
+        for one in pending:
+            for name in map(requirement_name, (*one.requires, *one.dependencies)):
+                if name in self.members and name not in found:
+                    found.append(name)
+                    pending.append(self.members[name])
+        return [name for name in found if self.members[name].folder != package.folder]
+
+
+def builds(folder: Path) -> bool:
+    """A pyproject.toml may hold nothing but the settings of tools."""
+    if not is_package(folder):
+        return False
+    tables = read_package(folder).pyproject.keys()
+    return (folder / "setup.py").is_file() or bool({"build-system", "project"} & tables)
+
+
+def find_workspace(start: Path) -> Workspace | None:
+    """The one whose root is `start`, or of which `start` is a member."""
+    for root in (start, *start.parents):
+        if (root / "pyproject.toml").is_file():
+            package = read_package(root)
+            if "workspace" in package.table("tool", "uv"):
+                found = _read(package)
+                folders = [root, *(member.folder for member in found.members.values())]
+                return found if start in folders else None
+        if (root / ".git").exists():
+            break
+    return None
+
+
+def _read(top: Package) -> Workspace:
+    def folders(key: str) -> set[Path]:
+        listed = top.table("tool", "uv", "workspace").get(key)
+        globs = [Path(str(glob)) for glob in listed] if isinstance(listed, list) else []
+        inside = (glob for glob in globs if glob.parts and not glob.is_absolute())
+        return {path.resolve() for glob in inside for path in top.folder.glob(str(glob))}
+
+    members = sorted(folders("members") - folders("exclude") - {top.folder.resolve()})
+    # As for uv, a root without a build system only gathers the members.
+    roots = (
+        [top.folder]
+        if "build-system" in top.pyproject or (top.folder / "setup.py").exists()
+        else []
+    )
+    packages = map(read_package, filter(builds, [*roots, *members]))
+    wanted = (own for own in packages if own.table("tool", "uv").get("package") is not False)
+    return Workspace(top.folder, {canonicalize_name(own.name): own for own in wanted if own.name})

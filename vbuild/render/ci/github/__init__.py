@@ -1,0 +1,5 @@
+"""GitHub Actions."""
+
+from vbuild.render.ci.github.workflow import github_matrix, render_workflow
+
+__all__ = ["github_matrix", "render_workflow"]

@@ -1,0 +1,53 @@
+"""The jobs of "ci.steps"."""
+
+from collections.abc import Collection
+from typing import Any
+
+from vbuild.manifest.steps import IMAGES, PUBLISH, WHEELS, job_name
+from vbuild.render.ci.common import UNTRUSTED_SCOPE, OwnStep
+from vbuild.render.ci.github import scripts
+from vbuild.render.ci.github.parts import IS_NO_FORK, IS_TRUSTED, TAG, TOKEN, Job, Parts, run_step
+
+
+def own_jobs(parts: Parts, there: Collection[str]) -> dict[str, Job]:
+    """`there` are the names of vbuild's own jobs."""
+    phases = {
+        WHEELS: parts.gates,
+        IMAGES: [name for name in ("images", "join-images") if name in there],
+        PUBLISH: [
+            *parts.gates,
+            *(n for n in ("publish", "release", "pages", "pypi") if n in there),
+        ],
+    }
+    return {job_name(own.keys.name): _job(parts, own, phases) for own in parts.plan.own_steps}
+
+
+def _job(parts: Parts, own: OwnStep, phases: dict[str, list[str]]) -> Job:
+    keys = own.keys
+    needs = (need for name in keys.after for need in phases.get(name, [job_name(name)]))
+    # A runner of the project's own must not run a stranger's code.
+    condition = IS_TRUSTED if own.only_when_publishing else IS_NO_FORK if keys.queue else ""
+    if PUBLISH in own.follows:
+        # The release's jobs are skipped on a branch, and by default so is all that follows them.
+        condition = f"${{{{ !cancelled() && !failure() && {condition} }}}}"
+    more: dict[str, Any] = {"timeout-minutes": parts.ci.timeout_minutes}
+    more |= {"runs-on": keys.queue} if keys.queue else {}
+    permissions, steps = {"contents": "read"}, []
+    if keys.approve:
+        more["environment"], permissions["actions"] = keys.name, "read"
+        env = {**TOKEN, "ENVIRONMENT": keys.name}
+        # The project's folder is not checked out yet.
+        where = {"working-directory": "."}
+        steps.append(run_step("Check the approval", scripts.CHECK_APPROVAL, env=env, **where))
+    steps += [*parts.start(whole=True), *(parts.gather() if parts.makes_wheels else [])]
+    if IMAGES in own.follows and parts.pushes_to_ghcr:
+        permissions["packages"] = "write"
+        steps.append(run_step("Log in to ghcr.io", scripts.LOG_IN, env=TOKEN))
+    apart = scripts.KEEP_APART.format(scope=UNTRUSTED_SCOPE)
+    trusted = f"${{{{ {IS_TRUSTED} }}}}"
+    steps.append(
+        parts.command(keys.name, apart, *keys.run, VBUILD_RELEASE_TAG=TAG, TRUSTED=trusted)
+    )
+    return parts.job(
+        keys.name, steps, permissions, needs=list(dict.fromkeys(needs)), condition=condition, **more
+    )

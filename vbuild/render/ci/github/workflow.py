@@ -1,0 +1,220 @@
+"""A whole GitHub Actions workflow, and the matrix for a workflow of the project's own."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from vbuild.manifest import catalog
+from vbuild.plan import Target
+from vbuild.render.ci import common
+from vbuild.render.ci.common import IMAGE_RESULTS, UNTRUSTED_SCOPE, Plan
+from vbuild.render.ci.github import scripts
+from vbuild.render.ci.github.own_steps import own_jobs
+from vbuild.render.ci.github.parts import (
+    IS_NO_FORK,
+    IS_TRUSTED,
+    IS_WANTED,
+    MOST_JOBS,
+    TAG,
+    TOKEN,
+    Job,
+    Parts,
+    run_step,
+    runners,
+)
+from vbuild.render.ci.github.release import release_jobs
+
+_REASONS = {
+    "actions: read": "to see who has approved",
+    "contents: read": "to check out",
+    "contents: write": "to publish in this repository",
+    "packages: read": "to pull from ghcr.io",
+    "packages: write": "to push to ghcr.io",
+    "pages: write": "to deploy the site",
+    "id-token: write": "to prove where this comes from",
+}
+
+
+def _check_no_expression(plan: Plan) -> None:
+    """GitHub would put its value into a script, and that may be a stranger's text."""
+    for key, value in plan.ci.model_dump().items():
+        if "${{" in str(value):
+            raise plan.manifest.source.error(
+                ("ci", key),
+                "has `${{`, which GitHub would replace before the shell sees it",
+                'Use the shell\'s variables, such as $GITHUB_REF_NAME, or those of "ci.secrets".',
+            )
+
+
+class _Workflow(Parts):
+    def document(self) -> dict[str, Any]:
+        plan = self.plan
+        jobs = {"check": self._check(), "build": self._build()}
+        jobs |= {"gpu-test": self._gpu_test()} if plan.gpu_tested else {}
+        jobs |= {"images": self._images()} if plan.pushed else {}
+        jobs |= {"join-images": self._join()} if plan.joins_images else {}
+        jobs |= {"publish": self._publish()} if plan.runs_after else {}
+        jobs |= release_jobs(self) if self.makes_wheels else {}
+        jobs |= own_jobs(self, jobs.keys())
+        folder = {} if self.root == "." else {"working-directory": self.root}
+        return {
+            "name": f"Wheels of {plan.project}",
+            "on": {
+                "push": {"branches": ["**"], "tags": ["v[0-9]*", "[0-9]*"]},
+                "pull_request": {},
+                "workflow_dispatch": {},
+            },
+            "permissions": {},
+            "concurrency": {
+                "group": f"vbuild-{plan.project}-${{{{ github.ref }}}}",
+                "cancel-in-progress": "${{ github.event_name == 'pull_request' }}",
+            },
+            "defaults": {"run": {"shell": "bash", **folder}},
+            "jobs": jobs,
+        }
+
+    def _check(self) -> Job:
+        steps = [*self.start(), self.command("Check", *self.plan.check_commands())]
+        return self.job("Check", steps, {"contents": "read"}, condition=IS_WANTED)
+
+    def _build(self) -> Job:
+        targets = self.plan.targets
+        build = self.command(
+            "Build",
+            scripts.READ_TARGETS,
+            self.cache(),
+            scripts.CHOOSE_CACHES,
+            scripts.KEEP_APART.format(scope=UNTRUSTED_SCOPE),
+            scripts.ON_A_TAG,
+            self.vbuild("build", '"${flags[@]}"'),
+            TARGETS="${{ matrix.targets }}",
+            TRUSTED=f"${{{{ {IS_TRUSTED} }}}}",
+        )
+        if_none = "error" if all(target.makes_wheel for target in targets) else "ignore"
+        steps = [
+            *self.start(whole=True),
+            *self.prepare(log_in=self.cache_is_on_ghcr),
+            build,
+            self.upload("wheels", "dist/*.whl", if_none),
+        ]
+        packages = {"packages": "write"} if self.cache_is_on_ghcr else {}
+        return self.job(
+            "Build ${{ matrix.name }}",
+            steps,
+            {"contents": "read", **packages},
+            needs=["check"],
+            **self.on_builders(targets),
+        )
+
+    def _gpu_test(self) -> Job:
+        plan = self.plan
+        test = self.command(
+            "Test",
+            scripts.READ_TARGETS,
+            scripts.KEEP_APART.format(scope=UNTRUSTED_SCOPE),
+            self.vbuild("test", *plan.test_flags(plan.gpu_tested)),
+            TARGETS="${{ matrix.targets }}",
+            TRUSTED=f"${{{{ {IS_TRUSTED} }}}}",
+        )
+        # Where variants share jobs, a test's job need not have the name of its build's.
+        has_own_build = len({target.group for target in plan.targets}) <= MOST_JOBS
+        steps = [
+            *self.start(whole=True),
+            *self.prepare(log_in=False, new_builder=False),
+            self.download("wheels-${{ matrix.name }}" if has_own_build else "wheels-*"),
+            test,
+        ]
+        return self.job(
+            "Test ${{ matrix.name }} on a GPU",
+            steps,
+            {"contents": "read"},
+            needs=["build"],
+            condition=IS_NO_FORK,
+            **self.on_builders(plan.gpu_tested, "gpu"),
+        )
+
+    def _images(self) -> Job:
+        """One job pushes all of a target's images, so that they share their layers."""
+        plan, flags = self.plan, '--cache-from "$cache" --push --json'
+        command = self.vbuild("build", flags, f'>"{IMAGE_RESULTS}/$NAME.json"')
+        is_named = any(plan.images_to_push([target]) for target in plan.pushed)
+        if is_named:
+            result = f'>"{IMAGE_RESULTS}/$NAME-$image.json"'
+            command = scripts.FOR_EACH_IMAGE.format(
+                command=self.vbuild("build", '${image:+"--image-name=$image"}', flags, result)
+            )
+
+        def images(targets: list[Target]) -> dict[str, str]:
+            return {"images": " ".join(plan.images_to_push(targets))} if is_named else {}
+
+        push = self.command(
+            "Push",
+            scripts.READ_TARGETS,
+            self.cache(),
+            scripts.ON_A_TAG,
+            f"mkdir -p {IMAGE_RESULTS}",
+            command,
+            TARGETS="${{ matrix.targets }}",
+            NAME="${{ matrix.name }}",
+            **({"IMAGES": "${{ matrix.images }}"} if is_named else {}),
+        )
+        access = "write" if self.pushes_to_ghcr else "read" if self.cache_is_on_ghcr else ""
+        steps = [*self.start(whole=True), *self.prepare(log_in=bool(access)), push]
+        if self.plan.joins_images:
+            steps.append(self.upload("images", f"{IMAGE_RESULTS}/*.json"))
+        return self.job(
+            "Push ${{ matrix.name }}",
+            steps,
+            {"contents": "read", **({"packages": access} if access else {})},
+            needs=self.gates,
+            condition=IS_TRUSTED,
+            **self.on_builders(plan.pushed, more=images),
+        )
+
+    def _join(self) -> Job:
+        on_ghcr = self.pushes_to_ghcr
+        steps = [
+            *self.start(),
+            *([run_step("Log in to ghcr.io", scripts.LOG_IN, env=TOKEN)] if on_ghcr else []),
+            self.download("images-*", IMAGE_RESULTS),
+            self.command("Join", f"vbuild build --join {IMAGE_RESULTS}"),
+        ]
+        permissions = {"contents": "read", **({"packages": "write"} if on_ghcr else {})}
+        return self.job("Join the images", steps, permissions, needs=["images"])
+
+    def _publish(self) -> Job:
+        after = self.command("Publish", *self.ci.after, VBUILD_RELEASE_TAG=TAG)
+        steps = [*self.start(), *(self.gather() if self.makes_wheels else []), after]
+        return self.job(
+            "Publish", steps, {"contents": "read"}, needs=self.gates, condition=IS_TRUSTED
+        )
+
+
+def render_workflow(plan: Plan, path: Path) -> str:
+    _check_no_expression(plan)
+    text = common.as_yaml(_Workflow(plan, path).document())
+    # YAML's writer has no comments. No script is indented as little as these keys are.
+    for action, pin in catalog.GITHUB_ACTIONS.items():
+        line = f"\n    - uses: {action}@{pin.split()[0]}"
+        text = text.replace(line, f"{line} # {pin.split()[1]}")
+    for permission, reason in _REASONS.items():
+        text = re.sub(rf"(?m)^ {{6}}{permission}$", rf"\g<0> # {reason}", text)
+    return re.sub(r"(?m)(?<!jobs:\n)^  [\w-]+:\n    name: ", r"\n\g<0>", text)
+
+
+def github_matrix(plan: Plan) -> dict[str, Any]:
+    groups = common.by_wheel(plan.targets)
+    if len(groups) > MOST_JOBS:
+        groups = common.by_group(plan.targets, MOST_JOBS)
+    jobs = [
+        {
+            "name": job[0].name,
+            "arguments": shlex.join(plan.selecting(job)),
+            "variant": job[0].variant.name,
+            "arch": job[0].arch,
+            "runner": runners(plan)[job[0].arch],
+        }
+        for job in groups
+    ]
+    return {"include": jobs}

@@ -1,0 +1,43 @@
+"""The project's files that a manifest names, for "setup" and for an image's "copy"."""
+
+from collections.abc import Sequence
+
+from vbuild.manifest import Manifest
+from vbuild.manifest.source import Key
+from vbuild.manifest.variants import Variant
+from vbuild.project import Project
+
+
+def named_paths(manifest: Manifest, project: Project, key: Key, names: Sequence[str]) -> list[str]:
+    """The same paths, relative to the context. `key` is where they are written."""
+    paths, error = [manifest.resolve(name) for name in names], manifest.source.error
+    for name, path in zip(names, paths, strict=True):
+        if not path.exists():
+            raise error(key, f"there is no {name}", f"Paths are relative to {manifest.root}.")
+        if not path.is_relative_to(project.context):
+            raise error(key, f"{name} is outside the context", 'Widen "context".')
+        if "\n" in name or "\r" in name:
+            raise error(key, f"{name!r} has a line break", "Name its folder.")
+    return [path.relative_to(project.context).as_posix() for path in paths]
+
+
+def setup_files(
+    manifest: Manifest, project: Project, variant: Variant, image: str | None = None
+) -> list[str]:
+    """What the setup script of a variant sees, or that of one of its images."""
+    if image is None:
+        key, setup = variant.key_of("setup", "files"), variant.settings.setup
+    else:
+        key, setup = variant.image_key(image, "setup", "files"), variant.images[image].setup
+    return named_paths(manifest, project, key, setup.files)
+
+
+def setups(manifest: Manifest, project: Project) -> list[list[str]]:
+    """The different lists of setup files. Each gets a stage, known by its place here."""
+    lists = (
+        tuple(setup_files(manifest, project, variant, image))
+        for variant in manifest.variants
+        if not variant.settings.dockerfile
+        for image in (None, *variant.images)
+    )
+    return [list(files) for files in dict.fromkeys(lists) if files]

@@ -1,0 +1,64 @@
+"""Which of a repository's packages a target needs, as far as its files say beforehand."""
+
+from collections.abc import Iterable, Sequence
+
+from vbuild.manifest import Manifest
+from vbuild.plan import Target, all_targets
+from vbuild.project import Project
+from vbuild.project.requirements import requirement_name
+from vbuild.render.settings import install_settings
+
+
+def has_local_requirements(manifest: Manifest, project: Project) -> bool:
+    """Also true for a single package whose test or image asks for one of its own extras."""
+    lines = (
+        line
+        for variant in manifest.variants
+        for own in (variant.settings.test.requires, *(i.requires for i in variant.images.values()))
+        for line in own
+    )
+    return bool(project.others) or project.name in map(requirement_name, lines)
+
+
+def partners(target: Target, targets: Iterable[Target]) -> dict[str | None, Target]:
+    """For each other package of the variant, its target for this Python, or else its oldest."""
+    found: dict[str | None, Target] = {}
+    for other in targets:
+        is_partner = other.group == target.group and other.package != target.package
+        if is_partner and (other.package not in found or other.python == target.python):
+            found[other.package] = other
+    return found
+
+
+def _declared(project: Project, lines: Iterable[str]) -> list[str | None]:
+    """The packages that these lines name, and all that those are written to depend on."""
+    keys, names = project.keys, [requirement_name(line) for line in lines]
+    found: list[str | None] = []
+    for name in names:
+        if name in keys and keys[name] not in found:
+            found.append(keys[name])
+            names += map(requirement_name, project.package_of(keys[name]).dependencies)
+    return found
+
+
+def needed_to_compile(manifest: Manifest, project: Project, target: Target) -> list[str | None]:
+    if not project.others or target.settings.dockerfile:
+        return []
+    return _declared(project, install_settings(manifest, project, target).build_requires)
+
+
+def with_required(manifest: Manifest, project: Project, chosen: Sequence[Target]) -> list[Target]:
+    """The chosen targets, and those whose wheels they need."""
+    if not project.others:
+        return list(chosen)
+    every, wanted = all_targets(manifest), list(chosen)
+    names = {target.name for target in wanted}
+    for target in (target for target in wanted if not target.settings.dockerfile):
+        own = install_settings(manifest, project, target)
+        lines = [*own.build_requires, *own.test_requires]
+        keys = _declared(project, [*lines, *project.package_of(target.package).dependencies])
+        for key, other in partners(target, every).items():
+            if (key in keys or not target.package) and other.name not in names:
+                names.add(other.name)
+                wanted.append(other)
+    return [target for target in every if target.name in names]
