@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import governor, large, rebuilds, scale, sharing
+from benchmarks import governor, large, rebuilds, scale, shards, sharing
 
 BENCHMARKS = {
     "rebuilds": rebuilds.measure,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "start-up": scale.start_up,
     "growth": scale.growth,
     "sharing": sharing.measure,
+    "shards": shards.measure,
     "governor": governor.measure,
 }
 

@@ -35,6 +35,12 @@ class EngineError(VbuildError):
     exit_code = 3
 
 
+class TimeLimitError(VbuildError):
+    """A build has reached its --time-limit, and can go on in another run."""
+
+    exit_code = 4
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
     """A hint that names the choice nearest to a mistyped word, if one is near."""
     import difflib

@@ -106,6 +106,19 @@ def test_two_engines_share_objects_through_redis(tmp_path, redis, second):
 
 
 @pytest.mark.slow
+def test_shards_share_their_objects_through_redis(tmp_path, redis):
+    project, env = projects.setuptools(tmp_path / "project"), {"VBUILD_CCACHE_REMOTE": redis}
+    for shard in ("1/2", "2/2"):
+        assert build(project, "--shard", shard, env=env).target["cache_misses"] == 1
+    done = build(project, env=env)
+    assert (done.target["cache_hits"], done.target["cache_misses"], value_of(done.wheel)) == (
+        2,
+        0,
+        1,
+    )
+
+
+@pytest.mark.slow
 def test_cargos_folder_travels_and_is_never_stale(tmp_path, registry, second):
     project = projects.setuptools_rust(tmp_path)
     build(project, f"--cache-to={registry}")

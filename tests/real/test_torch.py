@@ -68,6 +68,21 @@ def test_an_extension_of_real_torch_builds_with_init_and_is_pinned(index_of, tmp
 
 
 @pytest.mark.slow
+def test_an_extension_of_real_torch_can_be_sharded(index_of, tmp_path):
+    files = {"setup.py": ON_TORCH, "csrc/ops.cpp": OPERATOR, "mod/__init__.py": LOADS_OPERATOR}
+    project = projects.setuptools(tmp_path / "project").write(
+        {**files, "csrc/more.cpp": "int more;"}
+    )
+    project.replace("setup.py", '["csrc/ops.cpp"]', '["csrc/more.cpp", "csrc/ops.cpp"]')
+    project.configure(python="3.11", torch=CPU, wheel={"pin_torch": True})
+    for shard in ("1/2", "2/2"):
+        flags = "--shard", shard, f"--cache-to=type=local,dest={tmp_path}/cache"
+        assert build(project, *flags, env=index_of(CPU)).target["cache_misses"] == 1
+    done = build(project, f"--cache-from=type=local,src={tmp_path}/cache", env=index_of(CPU))
+    assert (done.target["cache_hits"], done.target["cache_misses"]) == (2, 0)
+
+
+@pytest.mark.slow
 def test_warm_equals_cold_in_a_kept_build_folder_of_cpp_extension(index_of, tmp_path):
     project, edits = readers.cpp_extension(tmp_path)
     project.configure(python="3.11", torch=CPU, wheel={"pin_torch": True})

@@ -22,6 +22,7 @@ def test_workflows_pass_actionlint_and_zizmor(tmp_path):
         "after": 'echo "$VBUILD_RELEASE_TAG"',
         "secrets": ["TOKEN"],
         "queues": {"gpu": "self-hosted"},
+        "shards": 2,
         "steps": [
             {"name": "promote", "after": "images", "approve": True, "run": "true"},
             {"name": "last", "after": "publish", "queue": "self-hosted", "run": "true"},

@@ -89,6 +89,7 @@ EVENTS = [
     events.SlotWait(True),
     events.CacheStatistics(1, 2),
     events.LogClipped(),
+    events.TimeLimitReached(),
     events.ManifestNeeded(),
     events.RestartNeeded("cmake read a file"),
 ]

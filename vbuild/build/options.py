@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from vbuild.protocol.arguments import Shard
+
 
 @dataclass(frozen=True)
 class Options:
@@ -16,6 +18,8 @@ class Options:
     progress: str = "auto"
     release_tag: str | None = None
     sdist: bool = False
+    shard: Shard | None = None
+    time_limit: float | None = None
 
     builder: Sequence[str] = ()
     build_arg: Sequence[str] = ()

@@ -1,6 +1,7 @@
 """What all targets of one `vbuild build` share."""
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +26,7 @@ UPDATE_SUBMODULES = (
     "If the build needs it, run `git submodule update --init --recursive`. If not, give it "
     "`update = none` in .gitmodules."
 )
+_SHARE_FOR_EXPORT, _MOST_MINUTES_FOR_EXPORT = 0.1, 10
 _SOURCE_SUFFIXES = (
     *(".c", ".cc", ".cpp", ".cxx", ".cu", ".py", ".rs"),
     *(".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl"),
@@ -45,6 +47,12 @@ class Run:
     id: str = field(default_factory=lambda: os.urandom(5).hex())
 
     def __post_init__(self) -> None:
+        self.compile_deadline: float | None = None
+        """When the compile step stops by itself. The host stops any other step just after that."""
+        if minutes := self.options.time_limit:
+            seconds = 60 * (minutes - min(minutes * _SHARE_FOR_EXPORT, _MOST_MINUTES_FOR_EXPORT))
+            self.compile_deadline = time.time() + seconds
+            self.stop.deadline = self.compile_deadline + min(2, seconds / 20)
         self.access = Access(self.options)
         self.build_args, self.job_variables = read_build_args(self.options.build_arg)
         self.out_dir = (self.options.out_dir or self.manifest.root / "dist").absolute()

@@ -76,7 +76,8 @@ def dry_run(run: Run) -> Iterator[str]:
 
 
 def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
-    check_writable(run.out_dir)
+    if not run.options.shard:
+        check_writable(run.out_dir)
     if (tag := run.options.release_tag) and not version_in_tag(tag):
         run.warn(f"the tag {tag} names no version, so the wheels may have any")
     with state.work_folder() as run.work:

@@ -25,6 +25,30 @@ def _stage(context: click.Context, option: click.Parameter, name: str | None) ->
     return name
 
 
+def _shard(context: click.Context, option: click.Parameter, text: str | None) -> object:
+    from vbuild.protocol.arguments import Shard
+
+    try:
+        return None if text is None else Shard.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+def _minutes(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 < value <= 100_000:
+        raise click.BadParameter("it must be over 0, and at most 100000")
+    return value
+
+
+def _check_shard(values: dict[str, Any]) -> None:
+    for name in (*_IMPLY_IMAGE, "sdist", "no_cache"):
+        if values[name]:
+            flag = name.replace("_", "-")
+            raise click.UsageError(f"--shard only fills a cache, so it cannot go with --{flag}.")
+    if not (values["cache_to"] or values["ccache_remote"]):
+        raise click.UsageError("--shard needs --cache-to or --ccache-remote, for its objects.")
+
+
 def _attestation(name: str, what: str) -> common.Decorator:
     help = f"Attach {what} to images, as docker's flag does. Implies --image."
     return click.option(name, metavar="VALUE", help=help)
@@ -78,6 +102,19 @@ def _check_alone(context: click.Context, name: str) -> None:
 @_flag("--pull", "Look for newer base images.")
 @many("--cache-from", metavar="PLACE", help="Import layers and compiler caches.")
 @many("--cache-to", metavar="PLACE", help="Export layers and compiler caches.")
+@click.option(
+    "--shard",
+    metavar="I/N",
+    callback=_shard,
+    help="Make no wheel: compile the Ith of N shares, and export its objects.",
+)
+@click.option(
+    "--time-limit",
+    type=float,
+    metavar="MINUTES",
+    callback=_minutes,
+    help="Stop in time to export the compiler cache, and exit with 4.",
+)
 @machine_option("--ccache-remote", metavar="URL", help="ccache's remote storage.")
 @engine_options.access_options
 @common.debug_option
@@ -99,10 +136,15 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
         click.echo("\n".join(join_results(join)))
         return
 
+    if values["shard"]:
+        _check_shard(values)
+
     from vbuild.build import runner
     from vbuild.build.options import Options
     from vbuild.build.overrides import gpu_setting
+    from vbuild.build.rendered.shard import shardable
     from vbuild.build.run import Run
+    from vbuild.errors import TimeLimitError
     from vbuild.plan import select
     from vbuild.project import read_project
     from vbuild.render.packages import with_required
@@ -114,7 +156,7 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     loaded, selection = common.take_selection(values, **flags, **gpu_setting(values["build_arg"]))
     targets = select(loaded, selection)
     project = read_project(loaded)
-    targets = with_required(loaded, project, targets)
+    targets = (shardable if values["shard"] else with_required)(loaded, project, targets)
     values["image"] = any(values[name] for name in _IMPLY_IMAGE)
     run = Run(loaded, project, targets, Options(**values), common.warn)
     if dry_run:
@@ -135,4 +177,6 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
         click.echo("\n".join(lines))
     if run.stop.signal:
         sys.exit(128 + run.stop.signal)
-    sys.exit(max((result.error.exit_code for result in results if result.error), default=0))
+    codes = {result.error.exit_code for result in results if result.error}
+    # A script that runs a build again for as long as it runs out of time must see a real failure.
+    sys.exit(max(codes - {TimeLimitError.exit_code} or codes, default=0))

@@ -19,7 +19,16 @@ from typing import Any
 from vbuild.container.paths import OUT
 from vbuild.container.reporting import StepError, send
 from vbuild.protocol.events import Note
-from vbuild.protocol.exports import FORMAT, INDEX, Part, part_name, read_index
+from vbuild.protocol.exports import (
+    ABSORBED,
+    FORMAT,
+    INDEX,
+    NOTES,
+    TIMES_LOG,
+    Part,
+    part_name,
+    read_index,
+)
 from vbuild.protocol.files import file_digest, remove, walk
 from vbuild.protocol.settings import TransferSettings
 
@@ -125,17 +134,23 @@ def _mode(mode: int) -> int:
     return mode & 0o755 | 0o600
 
 
-def unpack(folder: Path, mount: Path, *, cargo: bool) -> int:
+def unpack(folder: Path, mount: Path, *, cargo: bool, shard: str | None = None) -> int:
     """Add the files that the mount lacks, and count them.
 
     ccache's entries each stand alone. cargo's belong together, and so only fill an empty mount.
+
+    A shard's files replace the mount's, because ccache's list of a source's objects has grown in
+    the shard. That happens once: an old export must not replace a list that has grown since.
     """
     draft = mount / _DRAFT
     remove(draft)
     if cargo and any(path.name != _GROUPS for path in mount.iterdir()):
         return 0
     try:
-        extraction = _Extraction(mount, draft)
+        absorbed, digest = mount / NOTES / f"{ABSORBED}{shard}", file_digest(folder / INDEX).hex()
+        if shard and absorbed.exists() and absorbed.read_text() == digest:
+            return 0
+        extraction = _Extraction(mount, draft, is_shard=bool(shard))
         groups = [extraction.read(folder, parts) for parts in _verified(folder)]
         # cargo's folder is trusted only once its `inputs` is there, so that comes last.
         for name in sorted(extraction.new, key=lambda name: name == "inputs"):
@@ -143,13 +158,17 @@ def unpack(folder: Path, mount: Path, *, cargo: bool) -> int:
                 os.utime(draft / name, (_IMPORTED_TIME, _IMPORTED_TIME))
             (mount / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).rename(mount / name)
-        # The next export from here then has the same parts, which the registry already holds.
-        (mount / _GROUPS).write_text(json.dumps(groups))
+        if shard:
+            absorbed.parent.mkdir(exist_ok=True)
+            absorbed.write_text(digest)
+        else:
+            # The next export from here then has the same parts, which the registry already holds.
+            (mount / _GROUPS).write_text(json.dumps(groups))
     except (OSError, ValueError, KeyError, TypeError, tarfile.TarError) as error:
         raise StepError(f"it is damaged: {error}") from error
     finally:
         remove(draft)
-    return len(extraction.new)
+    return sum(not name.startswith(f"{NOTES}/") for name in extraction.new)
 
 
 def _verified(folder: Path) -> list[list[Part]]:
@@ -185,11 +204,11 @@ class _PartReader(io.RawIOBase):
 
 
 class _Extraction:
-    def __init__(self, mount: Path, draft: Path) -> None:
-        self._mount, self._draft = mount, draft
+    def __init__(self, mount: Path, draft: Path, *, is_shard: bool) -> None:
+        self._mount, self._draft, self._is_shard = mount, draft, is_shard
         self._count = self._bytes = 0
         self.new: set[str] = set()
-        """The files that the mount lacks. They are in the draft folder."""
+        """The files that the mount is to get. They are in the draft folder."""
 
     def read(self, folder: Path, parts: Sequence[Part]) -> list[str]:
         """Returns the names of all of one archive's files."""
@@ -199,7 +218,7 @@ class _Extraction:
             for member in iter(archive.next, None):
                 archive.members.clear()  # type: ignore[attr-defined]
                 names.append(name := self._checked(member))
-                if name == _GROUPS or os.path.lexists(self._mount / name):
+                if not self._is_wanted(name):
                     continue
                 (path := self._draft / name).parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as file:
@@ -207,6 +226,11 @@ class _Extraction:
                 path.chmod(_mode(member.mode))
                 self.new.add(name)
         return names
+
+    def _is_wanted(self, name: str) -> bool:
+        if name.startswith(f"{NOTES}/"):
+            return not self._is_shard or name.startswith(f"{NOTES}/{TIMES_LOG}")
+        return name != _GROUPS and (self._is_shard or not os.path.lexists(self._mount / name))
 
     def _checked(self, member: tarfile.TarInfo) -> str:
         name = PurePosixPath(member.name)
@@ -225,6 +249,8 @@ def export_cache() -> None:
 
 
 def import_cache() -> None:
-    tool = TransferSettings.load().tool
-    if count := unpack(Path("/exported"), _MOUNT, cargo=tool != "ccache"):
-        send(Note(f"imported {count} files of {tool}"))
+    settings = TransferSettings.load()
+    tool, shard = settings.tool, settings.shard
+    if count := unpack(Path("/exported"), _MOUNT, cargo=tool != "ccache", shard=shard):
+        origin = f" from shard {shard.rpartition('-')[2]}" if shard else ""
+        send(Note(f"imported {count} files of {tool}{origin}"))

@@ -1,10 +1,13 @@
-"""Stopping on a signal. Every wait polls one flag, so each thread cleans up after itself."""
+"""Stopping on a signal or at a time. Every wait polls this, so each thread cleans up itself."""
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+from vbuild.errors import TimeLimitError
 
 
 class Stopped(Exception):
@@ -15,10 +18,26 @@ class Stop:
     def __init__(self) -> None:
         self.signal: int | None = None
         self.requested = False
+        self.deadline: float | None = None
+        """In seconds since 1970."""
+        self._saving: set[int] = set()
 
     def check(self) -> None:
-        if self.requested:
+        is_saving = threading.get_ident() in self._saving
+        if self.signal or (self.requested and not is_saving):
             raise Stopped
+        if self.deadline and time.time() > self.deadline and not is_saving:
+            raise TimeLimitError("stopped by --time-limit")
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """Under a time limit, only a signal stops this thread while it saves its work."""
+        if self.deadline:
+            self._saving.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._saving.discard(threading.get_ident())
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from vbuild.manifest import catalog
 from vbuild.manifest import values as v
+from vbuild.protocol.arguments import MOST_SHARDS
 
 
 class Model(BaseModel):
@@ -248,6 +249,9 @@ class Ci(Model):
     )
     cache: v.Image | None = Field(None, description="A registry's repository for the shared cache.")
     timeout_minutes: int = Field(240, ge=1, description="The time limit of each step.")
+    shards: int = Field(
+        1, ge=1, le=MOST_SHARDS, description="The machines that share each variant's compile."
+    )
     steps: tuple[CiStep, ...] = Field((), description="The project's own steps.")
 
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
+from typing import NamedTuple
 
 # Users set these build arguments themselves, so the steps read them from their environment.
 GPU_ARCHS = "TORCH_CUDA_ARCH_LIST"
 RUST_URL = "VBUILD_RUST_URL"
 TORCH_INDEX_URL = "VBUILD_TORCH_INDEX_URL"
 RUN_SECRET = "vbuild-run"
+MOST_SHARDS = 128
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,24 @@ def _variable(name: str) -> str:
     return f"VBUILD_{name.upper()}"
 
 
+class Shard(NamedTuple):
+    number: int
+    """From 1."""
+    total: int
+
+    @classmethod
+    def parse(cls, text: str) -> Shard:
+        found = re.fullmatch(r"([0-9]{1,3})/([0-9]{1,3})", text.strip())
+        if not found or not 1 <= int(found[1]) <= int(found[2]) <= MOST_SHARDS:
+            raise ValueError(
+                f'"{text}" is not a shard: write I/N, from 1/N to N/N, with N up to {MOST_SHARDS}'
+            )
+        return cls(int(found[1]), int(found[2]))
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+
 @dataclass(frozen=True)
 class RunLimits:
     """How large the compile may be. It travels as a secret, which is in no cache key."""
@@ -47,6 +68,8 @@ class RunLimits:
     memory: int | None = None
     jobs: int | None = None
     job_variables: dict[str, str] = field(default_factory=dict)
+    deadline: float | None = None
+    """For `--time-limit`: when the compile must stop, in seconds since 1970."""
 
     @classmethod
     def from_secret(cls, text: str) -> RunLimits:

@@ -103,6 +103,14 @@ class RestartNeeded(Event):
         return f"starting again, in a clean build folder: {self.reason}"
 
 
+@dataclass(frozen=True)
+class TimeLimitReached(Event):
+    """The compile step ends here, for `--time-limit`."""
+
+    def describe(self) -> str:
+        return "the time is up, so the compile stops here"
+
+
 _KINDS = {kind.__name__: kind for kind in Event.__subclasses__()}
 
 

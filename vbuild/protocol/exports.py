@@ -18,6 +18,9 @@ from typing import NamedTuple
 
 FORMAT = 2
 INDEX = "cache.json"
+# vbuild's own folder in a compiler cache. The names of its files start with one of the other two:
+# logs of compile times, and the digest of each shard's export that the cache has taken in.
+NOTES, TIMES_LOG, ABSORBED = ".vbuild", "measured-", "absorbed-"
 
 
 class Part(NamedTuple):

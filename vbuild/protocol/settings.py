@@ -24,7 +24,7 @@ WARNINGS_FILE = "warnings.json"
 # If this file is there, the step reports to `vbuild build`. Otherwise it prints text for a person.
 SEND_EVENTS = "send-events"
 # A file of one of these names, beside the compile's settings, gives that step another purpose.
-FOR_SHELL, FOR_SDIST = "for-shell", "for-sdist"
+FOR_SHELL, FOR_SDIST, FOR_SHARD = "for-shell", "for-sdist", "for-shard"
 # In a shell's container: the script that sets the backend's environment and folder.
 SHELL_START = "/tmp/vbuild/start-shell.sh"
 # Beside the backend's wheel: the sources that the build read. See container/compile/sdist.py.
@@ -175,6 +175,8 @@ class TransferSettings(StepSettings):
     folder = "transfer"
 
     tool: str
+    shard: str | None
+    """The name of the export, if a shard has made it."""
 
 
 @dataclass(frozen=True)

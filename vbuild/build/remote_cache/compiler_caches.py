@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,36 +12,87 @@ from vbuild.build.rendered import mounts
 from vbuild.build.rendered.requests import Requests
 from vbuild.build.scheduling.job import Job
 from vbuild.engine import registry
+from vbuild.engine.failures import registry_hint
 from vbuild.engine.solve import fields, to_folder
-from vbuild.errors import BuildError
+from vbuild.errors import BuildError, EngineError
 from vbuild.protocol import exports
+from vbuild.protocol.arguments import MOST_SHARDS
 from vbuild.protocol.exports import Part
 from vbuild.protocol.files import file_digest
 from vbuild.render.layout import EXPORT_LABEL
 from vbuild.render.settings import uses_rust
 
+# A registry cannot be asked which shards there are. The search ends after this many that are not.
+_SHARDS_TRIED = 4
 
-def _mounts(job: Job, *, ccache: bool) -> Iterator[tuple[tuple[str, str], str]]:
+
+def _mounts(job: Job, requests: Requests, *, ccache: bool) -> Iterator[tuple[tuple[str, str], str]]:
     """Each mount's tool and scope, and its name in an exported cache."""
-    project, target = job.run.project, job.target
+    project, target, options = job.run.project, job.target, job.run.options
     scopes = {"ccache": target.family} if ccache else {}
-    if uses_rust(project, target.variant):
+    if uses_rust(project, target.variant) and not options.shard:
         scopes["cargo-target"] = target.name
-    for tool, scope in {} if job.run.options.no_cache else scopes.items():
-        yield (tool, scope), f"{project.name}-{scope}-{tool}"
+    for tool, scope in {} if options.no_cache else scopes.items():
+        yield (tool, requests.cache_prefix + scope), f"{project.name}-{scope}-{tool}"
+
+
+def _shard_name(job: Job, number: int) -> str:
+    return f"{job.run.project.name}-{job.target.name}-shard-{number}"
 
 
 def import_caches(job: Job, requests: Requests, *, ccache: bool) -> None:
-    """`ccache` is set for the first of the targets that share one."""
-    for location in locations(job.run.options, write=False):
-        for mount, name in _mounts(job, ccache=ccache):
-            with ExitStack() as stack:
-                stack.enter_context(as_warning(job, f"no compiler cache comes from {location}"))
-                stack.enter_context(locked(job, location, write=False))
-                exported = _source(job, location, name)
-                job.solve(
-                    mounts.request(job, requests, "import", mount, "type=cacheonly", exported)
-                )
+    """`ccache` is set for the first of the targets that share one. Each has shards of its own."""
+    sources = [] if job.run.options.no_cache else locations(job.run.options, write=False)
+    for location in sources:
+        shards = _shards(job, location)
+        for mount, name in _mounts(job, requests, ccache=ccache):
+            with as_warning(job, f"no compiler cache comes from {location}"):
+                try:
+                    exported = _source(job, location, name)
+                except BuildError:
+                    # On a first build, there are only the shards' exports.
+                    if shards:
+                        continue
+                    raise
+                _import(job, requests, location, mount, exported)
+        job.has_shards |= bool(shards)
+        for name, exported in shards.items():
+            mount = "ccache", requests.cache_prefix + job.target.family
+            with as_warning(job, f"nothing comes from {location.tag(name)} in {location}"):
+                _import(job, requests, location, mount, exported, name)
+
+
+def _import(
+    job: Job,
+    requests: Requests,
+    location: CacheLocation,
+    mount: tuple[str, str],
+    exported: Path | str,
+    shard: str | None = None,
+) -> None:
+    with locked(job, location, write=False):
+        job.solve(mounts.request(job, requests, "import", mount, "type=cacheonly", exported, shard))
+
+
+def _shards(job: Job, location: CacheLocation) -> dict[str, Path | str]:
+    """Each shard's export, by its name. A shard takes only its own, to go on where it stopped."""
+
+    def look(number: int) -> Path | str | None:
+        try:
+            return _source(job, location, _shard_name(job, number))
+        except (BuildError, EngineError):
+            return None
+
+    numbers = range(1, MOST_SHARDS + 1 if location.folder else _SHARDS_TRIED + 1)
+    if own := job.run.options.shard:
+        numbers = range(own.number, own.number + 1)
+    found: dict[int, Path | str] = {}
+    with ThreadPoolExecutor(_SHARDS_TRIED) as pool:
+        while numbers:
+            found |= {n: at for n, at in zip(numbers, pool.map(look, numbers), strict=True) if at}
+            last = max(job.run.manifest.document.ci.shards, max(found, default=0) + _SHARDS_TRIED)
+            numbers = range(0) if own else range(numbers.stop, last + 1)
+    return {_shard_name(job, number): exported for number, exported in found.items()}
 
 
 def _source(job: Job, location: CacheLocation, name: str) -> Path | str:
@@ -56,16 +107,29 @@ def _source(job: Job, location: CacheLocation, name: str) -> Path | str:
 
 def export_caches(job: Job, requests: Requests, *, ccache: bool) -> None:
     """`ccache` is set for the last of the targets that share one."""
-    for mount, name in _mounts(job, ccache=ccache):
+    options = job.run.options
+    # Under a time limit, the last target may never start.
+    for mount, name in _mounts(job, requests, ccache=ccache or bool(options.time_limit)):
         packed = None
-        for location in locations(job.run.options, write=True):
-            with as_warning(job, f"the compiler cache was not exported to {location}"):
+        for location in locations(options, write=True):
+            what = f"the compiler cache was not exported to {location}"
+            with job.run.stop.saving(), as_warning(job, what):
                 packed = packed or _Packed(job, requests, mount)
-                if location.folder:
-                    with locked(job, location, write=True):
-                        packed.copy_to(location.folder / location.tag(name))
-                else:
-                    packed.push(location.image(name))
+                packed.send_to(location, name)
+
+
+def export_share(job: Job, requests: Requests, number: int) -> None:
+    """This is all that a shard gives, so a failure here is an error."""
+    ((mount, _),) = _mounts(job, requests, ccache=True)
+    packed = None
+    with job.run.stop.saving():
+        for location in locations(job.run.options, write=True):
+            try:
+                packed = packed or _Packed(job, requests, mount)
+                packed.send_to(location, _shard_name(job, number))
+            except BuildError as error:
+                message = f"the objects were not exported to {location}: {error.message}"
+                raise BuildError(message, hint=registry_hint(message) or error.hint) from error
 
 
 class _Packed:
@@ -78,7 +142,14 @@ class _Packed:
         archives = exports.read_index(self._folder)[1]
         self._parts = list(dict.fromkeys(part for archive in archives for part in archive))
 
-    def push(self, image: str) -> None:
+    def send_to(self, location: CacheLocation, name: str) -> None:
+        if location.folder:
+            with locked(self._job, location, write=True):
+                self._copy_to(location.folder / location.tag(name))
+        else:
+            self._push(location.image(name))
+
+    def _push(self, image: str) -> None:
         """A part that has not changed gives the same layer, which the registry does not ask for."""
         labels = {
             "project": self._job.run.project.name,
@@ -88,7 +159,7 @@ class _Packed:
         output = fields(type="image", name=image, push="true", unpack="false")
         self._send(self._parts, output, flags)
 
-    def copy_to(self, folder: Path) -> None:
+    def _copy_to(self, folder: Path) -> None:
         """The index changes last, so the folder always holds a whole cache."""
         missing = [part for part in self._parts if not _is_intact(part, folder)]
         self._send(missing, to_folder(self._folder))

@@ -41,7 +41,9 @@ def build_with(job: Job, request: Request, build: Callable[[Request], None]) -> 
     for location in [
         location for location in sources if location.folder and not _has_layers(location, name)
     ]:
-        job.warn(f"{location} has no layers for this target, so they are built")
+        # Shards export no layers.
+        if not job.has_shards:
+            job.warn(f"{location} has no layers for this target, so they are built")
         sources.remove(location)
     flags = [location.layers(name, write=False) for location in sources]
     cached = replace(request, flags=[*request.flags, *flags])

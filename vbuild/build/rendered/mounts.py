@@ -20,8 +20,12 @@ def request(
     mount: tuple[str, str],
     output: str,
     exported: Path | str | None = None,
+    shard: str | None = None,
 ) -> Request:
-    """`stage` is one of Dockerfile.mounts, and `mount` is a cache's tool and scope."""
+    """`stage` is one of Dockerfile.mounts, and `mount` is a cache's tool and scope.
+
+    `shard` is the name of `exported`, if a shard has made that.
+    """
     build, project = requests.request(job.target), job.run.project.name
     arguments = {
         "BUILD_BASE_IMAGE": build.arguments["BUILD_BASE_IMAGE"],
@@ -33,7 +37,7 @@ def request(
         "VBUILD_NONCE": os.urandom(8).hex(),
     }
     settings = job.folder / "transfer-settings"
-    write_settings(TransferSettings(tool=mount[0]), settings, send_events=True)
+    write_settings(TransferSettings(mount[0], shard), settings, send_events=True)
     contexts = {
         layout.RENDERED_STAGE: requests.programs,
         layout.SETTINGS_STAGE: settings,

@@ -10,7 +10,7 @@ from vbuild.build.rendered.wheel import link_into
 from vbuild.build.run import Run
 from vbuild.build.scheduling.job import Job, SkippedError
 from vbuild.engine.solve import Request
-from vbuild.errors import BuildError
+from vbuild.errors import BuildError, TimeLimitError
 from vbuild.plan import Target
 from vbuild.render import layout, packages
 from vbuild.wheelcheck import WheelError
@@ -72,6 +72,8 @@ def maker_of(name: str, job: Job, group: Sequence[Job]) -> tuple[Job, Path]:
     key = project.keys[name]
     makers = [other for other in group if other.target.package == key]
     for other in sorted(makers, key=lambda other: other.target.python != target.python):
+        if isinstance(other.result.error, TimeLimitError):
+            raise TimeLimitError(other.result.error.message)
         if other.result.error:
             raise SkippedError(f"it is skipped, because it needs {other.target.name}, which failed")
         for wheel in filter(None, [other.repaired_wheel, *other.result.wheels]):

@@ -25,7 +25,7 @@ from vbuild.project.history import history_files
 from vbuild.project.version import check_history, version_from_git
 from vbuild.protocol.arguments import RunArguments
 from vbuild.protocol.files import PLAIN, remove, write_entry
-from vbuild.protocol.settings import FOR_SHELL, TargetSettings
+from vbuild.protocol.settings import FOR_SHARD, FOR_SHELL, TargetSettings
 from vbuild.render import arguments, images, layout, named_files
 from vbuild.render.dockerfiles import MOUNTS_FILE, render_dockerfile, render_mounts
 from vbuild.render.settings import target_settings
@@ -43,6 +43,9 @@ class Requests:
         self.own_files = OwnFiles(run)
         self.programs = run.work / "programs"
         self.cache_prefix = _THROWAWAY_PREFIX if run.options.no_cache else ""
+        if run.options.shard:
+            # A shard's placeholders must never meet the build folder of a real build.
+            self.cache_prefix = f"shard-{run.options.shard.number}/"
         # BuildKit knows a context by its folder's name, and then sends only what is new in it.
         self._sources = run.work / "sources" / run.project.name
         self._named_files = staging.stable_context(run.project.name)
@@ -149,8 +152,10 @@ class Requests:
             staging.stage_settings(stage, folder, self.run.context.folder, extra)
         if purpose:
             # A shell must show the cache mounts as they are now, which is in no cache key.
-            nonce = self.run.id if purpose == FOR_SHELL else ""
-            write_entry(folder / settings.compile.folder, purpose, PLAIN, nonce.encode())
+            # A shard's result is in a mount too.
+            texts = {FOR_SHELL: self.run.id, FOR_SHARD: f"{self.run.options.shard} {self.run.id}"}
+            text = texts.get(purpose, "")
+            write_entry(folder / settings.compile.folder, purpose, PLAIN, text.encode())
         if settings.compile.git_tag_prefix is not None:
             for name, content in self._history(target.package).items():
                 write_entry(folder / settings.compile.folder, name, PLAIN, content)

@@ -10,7 +10,7 @@ from vbuild.build import sdist
 from vbuild.build.images.image import as_image, make_image
 from vbuild.build.release_tag import check_version
 from vbuild.build.remote_cache import compiler_caches, layers
-from vbuild.build.rendered import other_packages, wheel
+from vbuild.build.rendered import other_packages, shard, wheel
 from vbuild.build.rendered.requests import Requests
 from vbuild.build.run import Run
 from vbuild.build.scheduling.job import Job
@@ -18,6 +18,7 @@ from vbuild.build.scheduling.output import publish_ready_wheels
 from vbuild.build.scheduling.scheduler import Step, family_of
 from vbuild.engine.failures import SolveError
 from vbuild.engine.solve import Request, to_folder
+from vbuild.errors import TimeLimitError
 from vbuild.plan import Target, check_distinct_wheels, rendered_targets
 from vbuild.protocol.files import only_wheel
 from vbuild.render.layout import REPAIRED_STAGE
@@ -37,7 +38,8 @@ class RenderedStrategy:
     def dry_run(self, target: Target) -> tuple[list[str], list[Request]]:
         run, settings = self._run, asdict(self.requests.settings[target.name])
         comments = [f"{stage}: {json.dumps(values)}" for stage, values in settings.items()]
-        requests = [self.requests.request(target)]
+        request = self.requests.request(target)
+        requests = [shard.only_compile(request) if run.options.shard else request]
         for image in run.images_of(target):
             request = replace(self.requests.request(target, image), stage="runtime")
             requests.append(as_image(run, request, target, image, "VERSION"))
@@ -48,6 +50,8 @@ class RenderedStrategy:
 
         What a package requires shows only in its wheel, and two may require each other.
         """
+        if self._run.options.shard:
+            return [Step(job, partial(shard.compile_share, job, self.requests)) for job in jobs]
         if not self._run.project.others:
             return [Step(job, partial(self._build, job, group)) for job in jobs]
         compiles = other_packages.in_compile_order(jobs)
@@ -119,7 +123,7 @@ class RenderedStrategy:
         compiler_caches.import_caches(job, requests, ccache=job is family[0])
         try:
             request = layers.build_with(job, request, partial(wheel.make_wheel, job, requests))
-        except SolveError:
+        except (SolveError, TimeLimitError):
             # What was compiled is worth keeping, most of all on a short-lived agent.
             compiler_caches.export_caches(job, requests, ccache=True)
             raise
@@ -139,8 +143,9 @@ class RenderedStrategy:
     ) -> None:
         if job.run.options.sdist and has_compiled:
             sdist.fetch_sources_read(job, request)
-        layers.export(job, request)
+        # The objects come first: they took longer, and a time limit may leave no time for layers.
         compiler_caches.export_caches(job, self.requests, ccache=job is family[-1])
+        layers.export(job, request)
 
     def _make_images(self, job: Job, group: Sequence[Job]) -> None:
         """From the very file that was checked, so nothing can be compiled again."""

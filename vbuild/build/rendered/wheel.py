@@ -17,7 +17,7 @@ from vbuild.build.scheduling.output import set_aside
 from vbuild.build.scheduling.publishing import serves
 from vbuild.engine.failures import SolveError
 from vbuild.engine.solve import Request, to_folder
-from vbuild.errors import BuildError
+from vbuild.errors import BuildError, TimeLimitError
 from vbuild.protocol.arguments import RUN_SECRET
 from vbuild.protocol.files import only_wheel
 from vbuild.protocol.settings import WARNINGS_FILE
@@ -85,7 +85,8 @@ def make_wheel(job: Job, requests: Requests, request: Request) -> None:
         raise
     finally:
         if job.compile_log_clipped and not run.stop.requested:
-            mounts.fetch_log(job, requests)
+            with suppress(TimeLimitError):
+                mounts.fetch_log(job, requests)
     history.save()
 
 

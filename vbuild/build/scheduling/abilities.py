@@ -14,7 +14,8 @@ _OFF = ("false", "0", "disabled=true")
 def check_abilities(run: Run, assigned: Sequence[tuple[Target, Builder]]) -> None:
     for builder in {b.identity: b for target, b in assigned if run.images_of(target)}.values():
         _check_images(run, builder)
-    if run.options.cache_to and any(builder.has_classic_store for _, builder in assigned):
+    exports_layers = run.options.cache_to and not run.options.shard
+    if exports_layers and any(builder.has_classic_store for _, builder in assigned):
         run.warn(
             "Docker's classic image store exports no layers, so --cache-to gets only the compiler "
             f"caches\n  {USE_CONTAINERD}"

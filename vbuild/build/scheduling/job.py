@@ -11,7 +11,7 @@ from vbuild.build.scheduling.monitor import Monitor, StepOutput
 from vbuild.engine.builder import Builder
 from vbuild.engine.failures import DISK_FULL, SolveError, disk_full
 from vbuild.engine.solve import Request, solve
-from vbuild.errors import BuildError, VbuildError
+from vbuild.errors import BuildError, TimeLimitError, VbuildError
 from vbuild.host import state
 from vbuild.host.locks import Locks
 from vbuild.plan import Target
@@ -49,6 +49,8 @@ class Job:
         """Where there are several packages: its wheel, before the checks."""
         self.sources_read: dict[str, str] = {}
         """With --sdist, the digest of each source that its compile read."""
+        self.has_shards = False
+        """Whether a place of --cache-from has exports of its shards."""
         self.layer_flags: list[str] = []
         """The flags with which its compile has imported layers."""
         self.compile_request: Request | None = None
@@ -79,7 +81,7 @@ class Job:
             with (
                 self.locks.caches(run.project.name, self.builder.identity),
                 self.locks.output(run.project.name, run.out_dir)
-                if writes_output
+                if writes_output and not run.options.shard
                 else nullcontext(),
                 self.locks.build(run.options.max_builds),
             ):
@@ -113,7 +115,12 @@ class Job:
     def limits(self) -> RunLimits:
         capacity, run = self.builder.capacity, self.run
         return RunLimits(
-            run.id, capacity.cpus, capacity.memory, run.options.jobs, run.job_variables
+            run.id,
+            capacity.cpus,
+            capacity.memory,
+            run.options.jobs,
+            run.job_variables,
+            run.compile_deadline,
         )
 
     def solve(self, request: Request, reasons: Sequence[str] = ()) -> None:
@@ -121,6 +128,8 @@ class Job:
         assert self.result.log
         redact = self.run.access.redact
         mounts = f"the compiler cache of {self.run.project.name} {self.target.family}"
+        if shard := self.run.options.shard:
+            mounts += f" for shard {shard.number}"
         if scope := self.run.options.cache_scope:
             mounts += f" in the scope {scope}"
         wait = CompileWait(self.locks, mounts, self.builder.identity)
@@ -129,6 +138,8 @@ class Job:
             try:
                 solve(self.builder, request, monitor, redact)
             except VbuildError as error:
+                if monitor.time_is_up:
+                    raise TimeLimitError("stopped by --time-limit") from error
                 if monitor.manifest_needed:
                     raise ManifestNeededError(
                         "the build could not be given the manifest"

@@ -48,7 +48,7 @@ class Monitor:
         self._words_for = request.words_for
         self.outputs: defaultdict[Step, StepOutput] = defaultdict(StepOutput)
         self.compile_log_clipped = False
-        self.manifest_needed = self.restart_needed = False
+        self.manifest_needed = self.restart_needed = self.time_is_up = False
         self.failed_imports: list[str] = []
         self._seen: set[Step] = set()
         self._unannounced: dict[Step, float] = {}
@@ -128,6 +128,9 @@ class Monitor:
                 self._display.note(row, text)
             case events.RestartNeeded():
                 self.restart_needed = True
+                self._display.note(row, text)
+            case events.TimeLimitReached():
+                self.time_is_up = True
                 self._display.note(row, text)
             case _:
                 self._display.note(row, text)

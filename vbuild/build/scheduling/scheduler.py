@@ -12,7 +12,7 @@ from typing import NamedTuple
 from vbuild.build.scheduling.job import Job, SkippedError
 from vbuild.build.scheduling.output import blockers_of
 from vbuild.engine.failures import disk_full
-from vbuild.errors import BuildError, VbuildError
+from vbuild.errors import BuildError, TimeLimitError, VbuildError
 from vbuild.host.stop import Stopped
 
 
@@ -62,6 +62,15 @@ def _run_group(group: Sequence[Job], steps: Sequence[Step]) -> None:
             job.note(f"its wheel is held back: {why if pythons else 'it could not be published'}")
 
 
+def _how_to_go_on(job: Job) -> str:
+    options = job.run.options
+    if job.target.settings.dockerfile or options.no_cache:
+        return "Raise the limit. Only the finished layers are kept."
+    if options.cache_to:
+        return "The finished objects are kept. To go on, run it again with --cache-from."
+    return "The finished objects are kept on this builder. To go on, run it again."
+
+
 def _run_step(step: Step) -> bool:
     """Says whether the job has ended."""
     job, result, run = step.job, step.job.result, step.job.run
@@ -76,6 +85,13 @@ def _run_step(step: Step) -> bool:
     except Stopped:
         # It may have been exporting its caches, with its work done.
         result.status = "ok" if result.wheels and not run.images_of(job.target) else "skipped"
+    except TimeLimitError as error:
+        if result.wheels and not run.images_of(job.target):
+            result.status = "ok"
+        else:
+            result.status, result.error, error.hint = "failed", error, _how_to_go_on(job)
+        # Every other job has the same deadline, and may be saving its work.
+        return True
     except VbuildError as error:
         result.status, result.error = "failed", error
     except OSError as error:

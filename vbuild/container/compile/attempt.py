@@ -9,7 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from vbuild.container.arguments import gpu_archs
-from vbuild.container.compile import cargo, compilers, downloads, environment, inputs, up_to_date
+from vbuild.container.compile import (
+    cargo,
+    compile_times,
+    compilers,
+    downloads,
+    environment,
+    inputs,
+    slots,
+    up_to_date,
+)
 from vbuild.container.compile.backend import Backend, install_requirements, log_of
 from vbuild.container.compile.calls import Calls
 from vbuild.container.compile.reuse import after, before
@@ -188,6 +197,8 @@ class Attempt:
         environment.tell_backend(env, settings, workspace)
         plan, broker = compilers.size_build(env, settings, self._limits)
         compilers.install_launcher(env, cuda=bool(settings.cuda), nonce=self._run.nonce)
+        if not self._run.nonce:
+            env[slots.TIMES_VARIABLE] = str(compile_times.log_of("own"))
         self._services.enter_context(broker)
         config = environment.config_settings(settings, workspace.work, plan.processes)
         backend = Backend(settings, env, self._limits.id, workspace.tree, self._observer)

@@ -76,7 +76,7 @@ class Backend:
             str(tree / settings.package_dir),
             settings.backend,
             settings.backend_path or None,
-            runner=self._run,
+            runner=self.run,
             python_executable=str(PYTHON),
         )
 
@@ -103,12 +103,13 @@ class Backend:
                 "Check [build-system] in pyproject.toml."
             ) from error
 
-    def _run(
+    def run(
         self,
         cmd: Sequence[str],
         cwd: str | None = None,
         extra_environ: Mapping[str, str] | None = None,
     ) -> None:
+        """Run a command as the backend is run: observed, logged, and explained if it fails."""
         cmd, env = self._observer.wrap(self._phase, cmd, {**self.env, **(extra_environ or {})})
         diagnosis = Diagnosis()
         child = subprocess.Popen(

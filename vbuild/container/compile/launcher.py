@@ -121,6 +121,17 @@ def _through_ccache(compiler: str, arguments: list[str], env: dict[str, str]) ->
     return status
 
 
+def _leaves_placeholder(compiler: str, arguments: list[str], sources: list[str]) -> bool:
+    """In a shard's survey. Only that pays for this import."""
+    from vbuild.container.compile.shards import placeholders
+
+    if not _COMPILES.intersection(arguments):
+        return placeholders.link(compiler, arguments)
+    writes_one = _WRITES_DEPENDENCIES.intersection(_ALL_HEADERS.get(a, a) for a in arguments)
+    depfile = depfile_of(arguments) or (_default_depfile(arguments) if writes_one else None)
+    return len(sources) == 1 and placeholders.put_off(arguments, sources[0], depfile, sys.orig_argv)
+
+
 def main() -> int:
     compiler, *arguments = sys.argv[1:]
     env = dict(os.environ)
@@ -137,10 +148,12 @@ def main() -> int:
         return 0
     place = " ".join([os.path.realpath(".") + "/", *arguments])
     trial = any(folder in place for folder in _TRIALS)
+    sources = [os.path.realpath(path) for path in arguments if path.endswith(_SOURCES)]
     if not trial:
+        if "VBUILD_SURVEY" in env and _leaves_placeholder(compiler, arguments, sources):
+            return 0
         os.close(os.open(f"{scratch}/called", os.O_CREAT))
         _note(scratch, compiler, arguments, env)
-    sources = [os.path.realpath(path) for path in arguments if path.endswith(_SOURCES)]
     seeded = any("-frandom-seed" in argument for argument in arguments)
     if (
         compiler.endswith("nvcc.real")
@@ -153,4 +166,5 @@ def main() -> int:
         arguments.append(f"--frandom-seed={_hash([*sources, *defines])}")
     if trial or not _COMPILES.intersection(arguments):
         os.execve(slot, [slot, compiler, *arguments], env)
+    env["VBUILD_SOURCE"] = "".join(sources[:1])
     return _through_ccache(compiler, arguments, env)

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from vbuild.container.compile.backend import install_requirements
+from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.compile.reuse.record import Record, digest_of
-from vbuild.container.compile.unobserved import Unobserved
 from vbuild.container.compile.workspace import Workspace
 from vbuild.container.observe.actions import Role
 from vbuild.container.paths import OUT
@@ -40,7 +40,7 @@ def list_sources_read(record: Record | None, workspace: Workspace) -> None:
 
 
 def make_sdist() -> None:
-    build = Unobserved.in_empty_folder(RunArguments.from_environment(os.environ))
+    build = FreshBuild.in_empty_folder(RunArguments.from_environment(os.environ))
     build.run_before_build()
     backend, config = build.prepare_backend(RunLimits.from_secret(read_secret(RUN_SECRET)))
     if build.settings.backend.startswith("mesonpy"):

@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from vbuild.container.compile.backend import LOGS, Backend, install_requirements
-from vbuild.container.compile.unobserved import NO_OBSERVER, Unobserved
+from vbuild.container.compile.fresh_build import NO_OBSERVER, FreshBuild
 from vbuild.container.compile.workspace import STATE_FILE, Workspace
 from vbuild.container.paths import BIN, BUILD_ROOT, SCRATCH, SOURCE
 from vbuild.container.process import run, write_script
@@ -59,7 +59,7 @@ def enter_shell() -> None:
         remove(path)
         path.symlink_to(_SAVED / path.name)
     BUILD_ROOT.mkdir(exist_ok=True)
-    build = Unobserved.in_empty_folder(RunArguments.from_environment(os.environ))
+    build = FreshBuild.in_empty_folder(RunArguments.from_environment(os.environ))
     # A step that fails here may be what the user has come to look at.
     try:
         build.run_before_build()
@@ -106,7 +106,7 @@ def _restore_last_build(workspace: Workspace) -> None:
         shutil.copyfile(last, _LAST_LOG)
 
 
-def _write_start(build: Unobserved, given: set[str]) -> None:
+def _write_start(build: FreshBuild, given: set[str]) -> None:
     env = {**build.env, "PS1": f"({os.environ['VBUILD_TARGET']}) \\w\\$ "}
     names = [name for name in sorted({*env, *given}) if re.fullmatch(r"[A-Za-z_]\w*", name)]
     lines = [f"export {n}={shlex.quote(env[n])}" if n in env else f"unset {n}" for n in names]

@@ -13,6 +13,8 @@ from vbuild.container.observe import trace
 
 # The broker's socket, the most threads that the build may have, and nvcc's default count.
 VARIABLE = "VBUILD_SLOTS"
+# The log of compile_times.py, and the source that the launcher is compiling.
+TIMES_VARIABLE, SOURCE_VARIABLE = "VBUILD_TIMES", "VBUILD_SOURCE"
 
 
 def ask(address: str, threads: int, useful: int) -> tuple[_socket.socket, int]:
@@ -65,11 +67,16 @@ def main() -> int:
     if log := env.pop(object_inputs.LOG_VARIABLE, None):
         object_inputs.start_log(log)
         trace.without_shortcut(env)
-    _, status = os.waitpid(os.posix_spawnp(command[0], command, env), 0)
+    _, status, used = os.wait4(os.posix_spawnp(command[0], command, env), 0)
     connection.close()
     code = os.waitstatus_to_exitcode(status)
     if log and not code:
         object_inputs.add_to(env[object_inputs.DEPFILE_VARIABLE], log, env["VBUILD_SCRATCH"])
+        if env.get(TIMES_VARIABLE) and env.get(SOURCE_VARIABLE):
+            # CPU time, which does not depend on how many others ran beside it.
+            line = f"{used.ru_utime + used.ru_stime:.2f} {env[SOURCE_VARIABLE]}\n"
+            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+            os.write(os.open(env[TIMES_VARIABLE], flags, 0o644), os.fsencode(line))
     if code < 0:
         print(f"{command[0]}: died due to signal {-code}", file=sys.stderr)
     return 128 - code if code < 0 else code

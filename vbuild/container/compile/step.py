@@ -2,19 +2,29 @@
 
 import os
 import shutil
+import threading
+import time
 from pathlib import Path
 
-from vbuild.container.compile import cargo, compilers, manifest_watch, sdist
+from vbuild.container.compile import cargo, compile_times, compilers, manifest_watch, sdist
 from vbuild.container.compile.attempt import MUST_NOT_OBSERVE, Attempt, RestartError
 from vbuild.container.compile.backend import LOGS
 from vbuild.container.compile.workspace import Workspace
 from vbuild.container.paths import BUILD_ROOT, OUT, SCRATCH, SOURCE
 from vbuild.container.reporting import StepError, reports_to_vbuild, send, warn
+from vbuild.container.secrets import read_secret
 from vbuild.container.sources import Sources, read_folder
-from vbuild.protocol.arguments import RunArguments
-from vbuild.protocol.events import CacheStatistics, CompileStarted, RestartNeeded
+from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits, Shard
+from vbuild.protocol.events import CacheStatistics, CompileStarted, RestartNeeded, TimeLimitReached
 from vbuild.protocol.files import is_generated, remove
-from vbuild.protocol.settings import EXTRA_SOURCES, FOR_SDIST, FOR_SHELL, MOUNT, CompileSettings
+from vbuild.protocol.settings import (
+    EXTRA_SOURCES,
+    FOR_SDIST,
+    FOR_SHARD,
+    FOR_SHELL,
+    MOUNT,
+    CompileSettings,
+)
 
 
 def build() -> None:
@@ -32,7 +42,40 @@ def build() -> None:
         finally:
             _empty_caches()
     else:
-        _make_wheel()
+        given = read_secret(RUN_SECRET)
+        limits = RunLimits.from_secret(given) if given else RunLimits(os.urandom(4).hex())
+        if limits.deadline:
+            _stop_at(limits.deadline)
+        if (MOUNT / FOR_SHARD).exists():
+            _make_share(limits)
+        else:
+            _make_wheel()
+
+
+def _stop_at(deadline: float) -> None:
+    """The container ends with this process. ccache has stored each object that was finished."""
+
+    def stop() -> None:
+        send(CacheStatistics(*compilers.statistics()[:2]))
+        send(TimeLimitReached())
+        os._exit(1)
+
+    timer = threading.Timer(deadline - time.time(), stop)
+    timer.daemon = True
+    timer.start()
+
+
+def _make_share(limits: RunLimits) -> None:
+    # Few builds need this import.
+    from vbuild.container.compile.shards.step import compile_share
+
+    try:
+        shard = Shard.parse((MOUNT / FOR_SHARD).read_text().split()[0])
+        compile_share(shard, limits, _empty_caches)
+    finally:
+        _report_cache()
+        _empty_caches()
+        remove(SCRATCH)
 
 
 def _make_wheel() -> None:
@@ -60,6 +103,7 @@ def _attempt() -> None:
         shutil.copytree(workspace.output, OUT, dirs_exist_ok=True)
     finally:
         _report_cache()
+        compile_times.merge_logs()
         if run.nonce:
             _empty_caches()
         remove(SCRATCH)

@@ -8,7 +8,7 @@ from typing import Any
 from vbuild.manifest.steps import IMAGES, PUBLISH, WHEELS, job_name
 from vbuild.plan import Target
 from vbuild.render.ci import common
-from vbuild.render.ci.common import IMAGE_RESULTS, UNTRUSTED_SCOPE, OwnStep, Plan
+from vbuild.render.ci.common import IMAGE_RESULTS, SHARD_FOLDER, UNTRUSTED_SCOPE, OwnStep, Plan
 
 _MOST_JOBS = 500
 # A pull request from a fork can be on a branch of any name.
@@ -33,6 +33,14 @@ _LOST_AGENT: list[dict[str, object]] = [
     {"signal_reason": "agent_stop"},
 ]
 _DOWNLOAD = "buildkite-agent artifact download 'dist/*.whl' ."
+# With no flag in "$@", the shards could not write the shared cache either.
+_TAKE_SHARDS = """\
+if [ $# = 0 ]; then
+  for key in {keys}; do
+    buildkite-agent artifact download '{folder}/*/*' . --step "$key" || true
+  done
+  set -- --cache-from=type=local,src={folder}
+fi"""
 
 
 def _key(*parts: str) -> str:
@@ -56,7 +64,10 @@ class _Pipeline:
         self._pushes = common.grouped(plan.pushed, lambda target: (target.group, target.python))
         self._tests = common.by_group(plan.gpu_tested, _MOST_JOBS // 4)
         # Three more are the check, the publishing and the join.
+        self._sharded = plan.sharded(_MOST_JOBS // 2)
+        self._numbers = range(1, self._ci.shards + 1)
         fixed = len(self._tests) + 2 * len(plan.own_steps) + 3
+        fixed += len(self._sharded) * self._ci.shards
         if len(self._builds) + len(self._pushes) + fixed > _MOST_JOBS:
             most = (_MOST_JOBS - fixed) // 2
             self._builds = common.by_group(plan.targets, most)
@@ -67,6 +78,9 @@ class _Pipeline:
     def steps(self) -> list[dict[str, Any]]:
         plan, arch = self._plan, self._plan.targets[0].arch
         variants: dict[str, list[dict[str, Any]]] = {}
+        for job in self._sharded:
+            shards = (self._shard(job, number) for number in self._numbers)
+            variants.setdefault(job[0].variant.name, []).extend(shards)
         for make, jobs in (
             (self._build, self._builds),
             (self._test, self._tests),
@@ -119,19 +133,47 @@ class _Pipeline:
         flags = [f"--cache-from={cache}" for cache in sources]
         return shlex.join(["vbuild", "build", *self._plan.selecting(targets), *flags])
 
+    def _choose_flags(self, otherwise: str = "") -> str:
+        """Put the flag that writes the shared cache into "$@", or else `otherwise`."""
+        other = f"set -- {otherwise}".strip()
+        if not self._ci.cache:
+            return f"{other}; {_SCOPE}"
+        write = shlex.quote(f"--cache-to={self._plan.caches(self._ci.cache)[1]}")
+        return f"if {_IS_TRUSTED}; then set -- {write}; else {other}; {_UNTRUSTED}; fi"
+
+    def _shard(self, targets: Sequence[Target], number: int) -> dict[str, Any]:
+        group, shard = targets[0].group, f"{number}/{self._ci.shards}"
+        flags = f'--shard={shard} {self._plan.shard_time_limit} "$@"'
+        return self._step(
+            f"{group}, shard {shard}",
+            _key("shard", group, str(number)),
+            targets[0].arch,
+            [
+                self._choose_flags(f"--cache-to=type=local,dest={SHARD_FOLDER}"),
+                _ON_A_TAG,
+                f"{self._build_command(targets)} {flags}",
+            ],
+            depends_on="check",
+            artifact_paths=[f"{SHARD_FOLDER}/*/*"],
+            # A shard that fails costs only time.
+            soft_fail=True,
+        )
+
     def _build(self, targets: Sequence[Target]) -> dict[str, Any]:
-        trust, command = _SCOPE, self._build_command(targets)
-        if self._ci.cache:
-            write = shlex.quote(f"--cache-to={self._plan.caches(self._ci.cache)[1]}")
-            trust = f"if {_IS_TRUSTED}; then set -- {write}; else set --; {_UNTRUSTED}; fi"
-            command += ' "$@"'
+        groups = {job[0].group for job in self._sharded} & {target.group for target in targets}
+        shards = [_key("shard", name, str(n)) for name in sorted(groups) for n in self._numbers]
+        start, command = [_SCOPE], self._build_command(targets)
+        if self._ci.cache or shards:
+            start, command = [self._choose_flags()], f'{command} "$@"'
+        if shards:
+            start.append(_TAKE_SHARDS.format(keys=" ".join(shards), folder=SHARD_FOLDER))
         makes_wheels = any(target.makes_wheel for target in targets)
         return self._step(
             targets[0].name,
             _key("build", targets[0].name),
             targets[0].arch,
-            [trust, _ON_A_TAG, command],
-            depends_on="check",
+            [*start, _ON_A_TAG, command],
+            depends_on=["check", *shards] if shards else "check",
             **({"artifact_paths": ["dist/*.whl"]} if makes_wheels else {}),
         )
 

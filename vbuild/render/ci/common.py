@@ -17,6 +17,8 @@ from vbuild.render.packages import partners
 
 # Where each pushed image's --json is kept, for the step that joins the architectures.
 IMAGE_RESULTS = "dist/images"
+# A build that may not write the shared cache hands its shards' objects on as artifacts, from here.
+SHARD_FOLDER = "dist/shards"
 UNTRUSTED_SCOPE = "untrusted"
 
 _FIND_PYTHON = """\
@@ -141,6 +143,23 @@ class Plan:
                 )
         cuda = [target for target in cuda if target.test_command]
         return [target for target in cuda if target.arch == "x86_64"] or cuda
+
+    def sharded(self, room: int) -> list[list[Target]]:
+        """The targets of each set of shard jobs. `room` is how many jobs the service has left."""
+        mains = (t for t in self.targets if self.ci.shards > 1 and not t.settings.dockerfile)
+        groups = grouped(mains, lambda target: target.group)
+        if len(groups) * self.ci.shards > room:
+            raise self.manifest.source.error(
+                ("ci", "shards"),
+                f"gives {len(groups) * self.ci.shards} jobs, and the pipeline has room for {room}",
+                "Lower it.",
+            )
+        return groups
+
+    @property
+    def shard_time_limit(self) -> str:
+        """A shard that the service ends would export nothing. Its job does a little more too."""
+        return f"--time-limit={self.ci.timeout_minutes * 0.9:g}"
 
     def test_flags(self, targets: Sequence[Target]) -> list[str]:
         """There is no runtime image for a Dockerfile of the project's own."""

@@ -24,6 +24,12 @@ CHOOSE_CACHES = """\
 flags=(--cache-from "$cache")
 if [ "$TRUSTED" = true ]; then flags+=(--cache-to "$cache"); else unset VBUILD_CCACHE_REMOTE; fi"""
 
+SHARD_TO_FOLDER = (
+    'if [ "$TRUSTED" != true ]; then flags+=(--cache-to "type=local,dest={folder}"); fi'
+)
+
+SHARDS_FROM_FOLDER = 'if [ -d {folder} ]; then flags+=(--cache-from "type=local,src={folder}"); fi'
+
 # A hosted runner is new for each job, and there the layers of the shared cache can be used.
 KEEP_APART = """\
 if [ "$TRUSTED" != true ] && [ "$RUNNER_ENVIRONMENT" != github-hosted ]; then

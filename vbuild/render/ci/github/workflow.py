@@ -8,7 +8,7 @@ from typing import Any
 from vbuild.manifest import catalog
 from vbuild.plan import Target
 from vbuild.render.ci import common
-from vbuild.render.ci.common import IMAGE_RESULTS, UNTRUSTED_SCOPE, Plan
+from vbuild.render.ci.common import IMAGE_RESULTS, SHARD_FOLDER, UNTRUSTED_SCOPE, Plan
 from vbuild.render.ci.github import scripts
 from vbuild.render.ci.github.own_steps import own_jobs
 from vbuild.render.ci.github.parts import (
@@ -22,6 +22,7 @@ from vbuild.render.ci.github.parts import (
     Parts,
     run_step,
     runners,
+    use,
 )
 from vbuild.render.ci.github.release import release_jobs
 
@@ -50,7 +51,9 @@ def _check_no_expression(plan: Plan) -> None:
 class _Workflow(Parts):
     def document(self) -> dict[str, Any]:
         plan = self.plan
-        jobs = {"check": self._check(), "build": self._build()}
+        sharded = plan.sharded(MOST_JOBS)
+        jobs = {"check": self._check(), **({"shards": self._shards(sharded)} if sharded else {})}
+        jobs |= {"build": self._build(has_shards=bool(sharded))}
         jobs |= {"gpu-test": self._gpu_test()} if plan.gpu_tested else {}
         jobs |= {"images": self._images()} if plan.pushed else {}
         jobs |= {"join-images": self._join()} if plan.joins_images else {}
@@ -78,13 +81,54 @@ class _Workflow(Parts):
         steps = [*self.start(), self.command("Check", *self.plan.check_commands())]
         return self.job("Check", steps, {"contents": "read"}, condition=IS_WANTED)
 
-    def _build(self) -> Job:
+    def _shards(self, groups: list[list[Target]]) -> Job:
+        count = self.ci.shards
+        flags = f'--shard "$SHARD/{count}" {self.plan.shard_time_limit} "${{flags[@]}}"'
+        compile = self.command(
+            "Compile a share",
+            scripts.READ_TARGETS,
+            self.cache(),
+            scripts.CHOOSE_CACHES,
+            scripts.SHARD_TO_FOLDER.format(folder=SHARD_FOLDER),
+            scripts.KEEP_APART.format(scope=UNTRUSTED_SCOPE),
+            self.vbuild("build", flags),
+            TARGETS="${{ matrix.targets }}",
+            SHARD="${{ matrix.shard }}",
+            TRUSTED=f"${{{{ {IS_TRUSTED} }}}}",
+        )
+        upload = use(
+            "actions/upload-artifact",
+            name="shards-${{ matrix.name }}-${{ matrix.shard }}",
+            path=self.path(SHARD_FOLDER),
+            if_no_files_found="ignore",
+            retention_days=1,
+        )
+        steps = [*self.start(whole=True), *self.prepare(log_in=self.cache_is_on_ghcr), compile]
+        keys = self.on_builders([target for group in groups for target in group])
+        matrix = keys["strategy"]["matrix"]
+        matrix["include"] = [
+            {**entry, "shard": number + 1} for entry in matrix["include"] for number in range(count)
+        ]
+        return self.job(
+            f"Compile ${{{{ matrix.name }}}}, shard ${{{{ matrix.shard }}}}/{count}",
+            [*steps, {"if": "${{ !cancelled() }}", **upload}],
+            self._build_permissions(),
+            needs=["check"],
+            # A shard that fails costs only time.
+            **{"continue-on-error": True, **keys},
+        )
+
+    def _build_permissions(self) -> dict[str, str]:
+        return {"contents": "read", **({"packages": "write"} if self.cache_is_on_ghcr else {})}
+
+    def _build(self, *, has_shards: bool) -> Job:
         targets = self.plan.targets
         build = self.command(
             "Build",
             scripts.READ_TARGETS,
             self.cache(),
             scripts.CHOOSE_CACHES,
+            *([scripts.SHARDS_FROM_FOLDER.format(folder=SHARD_FOLDER)] if has_shards else []),
             scripts.KEEP_APART.format(scope=UNTRUSTED_SCOPE),
             scripts.ON_A_TAG,
             self.vbuild("build", '"${flags[@]}"'),
@@ -95,15 +139,15 @@ class _Workflow(Parts):
         steps = [
             *self.start(whole=True),
             *self.prepare(log_in=self.cache_is_on_ghcr),
+            *([self.download("shards-${{ matrix.name }}-*", SHARD_FOLDER)] if has_shards else []),
             build,
             self.upload("wheels", "dist/*.whl", if_none),
         ]
-        packages = {"packages": "write"} if self.cache_is_on_ghcr else {}
         return self.job(
             "Build ${{ matrix.name }}",
             steps,
-            {"contents": "read", **packages},
-            needs=["check"],
+            self._build_permissions(),
+            needs=["check", *(["shards"] if has_shards else [])],
             **self.on_builders(targets),
         )
 
@@ -196,8 +240,9 @@ def render_workflow(plan: Plan, path: Path) -> str:
     text = common.as_yaml(_Workflow(plan, path).document())
     # YAML's writer has no comments. No script is indented as little as these keys are.
     for action, pin in catalog.GITHUB_ACTIONS.items():
-        line = f"\n    - uses: {action}@{pin.split()[0]}"
-        text = text.replace(line, f"{line} # {pin.split()[1]}")
+        for start in ("    - ", "      "):
+            line = f"\n{start}uses: {action}@{pin.split()[0]}"
+            text = text.replace(line, f"{line} # {pin.split()[1]}")
     for permission, reason in _REASONS.items():
         text = re.sub(rf"(?m)^ {{6}}{permission}$", rf"\g<0> # {reason}", text)
     return re.sub(r"(?m)(?<!jobs:\n)^  [\w-]+:\n    name: ", r"\n\g<0>", text)

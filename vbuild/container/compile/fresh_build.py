@@ -1,10 +1,11 @@
-"""The compile's environment, for the uses that make no checked wheel: a shell and an sdist."""
+"""The compile's environment, for the uses that make no wheel: a shell, an sdist and a shard."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from vbuild.container.compile import cargo, compilers, downloads, environment
 from vbuild.container.compile.backend import Backend
+from vbuild.container.compile.slot_broker import Broker
 from vbuild.container.compile.workspace import Workspace
 from vbuild.container.observe.observer import Observer
 from vbuild.container.paths import BUILD_ROOT, SCRATCH, SOURCE
@@ -16,13 +17,15 @@ NO_OBSERVER = Observer(SCRATCH, downloads.OFFERS, is_on=False)
 
 
 @dataclass
-class Unobserved:
+class FreshBuild:
     settings: CompileSettings
     workspace: Workspace
     env: dict[str, str]
+    broker: Broker | None = None
+    """Once the backend is prepared. Its compilers take slots only while this is entered."""
 
     @classmethod
-    def in_empty_folder(cls, run: RunArguments) -> "Unobserved":
+    def in_empty_folder(cls, run: RunArguments) -> "FreshBuild":
         settings, workspace = CompileSettings.load(), Workspace(BUILD_ROOT)
         for folder in (SCRATCH, workspace.work, workspace.output, cargo.TARGET, compilers.SLOTS):
             folder.mkdir(parents=True, exist_ok=True)
@@ -33,11 +36,13 @@ class Unobserved:
         script, tree = self.settings.before_build, self.workspace.tree
         self.env = environment.before_build(script, self.env, tree, NO_OBSERVER)
 
-    def prepare_backend(self, limits: RunLimits) -> tuple[Backend, dict[str, Any]]:
-        """The backend and its config settings. Its compilers take no slots."""
+    def prepare_backend(
+        self, limits: RunLimits, observer: Observer = NO_OBSERVER
+    ) -> tuple[Backend, dict[str, Any]]:
+        """The backend and its config settings."""
         settings, workspace, env = self.settings, self.workspace, self.env
         environment.tell_backend(env, settings, workspace)
-        plan, _ = compilers.size_build(env, settings, limits)
+        plan, self.broker = compilers.size_build(env, settings, limits)
         compilers.install_launcher(env, cuda=bool(settings.cuda), nonce=None)
         config = environment.config_settings(settings, workspace.work, plan.processes)
-        return Backend(settings, env, limits.id, workspace.tree, NO_OBSERVER), config
+        return Backend(settings, env, limits.id, workspace.tree, observer), config

@@ -1,0 +1,1 @@
+"""`--shard`: compile a share of a target's files, into the compiler cache alone."""
