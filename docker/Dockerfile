@@ -155,6 +155,7 @@ COPY <<'EOF' /targets.json
       "rust": false,
       "assume_gpu": false,
       "warn_of_ignored_gpus": true,
+      "other_packages": [],
       "may_be_pure": false,
       "git_tag_prefix": null,
       "withheld_manifest": null,

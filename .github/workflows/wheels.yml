@@ -186,8 +186,8 @@ jobs:
           fi
         done
         gh release edit "$tag" --draft=false
-        # PyPI refuses a version with a label.
-        if [ -n "$(find dist -name '*.whl' ! -name '*+*')" ]; then echo pypi=true >>"$GITHUB_OUTPUT"; fi
+        find dist -name '*+*.whl' -delete
+        if [ -n "$(find dist -name '*.whl')" ]; then echo pypi=true >>"$GITHUB_OUTPUT"; fi
 
   index:
     name: Update the index

@@ -74,6 +74,8 @@ def test_a_commit_needs_git_only_when_an_image_is_built(project, vbuild):
         ({"a": {"workdir": "srv"}}, "must start with /"),
         ({"a": {"copy": {"nothing": "/a"}}}, "images.a.copy: there is no nothing"),
         ({"a": {"packages": ["git"]}}, '"system_packages"'),
+        ({"a": {"targets": ["cpuu"]}}, '"cpuu" matches no target'),
+        ({"arm64": {"workdir": "a"}}, "images.arm64.workdir: "),
         ({"a": {"workdr": "/"}}, 'Did you mean "workdir"'),
     ],
 )
@@ -125,6 +127,8 @@ def test_a_base_image_follows_the_argument_that_it_is_made_from(like_vllm, vbuil
     assert base(flag) == jammy
     like_vllm.configure(cuda={"12.9": {}}, image={"build_args": {"UBUNTU_VERSION": "22.04"}})
     assert base() == jammy
+    like_vllm.configure(image={}, build_args={}).replace("docker/Dockerfile", "=24.04", "=22.04")
+    assert (base(), base(flag)) == (VARIABLES["FINAL_BASE_IMAGE"], jammy)
     like_vllm.configure(cuda={"12.9": {"runtime_image": "ours:1"}}, image={})
     assert base(flag) == "ours:1"
     assert "FINAL_BASE_IMAGE stays ours:1" in vbuild("build", "--dry-run", flag).err

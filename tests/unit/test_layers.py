@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from functools import cache
 from graphlib import TopologicalSorter
 
 import pytest
@@ -29,12 +30,17 @@ STARTS = {
 WAYS_TO_START = ("system", "popen", "exec", "spawn", "posix_spawn", "create_subprocess")
 
 
+@cache
+def nodes_of(source):
+    return list(ast.walk(ast.parse(source)))
+
+
 def part_of(module):
     return [*module.split("."), ""][1]
 
 
 def imports(module, source):
-    for node in ast.walk(ast.parse(source)):
+    for node in nodes_of(source):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -42,7 +48,7 @@ def imports(module, source):
             for alias in node.names:
                 inner = f"{node.module}.{alias.name}"
                 yield inner if inner in SOURCES or node.module == "os" else node.module
-        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("os", "asyncio"):
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in ("os", "asyncio"):
             yield ast.unparse(node)
         elif isinstance(node, ast.Constant) and str(node.value).startswith("vbuild.container"):
             yield node.value
@@ -63,16 +69,11 @@ def violations(module, source):
             yield f"{module} starts a program, with {name}"
         if part != "engine" and name.startswith(("python_on_whales", "vbuild.engine.process")):
             yield f"{module} reaches Docker, with {name}"
-    words = {node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant)}
+    words = {node.value for node in nodes_of(source) if isinstance(node, ast.Constant)}
     if part != "engine" and (module in STARTS or part in SHIPPED) and "docker" in words:
         yield f"{module} starts docker"
-    calls = {node.attr for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute)}
-    uses = {
-        a.name
-        for n in ast.walk(ast.parse(source))
-        if isinstance(n, ast.ImportFrom)
-        for a in n.names
-    }
+    calls = {node.attr for node in nodes_of(source) if isinstance(node, ast.Attribute)}
+    uses = {a.name for n in nodes_of(source) if isinstance(n, ast.ImportFrom) for a in n.names}
     if part != "engine" and {"ask", "query"} & (calls | uses):
         yield f"{module} runs a docker command of its own"
 

@@ -1,6 +1,7 @@
 """Several packages in one manifest."""
 
 import json
+import subprocess
 
 import pytest
 import yaml
@@ -30,15 +31,15 @@ def built(vbuild, *flags):
 
 
 def test_packages_are_built_beside_the_main_one_or_alone(project, vbuild):
-    add(project, "a", "dependencies = ['Our.B']")
+    add(project, "a", "dependencies = ['our_a[x]']\noptional-dependencies.x = ['Our.B']")
     add(project, "b")
-    add(project, "gpu", targets=["cu*"])
+    add(project, "cuda-ops", targets=["cu*"])
     mine = ["cpu-cp312-x86_64", "a-cpu-cp312-x86_64", "b-cpu-cp312-x86_64"]
     assert built(vbuild, "--cpu") == built(vbuild, mine[0]) == mine
     assert built(vbuild, "--cpu", "--package=a") == built(vbuild, mine[1]) == mine[1:]
-    assert built(vbuild, "--package=gpu") == ["gpu-cu129-cp312-x86_64"]
-    assert "has none of the selected" in vbuild("list", "--cpu", "--package=gpu", code=2).err
-    assert "There is: a, b, gpu." in vbuild("list", "--package=c", code=2).err
+    assert built(vbuild, "--package=cuda-ops") == ["cuda-ops-cu129-cp312-x86_64"]
+    assert "has none of the selected" in vbuild("list", "--cpu", "--package=cuda-ops", code=2).err
+    assert "There is: a, b, cuda-ops." in vbuild("list", "--package=c", code=2).err
     project.configure(exclude=["cu129-*"], packages={"b": {"package_dir": "libs/b"}})
     assert built(vbuild, "--all") == [mine[0], mine[2]]
 
@@ -84,6 +85,28 @@ def test_a_job_builds_its_packages_and_each_steps_wheels_are_fetched_apart(proje
     steps = {step["key"]: buildkite.script(step) for step in buildkite.commands_steps(pipeline)}
     assert list(steps) == ["check", "build-cu129-cp312-x86_64", "build-cpu-cp312-x86_64", "publish"]
     assert steps["publish"].count("--step build-") == 2
+
+
+def test_a_pipeline_pushes_and_uploads_only_the_packages_that_are_meant_to(project, vbuild):
+    add(project, "a", image={"repository": "a.com/a"}, wheel={"label": False})
+    add(project, "b").configure(
+        image={"repository": "a.com/main"},
+        profiles={"nightly": {"image": {"tags": ["nightly"]}}},
+        render={"github": "w.yml"},
+    )
+    assert "--package=a --push" in vbuild("pipeline", "--cpu").out
+    assert "--package" not in vbuild("pipeline", "--cpu", "--profile=nightly").out
+    assert "a.com/a" not in vbuild("build", "--cpu", "--push", "--dry-run").out
+    vbuild("render")
+    script = yaml.safe_load((project / "w.yml").read_text())["jobs"]["pypi"]["steps"][1]["run"]
+    (wheels := project / "wheels").mkdir()
+    for name in (f"{project.name}-1", f"{project.name}-1+cpu", "our_a-1", "our_b-1"):
+        (wheels / f"{name}-py3-none-any.whl").touch()
+    subprocess.run(["bash", "-ec", f"RUNNER_TEMP=$PWD\n{script}"], check=True)
+    assert {path.name.split("-py3")[0] for path in (project / "dist").iterdir()} == {
+        "our_a-1",
+        f"{project.name}-1",
+    }
 
 
 def test_requirements_on_own_packages_never_reach_an_index(tmp_path):

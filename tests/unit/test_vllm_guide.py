@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from tests.support import buildkite, vllm
+from tests.support import buildkite, pypi, vllm
 
 
 @pytest.fixture
@@ -61,3 +61,20 @@ def test_the_guide_counts_its_rows_correctly():
     covered, missing = (vllm.GUIDE.count(f" | {word} | ") for word in ("yes", "no"))
     assert f"covers {covered} of these {covered + missing}," in vllm.GUIDE
     assert covered >= 24 and "templates" not in vllm.MANIFEST
+
+
+def test_the_index_takes_a_whole_release_with_the_labels_that_vllm_writes(release, vbuild):
+    (dist := release / "dist").mkdir()
+    both, intel = ("x86_64", "aarch64"), ("x86_64",)
+    made = {
+        release.name: {"": both, "+cu129": both, "+cpu": both, "+rocm723": intel, "+xpu": intel},
+        "deepep": {"": both, "+cu129": both},
+        "triton": {"+cpu": intel},
+    }
+    for name, labels in made.items():
+        for label, arch in ((own, arch) for own in labels for arch in labels[own]):
+            pypi.write_wheel(dist, name, f"1.0{label}", {})
+            tags = f"cp38-abi3-manylinux_2_28_{arch}"
+            next(dist.glob("*-any.whl")).rename(dist / f"{name}-1.0{label}-{tags}.whl")
+    folders = vbuild("index", "dist", "--out-dir", "site").out.split()
+    assert folders == [f"site/{label}/" for label in ("cpu", "cu129", "cu130", "rocm723", "xpu")]

@@ -42,6 +42,7 @@ class Options:
     rust_url: str | None = None
     python_url: str | None = None
 
+    package: Sequence[str] = ()
     image: bool = False
     image_name: Sequence[str] = ()
     tag: Sequence[str] = ()

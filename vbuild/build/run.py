@@ -59,6 +59,7 @@ class Run:
         self._cache_folders = local_folders(self.options)
         self.writers: dict[str, tuple[str, Path]] = {}
         """By its file name, each wheel and the family that has made it."""
+        self._warned: set[str] = set()
         self.offered: set[Path] = set()
         """The wheels that a job has published, or has failed to."""
         self.sdists: dict[str | None, Path] = {}
@@ -91,8 +92,20 @@ class Run:
         """For docker."""
         return [*self.access.flags, *(["--pull"] if self.options.pull else [])]
 
+    def warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self.warn(text)
+
+    def wants_images_of(self, target: Target) -> bool:
+        """Those of the packages that --package names, or else the main package's."""
+        named = self.options.package
+        return target.package in named if named else not target.package
+
     def images_of(self, target: Target) -> list[Image]:
         """Those that this run builds."""
+        if not self.wants_images_of(target):
+            return []
         if not self.options.image:
             return [] if target.makes_wheel else list(target.images)
         chosen = self.options.image_name

@@ -158,7 +158,7 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     project = read_project(loaded)
     targets = (shardable if values["shard"] else with_required)(loaded, project, targets)
     values["image"] = any(values[name] for name in _IMPLY_IMAGE)
-    run = Run(loaded, project, targets, Options(**values), common.warn)
+    run = Run(loaded, project, targets, Options(**values, package=selection.package), common.warn)
     if dry_run:
         results, lines = (
             [TargetResult(target.name) for target in targets],

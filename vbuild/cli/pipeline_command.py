@@ -31,7 +31,7 @@ def command(kind: str, **values: Any) -> None:
     from vbuild.render.ci.github import github_matrix
 
     manifest, selection = common.take_selection(values)
-    plan = Plan(manifest, read_project(manifest).name, select(manifest, selection))
+    plan = Plan(manifest, read_project(manifest), select(manifest, selection))
     if kind == "github":
         click.echo(json.dumps(github_matrix(plan)))
     else:

@@ -4,7 +4,8 @@ import re
 
 from vbuild.dockerfile.arguments import split_blanks
 from vbuild.dockerfile.errors import ParseError
-from vbuild.dockerfile.nodes import Instruction, Stage
+from vbuild.dockerfile.nodes import Dockerfile, Instruction, Stage
+from vbuild.errors import InputError, did_you_mean
 
 _STAGE_NAME = re.compile(r"[a-z][a-z0-9_.-]*")
 
@@ -26,6 +27,15 @@ def split_stages(
         if name:
             numbers[name] = number
     return tuple(groups[0]), tuple(stages)
+
+
+def stage_named(dockerfile: Dockerfile, name: str) -> str:
+    """The name of a stage that a user has given, as BuildKit knows it."""
+    names = [stage.name for stage in dockerfile.stages if stage.name]
+    if (name := name.lower()) not in names:
+        hint = did_you_mean(name, names) or f"Its stages: {', '.join(names)}."
+        raise InputError(f'has no stage "{name}"', where=dockerfile.name, hint=hint)
+    return name
 
 
 def _base_and_name(instruction: Instruction) -> tuple[str, str | None]:

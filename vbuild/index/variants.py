@@ -56,13 +56,18 @@ class Release:
 
     def served_by(self, name: str, version: Version) -> list[Target]:
         label, toolchain = self.label_in(version), _TOOLCHAIN.search(version.local or "")
-        return [
+        fitting = [
             target
             for target in self.targets
-            if target.label == label or (not label and _may_lack_label(target, name))
             if label or not toolchain or toolchain[0] == target.variant.toolchain
             if installs_on(name, target.python, target.arch)
         ]
+        exact = [target for target in fitting if target.label == label]
+        lacking = [target for target in fitting if not label and _may_lack_label(target, name)]
+        if name.endswith("-any.whl"):
+            return list({target.name: target for target in (*exact, *lacking)}.values())
+        # A Dockerfile of the project's own may write a label of its own, such as rocm723.
+        return (lacking or exact) if _own_label(version) and not label else (exact or lacking)
 
     def check_complete(
         self, wheels: Sequence[Wheel], shelves: Mapping[Shelf, Mapping[str, Entry]]
@@ -89,7 +94,9 @@ class Release:
                 )
 
     def _number(self, version: Version) -> str:
-        return remove_label(version, self.label_in(version))
+        has_dockerfile = any(target.settings.dockerfile for target in self.targets)
+        own = _own_label(version) if has_dockerfile else ""
+        return remove_label(version, self.label_in(version) or own)
 
 
 def _plain(target: Target) -> str:

@@ -21,7 +21,7 @@ from vbuild.init.torch import DEFAULT_CUDA, TorchChoice
 from vbuild.manifest import FILE_NAME, catalog, from_source, load_manifest, values
 from vbuild.manifest.source import parse_source
 from vbuild.plan import all_targets
-from vbuild.project import name_of_folder
+from vbuild.project import name_of_folder, read_package
 from vbuild.project.discovery import changes_own_wheel
 from vbuild.project.habits import Habits
 from vbuild.project.survey import Survey, survey
@@ -162,6 +162,9 @@ class Draft:
         imports = {"import": [*found.imports, EVERY_COMPILED_MODULE]} if found.imports else {}
         data["test"] = {**imports, "timeout_minutes": _TEST_MINUTES}
         self.findings += _describe(found, data, list(others.values()))
+        if workspace and package.folder != root and (left_out := read_package(root).name):
+            why = "it has no [build-system], so uv does not build it either"
+            self.findings.append(("check", f"{left_out} is left out: {why}"))
         if others:
             data["packages"] = package_entries(root, others)
             self.findings.append(("packages", f"{', '.join(others)}, from the uv workspace"))

@@ -12,12 +12,13 @@ from vbuild.protocol.settings import EVERY_COMPILED_MODULE
 def survey_members(root: Path, workspace: Workspace) -> tuple[Survey, dict[str, Survey]]:
     """The main package, and the others by name. In a member's folder, only what that requires."""
     found = {name: survey(own.folder) for name, own in workspace.members.items()}
-    here = [name for name in found if found[name].package.folder == root]
     required = {n for own in workspace.members.values() for n in workspace.required_by(own)}
-    # The main one is what users install: no other requires it, and it has native code.
-    main = (here or sorted(found, key=lambda name: (name in required, not found[name].languages)))[
-        0
-    ]
+
+    def rank(name: str) -> tuple[bool, ...]:
+        """The main package is the one here. Else no other requires it, and it has native code."""
+        return found[name].package.folder != root, name in required, not found[name].languages
+
+    main = min(found, key=rank)
     wanted = found if root == workspace.root else workspace.required_by(found[main].package)
     return found[main], {name: found[name] for name in wanted if name != main}
 

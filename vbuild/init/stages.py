@@ -10,7 +10,7 @@ from vbuild.dockerfile import parse
 from vbuild.dockerfile.nodes import Dockerfile, Stage
 from vbuild.dockerfile.saved import LIMIT_MB
 from vbuild.dockerfile.shell import unquote
-from vbuild.errors import InputError, did_you_mean
+from vbuild.dockerfile.stages import stage_named
 from vbuild.text import read_text, shown
 
 _BUILDS = re.compile(r"(bdist_wheel|-m +build|pip3? +wheel|uv +build|maturin +build)\b([^;&|\n]*)")
@@ -24,12 +24,8 @@ def add_stage(
     """Change a manifest's data, and return what to tell the user. The last two are flags."""
     path = root / data["dockerfile"]
     file = parse(read_text(path, LIMIT_MB), shown(path))
-    names = [own.name for own in file.stages if own.name]
-    if stage and stage.lower() not in names:
-        hint = did_you_mean(stage, names) or f"Its stages: {', '.join(names)}."
-        raise InputError(f'{shown(path)} has no stage "{stage}"', where="--target", hint=hint)
     found = {own.name: folder for own in file.stages if own.name for folder in _outputs(file, own)}
-    stage = stage.lower() if stage else _likeliest(list(found))
+    stage = stage_named(file, stage) if stage else _likeliest(list(found))
     if not stage and not wheel_dir:
         there = f"{' and '.join(found)} each build a wheel" if found else "no stage builds a wheel"
         ask = 'name one in "stage" and "wheel_dir", or the last stage becomes an image'

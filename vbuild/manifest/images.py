@@ -18,6 +18,8 @@ def merged_images(
     named: Data = settings.get("images", {})
     done: Data = {UNNAMED: settings.get("image", {})}
     for name in named:
+        if "." in name and name.replace(".", "_") in named:
+            raise error("images", f"bake takes {name} for the name with _", "Rename one of them.")
         chain = [name]
         while chain[-1] not in done:
             parent = named[chain[-1]].get("from") or UNNAMED

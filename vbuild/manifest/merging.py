@@ -80,6 +80,13 @@ def _resolved(source: Source, data: Data, key: Key, arch: str) -> Data:
     }
 
 
+def _is_users_name(setting: object, value: Any) -> bool:
+    """Whether a key such as `arm64` names a variable or an image, going by its value."""
+    if setting == "images" and isinstance(value, dict):
+        return not value or not all(isinstance(inner, dict) for inner in value.values())
+    return setting in _FREE_KEYS and not isinstance(value, dict)
+
+
 def _choose(source: Source, value: Any, key: Key, arch: str) -> list[Any]:
     """The value, or nothing."""
     if not isinstance(value, dict):
@@ -88,7 +95,7 @@ def _choose(source: Source, value: Any, key: Key, arch: str) -> list[Any]:
     common: Data = {}
     for name, inner in value.items():
         named = arch_named_by(name)
-        if not named or (key[-1] in _FREE_KEYS and not isinstance(inner, dict)):
+        if not named or _is_users_name(key[-1], inner):
             common[name] = inner
         elif named in by_arch:
             raise source.error((*key, name), f"names {named} a second time", "Keep one of them.")

@@ -32,14 +32,14 @@ def validate(source: Source) -> tuple[Document, dict[str, Data]]:
     """The document, and the manifest's data for each CPU architecture."""
     _check_format(source)
     by_arch = {arch: on_arch(source, arch) for arch in DOCKER_ARCHS}
-    document, last = None, None
+    documents: list[Document] = []
     for arch, data in by_arch.items():
         try:
-            document = document if data == last else Document.model_validate(last := data)
+            if not documents or data != source.data:
+                documents.append(Document.model_validate(data))
         except ValidationError as error:
             raise _explain(source, error.errors()[0], arch) from error
-    assert document
-    return document, by_arch
+    return documents[0], by_arch
 
 
 def _check_format(source: Source) -> None:

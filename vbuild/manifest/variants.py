@@ -60,9 +60,10 @@ class Variant:
     def matches(self, python: str, glob: str) -> bool:
         """Whether a glob means this Python's target, or the main package's that it goes with."""
         name = f"{self.name}-cp{python.replace('.', '')}-{self.arch}"
+        # `cu*` must not mean the CPU target of a package that is called cuda-ops.
         return any(
-            fnmatchcase(prefix + name, glob) or glob in (prefix + self.name, prefix + self.stem)
-            for prefix in {"", self.prefix}
+            fnmatchcase(name, own) or own in (self.name, self.stem)
+            for own in {glob, glob.removeprefix(self.prefix)}
         )
 
     def package_states(self, *setting: str) -> bool:
@@ -135,8 +136,10 @@ def pythons_of(variant: Variant, document: Document) -> list[str]:
     """Those that have a target, before "exclude" is applied."""
     if not variant.package:
         return list(variant.settings.python)
-    # A Dockerfile of the project's own may be for an accelerator that the package knows nothing of.
-    globs = document.packages[variant.package].targets or ["*"] * (not variant.main_has_dockerfile)
+    globs = document.packages[variant.package].targets
+    if not globs:
+        # A Dockerfile of the project's own may be for an accelerator that the package lacks.
+        return [] if variant.main_has_dockerfile else list(variant.settings.python)
     return [p for p in variant.settings.python if any(variant.matches(p, glob) for glob in globs)]
 
 

@@ -16,7 +16,7 @@ TAG = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 _NAMES_CUDA = re.compile(r"\{cuda(_version)?\}")
 # Stand-ins for what only a build knows. A variant that lacks CUDA or torch may build no image.
 _SAMPLES = {placeholders.VERSION: "1.0", placeholders.COMMIT: "0" * 40}
-_IF_EMPTY = {"cuda": "0", "cuda_version": "0", "torch": "0"}
+_IF_EMPTY = [name for name in placeholders.NAMES if name.startswith(("cuda", "torch", "gpu"))]
 
 
 def base_image(target: Target, key: Key, pattern: str, digests: Mapping[str, str]) -> str:
@@ -84,7 +84,12 @@ def images_of(target: Target, digests: Mapping[str, str]) -> Iterator[Image]:
 
 def _checked_names(target: Target, image: Image) -> Iterator[str]:
     variant = target.variant
-    empty = {name: v for name, v in _IF_EMPTY.items() if not target.expand(f"{{{name}}}")}
+    text = f"{image.settings.repository} {image.settings.tags}"
+    empty = {
+        name: "0"
+        for name in _IF_EMPTY
+        if f"{{{name}}}" in text and not target.expand(f"{{{name}}}")
+    }
     repository = target.expand(image.settings.repository or "a", **empty)
     if not REPOSITORY.fullmatch(repository):
         key = variant.image_key(image.name, "repository")

@@ -34,6 +34,12 @@ def all_targets(manifest: Manifest, *, pinned: bool = True) -> list[Target]:
                 "Name a variant or a glob, as `vbuild list --all` shows them. A variant with a "
                 '"dockerfile" has only the packages that name it here.',
             )
+    for variant in manifest.variants:
+        for name, image in variant.images.items():
+            for glob in (glob for glob in image.targets if not manifest.profile):
+                if not any(target.matches(glob) for target in targets):
+                    hint = "Name a variant or a glob, as `vbuild list --all` shows them."
+                    raise variant.image_error(name, "targets", f'"{glob}" matches no target', hint)
     targets = [t for t in targets if not any(map(t.matches, document.exclude))]
     if not targets:
         raise manifest.source.error(("exclude",), "leaves no target", "Narrow its patterns.")

@@ -56,6 +56,17 @@ class Package:
             [line for line in listed if isinstance(line, str)] if isinstance(listed, list) else []
         )
 
+    def dependencies_for(self, requirement: str) -> list[str]:
+        """With those of the extras that a requirement on this package names."""
+        named = re.match(r"[^\[;@]*\[([^\]]*)\]", requirement)
+        extras = (
+            {canonicalize_name(name.strip()) for name in named[1].split(",")} if named else set()
+        )
+        optional = self.table("project", "optional-dependencies").items()
+        lists = [own for name, own in optional if canonicalize_name(name) in extras]
+        more = (line for own in lists if isinstance(own, list) for line in own)
+        return [*self.dependencies, *map(str, more)]
+
     @property
     def uses_rust(self) -> bool:
         backends = self.needs("maturin") or self.needs("setuptools-rust")

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from vbuild.errors import InputError
 from vbuild.project import Package, is_package, read_package
 from vbuild.project.requirements import requirement_name
+from vbuild.text import shown
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,11 @@ def _read(top: Package) -> Workspace:
         listed = top.table("tool", "uv", "workspace").get(key)
         globs = [Path(str(glob)) for glob in listed] if isinstance(listed, list) else []
         inside = (glob for glob in globs if glob.parts and not glob.is_absolute())
-        return {path.resolve() for glob in inside for path in top.folder.glob(str(glob))}
+        try:
+            return {path.resolve() for glob in inside for path in top.folder.glob(str(glob))}
+        except ValueError as error:
+            where = f"{shown(top.folder / 'pyproject.toml')}: [tool.uv.workspace] {key}"
+            raise InputError(str(error), where=where, hint="Correct the glob.") from error
 
     members = sorted(folders("members") - folders("exclude") - {top.folder.resolve()})
     # As for uv, a root without a build system only gathers the members.

@@ -114,6 +114,8 @@ class CompileSettings(StepSettings):
     rust: bool
     assume_gpu: bool
     warn_of_ignored_gpus: bool
+    other_packages: list[str]
+    """The repository's other distributions, which must never come from an index."""
     may_be_pure: bool
     """Whether a wheel of pure Python is no surprise."""
     git_tag_prefix: str | None

@@ -52,7 +52,7 @@ def _pipelines(manifest: Manifest, project: Project, targets: list[Target]) -> d
     from vbuild.render.ci.common import Plan
     from vbuild.render.ci.github import render_workflow
 
-    plan, render, files = Plan(manifest, project.name, targets), manifest.document.render, {}
+    plan, render, files = Plan(manifest, project, targets), manifest.document.render, {}
     if render.pipeline:
         files[manifest.resolve(render.pipeline)] = render_pipeline(plan)
     if render.github:

@@ -32,13 +32,14 @@ def partners(target: Target, targets: Iterable[Target]) -> dict[str | None, Targ
 
 def _declared(project: Project, lines: Iterable[str]) -> list[str | None]:
     """The packages that these lines name, and all that those are written to depend on."""
-    keys, names = project.keys, [requirement_name(line) for line in lines]
-    found: list[str | None] = []
-    for name in names:
-        if name in keys and keys[name] not in found:
-            found.append(keys[name])
-            names += map(requirement_name, project.package_of(keys[name]).dependencies)
-    return found
+    keys, pending = project.keys, list(dict.fromkeys(lines))
+    for line in pending:
+        if (name := requirement_name(line)) in keys:
+            needed = project.package_of(keys[name]).dependencies_for(line)
+            pending += [own for own in needed if own not in pending]
+    return list(
+        dict.fromkeys(keys[name] for name in map(requirement_name, pending) if name in keys)
+    )
 
 
 def needed_to_compile(manifest: Manifest, project: Project, target: Target) -> list[str | None]:

@@ -153,11 +153,18 @@ def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSet
         warn_of_ignored_gpus=bool(target.variant.cuda)
         and settings.wheel.device_code == "all"
         and "device-code" not in settings.wheel.allow,
+        other_packages=[name for name, key in project.keys.items() if key != target.package],
         may_be_pure=bool(target.package),
         git_tag_prefix=git_tag_prefix(package),
         withheld_manifest=None,
         rendered_files=rendered_files(manifest, project),
     )
+
+
+def _labels_pure_wheel(variant: Variant) -> bool:
+    """A profile's label keeps its files apart from the release's."""
+    in_profile = variant.profile and (*variant.profile, "wheel", "label") in variant.source.spans
+    return not variant.package or variant.package_states("wheel", "label") or bool(in_profile)
 
 
 def _repair(target: Target) -> RepairSettings:
@@ -166,7 +173,7 @@ def _repair(target: Target) -> RepairSettings:
         manylinux=target.settings.manylinux,
         external_libs=list(wheel.external_libs),
         label=target.label,
-        labels_pure_wheel=not target.package or target.variant.package_states("wheel", "label"),
+        labels_pure_wheel=_labels_pure_wheel(target.variant),
         strip=wheel.strip,
         pin_torch=wheel.pin_torch,
         cuda=target.cuda_version,

@@ -86,7 +86,8 @@ def check_tags(run: Run) -> None:
 
 
 def _check_choice(run: Run) -> None:
-    there = dict.fromkeys(image.name for t in run.targets for image in t.images if image.name)
+    targets = filter(run.wants_images_of, run.targets)
+    there = dict.fromkeys(image.name for t in targets for image in t.images if image.name)
     for name in run.options.image_name:
         if name not in there:
             hint = f"They have: {', '.join(there)}." if there else 'Name images under "images".'
@@ -96,7 +97,7 @@ def _check_choice(run: Run) -> None:
                 hint=did_you_mean(name, there) or hint,
             )
     if run.options.image and not any(map(run.images_of, run.targets)):
-        hint = 'A package has images only if it has "image" or "images" itself. See "targets" too.'
+        hint = 'A package needs "image" or "images" of its own, and --package. See "targets" too.'
         raise InputError("the selected targets have no image", hint=hint)
 
 

@@ -4,7 +4,7 @@ vbuild passes both images by name. That would overrule the Dockerfile's own defa
 to the argument that it is made from would do nothing.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from vbuild.build.run import Run
 from vbuild.dockerfile.nodes import Dockerfile
@@ -16,30 +16,39 @@ def derived_images(
     run: Run,
     file: Dockerfile,
     ours: Mapping[str, str],
-    manifests: Mapping[str, str],
-    from_catalog: Collection[str],
+    written: Mapping[str, str],
+    asked: Mapping[str, str],
+    *,
+    runtime_is_named: bool,
 ) -> Iterator[tuple[str, str]]:
     """Each image argument whose value is to change, with the new one.
 
-    `ours` are the target's arguments, and `manifests` its "build_args". `from_catalog` are the
-    image arguments for which the manifest names no image.
+    `ours` are the target's arguments, and `written` its "build_args". `asked` are those of the
+    command line and of the image. `runtime_is_named` is false if the catalog chose that image.
     """
     for name, value in ours.items():
-        if name.upper() not in IMAGE_ARGUMENTS or name in manifests or name in run.build_args:
+        if name.upper() not in IMAGE_ARGUMENTS or name in written or name in asked:
             continue
         rest = {other: text for other, text in ours.items() if other != name}
-        plain, written, wanted = (
+        plain, before, wanted, probed = (
             global_values(file, {**rest, **given}).get(name, "")
-            for given in ({}, manifests, {**manifests, **run.build_args})
+            for given in (
+                {},
+                written,
+                {**written, **asked},
+                {**written, **dict.fromkeys(asked, "?")},
+            )
         )
-        image = value.partition("@")[0]
-        if wanted in (image, "") or "$" in wanted or wanted == written == plain:
+        image, follows_asked = value.partition("@")[0], probed != wanted
+        if wanted in (image, "") or "$" in wanted:
             continue
-        if name.upper() in from_catalog or image in (plain, written):
+        is_ours = name.upper() == "FINAL_BASE_IMAGE" and not runtime_is_named
+        is_made_so = image == before or (image == plain and (follows_asked or not is_ours))
+        if is_made_so or (is_ours and follows_asked):
             digest = run.manifest.document.digests.get(wanted)
             yield name, f"{wanted}@{digest}" if digest and "@" not in wanted else wanted
-        elif wanted != written:
-            run.warn(
-                f"{name} stays {value}, which the manifest names, though --build-arg would make "
-                f"it {wanted}\n  To change it, add --build-arg {name}=IMAGE."
+        elif follows_asked:
+            run.warn_once(
+                f"{name} stays {value}, though the Dockerfile would now make it {wanted}\n"
+                f"  To change it, add --build-arg {name}=IMAGE."
             )

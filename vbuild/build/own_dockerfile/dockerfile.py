@@ -10,7 +10,8 @@ from vbuild.dockerfile.hazards import needs_lock
 from vbuild.dockerfile.isolation import isolated
 from vbuild.dockerfile.mounts import CacheKey, CacheMount
 from vbuild.dockerfile.saved import LIMIT_MB
-from vbuild.errors import InputError, did_you_mean
+from vbuild.dockerfile.stages import stage_named
+from vbuild.errors import InputError
 from vbuild.manifest import Manifest
 from vbuild.plan import Target
 from vbuild.text import read_text, shown
@@ -35,15 +36,9 @@ class OwnDockerfile:
 
     def checked_stage(self, stage: str | None) -> str | None:
         """Its name as BuildKit knows it. None is the last stage."""
-        names = [own.name for own in self.parsed.stages if own.name]
-        stage = stage and stage.lower()
-        if not self.parsed.stages or (stage and stage not in names):
-            raise InputError(
-                f'has no stage "{stage}"' if stage else "has no FROM",
-                where=shown(self.path),
-                hint=did_you_mean(stage or "", names) or f"Its stages: {', '.join(names)}.",
-            )
-        return stage
+        if not self.parsed.stages:
+            raise InputError("has no FROM", where=shown(self.path), hint="Add a stage.")
+        return stage and stage_named(self.parsed, stage)
 
     def forget_caches(self, nonce: str, scope: str) -> None:
         """Have every RUN run again, on empty mounts whose ids start with `scope`.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from operator import attrgetter
 from pathlib import Path
 
@@ -24,7 +25,6 @@ from vbuild.build.scopes import in_scope
 from vbuild.engine import cache_records
 from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import BuildError, EngineError
-from vbuild.manifest.checks import for_arch
 from vbuild.manifest.models import NamedImage, Settings
 from vbuild.plan import Image, Target, rendered_targets
 from vbuild.project.version import version_from_git
@@ -107,10 +107,13 @@ class OwnDockerfileStrategy:
         }
         passed = file.spellings({name: value for name, value in ours.items() if value})
         written = {name: target.expand(value) for name, value in settings.build_args.items()}
-        for name, value in image.settings.build_args.items() if image else ():
-            written[name] = run.expand(target, value)
-        written = file.spellings(written)
-        passed |= dict(derived_images(run, file.parsed, passed, written, _unnamed(target, image)))
+        keys = (image or target.plain_image).settings
+        of_image = {name: run.expand(target, v) for name, v in keys.build_args.items() if image}
+        written, of_image = file.spellings(written), file.spellings(of_image)
+        named, asked = bool(keys.runtime_image or settings.runtime_image), of_image | run.build_args
+        derived = derived_images(run, file.parsed, passed, written, asked, runtime_is_named=named)
+        passed |= dict(derived)
+        written |= of_image
         sized = {name: jobs[name] for name in JOB_VARIABLES if run.options.jobs and name in jobs}
         values = {**passed, **written, **file.spellings(sized), **file.spellings(run.job_variables)}
         own_stage = image.settings.stage if image else None
@@ -192,34 +195,26 @@ class OwnDockerfileStrategy:
         return wheels
 
 
-def _unnamed(target: Target, image: Image | None) -> list[str]:
-    """The image arguments whose values come from the catalog."""
-    settings, own = target.settings, (image or target.plain_image).settings
-    named = {
-        "BUILD_BASE_IMAGE": for_arch(settings.builder_image, target.arch),
-        "FINAL_BASE_IMAGE": own.runtime_image or settings.runtime_image,
-    }
-    return [name for name, value in named.items() if not value]
-
-
 def _unused_settings(run: Run, target: Target) -> list[str]:
-    default = Settings()
-    unused = [k for k in _RENDERED_ONLY if attrgetter(k)(target.settings) != attrgetter(k)(default)]
-    unused += [
-        f"image.{NamedImage.model_fields[key].alias or key}"
-        for image in target.images
-        for key in _RENDERED_IMAGES_ONLY
-        if getattr(image.settings, key) != getattr(NamedImage.model_validate({}), key)
+    default, variant = Settings(), target.variant
+    unused = {
+        key: variant.key_of(*key.split("."))
+        for key in _RENDERED_ONLY
+        if attrgetter(key)(target.settings) != attrgetter(key)(default)
+        # `vbuild test --host` can still run this one.
+        if key != "test" or not target.settings.test.gpu_command
+    }
+    for image, field in product(target.images, _RENDERED_IMAGES_ONLY):
+        if getattr(image.settings, field) != getattr(NamedImage.model_validate({}), field):
+            key = NamedImage.model_fields[field].alias or field
+            unused[f"image.{key}"] = variant.image_key(image.name, key)
+    if not rendered_targets(run.all_targets):
+        return list(unused)
+    # What stands at the top level is meant for the other variants.
+    written = run.manifest.source.spans
+    return [
+        key for key, at in unused.items() if at in written and at[0] not in Settings.model_fields
     ]
-    if rendered_targets(run.all_targets):
-        # What stands at the top level is meant for the other variants.
-        keys = {key: target.variant.key_of(*key.split(".")) for key in unused}
-        written = run.manifest.source.spans
-        unused = [
-            k for k in unused if keys[k] in written and keys[k][0] not in Settings.model_fields
-        ]
-    # `vbuild test --host` can still run this one.
-    return [key for key in unused if key != "test" or not target.settings.test.gpu_command]
 
 
 def _retagged(job: Job, made: Path) -> Path:

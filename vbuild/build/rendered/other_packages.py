@@ -83,7 +83,12 @@ def maker_of(name: str, job: Job, group: Sequence[Job]) -> tuple[Job, Path]:
             ):
                 return other, wheel
         if not (other.repaired_wheel or other.result.wheels):
-            raise SkippedError(f"it is skipped, because it needs {other.target.name}")
+            if any(one.result.error for one in group):
+                raise SkippedError(f"it is skipped, because it needs {other.target.name}")
+            raise BuildError(
+                f"its build needs {name}, which is compiled after it",
+                hint=f'Add {name} to its "build_requires", so that vbuild knows the order.',
+            )
     if not makers and key in packages.partners(target, job.run.all_targets):
         how = f"Add --package {key}." if key else "Leave out --package."
         raise BuildError(f"it requires {name}, which is not selected", hint=how)

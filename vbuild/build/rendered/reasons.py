@@ -9,7 +9,7 @@ from vbuild import __version__
 from vbuild.host import state
 from vbuild.manifest import Manifest
 from vbuild.protocol.settings import TargetSettings
-from vbuild.render.dockerfiles import own_templates
+from vbuild.render.templates import own_templates
 from vbuild.text import write_atomically
 
 # These are shown with their values. Any other is kept as a hash: it may hold a credential.
@@ -51,7 +51,7 @@ _NAMED = {
 _UNSAID = (
     *("VBUILD_NONCE", "VBUILD_CACHE_PREFIX", "VBUILD_IMAGE", "FINAL_BASE_IMAGE", "image_"),
     *("torch", "gcc_", "build_args", "rendered_files", "warn_of_ignored_gpus", "git_tag_prefix"),
-    *("user", "labels_pure_wheel", "may_be_pure", "other_package_dirs"),
+    *("user", "labels_pure_wheel", "may_be_pure", "other_package"),
 )
 
 

@@ -66,7 +66,9 @@ class RenderedStrategy:
         shared = wheel.shared_wheel(job, family[: family.index(job)])
         request = self._compile(job, family, wheel.wheel_request(job, self.requests, shared))
         wheel.show_warnings(job)
-        self._offer(job, family, shared or only_wheel(job.folder / "wheel"))
+        made = shared or only_wheel(job.folder / "wheel")
+        check_version(version_of(made.name), job.run.options.release_tag)
+        self._offer(job, family, made)
         self._export(job, family, request, has_compiled=not shared)
         self._make_images(job, family)
 
@@ -89,6 +91,9 @@ class RenderedStrategy:
     def _check(self, job: Job, group: Sequence[Job]) -> None:
         """The very file that the other packages are tested with."""
         assert job.repaired_wheel
+        # The other packages have versions of their own.
+        if not job.target.package:
+            check_version(version_of(job.repaired_wheel.name), job.run.options.release_tag)
         request, install = (
             self.requests.request(job.target),
             self.requests.settings[job.target.name].install,
@@ -132,9 +137,6 @@ class RenderedStrategy:
         return replace(request, arguments=requests.request(job.target).arguments)
 
     def _offer(self, job: Job, family: Sequence[Job], made: Path) -> None:
-        # The other packages have versions of their own.
-        if not job.target.package:
-            check_version(version_of(made.name), job.run.options.release_tag)
         job.checked_wheel = made
         publish_ready_wheels(job, family)
 

@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
 from vbuild.container.observe.actions import Phase
 from vbuild.container.observe.observer import Observer
-from vbuild.container.paths import BUILD_ROOT, PYTHON, SCRATCH
+from vbuild.container.paths import BUILD_ROOT, PYTHON, SCRATCH, installed_packages
 from vbuild.container.relay import relay
 from vbuild.container.reporting import StepError
 from vbuild.container.secrets import redactor
@@ -70,6 +71,7 @@ class Backend:
         observer: Observer,
     ) -> None:
         self.env, self._name = env, settings.backend
+        self._other_packages = settings.other_packages
         self._log, self._tree = log_of(run_id), f"{tree}/"
         self._observer, self._phase = observer, Phase.REQUIRES
         self._hooks = BuildBackendHookCaller(
@@ -81,17 +83,35 @@ class Backend:
         )
 
     def requires(self, config: Mapping[str, Any]) -> list[str]:
-        return list(self._call(partial(self._hooks.get_requires_for_build_wheel, config)))
+        return self._from_index(
+            self._call(partial(self._hooks.get_requires_for_build_wheel, config))
+        )
 
     def build_wheel(self, folder: Path, config: Mapping[str, Any]) -> Path:
         self._phase = Phase.WHEEL
         return folder / str(self._call(partial(self._hooks.build_wheel, str(folder), config)))
 
     def sdist_requires(self, config: Mapping[str, Any]) -> list[str]:
-        return list(self._call(partial(self._hooks.get_requires_for_build_sdist, config)))
+        return self._from_index(
+            self._call(partial(self._hooks.get_requires_for_build_sdist, config))
+        )
 
     def build_sdist(self, folder: Path, config: Mapping[str, Any]) -> None:
         self._call(partial(self._hooks.build_sdist, str(folder), config))
+
+    def _from_index(self, requirements: Sequence[str]) -> list[str]:
+        """Without the repository's other packages, which must be installed already."""
+        lines = []
+        for line in requirements:
+            name = canonicalize_name(re.split(r"[^\w.-]", line.strip())[0])
+            if name not in self._other_packages:
+                lines.append(line)
+            elif name not in map(canonicalize_name, installed_packages()):
+                raise StepError(
+                    f"the backend asks for {name}, which is one of this project's packages\n"
+                    'Add it to "build_requires", so that it is built first.'
+                )
+        return lines
 
     def _call(self, hook: "partial[Any]") -> Any:
         try:

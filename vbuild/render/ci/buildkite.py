@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -191,9 +192,13 @@ class _Pipeline:
     def _push(self, targets: Sequence[Target]) -> dict[str, Any]:
         """One step pushes all of a target's images, so that they share their layers."""
         name, build = targets[0].name, self._build_command(targets)
-        key, flags = _key("push", name), {f"{IMAGE_RESULTS}/{name}.json": ""}
-        if images := self._plan.images_to_push(targets):
-            flags = {f"{IMAGE_RESULTS}/{name}-{own}.json": f" --image-name={own}" for own in images}
+        key, flags = _key("push", name), {}
+        for package, image in self._plan.images_to_push(targets):
+            result = "-".join(filter(None, [name, package, image]))
+            given = {"--package": package, "--image-name": image}
+            flags[f"{IMAGE_RESULTS}/{result}.json"] = "".join(
+                f" {k}={v}" for k, v in given.items() if v
+            )
         pushes = [f"{build}{flag} --push --json > {result}" for result, flag in flags.items()]
         return self._step(
             f"Push {name}",
@@ -262,4 +267,9 @@ class _Pipeline:
 
 
 def render_pipeline(plan: Plan) -> str:
-    return common.as_yaml({"steps": _Pipeline(plan).steps()})
+    steps = _Pipeline(plan).steps()
+    keys = Counter(inner["key"] for step in steps for inner in (step, *step.get("steps", ())))
+    for key in (key for key, count in keys.items() if count > 1):
+        hint = "Give one of the variants or steps another name."
+        raise plan.manifest.source.error((), f"two of Buildkite's steps would be {key}", hint)
+    return common.as_yaml({"steps": steps})

@@ -13,6 +13,7 @@ from vbuild.manifest.models import CiStep
 from vbuild.manifest.steps import IMAGES, PUBLISH, WHEELS, in_order
 from vbuild.manifest.values import split_image
 from vbuild.plan import Image, Target, all_targets, wheel_maker
+from vbuild.project import Project
 from vbuild.render.packages import partners
 
 # Where each pushed image's --json is kept, for the step that joins the architectures.
@@ -90,8 +91,9 @@ def names_of(targets: Sequence[Target]) -> list[str]:
 
 
 class Plan:
-    def __init__(self, manifest: Manifest, project: str, targets: Sequence[Target]) -> None:
-        self.manifest, self.project, self.targets = manifest, project, targets
+    def __init__(self, manifest: Manifest, project: Project, targets: Sequence[Target]) -> None:
+        self.manifest, self.project, self.targets = manifest, project.name, targets
+        self._project = project
         self.ci = manifest.document.ci
 
     def _naming(self) -> list[str]:
@@ -188,10 +190,22 @@ class Plan:
     def pushed(self) -> list[Target]:
         return [target for target in self.targets if self._pushed_images[target.name]]
 
-    def images_to_push(self, targets: Sequence[Target]) -> list[str]:
-        """The names for --image-name. With none, one command pushes every image."""
-        names = [image.name for target in targets for image in self._pushed_images[target.name]]
-        return list(dict.fromkeys(names)) if all(names) else []
+    def images_to_push(self, targets: Sequence[Target]) -> list[tuple[str, str]]:
+        """The values of --package and --image-name for each command. Either may be empty."""
+        pairs = ((t.package or "", i.name) for t in targets for i in self._pushed_images[t.name])
+        return list(dict.fromkeys(pairs))
+
+    @property
+    def for_pypi(self) -> list[str] | None:
+        """Where there are several distributions: the main one, and those that ask to go there."""
+        if not self._project.others:
+            return None
+        asking = (
+            t for t in self.targets if not t.label and t.variant.package_states("wheel", "label")
+        )
+        return list(
+            dict.fromkeys([self.project, *(self._project.name_of(t.package) for t in asking)])
+        )
 
     @property
     def repositories(self) -> set[str]:

@@ -24,14 +24,20 @@ def own_jobs(parts: Parts, there: Collection[str]) -> dict[str, Job]:
 
 def _job(parts: Parts, own: OwnStep, phases: dict[str, list[str]]) -> Job:
     keys = own.keys
-    needs = (need for name in keys.after for need in phases.get(name, [job_name(name)]))
+    listed = (need for name in keys.after for need in phases.get(name, [job_name(name)]))
+    needs = list(dict.fromkeys(listed))
     # A runner of the project's own must not run a stranger's code.
-    condition = IS_TRUSTED if own.only_when_publishing else IS_NO_FORK if keys.queue else ""
+    queue = keys.queue or parts.ci.queues.get("x86_64")
+    condition = IS_TRUSTED if own.only_when_publishing else IS_NO_FORK if queue else ""
     if PUBLISH in own.follows:
         # The release's jobs are skipped on a branch, and by default so is all that follows them.
-        condition = f"${{{{ !cancelled() && !failure() && {condition} }}}}"
+        # A job that ran out of time counts as cancelled, and not as failed.
+        direct = [name for name in needs if name not in ("release", "pages", "pypi")]
+        passed = " && ".join(f"needs.{name}.result == 'success'" for name in direct)
+        ended = "!cancelled() && !failure() && !contains(needs.*.result, 'cancelled')"
+        condition = f"${{{{ {ended} && {passed} && {condition} }}}}"
     more: dict[str, Any] = {"timeout-minutes": parts.ci.timeout_minutes}
-    more |= {"runs-on": keys.queue} if keys.queue else {}
+    more |= {"runs-on": queue} if queue else {}
     permissions, steps = {"contents": "read"}, []
     if keys.approve:
         more["environment"], permissions["actions"] = keys.name, "read"
@@ -48,6 +54,4 @@ def _job(parts: Parts, own: OwnStep, phases: dict[str, list[str]]) -> Job:
     steps.append(
         parts.command(keys.name, apart, *keys.run, VBUILD_RELEASE_TAG=TAG, TRUSTED=trusted)
     )
-    return parts.job(
-        keys.name, steps, permissions, needs=list(dict.fromkeys(needs)), condition=condition, **more
-    )
+    return parts.job(keys.name, steps, permissions, needs=needs, condition=condition, **more)

@@ -11,11 +11,26 @@ def release_jobs(parts: Parts) -> dict[str, Job]:
     return {"release": _release(parts), **index, "pypi": _pypi(parts)}
 
 
+def _keep_for_pypi(parts: Parts) -> list[str]:
+    """A pure package has no label even if it was never meant for PyPI."""
+    if (names := parts.plan.for_pypi) is None:
+        return [scripts.DROP_LABELLED]
+    others = " ".join(f"! -iname '{name.replace('-', '[._]')}-*'" for name in names)
+    return [scripts.DROP_LABELLED, f"find dist -name '*.whl' {others} -delete"]
+
+
 def _release(parts: Parts) -> Job:
     env = {**TOKEN, "GH_REPO": "${{ github.repository }}"}
     steps = [
         *parts.gather(scripts.WRITE_METADATA),
-        run_step("Make the release", scripts.RELEASE, env=env, id="release"),
+        run_step(
+            "Make the release",
+            scripts.RELEASE,
+            *_keep_for_pypi(parts),
+            scripts.SAY_IF_WHEELS,
+            env=env,
+            id="release",
+        ),
     ]
     return parts.job(
         "Release",
@@ -56,7 +71,7 @@ def _pages(parts: Parts) -> Job:
 
 def _pypi(parts: Parts) -> Job:
     steps = [
-        *parts.gather(scripts.DROP_LABELLED),
+        *parts.gather(*_keep_for_pypi(parts)),
         use("pypa/gh-action-pypi-publish", packages_dir=parts.path("dist"), skip_existing=True),
     ]
     return parts.job(

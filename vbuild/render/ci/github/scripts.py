@@ -39,10 +39,11 @@ fi"""
 ON_A_TAG = """\
 if [ "$GITHUB_REF_TYPE" = tag ]; then export VBUILD_RELEASE_TAG="$GITHUB_REF_NAME"; fi"""
 
-# An entry that is empty stands for every image.
+# Each entry is PACKAGE/IMAGE. The main package and the unnamed image are empty.
 FOR_EACH_IMAGE = """\
 read -r -a images <<<"$IMAGES"
-for image in "${{images[@]:-}}"; do
+for image in "${{images[@]}}"; do
+  package=${{image%/*}} name=${{image#*/}}
   {command}
 done"""
 
@@ -89,9 +90,10 @@ for file in dist/*; do
     gh release upload "$tag" "$file"
   fi
 done
-gh release edit "$tag" --draft=false
-# PyPI refuses a version with a label.
-if [ -n "$(find dist -name '*.whl' ! -name '*+*')" ]; then echo pypi=true >>"$GITHUB_OUTPUT"; fi"""
+gh release edit "$tag" --draft=false"""
+
+SAY_IF_WHEELS = """\
+if [ -n "$(find dist -name '*.whl')" ]; then echo pypi=true >>"$GITHUB_OUTPUT"; fi"""
 
 # The branch keeps the earlier releases' pages, and whatever else the site has.
 UPDATE_INDEX = """\
@@ -110,6 +112,7 @@ site add --all
 site diff --cached --quiet || site commit --quiet -m "Add $GITHUB_REF_NAME to the package index"
 site push --quiet "$origin" HEAD:refs/heads/gh-pages"""
 
+# PyPI refuses a version with a label.
 DROP_LABELLED = "find dist -name '*+*.whl' -delete"
 
 # Without "ci.install". The name `vbuild` on PyPI is another program.

@@ -60,6 +60,15 @@ class _Workflow(Parts):
         jobs |= {"publish": self._publish()} if plan.runs_after else {}
         jobs |= release_jobs(self) if self.makes_wheels else {}
         jobs |= own_jobs(self, jobs.keys())
+        group = f"vbuild-{plan.project}-${{{{ github.ref }}}}"
+        if any(own.keys.approve for own in plan.own_steps):
+            # A run that waits for its approval would hold up the next. So only those jobs that
+            # publish take turns.
+            for name in jobs.keys() & {"images", "join-images", "publish"}:
+                each = "-${{ matrix.name }}" if name == "images" else ""
+                steps = jobs[name].pop("steps")
+                jobs[name] |= {"concurrency": {"group": f"{group}-{name}{each}"}, "steps": steps}
+            group += "-${{ github.event_name == 'pull_request' || github.run_id }}"
         folder = {} if self.root == "." else {"working-directory": self.root}
         return {
             "name": f"Wheels of {plan.project}",
@@ -70,7 +79,7 @@ class _Workflow(Parts):
             },
             "permissions": {},
             "concurrency": {
-                "group": f"vbuild-{plan.project}-${{{{ github.ref }}}}",
+                "group": group,
                 "cancel-in-progress": "${{ github.event_name == 'pull_request' }}",
             },
             "defaults": {"run": {"shell": "bash", **folder}},
@@ -182,15 +191,17 @@ class _Workflow(Parts):
         """One job pushes all of a target's images, so that they share their layers."""
         plan, flags = self.plan, '--cache-from "$cache" --push --json'
         command = self.vbuild("build", flags, f'>"{IMAGE_RESULTS}/$NAME.json"')
-        is_named = any(plan.images_to_push([target]) for target in plan.pushed)
+        is_named = plan.images_to_push(plan.pushed) != [("", "")]
         if is_named:
-            result = f'>"{IMAGE_RESULTS}/$NAME-$image.json"'
+            choice = '${package:+"--package=$package"} ${name:+"--image-name=$name"}'
+            result = f'>"{IMAGE_RESULTS}/$NAME-$package-$name.json"'
             command = scripts.FOR_EACH_IMAGE.format(
-                command=self.vbuild("build", '${image:+"--image-name=$image"}', flags, result)
+                command=self.vbuild("build", choice, flags, result)
             )
 
         def images(targets: list[Target]) -> dict[str, str]:
-            return {"images": " ".join(plan.images_to_push(targets))} if is_named else {}
+            words = map("/".join, plan.images_to_push(targets))
+            return {"images": " ".join(words)} if is_named else {}
 
         push = self.command(
             "Push",
