@@ -25,7 +25,7 @@ from vbuild.cli import common, engine_options
 @engine_options.access_options
 @common.debug_option
 def command(host: bool, as_json: bool, **values: Any) -> None:
-    """Run the built wheels' tests on this machine's GPU.
+    """Run the built wheels' tests here: those of CUDA wheels on this machine's GPU.
 
     With --host, --python also takes an interpreter's path. Its packages are then used, and no
     network is needed. Without a GPU, a CUDA target exits 3.

@@ -39,6 +39,9 @@ def build_facts(library_path: str) -> BuildFacts:
 
 def repair() -> None:
     settings, handover = RepairSettings.load(), Handover.restore(_BUILT)
+    if handover.called_compiler:
+        # If it came out pure, an extension has failed, and it must not pass for every variant's.
+        settings = replace(settings, labels_pure_wheel=True)
     results = Results(_RESULTS)
     if RunArguments.from_environment(os.environ).nonce:
         results.drop_unused()

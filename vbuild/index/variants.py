@@ -83,7 +83,7 @@ class Release:
         numbers = {self._number(wheel.version) for wheel in wheels if wheel.project == self.project}
         if self.targets and not numbers:
             raise BuildError(
-                f"none of these wheels is one of {self.project}",
+                f"there is no wheel of {self.project} among these",
                 hint="Name its folder, or add them anyway with --allow-missing.",
             )
         for number in sorted(numbers):

@@ -1,5 +1,6 @@
 """A variant held against the catalog: refuse what cannot work, warn about what is unheard of."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -126,6 +127,11 @@ def _warnings(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
         if own_builder and not settings.torch_index_url:
             message = f'{variant.name} builds on torch for the CPU, unless "torch_index_url" is set'
             yield variant.warning("builder_image", message)
+    for name, image in variant.images.items():
+        if len(image.entrypoint) == 1 and " " in image.entrypoint[0]:
+            where = variant.source.where(variant.image_key(name, "entrypoint"))
+            words = json.dumps(image.entrypoint[0].split())
+            yield f"{where}: this is taken as one program's name. Did you mean {words}?"
     yield from placeholders.near_misses(variant)
     if variant.torch and not settings.torch_index_url:
         yield from _missing_torch(variant, variant.torch, exclude)

@@ -18,7 +18,9 @@ class Setup(Model):
     files: v.Texts = Field((), description="The only files and folders that `run` sees.")
 
 
-Script = Annotated[Setup, BeforeValidator(v.as_script, json_schema_input_type=str | Setup)]
+Script = Annotated[
+    Setup, BeforeValidator(v.as_script, json_schema_input_type=str | list[str] | Setup)
+]
 
 
 class Tools(Model):
@@ -128,7 +130,7 @@ class Image(Model):
 
 
 class NamedImage(Image):
-    parent: v.Word | None = Field(
+    parent: str | None = Field(
         None, alias="from", description="The named image to take settings from. Default: `image`."
     )
     targets: v.Texts = Field(

@@ -30,7 +30,8 @@ def check_steps(source: Source, steps: Sequence[CiStep]) -> None:
                 raise source.error((*key, setting), "is empty", "Give it a value.")
         for name in step.after:
             if name not in names:
-                hint = did_you_mean(name, names) or f"Use one of: {', '.join(names)}."
+                others = [other for other in names if other != step.name]
+                hint = did_you_mean(name, others) or f"Use one of: {', '.join(others)}."
                 raise source.error((*key, "after"), f'there is no step "{name}"', hint)
     try:
         in_order(steps)

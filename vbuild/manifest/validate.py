@@ -26,6 +26,11 @@ _WANTED = {
     "float_parsing": "a number",
     "float_type": "a number",
 }
+_EXAMPLES: dict[object, str] = {
+    "packages": '{"package_dir": "FOLDER"} for each package',
+    "copy": '{"SOURCE": "DESTINATION"}',
+    "env": '{"NAME": "VALUE"}',
+}
 
 
 def validate(source: Source) -> tuple[Document, dict[str, Data]]:
@@ -62,7 +67,8 @@ def _explain(source: Source, problem: ErrorDetails, arch: str) -> InputError:
     if problem["type"] == "missing":
         return source.error(key, f'has no "{problem["loc"][-1]}"', "Add it.")
     if wanted := _WANTED.get(problem["type"]):
-        return source.error(key, f"must be {wanted}")
+        section = key[-2] if key[-2:-1] == ("packages",) else key[-1] if key else None
+        return source.error(key, f"must be {wanted}".replace("{}", _EXAMPLES.get(section, "{}")))
     message = problem["msg"].removeprefix("Value error, ")
     return source.error(key, re.sub("^Input should", "must", message))
 
@@ -87,6 +93,8 @@ def _suggest(key: Key) -> str:
     model, word = _model_at(key[:-1]), str(key[-1])
     if model is not Document and issubclass(model, Settings) and word in _keys(Document):
         return "It belongs at the top level."
+    if word in ("path", "dir", "folder") and "package_dir" in _keys(model):
+        return 'Did you mean "package_dir"?'
     for section in _keys(model):
         inner = _model_at((*key[:-1], section))
         is_section = inner is not model and not issubclass(inner, Settings | NamedImage)

@@ -111,6 +111,9 @@ def _listed(value: Any) -> Any:
 
 
 def as_script(value: Any) -> Any:
+    """A script may be written alone, also as a list of lines."""
+    if isinstance(value, list) and all(isinstance(line, str) for line in value):
+        value = "\n".join(value)
     return {"run": value} if isinstance(value, str) else value
 
 

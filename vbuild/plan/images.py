@@ -33,7 +33,7 @@ def base_image(target: Target, key: Key, pattern: str, digests: Mapping[str, str
 
 def _check_filled_in(target: Target, key: Key, text: str, known: tuple[str, ...]) -> None:
     if unknown := placeholders.PATTERN.search(text):
-        hint = did_you_mean(unknown[1], known) or "See docs/manifest.md."
+        hint = did_you_mean(unknown[1], known) or f"The placeholders are: {', '.join(known)}."
         raise target.variant.source.error(key, f"{unknown[0]} is not a placeholder", hint)
 
 

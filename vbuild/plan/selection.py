@@ -59,8 +59,9 @@ def _of_packages(manifest: Manifest, targets: list[Target], names: Sequence[str]
     known = manifest.document.packages
     for name in names:
         if name not in known:
-            hint = f"There is: {', '.join(known)}." if known else 'The manifest has no "packages".'
-            raise InputError(f"--package {name} names no package", hint=hint)
+            there = f"There is: {', '.join(known)}. " if known else ""
+            hint = f"{there}The main package is built when --package is left out."
+            raise InputError(f'--package {name} is not a key of "packages"', hint=hint)
         if not any(target.package == name for target in targets):
             hint = f"`vbuild list --all --package {name}` shows its targets."
             raise InputError(f"the package {name} has none of the selected targets", hint=hint)
@@ -141,6 +142,8 @@ def _named(targets: list[Target], glob: str) -> list[Target]:
     found = [t for t in targets if t.matches(glob)]
     if not found:
         hint = did_you_mean(glob, (target.name for target in targets))
+        if any(target.package == glob for target in targets):
+            hint = f"Did you mean --package {glob}?"
         raise InputError(f'no target matches "{glob}"', hint=hint or "See `vbuild list --all`.")
     return found
 

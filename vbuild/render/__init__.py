@@ -23,7 +23,7 @@ def render_files(
 ) -> dict[Path, str]:
     """All that `vbuild render` writes."""
     targets, folder = all_targets(manifest), layout.folder(manifest)
-    files = _pipelines(manifest, project, targets)
+    files = _pipelines(manifest, project, targets, warn)
     if not (targets := rendered_targets(targets)):
         return files
     check_distinct_wheels(targets)
@@ -46,7 +46,9 @@ def render_files(
     return files
 
 
-def _pipelines(manifest: Manifest, project: Project, targets: list[Target]) -> dict[Path, str]:
+def _pipelines(
+    manifest: Manifest, project: Project, targets: list[Target], warn: Callable[[str], None]
+) -> dict[Path, str]:
     # A build needs no YAML, and so does not wait for its import.
     from vbuild.render.ci.buildkite import render_pipeline
     from vbuild.render.ci.common import Plan
@@ -60,4 +62,6 @@ def _pipelines(manifest: Manifest, project: Project, targets: list[Target]) -> d
             hint = "Give each a file of its own."
             raise manifest.source.error(("render", "github"), 'is the path of "pipeline"', hint)
         files[path] = render_workflow(plan, path)
+    for warning in plan.warnings() if files else ():
+        warn(warning)
     return {path: f"# {layout.NOTICE}\n{text}" for path, text in files.items()}

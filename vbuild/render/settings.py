@@ -154,7 +154,7 @@ def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSet
         and settings.wheel.device_code == "all"
         and "device-code" not in settings.wheel.allow,
         other_packages=[name for name, key in project.keys.items() if key != target.package],
-        may_be_pure=bool(target.package),
+        may_be_pure=bool(project.others),
         git_tag_prefix=git_tag_prefix(package),
         withheld_manifest=None,
         rendered_files=rendered_files(manifest, project),

@@ -61,7 +61,10 @@ def run_tests(
     """Without a CUDA target, no GPU is needed."""
     gpu = find_gpu() if any(target.variant.cuda for target in run.targets) else None
     outcomes = []
-    for subject in find_subjects(run):
+    subjects = find_subjects(run)
+    for target in (target for target in run.targets if not target.test_command):
+        say(f"[{target.name}] left out, because it has no test command")
+    for subject in subjects:
         on_gpu = gpu if subject.target.variant.cuda else None
         device = f"{on_gpu.name} ({on_gpu.arch}), driver {on_gpu.driver}" if on_gpu else "the CPU"
         say(f"[{subject.target.name}] testing {shown(subject.wheel)} on {device}")

@@ -97,7 +97,9 @@ def _check_choice(run: Run) -> None:
                 hint=did_you_mean(name, there) or hint,
             )
     if run.options.image and not any(map(run.images_of, run.targets)):
-        hint = 'A package needs "image" or "images" of its own, and --package. See "targets" too.'
+        hint = 'Check each image\'s "targets". One whose base names CUDA is for CUDA variants only.'
+        if not any(not target.package for target in filter(run.wants_images_of, run.targets)):
+            hint = 'A package needs "image" or "images" of its own, and must be named in --package.'
         raise InputError("the selected targets have no image", hint=hint)
 
 

@@ -28,7 +28,7 @@ from vbuild.protocol.files import PLAIN, remove, write_entry
 from vbuild.protocol.settings import FOR_SHARD, FOR_SHELL, TargetSettings
 from vbuild.render import arguments, images, layout, named_files
 from vbuild.render.dockerfiles import MOUNTS_FILE, render_dockerfile, render_mounts
-from vbuild.render.settings import target_settings
+from vbuild.render.settings import install_settings, target_settings
 
 # The caches of --no-cache have one name for every run, so that they do not pile up.
 _THROWAWAY_PREFIX = "no-cache/"
@@ -56,6 +56,10 @@ class Requests:
             files = (parse(text, name) for name, text in self._dockerfiles.items())
             check_build_args(run.build_args, {name for file in files for name in file.declared})
         self.settings = {t.name: target_settings(run.manifest, run.project, t) for t in targets}
+        for target in targets:
+            for image in run.images_of(target):
+                # This raises for a bad requirement, before anything is compiled.
+                install_settings(run.manifest, run.project, target, image)
         self._targets = targets
         self._histories: dict[str | None, dict[str, bytes]] = {}
         self._run_arguments = {key: self._read_run(key) for key in {t.package for t in targets}}

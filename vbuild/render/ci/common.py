@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -206,6 +206,23 @@ class Plan:
         return list(
             dict.fromkeys([self.project, *(self._project.name_of(t.package) for t in asking)])
         )
+
+    def warnings(self) -> Iterator[str]:
+        """`vbuild build` refuses two images of one name, but each job sees only its own."""
+        owners: dict[tuple[str, str], Target] = {}
+        for target in self.pushed:
+            for image in self._pushed_images[target.name]:
+                for name in sorted(_names(target, image)):
+                    if (other := owners.setdefault((name, target.arch), target)) is not target:
+                        where = self.manifest.source.where(
+                            target.variant.image_key(image.name, "tags")
+                        )
+                        yield (
+                            f"{where}: the pipeline pushes both {other.name} and {target.name} as "
+                            f"{name}, and the last would win\n"
+                            "  Put {variant} and {python_tag} in the tag."
+                        )
+                        return
 
     @property
     def repositories(self) -> set[str]:
