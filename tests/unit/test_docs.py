@@ -26,6 +26,11 @@ def blocks(language):
     ]
 
 
+def anchors(text):
+    titles = re.findall(r"(?m)^#+ (.*)", text)
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
 MANIFESTS = [
     block
     for block in blocks("json")
@@ -51,8 +56,9 @@ def test_the_generated_parts_are_current():
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for path, text in PAGES.items():
-        for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-            assert (path.parent / link).exists(), (path.name, link)
+        for link, part in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            assert (page := (path.parent / link).resolve() if link else path).exists(), (path, link)
+            assert not part or part in anchors(PAGES[page]), (path.name, link, part)
         assert path.parent == REPOSITORY or f"(docs/{path.name})" in PAGES[REPOSITORY / "README.md"]
 
 
@@ -85,6 +91,8 @@ def test_every_command_runs(line, project, vbuild, monkeypatch):
     project.write(
         {f"{folder}/mod-1.0-py3-none-any.whl": "" for folder in ("dist", "released")}
     ).commit()
+    if words[0] == "build" and "--torch" in words:
+        project.configure(torch=["2.9.1", "2.10.0"])
     if words[0] == "init":
         (project / "versions.json").unlink()
     if words[0] == "graph" or "--check" in words:

@@ -14,9 +14,16 @@ from vbuild.cli import common
     metavar="WHEEL...",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
 )
-@click.option("--manylinux", metavar="2_28", help="A policy to meet, besides the wheel's own tag.")
 @click.option(
-    "--external-lib", multiple=True, metavar="GLOB", help="A library that may stay outside."
+    "--manylinux",
+    metavar="2_28",
+    help="A manylinux policy that the wheel must meet, besides its own tag.",
+)
+@click.option(
+    "--external-lib",
+    multiple=True,
+    metavar="GLOB",
+    help="A library that the wheel may need without bundling it.",
 )
 @click.option(
     "--against",

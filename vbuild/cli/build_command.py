@@ -68,17 +68,38 @@ def _check_alone(context: click.Context, name: str) -> None:
 @click.option("--out-dir", type=common.PATH, help="Where wheels go. Default: the project's dist.")
 @_flag("--keep-going", "After a failure, finish the other targets.")
 @_flag("--require-clean", "Refuse a checkout with uncommitted changes.")
-@machine_option("--release-tag", metavar="TAG", help="Refuse a version that is not this tag's.")
+@machine_option(
+    "--release-tag", metavar="TAG", help="Fail unless the wheel's version matches this git tag."
+)
 @_flag("--sdist", "Make the source archive too, and check it against what the builds read.")
 @_flag("--dry-run", "Print each target's settings and docker commands, without cache flags.")
 @common.json_option
 @engine_options.progress_option
-@click.option("-f", "--file", "dockerfile", type=_DOCKERFILE, help="Build your own Dockerfile.")
-@click.option("--target", "stage", metavar="STAGE", callback=_stage, help="Its stage to build.")
-@click.option("--wheel-dir", metavar="FOLDER", help="Where that stage has its wheels.")
+@click.option(
+    "-f",
+    "--file",
+    "dockerfile",
+    type=_DOCKERFILE,
+    help="Build this Dockerfile in place of vbuild's.",
+)
+@click.option(
+    "--target",
+    "stage",
+    metavar="STAGE",
+    callback=_stage,
+    help="The stage of that Dockerfile to build.",
+)
+@click.option(
+    "--wheel-dir", metavar="FOLDER", help="The folder in which that stage leaves its wheels."
+)
 @_flag("--image", "Build runtime images too.")
-@many("--image-name", metavar="NAME", help='Only this one of "images". Implies --image.')
-@many("-t", "--tag", metavar="NAME", help="An image's name. Implies --image.")
+@many("--image-name", metavar="NAME", help='Build only this entry of "images". Implies --image.')
+@many(
+    "-t",
+    "--tag",
+    metavar="NAME",
+    help="The image's name, in place of the manifest's tags. Implies --image.",
+)
 @_flag("--push", "Push the images. Implies --image.")
 @click.option(
     "--join",
@@ -88,20 +109,31 @@ def _check_alone(context: click.Context, name: str) -> None:
 @_attestation("--sbom", "an SBOM")
 @_attestation("--provenance", "provenance")
 @machine_option(
-    "--jobs", type=_COUNT, metavar="N", help="This build's compilers. Default: what fits."
+    "--jobs",
+    type=_COUNT,
+    metavar="N",
+    help="How many compilers to run at once. Default: as many as CPUs and memory allow.",
 )
 @machine_option(
     "--max-builds",
     type=_COUNT,
     default=8,
     metavar="N",
-    help="Builds at once on this host. Default: 8.",
+    help="The most builds that may run at once on this host. Default: 8.",
 )
 @common.lock_timeout_option
 @_flag("--no-cache", "Compile everything again, and leave the caches as they are.")
 @_flag("--pull", "Look for newer base images.")
-@many("--cache-from", metavar="PLACE", help="Import layers and compiler caches.")
-@many("--cache-to", metavar="PLACE", help="Export layers and compiler caches.")
+@many(
+    "--cache-from",
+    metavar="PLACE",
+    help="Import caches from a registry repository, or from type=local,src=FOLDER.",
+)
+@many(
+    "--cache-to",
+    metavar="PLACE",
+    help="Export caches to a registry repository, or to type=local,dest=FOLDER.",
+)
 @click.option(
     "--shard",
     metavar="I/N",
@@ -115,7 +147,11 @@ def _check_alone(context: click.Context, name: str) -> None:
     callback=_minutes,
     help="Stop in time to export the compiler cache, and exit with 4.",
 )
-@machine_option("--ccache-remote", metavar="URL", help="ccache's remote storage.")
+@machine_option(
+    "--ccache-remote",
+    metavar="URL",
+    help="Share compiled objects through this ccache server, such as Redis.",
+)
 @engine_options.access_options
 @common.debug_option
 def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> None:

@@ -62,17 +62,24 @@ def machine_option(name: str, **settings: Any) -> Decorator:
 debug_option = click.option("--debug", is_flag=True, expose_value=False, hidden=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 manifest_option = click.option(
-    "--manifest", type=PATH, help="The manifest. Default: versions.json, here or above."
+    "--manifest",
+    type=PATH,
+    help="The manifest to read. Default: versions.json in this folder or a parent.",
 )
-mirror_option = machine_option("--mirror", metavar="PREFIX", help="Put before base images' names.")
+mirror_option = machine_option(
+    "--mirror", metavar="PREFIX", help="A registry mirror, put in front of each base image's name."
+)
 builder_option = machine_option(
-    "--builder", multiple=True, metavar="NAME", help="A buildx builder; one for each architecture."
+    "--builder",
+    multiple=True,
+    metavar="NAME",
+    help="The buildx builder to use. Repeat it for several CPU architectures.",
 )
 lock_timeout_option = machine_option(
     "--lock-timeout",
     type=click.FloatRange(0),
     metavar="SECONDS",
-    help="Give up on a lock after this long.",
+    help="Fail after waiting this long for another build on this host.",
 )
 
 
@@ -100,15 +107,26 @@ selection_options = options(
     click.argument(
         "names", nargs=-1, metavar="[TARGET]...", shell_complete=_completing(lambda t: t.name)
     ),
-    _selector("--cuda", "X.Y", "Take this CUDA release.", lambda t: t.variant.release),
-    click.option("--cpu", is_flag=True, help="Take the CPU variant."),
-    _selector("--variant", "NAME", "Take the variant of this name.", lambda t: t.variant.name),
-    click.option("--all", is_flag=True, help="Take every variant."),
-    _selector("--python", "X.Y", "Only this Python.", lambda t: t.python),
-    _selector("--torch", "X.Y", "Only this torch.", lambda t: t.variant.torch),
-    _selector("--arch", "ARCH", "Only this CPU architecture.", lambda t: t.arch),
-    _selector("--package", "NAME", 'Only this one of "packages".', lambda t: t.package),
-    click.option("--profile", metavar="NAME", help="Take a profile's targets and settings."),
+    _selector(
+        "--cuda", "X.Y", "Select the variant for this CUDA release.", lambda t: t.variant.release
+    ),
+    click.option("--cpu", is_flag=True, help="Select the CPU variant."),
+    _selector("--variant", "NAME", "Select the variant with this name.", lambda t: t.variant.name),
+    click.option("--all", is_flag=True, help="Select every variant."),
+    _selector("--python", "X.Y", "Keep only the targets for this Python.", lambda t: t.python),
+    _selector(
+        "--torch", "X.Y", "Keep only the targets for this torch release.", lambda t: t.variant.torch
+    ),
+    _selector(
+        "--arch", "ARCH", "Keep only the targets for this CPU architecture.", lambda t: t.arch
+    ),
+    _selector(
+        "--package",
+        "NAME",
+        'Keep only this entry of the manifest\'s "packages".',
+        lambda t: t.package,
+    ),
+    click.option("--profile", metavar="NAME", help="Use this profile's targets and settings."),
     manifest_option,
 )
 

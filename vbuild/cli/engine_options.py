@@ -25,7 +25,7 @@ progress_option = machine_option(
     "--progress",
     type=click.Choice(["auto", "tty", "plain", "quiet"]),
     default="auto",
-    help="Live rows, the whole log, or only the result.",
+    help="tty: a live row for each target. plain: the whole log. quiet: only the result.",
 )
 access_options = common.options(
     machine_option(
@@ -41,14 +41,21 @@ access_options = common.options(
     machine_option("--network", metavar="MODE", help="The build's network: default, host or none."),
     common.mirror_option,
     machine_option(
-        "--ca-bundle", type=_EXISTING_FILE, help="All the certificates that builds trust."
+        "--ca-bundle",
+        type=_EXISTING_FILE,
+        help="The CA certificates that builds trust, in place of the usual ones.",
     ),
     machine_option("--index-url", metavar="URL", help="The package index, in place of PyPI."),
     machine_option(
-        "--extra-index-url", multiple=True, metavar="URL", help="An index to ask before it."
+        "--extra-index-url",
+        multiple=True,
+        metavar="URL",
+        help="Another package index, which is searched first.",
     ),
-    machine_option("--torch-index-url", metavar="URL", help="Where torch comes from."),
-    machine_option("--ccache-url", metavar="URL", help="Where ccache's archive comes from."),
+    machine_option("--torch-index-url", metavar="URL", help="The package index for torch."),
+    machine_option("--ccache-url", metavar="URL", help="Where to download ccache's archive."),
     machine_option("--rust-url", metavar="URL", help="A mirror of static.rust-lang.org."),
-    machine_option("--python-url", metavar="URL", help="Where an image's Python comes from."),
+    machine_option(
+        "--python-url", metavar="URL", help="Where to download Python for a runtime image."
+    ),
 )

@@ -28,13 +28,18 @@ def _url(context: click.Context, option: click.Parameter, text: str | None) -> s
     "--out-dir",
     required=True,
     type=click.Path(file_okay=False, path_type=Path),
-    help="The index. One that is there is added to.",
+    help="The folder of the index. An existing index there is added to.",
 )
 @click.option(
-    "--base-url", metavar="URL", callback=_url, help="Link to the wheels there, and copy none."
+    "--base-url",
+    metavar="URL",
+    callback=_url,
+    help="Link to the wheels at this URL, and do not copy them.",
 )
-@click.option("--allow-missing", is_flag=True, help="Take a release that lacks some targets.")
-@click.option("--profile", metavar="NAME", help="The release has this profile's targets.")
+@click.option(
+    "--allow-missing", is_flag=True, help="Accept a release that lacks the wheels of some targets."
+)
+@click.option("--profile", metavar="NAME", help="Expect only this profile's targets.")
 @common.manifest_option
 @common.json_option
 @common.debug_option

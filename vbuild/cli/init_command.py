@@ -28,7 +28,9 @@ from vbuild.cli import common
     metavar="STAGE",
     help="With vLLM's kind of docker/versions.json: the stage that builds the wheel.",
 )
-@click.option("--wheel-dir", metavar="FOLDER", help="Where that stage has its wheels.")
+@click.option(
+    "--wheel-dir", metavar="FOLDER", help="The folder in which that stage leaves its wheels."
+)
 @common.debug_option
 def command(**flags: Any) -> None:
     """Write a versions.json that builds this project.

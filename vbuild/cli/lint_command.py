@@ -10,7 +10,11 @@ from vbuild.cli import common
 @click.argument("paths", nargs=-1, type=common.PATH, metavar="[PATH]...")
 @click.option("--fix", is_flag=True, help="Add sharing=locked to the caches that need it.")
 @click.option("--diff", is_flag=True, help="Write nothing: show what --fix would change.")
-@click.option("--lock-all", is_flag=True, help="Also lock the caches that lock themselves.")
+@click.option(
+    "--lock-all",
+    is_flag=True,
+    help="Also lock caches that are safe to share, such as those of ccache and uv.",
+)
 @common.manifest_option
 @common.json_option
 @common.debug_option

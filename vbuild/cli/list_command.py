@@ -11,7 +11,7 @@ from vbuild.cli import common
 @common.json_option
 @common.debug_option
 def command(mirror: str | None, as_json: bool, **values: Any) -> None:
-    """Show the selected targets, resolved.
+    """Show the selected targets, with their GPUs and images.
 
     \b
     Example:

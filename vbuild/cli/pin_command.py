@@ -8,12 +8,12 @@ from vbuild.cli import common
 
 @click.command("pin")
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if a tag has moved.")
-@click.option("--update", is_flag=True, help="Follow the tags that have moved.")
+@click.option("--update", is_flag=True, help="Record the new digest of each tag that has moved.")
 @common.mirror_option
 @common.manifest_option
 @common.debug_option
 def command(check: bool, update: bool, mirror: str | None, manifest: Path | None) -> None:
-    """Fix the base images to digests, in versions.json.
+    """Pin the base images to digests, in versions.json.
 
     \b
     Example:

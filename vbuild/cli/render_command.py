@@ -7,7 +7,11 @@ from vbuild.cli import common
 
 
 @click.command("render")
-@click.option("--check", is_flag=True, help="Write nothing: show what differs, and exit 1 if any.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help="Write nothing. Show which files are out of date, and exit 1 if any is.",
+)
 @click.option("--force", is_flag=True, help="Overwrite files that vbuild did not generate.")
 @common.manifest_option
 @common.debug_option

@@ -7,7 +7,7 @@ from vbuild.cli import common
 @common.json_option
 @common.debug_option
 def command(as_json: bool) -> None:
-    """Show who builds and who waits on this host.
+    """Show the running and the waiting builds on this host.
 
     \b
     Example:

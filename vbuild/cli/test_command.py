@@ -14,7 +14,7 @@ from vbuild.cli import common, engine_options
     is_flag=True,
     envvar="VBUILD_TEST_ON_HOST",
     show_envvar=True,
-    help="Use no Docker: make an environment with uv, or use that of --python PATH.",
+    help="Test without Docker, in a new environment or in that of --python PATH.",
 )
 @click.option(
     "--out-dir", type=common.PATH, help="Where the wheels are. Default: the project's dist."
@@ -25,7 +25,7 @@ from vbuild.cli import common, engine_options
 @engine_options.access_options
 @common.debug_option
 def command(host: bool, as_json: bool, **values: Any) -> None:
-    """Run the built wheels' tests here: those of CUDA wheels on this machine's GPU.
+    """Test the built wheels, on this machine's GPU for CUDA.
 
     With --host, --python also takes an interpreter's path. Its packages are then used, and no
     network is needed. Without a GPU, a CUDA target exits 3.

@@ -1,6 +1,7 @@
 """Text to nodes, by BuildKit's rules and without losing a character."""
 
 import re
+from functools import lru_cache
 
 from vbuild.dockerfile.arguments import read_declarations, read_json
 from vbuild.dockerfile.directives import Directives
@@ -36,6 +37,8 @@ def parse(text: str, name: str = "Dockerfile") -> Dockerfile:
         raise InputError(error.message, where=f"{name}:{error.line}", hint=error.hint) from None
 
 
+# A rendered file is parsed to lock its mounts, and again to check them.
+@lru_cache(maxsize=4)
 def _parse(text: str, name: str) -> Dockerfile:
     if "\n" not in text.rstrip() and "\r" in text.rstrip():
         message = "its lines end in CR alone, so BuildKit reads them as one"

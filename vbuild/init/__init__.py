@@ -262,7 +262,10 @@ def _describe(
     yield "torch", ", ".join(torch) or "not used by the build"
     allowed = " ".join(_allowed_pythons(found.pythons))
     yield "python", f"{' '.join(data['python'])} (the project allows {allowed or 'none'})"
-    yield "imports", " ".join(found.imports) or "not found: every compiled module is loaded"
+    yield (
+        "imports",
+        " ".join(found.imports) or "unsure: the checks load every compiled module",
+    )
     if found.undeclared_requirements:
         yield (
             "requires",

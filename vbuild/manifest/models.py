@@ -14,8 +14,12 @@ class Model(BaseModel):
 
 
 class Setup(Model):
-    run: str = Field("", description="Shell, run once in a cached layer.")
-    files: v.Texts = Field((), description="The only files and folders that `run` sees.")
+    run: str = Field(
+        "", description="A shell script that installs more, run once in a cached layer."
+    )
+    files: v.Texts = Field(
+        (), description="The project's files and folders that the script needs. It sees no others."
+    )
 
 
 Script = Annotated[
@@ -24,32 +28,41 @@ Script = Annotated[
 
 
 class Tools(Model):
-    uv: v.ToolVersion = Field(catalog.TOOLS["uv"], description="Installs every Python package.")
-    auditwheel: v.ToolVersion = Field(catalog.TOOLS["auditwheel"], description="Bundles libraries.")
-    patchelf: v.ToolVersion = Field(catalog.TOOLS["patchelf"], description="Edits RPATHs.")
+    uv: v.ToolVersion = Field(
+        catalog.TOOLS["uv"], description="The version of uv, which installs every Python package."
+    )
+    auditwheel: v.ToolVersion = Field(
+        catalog.TOOLS["auditwheel"],
+        description="The version of auditwheel, which bundles libraries.",
+    )
+    patchelf: v.ToolVersion = Field(
+        catalog.TOOLS["patchelf"], description="The version of patchelf, which edits RPATHs."
+    )
     ccache: v.ToolVersion = Field(
         catalog.TOOLS["ccache"],
-        description="Used unless the image has 4.12.3 or newer. No other has a known checksum.",
+        description="The version of ccache to download, if the image has none of 4.12.3 or newer.",
     )
     cmake: v.ToolVersion = Field(
-        catalog.TOOLS["cmake"], description="For CMake projects that do not require their own."
+        catalog.TOOLS["cmake"], description="The version of CMake, unless the project requires one."
     )
     ninja: v.ToolVersion = Field(
-        catalog.TOOLS["ninja"], description="For projects that do not require their own."
+        catalog.TOOLS["ninja"], description="The version of ninja, unless the project requires one."
     )
     rust: v.ToolVersion = Field(
         catalog.TOOLS["rust"],
-        description="For Rust projects, unless the image has cargo. "
+        description="The version of Rust, unless the image has cargo. "
         "A `rust-toolchain.toml` wins over both.",
     )
 
 
 class Wheel(Model):
     label: str | bool = Field(
-        True, description="The local version: `cu129`, `cpu` or `cu128.torch2.9`. `false`: none."
+        True,
+        description="The version's label. `true` is the variant's name, and `false` is none.",
     )
     abi: Literal["abi3", "none"] | None = Field(
-        None, description="`abi3` or `none`: says beforehand that one wheel serves every Python."
+        None,
+        description="`abi3` or `none`, if one wheel serves every Python. CI then builds it once.",
     )
     strip: bool = Field(
         True, description="`false` keeps debug symbols. Builds are then not reproducible."
@@ -66,10 +79,12 @@ class Wheel(Model):
         "or maybe none.",
     )
     max_size_mb: float | None = Field(
-        None, gt=0, allow_inf_nan=False, description="The size limit, in MiB."
+        None, gt=0, allow_inf_nan=False, description="A larger wheel, in MiB, fails its checks."
     )
-    external_libs: v.Texts = Field((), description="Globs for more libraries that stay outside.")
-    must_contain: v.Texts = Field((), description="Globs that must each match a member.")
+    external_libs: v.Texts = Field(
+        (), description="Globs for libraries that users install themselves."
+    )
+    must_contain: v.Texts = Field((), description="Globs that must each match a file in the wheel.")
     allow: v.CheckNames = Field((), description="Checks to waive. Each waiver is printed.")
 
 
@@ -80,11 +95,13 @@ class Test(Model):
         description="Modules to import. `*`, the default, is every compiled one.",
     )
     requires: v.Texts = Field(
-        (), description="Requirements of the commands. `-r FILE` reads a file."
+        (), description="What the test commands need installed. `-r FILE` reads a file."
     )
-    command: str = Field("", description="Shell, run with the wheel installed.")
+    command: str = Field(
+        "", description="A shell command that must pass in each build, with the wheel installed."
+    )
     gpu_command: str = Field(
-        "", description="Shell that `vbuild test` runs on a real GPU. Default: `command`."
+        "", description="The command that `vbuild test` runs on a real GPU. Default: `command`."
     )
     timeout_minutes: float | None = Field(
         None,
@@ -96,16 +113,21 @@ class Test(Model):
 
 class Image(Model):
     repository: v.ImagePattern | None = Field(
-        None, description="Where images are tagged and pushed."
+        None, description="The repository that images are tagged in and pushed to."
     )
     tags: v.Texts = Field(
-        ("{version}-{variant}-{python_tag}",), description="Tags in the repository."
+        ("{version}-{variant}-{python_tag}",),
+        description="The image's tags, which may hold placeholders.",
     )
     entrypoint: v.Texts = Field((), description="The program, and its first arguments.")
-    system_packages: v.Texts = Field((), description="Packages for the base's apt or dnf.")
-    requires: v.Texts = Field((), description="More requirements. `-r FILE` reads a file.")
-    env: dict[v.Variable, str] = Field({}, description="The image's environment.")
-    governor: bool = Field(True, description="`false` leaves thread pools unsized.")
+    system_packages: v.Texts = Field(
+        (), description="System packages to install, with the base's apt or dnf."
+    )
+    requires: v.Texts = Field(
+        (), description="More Python packages to install. `-r FILE` reads a file."
+    )
+    env: dict[v.Variable, str] = Field({}, description="The image's environment variables.")
+    governor: bool = Field(True, description="`false` turns the thread governor off.")
     runtime_image: v.ImagePattern | None = Field(
         None, description="This image's base, in place of the variant's `runtime_image`."
     )
@@ -143,12 +165,14 @@ class Settings(Model):
 
     python: v.Pythons = Field((), description="Python versions, such as `3.12` or `3.14t`.")
     cpu_archs: v.CpuArchs = Field(("x86_64",), description="`x86_64`, `aarch64` or both.")
-    manylinux: v.Manylinux = Field("2_28", description="The policy that wheels must meet.")
+    manylinux: v.Manylinux = Field(
+        "2_28", description="The manylinux policy, and so the oldest glibc, to support."
+    )
     gpu_archs: v.GpusPerArch = Field(
         {}, description="GPUs, such as `8.0`, `9.0a` or `12.0+PTX`; or a list per CPU architecture."
     )
     torch: v.Torches | None = Field(
-        None, description="The torch to build on. In a list, each version makes a variant."
+        None, description="The torch version to build on. In a list, each makes a variant."
     )
     torch_index_url: v.Url | None = Field(
         None, description="Where torch comes from, in place of PyTorch's index for the variant."
@@ -159,33 +183,53 @@ class Settings(Model):
         "`setup.py` that asks `torch.cuda.is_available()`.",
     )
     builder_image: v.ImagePerArch = Field(
-        {}, description="A manylinux image, or one per CPU architecture."
+        {}, description="The manylinux image to compile in. Default: from the catalog."
     )
-    runtime_image: v.ImagePattern | None = Field(None, description="The base of runtime images.")
+    runtime_image: v.ImagePattern | None = Field(
+        None, description="The base of runtime images. Default: from the catalog."
+    )
     tools: Tools = Field(default_factory=Tools)
-    rust: bool | None = Field(None, description="Whether to provide Rust. Default: detected.")
-    system_packages: v.Texts = Field((), description="Packages for dnf.")
+    rust: bool | None = Field(
+        None, description="Whether to install Rust. Default: if the project uses it."
+    )
+    system_packages: v.Texts = Field(
+        (), description="Packages to install in the builder image, with dnf."
+    )
     setup: Script = Field(default_factory=Setup)
     build_requires: v.Texts = Field(
         (), description="More build requirements. `-r FILE` reads a file."
     )
     index_url: v.Url | None = Field(None, description="The package index, in place of PyPI.")
-    extra_index_urls: v.Urls = Field((), description="Indexes that are asked before it.")
+    extra_index_urls: v.Urls = Field(
+        (), description="More package indexes, which are searched first."
+    )
     secrets: v.Names = Field(
         (), description="Ids of secrets that the rendered files mount, for plain bake."
     )
-    before_build: str = Field("", description="Shell, run before each build. Exports reach it.")
-    env: dict[v.Variable, str] = Field({}, description="The build's environment.")
+    before_build: str = Field(
+        "",
+        description="A shell script to run before each build. What it exports reaches the build.",
+    )
+    env: dict[v.Variable, str] = Field({}, description="Environment variables for the build.")
     build_args: dict[v.Variable, str] = Field(
-        {}, description="Build arguments, which `--build-arg` can override."
+        {}, description="Like `env`, but `--build-arg` can override these."
     )
-    config_settings: dict[str, v.Texts] = Field({}, description="Settings for the backend.")
-    incremental: bool = Field(True, description="`false` starts from a clean folder each time.")
-    nvcc_threads: int = Field(1, ge=1, le=256, description="Threads of each nvcc.")
+    config_settings: dict[str, v.Texts] = Field(
+        {}, description="Settings for the build backend, as for pip's `--config-settings`."
+    )
+    incremental: bool = Field(
+        True, description="`false` starts each build in a clean build folder."
+    )
+    nvcc_threads: int = Field(1, ge=1, le=256, description="How many threads each nvcc runs.")
     job_memory_gb: float = Field(
-        2, gt=0, allow_inf_nan=False, description="GiB for each compiler or nvcc thread."
+        2,
+        gt=0,
+        allow_inf_nan=False,
+        description="The memory, in GiB, to allow for each compiler or nvcc thread.",
     )
-    dockerfile: str | None = Field(None, description="Your own Dockerfile, in place of ours.")
+    dockerfile: str | None = Field(
+        None, description="A Dockerfile of your own, to build in place of vbuild's."
+    )
     stage: v.Name | None = Field(None, description="The stage of `dockerfile`. Default: its last.")
     wheel_dir: str | None = Field(
         None, description="Where that stage has its wheels. Without it, the stage becomes an image."
@@ -217,7 +261,9 @@ class Package(Settings):
 class Profile(Settings):
     """Settings that win over the top level's and the variants'."""
 
-    targets: v.Texts = Field((), description="Globs for its targets. Default: all.")
+    targets: v.Texts = Field(
+        (), description="Variants, and globs for targets, that it selects. Default: all."
+    )
     publish: bool = Field(
         False, description="Lets its pipeline publish under the release's own tags and labels."
     )
@@ -237,20 +283,22 @@ class Ci(Model):
     install: v.PinnedSource | None = Field(
         None, description="A path, wheel or git URL of vbuild. Default: the one on PATH."
     )
-    before: v.Texts = Field((), description="Shell for the start of each step, such as a login.")
-    after: v.Texts = Field((), description="Shell that publishes the wheels, which are in `dist`.")
+    before: v.Texts = Field(
+        (), description="Commands to run at the start of each step, such as a login."
+    )
+    after: v.Texts = Field((), description="Commands that publish the wheels, which are in `dist`.")
     lint: v.Texts | None = Field(
         None, description="The files and folders that the check step lints. Default: all."
     )
     secrets: v.Variables = Field(
-        (), description="GitHub's secrets. A step gets those that its shell names."
+        (), description="The names of GitHub secrets. A step gets those that its commands mention."
     )
     pages: bool = Field(True, description="`false` leaves GitHub Pages, and the index, alone.")
     queues: dict[v.Queue, str] = Field(
         {}, description="The agents or runners for each CPU architecture, and for `gpu` tests."
     )
     cache: v.Image | None = Field(None, description="A registry's repository for the shared cache.")
-    timeout_minutes: int = Field(240, ge=1, description="The time limit of each step.")
+    timeout_minutes: int = Field(240, ge=1, description="The time limit of each step, in minutes.")
     shards: int = Field(
         1, ge=1, le=MOST_SHARDS, description="The machines that share each variant's compile."
     )
@@ -265,30 +313,42 @@ class Render(Model):
     github: str | Literal[False] = Field(
         False, description="Where a GitHub Actions workflow goes. Default: nowhere."
     )
-    templates: str | None = Field(None, description="A folder of templates that extend ours.")
+    templates: str | None = Field(
+        None, description="A folder of Jinja templates that extend vbuild's."
+    )
 
 
 class Document(Settings):
     """A vbuild manifest."""
 
-    json_schema: str | None = Field(None, alias="$schema", description="For editors.")
-    format: int = Field(ge=1, le=1, description="Always 1.")
+    json_schema: str | None = Field(
+        None, alias="$schema", description="The path or URL of the JSON Schema, for editors."
+    )
+    format: int = Field(ge=1, le=1, description="The version of the manifest's format, which is 1.")
     name: v.Name | None = Field(None, description="The distribution's name. Default: detected.")
-    context: str = Field(".", description="The folder that builds see.")
+    context: str = Field(".", description="The folder whose files are sent to the build.")
     package_dir: str | None = Field(
         None, description="The package's folder, inside the context. Default: the context."
     )
-    cuda: dict[v.CudaVersion, Settings] = Field({}, description="A variant for each CUDA release.")
-    cpu: Settings | None = Field(None, description="The variant without CUDA.")
+    cuda: dict[v.CudaVersion, Settings] = Field(
+        {}, description="A variant for each CUDA release, with its own settings."
+    )
+    cpu: Settings | None = Field(
+        None, description="The variant without CUDA, with its own settings."
+    )
     variants: dict[v.Word, NamedVariant] = Field(
         {}, description="Variants with names of their own, which are also their labels."
     )
     packages: dict[v.Word, Package] = Field(
         {}, description="More packages of the repository, built beside the main one."
     )
-    default: str | None = Field(None, description="The variant to take when none is named.")
+    default: str | None = Field(None, description="The variant to build when a command names none.")
     exclude: v.Texts = Field((), description="Variants, and globs for targets, to leave out.")
-    digests: dict[v.Image, v.Digest] = Field({}, description="Written by `vbuild pin`.")
-    profiles: dict[v.Name, Profile] = Field({}, description="Chosen with `--profile`.")
+    digests: dict[v.Image, v.Digest] = Field(
+        {}, description="The base images' digests, which `vbuild pin` writes."
+    )
+    profiles: dict[v.Name, Profile] = Field(
+        {}, description="Named sets of targets and settings, chosen with `--profile`."
+    )
     ci: Ci = Field(default_factory=Ci)
     render: Render = Field(default_factory=Render)
