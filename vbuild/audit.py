@@ -1,4 +1,4 @@
-"""`vbuild audit`: the wheel checks, for a wheel that has no manifest to say what it should be."""
+"""`vbuild audit`: run the wheel checks on a wheel that has no manifest."""
 
 import re
 import tempfile
@@ -52,7 +52,7 @@ class Verdict:
         details += [
             f"warning: {text}".replace("\n", "\n  ") for text in self.findings.warning_texts()
         ]
-        # With device code, the size of each module shows where a wheel's megabytes are.
+        # Modules with device code make up most of a wheel's size, so list the size of each.
         if rows := [m for m in self.modules if m["device_code"]]:
             details.append(
                 table(*((m["path"], size(m["bytes"]), " ".join(m["device_code"])) for m in rows))
@@ -117,7 +117,7 @@ def read_old_wheel(wheel: Path) -> Contents:
 def audit_wheel(
     wheel: Path, manylinux: str | None, external_libs: Sequence[str], old: Contents | None
 ) -> Verdict:
-    # A label such as +cu129 promises device code, though not for which GPUs.
+    # A label such as +cu129 implies that the wheel has device code, but not for which GPUs.
     label = re.search(r"\+(?:[^-]*\.)?cu(\d\d)(\d)\b", wheel.name)
     cuda = f"{label[1]}.{label[2]}" if label else ""
     expected = checks.Expected(manylinux, cuda=cuda, device_code="any", external_libs=external_libs)

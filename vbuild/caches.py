@@ -1,4 +1,4 @@
-"""`vbuild cache`: this project's caches, and nobody else's."""
+"""`vbuild cache`: list and prune the caches of this project only."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -33,7 +33,7 @@ class Pruned(NamedTuple):
     images: list[str]
     """The engine's copies of exported caches that were removed."""
     archive_bytes: int
-    """Of the source archives that were removed."""
+    """The total size of the source archives that were removed."""
 
 
 def _matches(name: str, globs: Sequence[str]) -> bool:
@@ -41,7 +41,7 @@ def _matches(name: str, globs: Sequence[str]) -> bool:
 
 
 def _distinct(builders: Sequence[Builder]) -> list[Builder]:
-    """In the order in which their locks are taken."""
+    """Return each builder once, in the order in which their locks must be taken."""
     return sorted({b.identity: b for b in builders}.values(), key=lambda b: b.identity)
 
 
@@ -52,7 +52,7 @@ def find_caches(project: str, builders: Sequence[Builder], globs: Sequence[str])
         for builder in _distinct(builders)
         for record in cache_records.cache_mounts(builder, prefix)
     ]
-    # Each pod of a kubernetes builder answers for all of them.
+    # Each pod of a kubernetes builder reports the records of all pods, so drop duplicates.
     wanted = {c.record.record: c for c in found if _matches(c.name, globs)}
     return sorted(wanted.values(), key=lambda cache: (cache.builder.name, cache.name))
 
@@ -64,7 +64,7 @@ def prune(
     timeout: float | None,
     say: Callable[[str], None],
 ) -> Pruned:
-    """It waits for the project's builds on these builders, and for no others."""
+    """Remove the matching caches, after waiting for this project's builds on these builders."""
     said = {""}
 
     def on_wait(what: str) -> None:
@@ -89,7 +89,7 @@ def prune(
 def _exported(
     project: str, builder: Builder, globs: Sequence[str], caches: Sequence[Cache]
 ) -> Iterator[str]:
-    """An engine's own builder keeps a copy of each image that it pushes."""
+    """Yield the local copies of exported caches. An engine's builder keeps what it pushes."""
     if not builder.is_engine:
         return
     conditions = [] if globs else [f"label={EXPORT_LABEL}.project={project}"]
@@ -97,7 +97,7 @@ def _exported(
         tool, _, scope = cache.name.partition("/")
         if tool in ("ccache", "cargo-target"):
             conditions.append(f"label={EXPORT_LABEL}.mount={cache.record.mount}")
-            # Those of format 1 have no label. A pattern's `*` stands for one part of a name.
+            # Exports in format 1 have no label. A `*` matches only one component of a name.
             tag = f"cache-{project}-{scope}-{tool}"
             conditions += [f"reference={'*/' * depth}*:{tag}" for depth in range(4)]
     for condition in conditions:
@@ -106,7 +106,10 @@ def _exported(
 
 
 def _remove_archives(project: Project) -> int:
-    """Those of every checkout. A running build has links of its own to the ones that it uses."""
+    """Remove the source archives of every checkout of the project, and return their size.
+
+    A running build is not affected, because it has its own links to the archives that it uses.
+    """
     stores = [*state.folder("sources").glob(f"{project.name}@*")]
     # Where release 0.1.0 kept them.
     stores += state.folder("sources").glob(state.key(project.context))

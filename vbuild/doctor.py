@@ -99,7 +99,7 @@ def _store(builder: Builder) -> Finding:
 
 
 def hashing(buildkit: str) -> Iterator[Finding]:
-    """Some releases take a secret's mount for a bind mount of the root, and hash all of that."""
+    """Warn about BuildKit releases that hash the whole root filesystem for a secret mount."""
     if (0, 13) <= (client.version_in(buildkit) or ()) < (0, 15, 2):
         yield Finding(
             "warning",
@@ -130,7 +130,7 @@ def _disk(builder: Builder) -> Finding:
     if not builder.data_folder:
         return Finding("ok", "disk", "on the builder's machine, and not measured")
     folder = Path(builder.data_folder)
-    # Only root may enter the engine's folder, but its parent is on the same disk as a rule.
+    # Only root can enter the engine's folder, but its parent is usually on the same disk.
     for path in (folder, *folder.parents):
         try:
             free = shutil.disk_usage(path).free

@@ -1,4 +1,4 @@
-"""`vbuild pin`: base images to digests, written into the manifest and changing nothing else."""
+"""`vbuild pin`: write the base images' digests into the manifest, and change nothing else."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from vbuild.text import read_bytes, split_encoding, write_atomically
 
 
 def base_images(manifest: Manifest) -> list[str]:
-    """Under every profile. An image that is named with its digest needs no pin."""
+    """Return the base images of every profile, except those already named with a digest."""
     if manifest.converted:
         hint = "Run `vbuild init` to convert it."
         raise InputError("has no place for digests", where=manifest.source.name, hint=hint)
@@ -28,7 +28,7 @@ def base_images(manifest: Manifest) -> list[str]:
 
 
 def with_digests(text: str, digests: Mapping[str, str]) -> str:
-    """A manifest's text with these digests, in its own indentation and line ends."""
+    """Write the digests into a manifest's text, keeping its indentation and line endings."""
     spans = parse_source(text, "").spans
     newline = "\r\n" if "\r\n" in text else "\n"
     found = re.search(r'\n([ \t]*)"', text)

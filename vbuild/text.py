@@ -1,4 +1,4 @@
-"""Text files as people save them, and files written whole or not at all."""
+"""Read text files in the encodings that editors use, and write files atomically."""
 
 import codecs
 import os
@@ -20,7 +20,7 @@ _WITHOUT_BOM = {
 
 
 def shown(path: Path) -> str:
-    """A path as a message gives it: relative to the current folder, if it is under it."""
+    """Format a path for a message: relative to the current folder, if it is under it."""
     try:
         return str(path.relative_to(Path.cwd()))
     except (ValueError, OSError):
@@ -67,7 +67,7 @@ def _with_lf(text: str) -> str:
 
 
 def decode_leniently(data: bytes) -> str:
-    """As `read_text`, for readers to whom a stray byte is no reason to stop."""
+    """Decode as `read_text` does, but replace invalid bytes instead of raising."""
     return _with_lf(data.decode(encoding_of(data), "replace"))
 
 

@@ -1,1 +1,1 @@
-"""`vbuild build`: from selected targets, through the engine, to wheels and images."""
+"""`vbuild build`: build wheels and images for the selected targets."""

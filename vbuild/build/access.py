@@ -1,4 +1,4 @@
-"""How a build reaches networks and secrets, with no credential in an argument, layer or log."""
+"""Give a build its URLs and secrets, keeping credentials out of arguments, layers and logs."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from vbuild.errors import InputError
 from vbuild.protocol.redact import Redactor, credentials_in
 from vbuild.text import read_bytes
 
-# BuildKit takes none over 500 KiB.
+# BuildKit accepts no secret larger than 500 KiB.
 _SECRET_MB = 1
 
 
@@ -20,9 +20,9 @@ class Access:
     def __init__(self, options: Options) -> None:
         self._logins: list[str] = []
         self.flags = [f"--ssh={value}" for value in options.ssh]
-        """For docker."""
+        """The flags to pass to docker."""
         self.secret_ids: list[str] = []
-        """Of the user's own secrets."""
+        """The ids of the secrets that the user gave with --secret."""
         urls: dict[str, list[str | None]] = {
             "VBUILD_INDEX_URL": [options.index_url],
             "VBUILD_EXTRA_INDEX_URL": list(options.extra_index_url),
@@ -36,12 +36,13 @@ class Access:
             for name, values in urls.items()
             if any(values)
         }
-        """Build arguments."""
+        """The URLs without their credentials, by the name of their build argument."""
         values = dict(self._read_secrets(options))
         self._values, self._ca_bundle = values, options.ca_bundle
         self.secrets = {
             "netrc": "\n".join(filter(None, [*self._logins, values.pop("netrc", "")])),
-            # Whoever can read its URL can write to it, and it is shared by every scope.
+            # A scoped build gets no remote ccache: all scopes would share it, and anyone who can
+            # read its URL can write to it.
             "ccache-remote": "" if options.cache_scope else options.ccache_remote or "",
         }
         self.secrets = {name: value for name, value in self.secrets.items() if value}
@@ -56,7 +57,7 @@ class Access:
         self.redact = Redactor([*values.values(), *inside])
 
     def secret_files(self) -> dict[str, bytes]:
-        """For a container, which must not reach a remote ccache."""
+        """Return the secret files for a container, which must not get the remote ccache's URL."""
         texts = {**self._values, "netrc": self.secrets.get("netrc", "")}
         files = {
             name: text.encode(errors="surrogateescape") for name, text in texts.items() if text
@@ -81,7 +82,7 @@ class Access:
         user, password = (_netrc_word(unquote(w or "")) for w in (parts.username, parts.password))
         self._logins.append(f"machine {parts.hostname} login {user} password {password}")
         if not parts.password:
-            # A token alone stands where the user's name would.
+            # A URL with only a token has it in place of the user name.
             self._logins.append(f"# token={parts.username}")
         return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
@@ -102,7 +103,7 @@ def _netrc_word(text: str) -> str:
 
 
 def _read_secret(text: str) -> tuple[str, str]:
-    """A `--secret`'s id and value, by docker's rules."""
+    """Return the id and the value of a `--secret`, following docker's rules."""
     given = read_fields(text, "--secret", {"id", "src", "source", "env", "type"})
     name, source = given.get("id", ""), given.get("src") or given.get("source")
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):

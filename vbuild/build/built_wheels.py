@@ -14,7 +14,7 @@ from vbuild.text import shown
 
 
 def newest_wheel(run: Run, target: Target, name: str | None = None) -> Path:
-    """The target's own, or that of another of the repository's distributions which goes with it."""
+    """Return the target's newest wheel, or that of the matching build of the package `name`."""
     name = name or run.project.name_of(target.package)
     maker = {**partners(target, run.all_targets), target.package: target}.get(
         run.project.keys[name]
@@ -32,5 +32,5 @@ def newest_wheel(run: Run, target: Target, name: str | None = None) -> Path:
             hint=f"Run `vbuild build {(maker or target).name}`, or name the wheels' folder with "
             "--out-dir.",
         )
-    # The folder keeps the wheels of earlier versions.
+    # The folder may also hold wheels of earlier versions.
     return max(found, key=lambda wheel: wheel.stat().st_mtime_ns)

@@ -20,7 +20,7 @@ from vbuild.errors import EngineError
 def throwaway_image(
     run: Run, prepare: Callable[[Job, Requests], Request]
 ) -> Iterator[tuple[list[str], str]]:
-    """The docker command and the image's name, for the one target of `run`."""
+    """Build an image for the run's one target, and yield the docker command and its name."""
     name = f"vbuild-throwaway:{run.id}"
     docker: list[str] = []
 
@@ -32,7 +32,7 @@ def throwaway_image(
             )
         docker.extend(job.builder.docker)
         request = prepare(job, requests)
-        # It goes nowhere, and compressing a builder's layers would take minutes.
+        # The image stays on this machine, and compressing its layers would take minutes.
         raw = job.builder.is_engine and not job.builder.has_classic_store
         output = "type=docker,compression=uncompressed" if raw else "type=docker"
         job.solve(replace(request, output=output, flags=[*request.flags, f"--tag={name}"]))
@@ -58,7 +58,7 @@ def run_container(
     *,
     interactive: bool,
 ) -> int:
-    """It gets the network, the proxies and the secrets that a build would."""
+    """Run a container with the network, the proxies and the secrets that a build would get."""
     flags = [*flags, *(f"--env={name}" for name in PROXY_VARIABLES if os.environ.get(name))]
     flags += [f"--network={run.options.network}"] if run.options.network else []
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-"""What the command line says about a build. `vbuild build --help` describes each field."""
+"""The command-line options of a build. `vbuild build --help` describes each field."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""`--build-arg`, and the variables with which a user sizes the build."""
+"""Read `--build-arg`, and the environment variables that set the number of compile jobs."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -18,7 +18,7 @@ def _read(texts: Sequence[str]) -> dict[str, str]:
 
 
 def gpu_setting(texts: Sequence[str]) -> dict[str, list[str]]:
-    """The GPUs of a `--build-arg` replace the manifest's, so that the checks follow them too."""
+    """Turn a `--build-arg` that lists GPUs into a "gpu_archs" setting, so the checks use it too."""
     setting = {}
     for name, value in _read(texts).items():
         if name.upper() == GPU_ARGUMENT:
@@ -33,7 +33,7 @@ def gpu_setting(texts: Sequence[str]) -> dict[str, list[str]]:
 
 
 def read_build_args(texts: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The other build arguments, and apart from them the user's job variables."""
+    """Return the build arguments other than the GPU list, and separately the job variables."""
     arguments = {name: v for name, v in _read(texts).items() if name.upper() != GPU_ARGUMENT}
     jobs = {name: arguments.pop(name) for name in budget.VARIABLES if name in arguments}
     return arguments, {**budget.users_variables(os.environ), **jobs}

@@ -13,7 +13,7 @@ _VERSION = re.compile(r"(?:^|[-_/@])(?:[vV](?=\d)|(?=\d+\.\d))(.*)")
 
 
 def version_in_tag(tag: str) -> Version | None:
-    """What follows the version, as in `v1.2.3-hotfix`, does not count."""
+    """Return the version in a tag, ignoring a suffix such as the one in `v1.2.3-hotfix`."""
     text = found[1] if (found := _VERSION.search(tag)) else ""
     ends = [len(text), *(at for at in reversed(range(len(text))) if not text[at].isalnum())]
     for end in ends:
@@ -23,7 +23,10 @@ def version_in_tag(tag: str) -> Version | None:
 
 
 def check_version(version: str, tag: str | None) -> None:
-    """A tag that names no version, such as `nightly`, asks for none. A label does not count."""
+    """Raise if the version differs from the tag's, ignoring a label such as `+cu129`.
+
+    A tag without a version, such as `nightly`, accepts any version.
+    """
     wanted, built = version_in_tag(tag or ""), Version(version)
     is_from_git = FROM_GIT.fullmatch((built.local or "").partition(".")[0])
     if wanted and (is_from_git or Version(built.public) != Version(wanted.public)):

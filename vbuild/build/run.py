@@ -38,11 +38,11 @@ class Run:
     manifest: Manifest
     project: Project
     targets: list[Target]
-    """The selected ones. Once the builders are known, only those that have one."""
+    """The selected targets. Once builders are assigned, only the targets that have a builder."""
     options: Options
     warn: Callable[[str], None]
     work: Path = Path("WORK")
-    """Where its files are staged. A dry run has no such folder."""
+    """The folder in which the run's files are staged. It does not exist in a dry run."""
     stop: Stop = field(default_factory=Stop)
     id: str = field(default_factory=lambda: os.urandom(5).hex())
 
@@ -58,10 +58,10 @@ class Run:
         self.out_dir = (self.options.out_dir or self.manifest.root / "dist").absolute()
         self._cache_folders = local_folders(self.options)
         self.writers: dict[str, tuple[str, Path]] = {}
-        """By its file name, each wheel and the family that has made it."""
+        """Maps a wheel's file name to the family that built it and the wheel's path."""
         self._warned: set[str] = set()
         self.offered: set[Path] = set()
-        """The wheels that a job has published, or has failed to."""
+        """The wheels that a job has already tried to publish."""
         self.sdists: dict[str | None, Path] = {}
         """Each package's source archive, once it has passed its check."""
         self.all_targets: list[Target] = all_targets(self.manifest)
@@ -79,7 +79,7 @@ class Run:
         context = read_context(self.project.context, *outputs, *self._cache_folders)
         for name in context.empty_submodules:
             path = context.folder / name
-            # Inside an import package, the wheel would lack it and no step would fail.
+            # If the submodule is inside an import package, the wheel would silently lack it.
             if self.options.require_clean or (path.parent / "__init__.py").exists():
                 raise InputError(
                     "this submodule is empty", where=shown(path), hint=UPDATE_SUBMODULES
@@ -89,7 +89,7 @@ class Run:
 
     @property
     def flags(self) -> list[str]:
-        """For docker."""
+        """The flags to pass to docker."""
         return [*self.access.flags, *(["--pull"] if self.options.pull else [])]
 
     def warn_once(self, text: str) -> None:
@@ -98,12 +98,12 @@ class Run:
             self.warn(text)
 
     def wants_images_of(self, target: Target) -> bool:
-        """Those of the packages that --package names, or else the main package's."""
+        """Whether --package names the target's package. The default is the main package."""
         named = self.options.package
         return target.package in named if named else not target.package
 
     def images_of(self, target: Target) -> list[Image]:
-        """Those that this run builds."""
+        """Return the target's images that this run builds."""
         if not self.wants_images_of(target):
             return []
         if not self.options.image:
@@ -113,7 +113,7 @@ class Run:
 
     @property
     def commit(self) -> str:
-        """With `-dirty` if the checkout differs from it. Empty outside git."""
+        """The commit, with `-dirty` if the checkout differs from it. Empty outside git."""
         revision = self.context.revision
         if not (revision and revision.commit):
             return ""

@@ -33,17 +33,17 @@ class BuildStrategy(Protocol):
     """How targets are built: through the rendered Dockerfiles, or through the project's own."""
 
     def stage(self) -> None:
-        """Write the files that the engine is given."""
+        """Write the Dockerfiles and build contexts for the engine."""
 
     def dry_run(self, target: Target) -> tuple[list[str], list[Request]]:
-        """Comments on a target's settings, and the builds that it needs."""
+        """Return comments on a target's settings, and the requests that would build it."""
 
     def steps(self, jobs: Sequence[Job], group: Sequence[Job]) -> list[Step]:
-        """The work of those `jobs` of a group that are this strategy's."""
+        """Return the steps for `jobs`, which are this strategy's part of `group`."""
 
 
 def _strategies(run: Run) -> dict[str, BuildStrategy]:
-    """By target name."""
+    """Return each target's build strategy, by target name."""
     check_tags(run)
     strategies: dict[str, BuildStrategy] = {}
     if ours := rendered_targets(run.targets):
@@ -58,7 +58,7 @@ def _strategies(run: Run) -> dict[str, BuildStrategy]:
 
 
 def _steps(strategies: dict[str, BuildStrategy], group: Sequence[Job]) -> Iterator[Step]:
-    """A Dockerfile of the project's own needs no other job's wheel, so those jobs go first."""
+    """Yield a group's steps. Jobs with their own Dockerfile need no other wheel, so go first."""
     for is_own in (True, False):
         if jobs := [job for job in group if bool(job.target.settings.dockerfile) == is_own]:
             yield from strategies[jobs[0].target.name].steps(jobs, group)
@@ -131,7 +131,7 @@ def _assign(run: Run, *, archs_named: bool) -> list[tuple[Target, Builder]]:
 
 
 def _make_sdist(jobs: Sequence[Job], requests: Requests) -> None:
-    """Once all have passed, because the archive must hold what any of them read."""
+    """Make the sdist if all jobs have passed. It must hold every file that any of them read."""
     job = jobs[0]
     if any(other.result.status != "ok" for other in jobs):
         job.note("there is no source archive, because not every target has passed")
@@ -146,7 +146,7 @@ def _make_sdist(jobs: Sequence[Job], requests: Requests) -> None:
 
 
 def _push_manifest_lists(run: Run, jobs: Sequence[Job]) -> None:
-    """A list is pushed only with every architecture in it. Otherwise that is left to --join."""
+    """Push each manifest list that has all its architectures. Others are left for --join."""
     for name, images in group_by_list(j.result.manifest_lists for j in jobs).items():
         job = next(job for job in jobs if name in job.result.manifest_lists.values())
         image = next(

@@ -19,7 +19,10 @@ def scoped_id(mount: str, project: str, scope: str | None) -> str:
 
 
 def in_scope(text: str, name: str, project: str, scope: str | None) -> str:
-    """A Dockerfile's text. Its layers stay apart too, since a cache mount may have filled them."""
+    """Rewrite a Dockerfile to use the scope's cache mounts and its own layers.
+
+    The layers are kept apart too, because they may hold files that came from a cache mount.
+    """
 
     def new_id(mount: CacheMount) -> str | None:
         if not mount.editable:
@@ -28,7 +31,7 @@ def in_scope(text: str, name: str, project: str, scope: str | None) -> str:
                 where=f"{name}:{mount.line}",
                 hint="Write it as a plain --mount=type=cache,target=FOLDER.",
             )
-        # The slots hold only locks, and must be the same for all.
+        # The slots mount holds only locks, and all scopes must share it.
         return None if mount.id == SLOTS_ID else scoped_id(mount.id, project, scope)
 
     return isolated(text, name, new_id, f"VBUILD_CACHE_SCOPE={scope}") if scope else text

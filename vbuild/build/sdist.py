@@ -15,13 +15,13 @@ from vbuild.errors import BuildError
 from vbuild.protocol.files import content_id, stream_digest
 from vbuild.protocol.settings import FOR_SDIST, SOURCES_READ
 
-# Its step gets empty cache mounts, so that it cannot disturb the kept build folder.
+# The sdist step gets empty cache mounts, so it cannot disturb the kept build directory.
 _PREFIX = "sdist/"
 _SHOWN = 12
 
 
 def fetch_sources_read(job: Job, request: Request) -> None:
-    """Call this with the request that has just compiled a wheel."""
+    """Fetch the list of sources that the build read. `request` has just compiled the wheel."""
     folder = job.folder / "sources-read"
     job.solve(replace(request, stage="vbuild-sources-read", output=to_folder(folder)))
     if (read := json.loads((folder / SOURCES_READ).read_bytes())) is None:
@@ -33,7 +33,7 @@ def fetch_sources_read(job: Job, request: Request) -> None:
 
 
 def make_sdist(job: Job, requests: Requests, jobs: Sequence[Job]) -> Path:
-    """`job` runs the backend. The archive must serve the builds of all `jobs`."""
+    """Build the sdist with `job`, and check that it has every file that `jobs` read."""
     requests.stage_settings(job.target, purpose=FOR_SDIST)
     request, folder = job.compile_request, job.folder / "sdist"
     assert request, "a package's first job always compiles"
@@ -62,7 +62,10 @@ def make_sdist(job: Job, requests: Requests, jobs: Sequence[Job]) -> Path:
 
 
 def missing_from(archive: Path, read: dict[str, str], package: str) -> list[str]:
-    """`read` has each file's digest by its path in the context, as `package` is one."""
+    """Return the files in `read` that the archive lacks.
+
+    `read` maps each path to its digest. Those paths and `package` are relative to the context.
+    """
     with tarfile.open(archive) as tar:
         members = [member for member in tar if not member.isdir()]
         names = {member.name.partition("/")[2] for member in members}

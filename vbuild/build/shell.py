@@ -1,4 +1,4 @@
-"""`vbuild shell`: a container in which a target compiles, with copies of all that it needs."""
+"""`vbuild shell`: open a container with a copy of a target's build environment."""
 
 import os
 from collections.abc import Sequence
@@ -23,13 +23,13 @@ _ENTER = (
 
 
 def open_shell(run: Run, command: Sequence[str]) -> int:
-    """Returns the exit status of the command, or of the shell if there is none."""
+    """Run the command, or a shell if there is none, and return its exit status."""
     flags = ["--entrypoint=/bin/sh"]
     if not command:
         flags.append("--env=VBUILD_GREET=1")
     if run.options.ssh and (agent := os.environ.get("SSH_AUTH_SOCK")):
         flags += [f"--volume={agent}:{_AGENT}", f"--env=SSH_AUTH_SOCK={_AGENT}"]
-    # A profile of the image's could change PATH.
+    # Skip the image's startup files, which could change PATH.
     words = ["-c", _ENTER, "sh", *(command or ["bash", "--noprofile", "--norc"])]
     with throwaway_image(run, _request) as (docker, image):
         flags.append(f"--platform={run.targets[0].platform}")
@@ -37,7 +37,7 @@ def open_shell(run: Run, command: Sequence[str]) -> int:
 
 
 def _request(job: Job, requests: Requests) -> Request:
-    """The compile step, which then only copies its mounts into its layer."""
+    """Return a request in which the compile step only copies its mounts into its layer."""
     requests.stage_settings(job.target, purpose=FOR_SHELL)
     request = requests.request(job.target)
     secrets = {**request.secrets, RUN_SECRET: job.limits().as_secret()}

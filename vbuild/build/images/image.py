@@ -1,4 +1,4 @@
-"""A built stage as an image: labelled, loaded, and pushed."""
+"""Label a built stage as an image, and load or push it."""
 
 import re
 from dataclasses import replace
@@ -14,7 +14,7 @@ from vbuild.project import git
 
 
 def source_url(run: Run) -> str:
-    """The project's own word for it, else git's remote, without any credential."""
+    """Return the source URL from the project's metadata or git's remote, without credentials."""
     urls = {name.lower(): url for name, url in run.project.package.table("project", "urls").items()}
     url = next((urls[name] for name in ("source", "source code", "repository") if name in urls), "")
     if not url and run.context.revision:
@@ -23,7 +23,7 @@ def source_url(run: Run) -> str:
 
 
 def web_address(url: str) -> str:
-    """Empty for a path."""
+    """Convert a git remote to a web URL. Return "" if the remote is a local path."""
     found = re.fullmatch(
         r"(?:(\w[\w+]*)://(?:[^/]*@)?([^/]+)/|[^/@]+@([^/:]+):)([^?#]*).*", url.strip()
     )
@@ -58,7 +58,10 @@ def as_image(run: Run, request: Request, target: Target, image: Image, version: 
 
 
 def make_image(job: Job, request: Request, image: Image, version: str) -> None:
-    """An engine's own builder keeps the image. Any other builder keeps it only without --push."""
+    """Build the image, and push it if --push is given.
+
+    A pushed image is also kept locally only if the builder is the Docker engine's own.
+    """
     run, made = job.run, job.result.images
     tags, request = (
         tags_of(run, job.target, image, version),
@@ -70,7 +73,7 @@ def make_image(job: Job, request: Request, image: Image, version: str) -> None:
         job.solve(request)
         made[image.name] = list(tags)
         return
-    # The build, with its checks, comes first, so that what fails afterwards is the push.
+    # Build and check the image first, so that a later failure can be blamed on the push.
     is_kept = job.builder.is_engine
     job.solve(replace(request, output="type=docker" if is_kept else "type=cacheonly"))
     made[image.name] = list(tags) if is_kept else []

@@ -1,4 +1,4 @@
-"""One manifest list over the pushed images of each architecture."""
+"""Join the pushed images of each CPU architecture in one manifest list."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ def group_by_list(pushed: Iterable[Mapping[str, str]]) -> dict[str, list[str]]:
 
 
 def join_results(folder: Path) -> list[str]:
-    """For builds that ran on different machines, and saved their `--json` in one folder."""
+    """Push the manifest lists for builds on several machines, whose `--json` is in `folder`."""
     pushed = []
     hint = "Save the output of each `vbuild build --push --json` in that folder."
     for path in sorted(folder.glob("*.json")):

@@ -27,7 +27,7 @@ def _names(run: Run, target: Target, image: Image, version: str) -> list[str]:
 
 
 def plain_version(target: Target, version: str) -> str:
-    """The value of `{version}`: without the variant's label."""
+    """Return the value of `{version}`, which is the version without the variant's label."""
     # A project with a Dockerfile of its own may have any text as its version.
     with suppress(InvalidVersion):
         return remove_label(Version(version), target.label) if "+" in version else version
@@ -35,7 +35,7 @@ def plain_version(target: Target, version: str) -> str:
 
 
 def on_other_archs(run: Run, target: Target, image: Image) -> list[tuple[Target, Image]]:
-    """The same image, for the other CPU architectures."""
+    """Return the same image for each of the other CPU architectures, with its target."""
     key = target.package, target.variant.name, target.python
     return [
         (other, own)
@@ -47,9 +47,10 @@ def on_other_archs(run: Run, target: Target, image: Image) -> list[tuple[Target,
 
 
 def tags_of(run: Run, target: Target, image: Image, version: str) -> dict[str, str]:
-    """Each tag, with the manifest list that it belongs in, or "".
+    """Map each of the image's tags to the manifest list that it belongs in, or to "".
 
-    Where architectures would share a tag, each adds its own name, and the list takes the tag.
+    If several architectures would share a tag, each appends its name to the tag, and the manifest
+    list gets the original tag.
     """
     version = re.sub(r"[^\w.-]", "-", plain_version(target, version))
     others = on_other_archs(run, target, image)
@@ -61,7 +62,7 @@ def tags_of(run: Run, target: Target, image: Image, version: str) -> dict[str, s
 
 
 def check_tags(run: Run) -> None:
-    """Before anything is built."""
+    """Validate the images' names and settings before anything is built."""
     _check_choice(run)
     owners: dict[str, tuple[Target, Image]] = {}
     for target in run.targets:

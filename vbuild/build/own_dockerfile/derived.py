@@ -1,7 +1,7 @@
-"""Base images whose names a Dockerfile makes from other arguments, such as UBUNTU_VERSION.
+"""Find base images whose names a Dockerfile derives from arguments such as UBUNTU_VERSION.
 
-vbuild passes both images by name. That would overrule the Dockerfile's own default, and a change
-to the argument that it is made from would do nothing.
+vbuild passes both base images as build arguments. That overrides the Dockerfile's default, so
+without this module a change to UBUNTU_VERSION would have no effect.
 """
 
 from collections.abc import Iterator, Mapping
@@ -21,10 +21,11 @@ def derived_images(
     *,
     runtime_is_named: bool,
 ) -> Iterator[tuple[str, str]]:
-    """Each image argument whose value is to change, with the new one.
+    """Yield the name and the new value of each base image argument that must change.
 
-    `ours` are the target's arguments, and `written` its "build_args". `asked` are those of the
-    command line and of the image. `runtime_is_named` is false if the catalog chose that image.
+    `ours` holds the arguments that vbuild passes for the target, `written` the target's
+    "build_args", and `asked` the arguments from the command line and the image's settings.
+    `runtime_is_named` is false if the runtime image comes from the catalog.
     """
     for name, value in ours.items():
         if name.upper() not in IMAGE_ARGUMENTS or name in written or name in asked:

@@ -1,4 +1,4 @@
-"""A Dockerfile of the project's own: locked in a copy, and given the arguments that it declares."""
+"""Copy a project's own Dockerfile with its cache mounts locked, and match its arguments."""
 
 import json
 import shutil
@@ -35,13 +35,13 @@ class OwnDockerfile:
         self._wheel_dir = settings.wheel_dir
 
     def checked_stage(self, stage: str | None) -> str | None:
-        """Its name as BuildKit knows it. None is the last stage."""
+        """Return the stage's name as BuildKit knows it. None stands for the last stage."""
         if not self.parsed.stages:
             raise InputError("has no FROM", where=shown(self.path), hint="Add a stage.")
         return stage and stage_named(self.parsed, stage)
 
     def forget_caches(self, nonce: str, scope: str) -> None:
-        """Have every RUN run again, on empty mounts whose ids start with `scope`.
+        """Make every RUN execute again, with empty cache mounts whose ids start with `scope`.
 
         Docker's own --no-cache would wipe the mounts for everyone on the builder.
         """
@@ -54,7 +54,7 @@ class OwnDockerfile:
         self.text = isolated(self.text, shown(self.path), new_id, f"VBUILD_NONCE={nonce}")
 
     def text_for_wheels(self) -> str:
-        """With a last stage that holds the wheels alone, so that nothing else is sent back."""
+        """Return the text with an extra last stage that holds only the wheels, for export."""
         operands = json.dumps([f"{str(self._wheel_dir).rstrip('/')}/*.whl", "/"])
         stage = f"FROM scratch AS {WHEELS_STAGE}\nCOPY --from={self._source} {operands}"
         return f"{self.text}\n\n{stage}\n"
@@ -62,12 +62,12 @@ class OwnDockerfile:
     def write(self, folder: Path) -> None:
         for name, text in (("image", self.text), ("wheels", self.text_for_wheels())):
             (folder / name).write_text(text, "utf-8")
-            # Docker looks for this beside the Dockerfile, before the context's own.
+            # Docker prefers this file, next to the Dockerfile, to the context's .dockerignore.
             if (ignore := Path(f"{self.path}.dockerignore")).is_file():
                 shutil.copyfile(ignore, folder / f"{name}.dockerignore")
 
     def spellings(self, values: Mapping[str, str]) -> dict[str, str]:
-        """The values that it declares, under its own names, in whichever letter case."""
+        """Return the values that the Dockerfile declares, ignoring case and using its spelling."""
         upper = {name.upper(): value for name, value in values.items()}
         known = (name for name in sorted(self.declared) if name.upper() in upper)
         return {name: values.get(name, upper[name.upper()]) for name in known}

@@ -201,7 +201,7 @@ def _unused_settings(run: Run, target: Target) -> list[str]:
         key: variant.key_of(*key.split("."))
         for key in _RENDERED_ONLY
         if attrgetter(key)(target.settings) != attrgetter(key)(default)
-        # `vbuild test --host` can still run this one.
+        # `vbuild test --host` can still run "test.gpu_command".
         if key != "test" or not target.settings.test.gpu_command
     }
     for image, field in product(target.images, _RENDERED_IMAGES_ONLY):
@@ -210,7 +210,8 @@ def _unused_settings(run: Run, target: Target) -> list[str]:
             unused[f"image.{key}"] = variant.image_key(image.name, key)
     if not rendered_targets(run.all_targets):
         return list(unused)
-    # What stands at the top level is meant for the other variants.
+    # A top-level setting is meant for the variants with rendered Dockerfiles, so it is not
+    # reported.
     written = run.manifest.source.spans
     return [
         key for key, at in unused.items() if at in written and at[0] not in Settings.model_fields
@@ -218,7 +219,7 @@ def _unused_settings(run: Run, target: Target) -> list[str]:
 
 
 def _retagged(job: Job, made: Path) -> Path:
-    """A `linux_*` wheel with the manifest's manylinux tag. The checks then hold it to that."""
+    """Give a `linux_*` wheel the manifest's manylinux tag, which the checks then verify."""
     arch = job.target.arch
     if not made.name.endswith(f"-linux_{arch}.whl"):
         return made

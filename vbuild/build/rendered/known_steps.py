@@ -1,4 +1,4 @@
-"""The plain commands of our templates, in words: what each does, and what to do if it fails."""
+"""Describe the templates' RUN commands: what each does, and what to do if it fails."""
 
 from vbuild.engine.events import Step
 from vbuild.engine.solve import StepWords
@@ -7,8 +7,8 @@ _NETWORK = (
     "If the network is the cause, see --network, --ca-bundle, --index-url and the proxy variables."
 )
 _REQUIREMENTS = f'Each must accept the variant\'s "torch", if it has one. {_NETWORK}'
-# Each RUN is known by a piece of its command that no other has. BuildKit fills in the build
-# arguments when it names a step, so no piece holds one.
+# Each RUN is recognised by a substring that only its command has. BuildKit expands build arguments
+# in a step's name, so no substring may contain one.
 _STEPS = {
     "--target /opt/vbuild ": StepWords("install uv and patchelf", _NETWORK),
     "--target /vbuild/programs/lib": StepWords("install auditwheel and its libraries", _NETWORK),
@@ -66,5 +66,8 @@ _STEPS = {
 
 
 def words_for(step: Step) -> StepWords | None:
-    """None for a `vbuild-step`, which speaks for itself, and for a RUN of the project's own."""
+    """Describe a step of the templates.
+
+    Return None for a `vbuild-step`, which reports for itself, and for a RUN that the project added.
+    """
     return next((words for piece, words in _STEPS.items() if piece in step.instruction), None)

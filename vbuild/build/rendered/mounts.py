@@ -1,4 +1,4 @@
-"""Reach into one cache mount from outside a build."""
+"""Read or write one cache mount from outside a build."""
 
 import os
 from pathlib import Path
@@ -22,9 +22,10 @@ def request(
     exported: Path | str | None = None,
     shard: str | None = None,
 ) -> Request:
-    """`stage` is one of Dockerfile.mounts, and `mount` is a cache's tool and scope.
+    """Return a request that runs a stage of Dockerfile.mounts on one cache mount.
 
-    `shard` is the name of `exported`, if a shard has made that.
+    `mount` is the cache's tool and scope. If a shard made `exported`, `shard` is that export's
+    name.
     """
     build, project = requests.request(job.target), job.run.project.name
     arguments = {
@@ -33,7 +34,7 @@ def request(
             layout.cache_id(project, *mount), project, job.run.options.cache_scope
         ),
         "VBUILD_RUN": job.run.id,
-        # What a mount holds is in no cache key.
+        # A mount's contents are not in the cache key, so force the step to run.
         "VBUILD_NONCE": os.urandom(8).hex(),
     }
     settings = job.folder / "transfer-settings"
@@ -44,12 +45,12 @@ def request(
         **({"exported": exported} if exported else {}),
     }
     dockerfile = job.run.work / "dockerfiles" / MOUNTS_FILE
-    # With the build's own context, this reaches the same pod of a kubernetes builder.
+    # Using the build's own context sends this to the same pod of a kubernetes builder.
     return Request(dockerfile, build.context, build.platform, stage, output, arguments, contexts)
 
 
 def fetch_log(job: Job, requests: Requests) -> None:
-    """BuildKit clips a long log. The compile step kept all of it, which is added to ours."""
+    """Append the compile step's full log to the job's log, because BuildKit clips long output."""
     assert job.result.log
     mount, folder = ("build", requests.cache_prefix + job.target.name), job.folder / "log"
     try:

@@ -1,4 +1,4 @@
-"""Give a step the wheels of the repository's other packages that its requirements lead to."""
+"""Give a step the wheels of the repository's other packages that it requires, even indirectly."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -17,11 +17,11 @@ from vbuild.wheelcheck import WheelError
 from vbuild.wheelcheck.tags import installs_on
 
 WheelOf = Callable[[str], Path]
-"""Gives the wheel of one of the repository's distributions, by its name."""
+"""A function that returns the wheel of one of the repository's distributions, given its name."""
 
 
 def in_compile_order(group: Sequence[Job]) -> list[Job]:
-    """A package comes after those that its build requires."""
+    """Sort the jobs so that each package comes after its build requirements."""
     run = group[0].run
     needs: dict[str | None, list[str | None]] = {}
     for job in group:
@@ -42,7 +42,7 @@ def in_compile_order(group: Sequence[Job]) -> list[Job]:
 def resolve(
     run: Run, target: Target, lines: Iterable[str], wheel_of: WheelOf
 ) -> tuple[list[str], dict[str, Path]]:
-    """What is left for an index, and the other packages' wheels by name."""
+    """Split requirements into those to get from an index and other packages' wheels, by name."""
     # Few builds need this, and its imports are slow.
     from vbuild.wheelcheck import local_wheels
 
@@ -67,7 +67,7 @@ def with_wheels(job: Job, request: Request, lines: Iterable[str], wheel_of: Whee
 
 
 def maker_of(name: str, job: Job, group: Sequence[Job]) -> tuple[Job, Path]:
-    """The job of this run whose wheel of a distribution `job` is to install, and that wheel."""
+    """Return the job that built the wheel of `name` that `job` must install, and that wheel."""
     project, target = job.run.project, job.target
     key = project.keys[name]
     makers = [other for other in group if other.target.package == key]
@@ -103,7 +103,7 @@ def built_beside(job: Job, group: Sequence[Job]) -> WheelOf:
 
 
 def check_passed(job: Job, group: Sequence[Job], lines: Iterable[str], passed: set[Job]) -> None:
-    """A wheel or an image is of no use to anyone without the packages that it needs."""
+    """Skip the job unless the packages that it requires have passed: it is useless without them."""
     for name in resolve(job.run, job.target, lines, built_beside(job, group))[1]:
         other = maker_of(name, job, group)[0]
         if other not in passed and other.result.status != "ok":

@@ -1,7 +1,7 @@
-"""The manifest and the rendered files, which the compile does not get.
+"""Keep the manifest and the rendered files out of the compile step's sources.
 
-Without them, neither rendering nor an edit to a key such as "test.command" changes a wheel or
-compiles anything. The test step does get them.
+That way, neither rendering nor an edit to a key such as "test.command" changes a wheel or causes a
+compile. The test step does get these files.
 """
 
 import json
@@ -49,14 +49,14 @@ class OwnFiles:
             self._run.context.folder, "show", f"HEAD:./{self.manifest}", may_fail=True
         )
         with suppress(ValueError):
-            # Numbers stay text, as they do when the manifest is read.
+            # Parse numbers as strings, as the manifest reader does.
             old = json.loads(committed or "", parse_float=str, parse_int=str)
             return bool(_without_tests(old) != _without_tests(self._run.manifest.source.data))
         return True
 
 
 def _without_tests(settings: Any) -> Any:
-    """A manifest without "test", at the top level and in each variant, package and profile."""
+    """Remove "test" from a manifest's top level and from each variant, package and profile."""
     if not isinstance(settings, dict):
         return settings
     rest = {key: value for key, value in settings.items() if key != "test"}

@@ -1,4 +1,4 @@
-"""Which settings differ from a target's last build. The compile step itself names the files."""
+"""Find the settings that changed since a target's last build. The compile step names the files."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from vbuild.protocol.settings import TargetSettings
 from vbuild.render.templates import own_templates
 from vbuild.text import write_atomically
 
-# These are shown with their values. Any other is kept as a hash: it may hold a credential.
+# These are shown with their values. Any other is stored as a hash, as it may hold a credential.
 _SHOWN = {
     "vbuild": "vbuild",
     "BUILD_BASE_IMAGE": "builder image",
@@ -24,7 +24,7 @@ _SHOWN = {
     "VBUILD_COMMIT": "commit",
     "manylinux": "manylinux",
 }
-# What a user calls a build argument or a setting, where that is not its own name.
+# The name to show for a build argument or a setting, if it differs from the internal one.
 _NAMED = {
     "templates": "a template",
     "VBUILD_RUST_OPTIONS": "rust-toolchain.toml",
@@ -47,7 +47,7 @@ _NAMED = {
         )
     },
 }
-# These follow from another value, or have no part in the wheel.
+# Changes to these are not reported: they follow from another value, or do not affect the wheel.
 _UNSAID = (
     *("VBUILD_NONCE", "VBUILD_CACHE_PREFIX", "VBUILD_IMAGE", "FINAL_BASE_IMAGE", "image_"),
     *("torch", "gcc_", "build_args", "rendered_files", "warn_of_ignored_gpus", "git_tag_prefix"),

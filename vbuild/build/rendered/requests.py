@@ -1,4 +1,4 @@
-"""The rendered Dockerfiles and their contexts, and each target's request to the engine."""
+"""Stage the rendered Dockerfiles and their contexts, and make each target's build request."""
 
 import glob
 import os
@@ -30,7 +30,7 @@ from vbuild.render import arguments, images, layout, named_files
 from vbuild.render.dockerfiles import MOUNTS_FILE, render_dockerfile, render_mounts
 from vbuild.render.settings import install_settings, target_settings
 
-# The caches of --no-cache have one name for every run, so that they do not pile up.
+# Every --no-cache run uses the same cache names, so that the caches do not pile up.
 _THROWAWAY_PREFIX = "no-cache/"
 # 2108-01-01
 _END_OF_ZIP_TIME = 4354819200
@@ -44,9 +44,9 @@ class Requests:
         self.programs = run.work / "programs"
         self.cache_prefix = _THROWAWAY_PREFIX if run.options.no_cache else ""
         if run.options.shard:
-            # A shard's placeholders must never meet the build folder of a real build.
+            # A shard's placeholder objects must never get into the build directory of a real build.
             self.cache_prefix = f"shard-{run.options.shard.number}/"
-        # BuildKit knows a context by its folder's name, and then sends only what is new in it.
+        # BuildKit identifies a context by its folder's name, and sends only what changed in it.
         self._sources = run.work / "sources" / run.project.name
         self._named_files = staging.stable_context(run.project.name)
         self._dockerfiles: dict[str, str] = {}
@@ -87,7 +87,7 @@ class Requests:
                 self._dockerfiles[name] = in_scope(text, name, run.project.name, scope)
 
     def stage(self) -> None:
-        """Write what all targets share."""
+        """Write the files that all targets share."""
         run = self.run
         staging.stage_programs(self.programs)
         staging.stage_sources(
@@ -96,7 +96,8 @@ class Requests:
         whole = {name for names in named_files.setups(run.manifest, run.project) for name in names}
         patterns = list(self._templates_paths())
         for name in self._copied_into_images():
-            # A folder goes without what git ignores. What is named though it is ignored is wanted.
+            # A folder is copied without its git-ignored files. But a path that git ignores entirely
+            # is copied whole, because the user named it.
             inside = "" if name == "." else f"{name}/"
             if any(f"{source}/".startswith(inside) for source in run.context.files):
                 patterns.append(glob.escape(name))
@@ -125,7 +126,7 @@ class Requests:
         }
 
     def _templates_paths(self) -> Iterator[str]:
-        """What the project's own templates copy or mount."""
+        """Yield the context paths that the project's own templates copy or mount."""
         if not self.run.manifest.document.render.templates:
             return
         for name, text in self._dockerfiles.items():
@@ -136,9 +137,9 @@ class Requests:
     def stage_settings(
         self, target: Target, purpose: str | None = None, image: Image | None = None
     ) -> None:
-        """Write one target's settings, in place of any that were written before.
+        """Write one target's settings, replacing any that were written before.
 
-        With a `purpose`, the compile step does that in place of making a wheel.
+        A `purpose` makes the compile step prepare a shell, an sdist or a shard instead of a wheel.
         """
         settings, own, folder = (
             self._settings_now(target, image, withhold=not purpose),
@@ -155,8 +156,8 @@ class Requests:
             extra = extra_sources.get(stage.folder, ())
             staging.stage_settings(stage, folder, self.run.context.folder, extra)
         if purpose:
-            # A shell must show the cache mounts as they are now, which is in no cache key.
-            # A shard's result is in a mount too.
+            # The run's id forces the step to run. A shell needs the current contents of the cache
+            # mounts, and a shard writes its result to one, but mounts are not in the cache key.
             texts = {FOR_SHELL: self.run.id, FOR_SHARD: f"{self.run.options.shard} {self.run.id}"}
             text = texts.get(purpose, "")
             write_entry(folder / settings.compile.folder, purpose, PLAIN, text.encode())
@@ -218,7 +219,7 @@ class Requests:
         return {**values, **self._run_arguments[target.package].as_build_args(), **run.build_args}
 
     def with_manifest(self, target: Target, request: Request) -> Request:
-        """The request to make again, now that the build is known to read the manifest."""
+        """Return the request to retry with, now that the build is known to read the manifest."""
         self.own_files.remember_build_reads_manifest()
         self.stage_settings(target)
         if self.own_files.is_dirty():
@@ -227,7 +228,7 @@ class Requests:
         return replace(request, arguments=self._arguments[target.name])
 
     def _read_run(self, key: str | None) -> RunArguments:
-        """`key` is a package's."""
+        """Work out this run's version, commit and other arguments for the package `key`."""
         run, epoch = self.run, os.environ.get("SOURCE_DATE_EPOCH", "")
         if epoch and not (re.fullmatch("[0-9]{1,10}", epoch) and int(epoch) < _END_OF_ZIP_TIME):
             hint = "Give seconds since 1970, as `git log -1 --format=%ct` prints them."
@@ -235,9 +236,9 @@ class Requests:
         revision = run.context.revision
         version = version_from_git(run.project.package_of(key), run.context, run.warn)
         if version and not key:
-            # Now, and not after the compile.
+            # Check it now, so that a wrong version fails before the compile.
             check_version(version, run.options.release_tag)
-        # A version from git shows any change, so the flag must agree with it.
+        # A version from git reflects any uncommitted change, so the dirty flag must too.
         dirty = revision and (revision.changed if version else self.own_files.is_dirty())
         return RunArguments(
             version=version,

@@ -1,4 +1,4 @@
-"""The command that a failed compile suggests."""
+"""The `vbuild shell` command to suggest after a failed compile."""
 
 import os
 import shlex
@@ -10,7 +10,10 @@ from vbuild.text import shown
 
 
 def shell_command(job: Job) -> str:
-    """What opens a shell where this job compiles. A flag that may hold a login is only named."""
+    """Return the command that opens a shell in this job's build environment.
+
+    A flag that may hold credentials is named without its value.
+    """
     manifest, options = job.run.manifest, job.run.options
     words = ["vbuild", "shell", job.target.name, *(f"--builder={name}" for name in options.builder)]
     words += [f"--profile={manifest.profile}"] if manifest.profile else []

@@ -1,7 +1,7 @@
-"""The build contexts that the engine is given, put together outside the source tree.
+"""Assemble the build contexts outside the source tree.
 
-BuildKit takes a file of the same size and modification time for the same file. So each one here
-is either newly written, or named by its content.
+BuildKit assumes that a file is unchanged if its size and modification time are. So each file here
+is either newly written or named by its content.
 """
 
 import os
@@ -40,7 +40,7 @@ def stage_sources(
 def stage_settings(
     settings: StepSettings, folder: Path, root: Path, extra_sources: Iterable[str] = ()
 ) -> None:
-    """`extra_sources` are files under `root` that this stage gets besides the archives."""
+    """Write a stage's settings, with `extra_sources`: files under `root` that no archive has."""
     write_settings(settings, folder, send_events=True)
     for name in extra_sources:
         path = f"{settings.folder}/{EXTRA_SOURCES}/{name}"
@@ -50,9 +50,9 @@ def stage_settings(
 def stage_named_files(
     context: Context, setup_files: Iterable[str], patterns: Iterable[str], folder: Path
 ) -> None:
-    """Fill the main context, with the files of "setup" and those that templates read.
+    """Fill the main context with the files that "setup" names and those that templates read.
 
-    `patterns` are the paths in templates' COPY and mount flags. They match only sources.
+    `patterns` are the paths in the templates' COPY and mount flags. They match only source files.
     """
     folder.mkdir(parents=True)
     for pattern in set(patterns):
@@ -67,7 +67,7 @@ def stage_named_files(
 
 
 def stable_context(project: str) -> Path:
-    """The path that the main context has in every run.
+    """Return the main context's path, which is the same in every run.
 
     The kubernetes driver chooses its pod by that path, and each pod has caches of its own.
     """
@@ -75,9 +75,9 @@ def stable_context(project: str) -> Path:
 
 
 def use_stable_context(staged: Path, project: str) -> LockFile | None:
-    """Move the main context to its stable path, and keep it there while the result is open.
+    """Move the main context to its stable path, and return a lock that keeps it there.
 
-    None if a running build has other files there. This one then uses the folder that it staged.
+    Return None if a running build has different files there. The caller then uses `staged`.
     """
     stable, folder = stable_context(project), state.folder("contexts", project)
     os.utime(folder)
@@ -103,11 +103,11 @@ def _contents(folder: Path) -> dict[str, object]:
 
 
 def _matches(context: Context, pattern: str) -> Iterator[tuple[str, str]]:
-    """Each path to stage for a pattern, with the source that it gets its content from."""
+    """Yield each path to stage for a pattern, with the source file that provides its content."""
     root = context.folder.resolve()
     found = [root] if pattern == "." else root.glob(re.sub(r"\*+", "*", pattern))
     for path in found:
-        # As COPY does, this follows a link that is named.
+        # Like COPY, follow a symbolic link that the pattern names directly.
         name, real = os.path.relpath(path, root), os.path.relpath(path.resolve(), root)
         for source in context.files:
             if real == "." or f"{source}/".startswith(f"{real}/"):
@@ -115,7 +115,7 @@ def _matches(context: Context, pattern: str) -> Iterator[tuple[str, str]]:
 
 
 def _copy(root: Path, name: str, folder: Path) -> None:
-    """As COPY does: a link that is named is followed, and one inside a folder is kept."""
+    """Copy a path as COPY does: follow it if it is a link, but keep the links inside a folder."""
     path = (root / name).resolve()
     if not path.is_dir():
         files.copy_entry(path, folder, name)

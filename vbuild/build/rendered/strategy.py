@@ -1,4 +1,4 @@
-"""Build a target through the rendered Dockerfile: caches in, the wheel, caches out, the images."""
+"""Build a target from the rendered Dockerfile: its wheel, its cache transfers and its images."""
 
 import json
 from collections.abc import Sequence
@@ -46,9 +46,9 @@ class RenderedStrategy:
         return comments, requests
 
     def steps(self, jobs: Sequence[Job], group: Sequence[Job]) -> list[Step]:
-        """With several packages, all are compiled, then all checked, and then all published.
+        """Return the steps. With several packages, compile all, then check all, then publish all.
 
-        What a package requires shows only in its wheel, and two may require each other.
+        A package's requirements are known only from its wheel, and two may require each other.
         """
         if self._run.options.shard:
             return [Step(job, partial(shard.compile_share, job, self.requests)) for job in jobs]
@@ -89,7 +89,7 @@ class RenderedStrategy:
         self._export(job, family, request, has_compiled=True)
 
     def _check(self, job: Job, group: Sequence[Job]) -> None:
-        """The very file that the other packages are tested with."""
+        """Check the same wheel file that the other packages are tested with."""
         assert job.repaired_wheel
         # The other packages have versions of their own.
         if not job.target.package:
@@ -121,7 +121,7 @@ class RenderedStrategy:
         return other_packages.with_wheels(job, request, lines, wheel_of)
 
     def _compile(self, job: Job, family: Sequence[Job], request: Request) -> Request:
-        """Returns the request as it was made in the end."""
+        """Compile the wheel, and return the request in its final form."""
         requests = self.requests
         if job is family[0]:
             job.warn_of_overload()
@@ -129,7 +129,7 @@ class RenderedStrategy:
         try:
             request = layers.build_with(job, request, partial(wheel.make_wheel, job, requests))
         except (SolveError, TimeLimitError):
-            # What was compiled is worth keeping, most of all on a short-lived agent.
+            # Export what has been compiled so far. This matters most on a short-lived CI agent.
             compiler_caches.export_caches(job, requests, ccache=True)
             raise
         job.layer_flags = [flag for flag in request.flags if flag not in job.run.flags]
@@ -145,12 +145,12 @@ class RenderedStrategy:
     ) -> None:
         if job.run.options.sdist and has_compiled:
             sdist.fetch_sources_read(job, request)
-        # The objects come first: they took longer, and a time limit may leave no time for layers.
+        # Export objects first: they took longer to make, and --time-limit may cut off the layers.
         compiler_caches.export_caches(job, self.requests, ccache=job is family[-1])
         layers.export(job, request)
 
     def _make_images(self, job: Job, group: Sequence[Job]) -> None:
-        """From the very file that was checked, so nothing can be compiled again."""
+        """Build the images from the wheel file that was checked, so nothing is compiled again."""
         run, target = self._run, job.target
         if not (images := run.images_of(target)):
             return

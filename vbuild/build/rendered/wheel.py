@@ -1,4 +1,4 @@
-"""A target's wheel: compiled and checked, or taken from an earlier Python and only checked."""
+"""Compile and check a target's wheel, or only check the one that an earlier Python built."""
 
 import json
 import shutil
@@ -22,9 +22,9 @@ from vbuild.protocol.arguments import RUN_SECRET
 from vbuild.protocol.files import only_wheel
 from vbuild.protocol.settings import WARNINGS_FILE
 
-# The stage that holds the wheel as it was before the one that failed.
+# For each stage that can reject a wheel, the earlier stage from which to fetch that wheel.
 _BEFORE = {"repair": "built", "test": "repaired"}
-# Another checkout can fill the build folder between two attempts, so two are not always enough.
+# Another checkout can use the build directory between two attempts, so two may not be enough.
 _ATTEMPTS = 20
 
 
@@ -45,7 +45,7 @@ def link_into(folder: Path, wheel: Path) -> None:
 
 
 def as_context(wheel: Path, folder: Path) -> Path:
-    """Fill a folder to stand in for the stage `repaired`."""
+    """Fill a folder so that it can replace the stage `repaired` as a build context."""
     # Few builds need this, and its imports are slow.
     from vbuild.wheelcheck.archive import requirements
 
@@ -91,7 +91,7 @@ def make_wheel(job: Job, requests: Requests, request: Request) -> None:
 
 
 def show_warnings(job: Job) -> None:
-    """Those of the checks, which have passed."""
+    """Show the warnings from the wheel's checks, once they have passed."""
     for text in json.loads((job.folder / "wheel" / WARNINGS_FILE).read_bytes()):
         job.warn(text)
 

@@ -1,4 +1,4 @@
-"""Refuse, before anything is compiled, what a target's builder cannot do."""
+"""Fail before anything is compiled if a target needs a feature that its builder lacks."""
 
 from collections.abc import Sequence
 

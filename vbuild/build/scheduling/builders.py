@@ -14,9 +14,9 @@ def assign_builders(
     named: bool,
     warn: Callable[[str], None],
 ) -> list[tuple[Target, Builder]]:
-    """Targets that no builder runs natively are left out.
+    """Pair each target with a builder, leaving out those that no builder runs natively.
 
-    They are emulated if the user `named` them, or if nothing would be left.
+    Such targets are emulated instead if the user `named` them, or if no target would be left.
     """
     platforms = {target.arch: target.platform for target in targets}
     chosen = {

@@ -1,7 +1,8 @@
 """Tell what a compile step is waiting for: its locked cache mounts, or a compile slot.
 
-BuildKit shows a step that waits for a mount just as one that is slow to start. So each running
-compile claims its mounts on the host, and a step counts as waiting only while another has a claim.
+In BuildKit's output, a step that waits for a mount looks like one that is slow to start. So each
+running compile records a claim to its mounts on the host, and a step counts as waiting only while
+another compile has a claim.
 """
 
 import time
@@ -16,7 +17,7 @@ _SLOT = "a compile slot, which other builds on the builder are using"
 
 class CompileWait:
     def __init__(self, locks: Locks, mounts: str, builder: str) -> None:
-        """`mounts` names the mounts for a person. `builder` is the builder's identity."""
+        """`mounts` describes the mounts in messages. `builder` is the builder's identity."""
         self._locks, self._mounts, self._builder = locks, mounts, builder
         self._claim, self._slot_claim = ExitStack(), ExitStack()
         self._looked_at: float | None = None
@@ -24,16 +25,16 @@ class CompileWait:
         self._is_waiting = False
 
     def begin(self) -> None:
-        """BuildKit has scheduled the step."""
+        """Record that BuildKit has scheduled the step."""
         self._looked_at = time.monotonic()
 
     def acquired(self) -> None:
-        """The step's program runs, so it has the mounts."""
+        """Record that the step's program is running, which means that it holds the mounts."""
         self.end()
         self._stake(waiting=False)
 
     def for_slot(self, is_waiting: bool) -> None:
-        """The step says that it has begun or ceased to wait for a slot."""
+        """Record that the step has started or stopped waiting for a slot."""
         self._slot_claim.close()
         if is_waiting:
             own = new_claim(_SLOT, self._locks.target, waiting=True)

@@ -28,7 +28,7 @@ class ManifestNeededError(BuildError):
 
 
 class RestartNeededError(BuildError):
-    """The compile must run again. It has left its build folder in a state that starts clean."""
+    """The compile must run again. It has saved state that makes the next attempt start clean."""
 
 
 class SkippedError(Exception):
@@ -46,15 +46,15 @@ class Job:
         self.checked_wheel: Path | None = None
         """The wheel that passed its checks on this target. An earlier Python may have built it."""
         self.repaired_wheel: Path | None = None
-        """Where there are several packages: its wheel, before the checks."""
+        """The wheel before its checks. Only a project with several packages sets this."""
         self.sources_read: dict[str, str] = {}
         """With --sdist, the digest of each source that its compile read."""
         self.has_shards = False
-        """Whether a place of --cache-from has exports of its shards."""
+        """Whether a --cache-from location has exports from this target's shards."""
         self.layer_flags: list[str] = []
-        """The flags with which its compile has imported layers."""
+        """The docker flags with which the compile imported cached layers."""
         self.compile_request: Request | None = None
-        """With --sdist, what has compiled its wheel."""
+        """With --sdist, the request that compiled the wheel."""
         self.compile_log_clipped = False
         self._warned: set[str] = set()
 
@@ -74,7 +74,7 @@ class Job:
 
     @contextmanager
     def running(self, *, writes_output: bool = True) -> Iterator[None]:
-        """Hold the host locks, and time the job. One that has several steps does so for each."""
+        """Hold the host locks and time the job. A job with several steps enters this for each."""
         run, name = self.run, self.target.name
         self.result.started, self.result.ended = time.monotonic() - self.result.seconds, None
         try:
@@ -94,7 +94,7 @@ class Job:
             self.result.ended, self.row.waiting = time.monotonic(), ""
 
     def plan_budget(self) -> budget.Budget:
-        """As the compile step will work it out."""
+        """Predict the number of compile jobs, in the same way as the compile step."""
         settings = self.target.settings
         return self.builder.capacity.plan_budget(
             job_memory_gb=settings.job_memory_gb,

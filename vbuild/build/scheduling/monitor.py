@@ -27,7 +27,7 @@ def _command(step: Step) -> str:
 @dataclass
 class StepOutput:
     failure: str | None = None
-    """What the step itself gave as the cause of its failure."""
+    """The cause of failure that the step itself reported."""
     tail: deque[str] = field(default_factory=lambda: deque(maxlen=15))
 
 
@@ -78,7 +78,11 @@ class Monitor:
             self._announce(step)
 
     def _announce(self, step: Step) -> None:
-        """Not at its start: a step whose layer is being fetched from a cache starts too."""
+        """Log and show a step unless it was cached.
+
+        This is not done when the step starts, because BuildKit also starts a step whose layer it is
+        fetching from a cache.
+        """
         if not self._unannounced.pop(step, None) or step.cached or step.stage in ("", "internal"):
             return
         instruction = self._redact(_command(step))

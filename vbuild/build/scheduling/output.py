@@ -1,4 +1,4 @@
-"""Put checked wheels into the output folder, whole or not at all, and keep rejected ones aside."""
+"""Copy checked wheels atomically to the output folder, and keep rejected ones elsewhere."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ from vbuild.text import shown
 
 
 def check_writable(folder: Path) -> None:
-    """Before the build, and without making the folder: a failed build leaves no trace."""
+    """Check the output folder without creating it, so that a failed build leaves nothing behind."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(
@@ -28,27 +28,28 @@ def check_writable(folder: Path) -> None:
 
 
 def blockers_of(job: Job, family: Sequence[Job]) -> list[Target]:
-    """The targets on which the wheel of this job has yet to pass."""
+    """Return the targets on which this job's wheel must still pass before it is published."""
     assert job.checked_wheel
     passed = {other.target.name for other in family if other.checked_wheel}
     return blockers(job.checked_wheel.name, job.target, [other.target for other in family], passed)
 
 
 def publish_ready_wheels(job: Job, family: Sequence[Job]) -> None:
-    """Call this when `job` has passed. That may free a wheel which an earlier Python built."""
+    """Publish the wheels that are ready now that `job` has passed, an earlier Python's included."""
     for other in family:
         wheel = other.checked_wheel
         if wheel and wheel not in job.run.offered and not blockers_of(other, family):
-            # If this fails, it is this job's failure, and no later job tries again.
+            # If publishing fails, this job fails, and no later job tries again.
             job.run.offered.add(wheel)
             users = [user for user in family if user.checked_wheel == wheel]
             publish(reserve_name(wheel, job), job, users)
 
 
 def reserve_name(wheel: Path, job: Job) -> Path:
-    """The plan cannot know the name of a wheel that serves several Pythons, so this checks it.
+    """Reserve the wheel's file name for the job's family, and return the file to publish.
 
-    Returns the file to publish. A pure package is the same in each variant, and the first is kept.
+    The plan cannot detect a clash, because it cannot know the name of a wheel that serves several
+    Pythons. A pure package is the same in each variant, so its first wheel is used.
     """
     writer, first = job.run.writers.setdefault(wheel.name, (job.target.family, wheel))
     if writer == job.target.family:
@@ -62,7 +63,7 @@ def reserve_name(wheel: Path, job: Job) -> Path:
 
 
 def _record(wheel: Path) -> list[bytes]:
-    """The hash of every member. Two builders may compress the same members differently."""
+    """Read RECORD, to compare wheels by content: two builders may compress differently."""
     with zipfile.ZipFile(wheel) as archive:
         return [archive.read(n) for n in archive.namelist() if n.endswith(".dist-info/RECORD")]
 
@@ -77,7 +78,7 @@ def publish(wheel: Path, job: Job, users: Sequence[Job]) -> None:
 
 
 def set_aside(job: Job, wheel: Path, kind: str = "wheel") -> str:
-    """Keep a wheel that failed its checks, and say where."""
+    """Keep a wheel that failed its checks, and return a message that says where it is."""
     name = f"{job.run.project.name}-{job.target.name}-{job.run.id[:6]}"
     kept = state.folder("rejected", name) / wheel.name
     # The original stays, because another Python may still be tested with it.
@@ -86,7 +87,7 @@ def set_aside(job: Job, wheel: Path, kind: str = "wheel") -> str:
 
 
 def copy_atomically(wheel: Path, folder: Path, target: str, stop: Stop) -> tuple[Path, str]:
-    """The wheel's new path, and its SHA-256. The caller holds the target's lock."""
+    """Copy the wheel, and return its new path and SHA-256. The caller holds the target's lock."""
     final, draft = folder / wheel.name, folder / f".{target}.tmp"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -116,7 +117,10 @@ def copy_atomically(wheel: Path, folder: Path, target: str, stop: Stop) -> tuple
 
 
 def _open_draft(path: Path) -> tuple[BinaryIO, bool]:
-    """Without a name where the filesystem allows, so that even SIGKILL leaves no part of it."""
+    """Open a temporary file, and return it with whether it is unnamed.
+
+    The file is unnamed if the filesystem supports that, so even SIGKILL leaves no partial file.
+    """
     try:
         return os.fdopen(os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb"), True
     except (AttributeError, OSError):
@@ -125,7 +129,7 @@ def _open_draft(path: Path) -> tuple[BinaryIO, bool]:
 
 def _name(file: BinaryIO, original: Path, path: Path) -> None:
     try:
-        # With a folder's descriptor Python calls linkat, which alone can follow this link.
+        # `src_dir_fd` makes Python call linkat, which unlike link can follow this /proc link.
         os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
     except OSError:
         shutil.copyfile(original, path)

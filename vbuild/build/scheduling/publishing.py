@@ -15,7 +15,7 @@ def serves(wheel_name: str, maker: Target, target: Target) -> bool:
 def blockers(
     wheel_name: str, maker: Target, selected: Iterable[Target], passed: Collection[str]
 ) -> list[Target]:
-    """The targets that keep a wheel from being published. With none, it may be.
+    """Return the targets that must still pass before a wheel can be published.
 
     `passed` names the targets whose checks have passed. The wheel's tag decides which targets
     count, whichever of them compiled it: a cp311-abi3 wheel that 3.12 built still claims 3.11.

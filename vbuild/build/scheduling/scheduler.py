@@ -40,7 +40,7 @@ def run_jobs(jobs: Sequence[Job], steps_of: StepsOf) -> None:
     steps = {name: list(steps_of(group)) for name, group in groups.items()}
     with ThreadPoolExecutor(jobs[0].run.options.max_builds) as pool:
         futures = [pool.submit(_run_group, groups[name], steps[name]) for name in groups]
-        # With a timeout, so that a signal which another thread received is handled too.
+        # The timeout lets the main thread handle a signal that another thread received.
         while wait(futures, timeout=0.2).not_done:
             pass
     for future in futures:
@@ -72,7 +72,7 @@ def _how_to_go_on(job: Job) -> str:
 
 
 def _run_step(step: Step) -> bool:
-    """Says whether the job has ended."""
+    """Run one step, and return whether its job has ended."""
     job, result, run = step.job, step.job.result, step.job.run
     try:
         with job.running():
@@ -83,14 +83,14 @@ def _run_step(step: Step) -> bool:
     except SkippedError as reason:
         job.note(str(reason))
     except Stopped:
-        # It may have been exporting its caches, with its work done.
+        # The job may have finished its work, and been stopped while it exported its caches.
         result.status = "ok" if result.wheels and not run.images_of(job.target) else "skipped"
     except TimeLimitError as error:
         if result.wheels and not run.images_of(job.target):
             result.status = "ok"
         else:
             result.status, result.error, error.hint = "failed", error, _how_to_go_on(job)
-        # Every other job has the same deadline, and may be saving its work.
+        # Do not stop the other jobs: they have the same deadline, and may be saving their work.
         return True
     except VbuildError as error:
         result.status, result.error = "failed", error
