@@ -44,11 +44,11 @@ def main() -> int:
         except KeyboardInterrupt:
             return 128 + signal.SIGINT
         except Exception as error:
-            # By its text, because shutil gathers several errors in one that has no number.
+            # Match the text, because shutil merges several errors into one that has no errno.
             if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
                 send(StepFailed(f"the builder cannot write: {os.strerror(errno.ENOSPC)}"))
             else:
-                # Here, where the output is still blanked.
+                # Print the traceback here, while secrets are still redacted from the output.
                 sys.excepthook(type(error), error, error.__traceback__)
             return 1
     return 0

@@ -23,7 +23,7 @@ from vbuild.wheelcheck import archive, ldd, packing
 from vbuild.wheelcheck.policy import external_patterns, matches
 from vbuild.wheelcheck.repair import repair_wheel
 
-# The Dockerfile writes the first, and mounts this step's output at the second.
+# The Dockerfile writes the first path, and mounts this step's output at the second.
 _REQUIREMENTS = Path("/image-requirements.txt")
 _MOUNTED_AT = "/requirements"
 # uv leaves this in the .dist-info folder of what it has built from source.
@@ -49,7 +49,7 @@ def pack_requirements() -> None:
 
 
 def _named(line: str, built: dict[str, Distribution]) -> str:
-    """A line that is only a URL becomes the name of what was built from it."""
+    """Replace a requirement that is only a URL with the name of the package built from it."""
     for name, distribution in built.items():
         if (origin := distribution.info / "direct_url.json").exists():
             given = json.loads(origin.read_bytes())
@@ -98,7 +98,7 @@ def _needs_builders_libraries(distribution: Distribution) -> bool:
 
 
 def _bundle(wheel: Path) -> Path:
-    """The image is another distribution of Linux, whose libraries have other versions."""
+    """Bundle the wheel's libraries: the runtime image's Linux distribution has other versions."""
     settings = RepairSettings(
         "2_28",
         [],

@@ -1,4 +1,4 @@
-"""What is installed in /opt/venv, and which of it a list of requirements brings."""
+"""The distributions in /opt/venv, and which of them a list of requirements pulls in."""
 
 import csv
 import os
@@ -21,7 +21,7 @@ class Distribution:
     info: Path
     """Its .dist-info folder."""
     extras: set[str] = field(default_factory=set)
-    """Those that were asked for."""
+    """The extras that were requested."""
 
     @property
     def name(self) -> str:
@@ -32,7 +32,7 @@ class Distribution:
         return parse_email(text)[0].get("requires_dist", [])
 
     def files(self) -> list[str]:
-        """As absolute paths."""
+        """Return the absolute path of each installed file."""
         record = self.info / "RECORD"
         rows = csv.reader(record.read_text("utf-8").splitlines() if record.exists() else [])
         return [os.path.normpath(f"{self.info.parent}/{row[0]}") for row in rows if row]
@@ -65,7 +65,7 @@ def files_of(lines: Iterable[str]) -> set[str]:
 
 
 def python_version() -> str:
-    """/opt/venv's Python is not the one that runs this."""
+    """Read the version of /opt/venv's Python, which is not the one that runs this code."""
     config = (VENV / "pyvenv.cfg").read_text()
     found = re.search(r"^version(?:_info)? = (\d+\.\d+(\.\d+)?)", config, re.MULTILINE)
     assert found, "uv and venv both write the version"

@@ -1,4 +1,4 @@
-"""What the compile step leaves beside its wheel, for the repair, which runs in another stage."""
+"""The data that the compile step passes to the repair step, which runs in another stage."""
 
 import json
 import os
@@ -16,9 +16,9 @@ from vbuild.wheelcheck import ldd
 from vbuild.wheelcheck.policy import external_patterns, load_policy, matches
 
 _FILE = "handover.json"
-# Libraries that only the compile's stage has, each under its whole path.
+# This folder holds the libraries that only the compile stage has, each under its full path.
 _LIBRARIES = "libraries"
-# The repair leaves this beside its own wheel, for the test step: a JSON list of findings.
+# The repair step writes this JSON list of findings next to its wheel, for the test step.
 FINDINGS_FILE = "findings.json"
 _LARGE = 50 * 2**20
 
@@ -36,7 +36,7 @@ class Handover:
 
     @classmethod
     def restore(cls, folder: Path) -> "Handover":
-        """Read it, and put the libraries back where the compile had them."""
+        """Read the handover, and copy its libraries back to their paths in the compile stage."""
         for path in (folder / _LIBRARIES).rglob("*"):
             if path.is_file():
                 original = "/" / path.relative_to(folder / _LIBRARIES)
@@ -49,7 +49,7 @@ class Handover:
 def keep_libraries(
     wheel: Path, env: Mapping[str, str], link_folders: Sequence[str], is_new: Callable[[Path], bool]
 ) -> str:
-    """Copy the libraries that the wheel needs and that this step made, to beside the wheel.
+    """Copy the libraries that the wheel needs and that this step made into the wheel's folder.
 
     Returns the library path for the repair. `link_folders` are where the linker was told to look.
     """
@@ -65,7 +65,7 @@ def keep_libraries(
                 matches(n, external) or on_every_system(n) for n in needed
             )
 
-        # All of them, because ldd follows one binary's RPATH to another.
+        # Extract all binaries or none, because ldd follows one binary's RPATH to another.
         is_large = wheel.stat().st_size > _LARGE
         wanted = [] if is_large and not any(map(may_bundle, names)) else names
         for binary in [Path(archive.extract(name, scratch)) for name in wanted]:
@@ -85,7 +85,10 @@ def keep_libraries(
 
 
 def on_every_system(library: str) -> bool:
-    """Such a library is never bundled. It must not be carried either: it may be glibc itself."""
+    """Whether manylinux guarantees this library.
+
+    Such a library is never bundled. It must not be handed over either, as it may be glibc itself.
+    """
     policy = load_policy("2_17", platform.machine())
     return bool(policy and policy.provides(library))
 
@@ -103,7 +106,7 @@ def _is_binary(archive: zipfile.ZipFile, name: str) -> bool:
 
 
 def _needed(archive: zipfile.ZipFile, name: str) -> list[str] | None:
-    """Read in place, which spares a copy of the file. None where that cannot be done."""
+    """List the libraries that a member needs, without extracting it. None if that is impossible."""
     # This import is slow.
     from vbuild.wheelcheck.elf import needed_libraries
 

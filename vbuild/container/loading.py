@@ -31,7 +31,7 @@ class Load(NamedTuple):
 
 
 def installed_files(wheel_name: str) -> tuple[Path, list[str]]:
-    """site-packages, and the wheel's files relative to it, in exactly the wheel's version."""
+    """Return site-packages and the wheel's files in it. Raise if another version is installed."""
     name, version = wheel_name.split("-")[:2]
     site = site_packages()
     record = site / f"{name}-{version}.dist-info" / "RECORD"
@@ -67,7 +67,7 @@ def _discover(site: Path, files: list[str]) -> Iterator[Load]:
 
 
 def loads_for(site: Path, files: list[str], imports: list[str]) -> list[Load]:
-    """`imports` is "test.import"."""
+    """Return the modules and libraries to load. `imports` is the manifest's "test.import"."""
     every = (
         load
         for name in imports
@@ -79,7 +79,7 @@ def loads_for(site: Path, files: list[str], imports: list[str]) -> list[Load]:
 
 
 def with_stub_driver(folder: Path, stubs: Path | None) -> dict[str, str]:
-    """An environment in which the toolkit's stubs stand in for the GPU driver."""
+    """Return an environment in which the CUDA toolkit's stubs replace the GPU driver."""
     folder.mkdir()
     for name in DRIVER_LIBS:
         if stubs and (stubs / name).exists():
@@ -95,7 +95,7 @@ def _probe(request: Mapping[str, object]) -> list[str]:
 def load_after_torch(
     reports: Mapping[Load, Path], env: Mapping[str, str], minutes: float | None, **options: object
 ) -> None:
-    """Start torch once for all of these. Each that loads has a report that is not empty."""
+    """Load all of these after one import of torch. Each success writes a non-empty report."""
     batch = [{**load._asdict(), "report": str(path)} for load, path in reports.items()]
     request = {**options, "torch_first": True, "batch": batch}
     with suppress(subprocess.TimeoutExpired):
@@ -111,9 +111,12 @@ def try_load(
     minutes: float | None = None,
     **options: object,
 ) -> list[str]:
-    """Returns the last lines of its error, or none if it loads. probe.py describes the options."""
+    """Load one item. Return the last lines of its error, or an empty list if it loads.
+
+    probe.py describes the options.
+    """
     command = _probe({**load._asdict(), **options})
-    # Python 3.8 has no `user`.
+    # subprocess has no `user` argument in Python 3.8.
     as_user = None if user is None else partial(os.setuid, user)
     try:
         done = subprocess.run(

@@ -11,10 +11,11 @@ CCACHE = HOME / "ccache" / "ccache"
 RUST = HOME / "rust"
 VENV = Path("/opt/venv")
 PYTHON = VENV / "bin" / "python"
-# Not at the top: to hash a folder, BuildKit first walks its parent, which would be the whole image.
+# This is not directly under /, because BuildKit walks a folder's parent to hash the folder, and
+# that would be the whole image.
 OUT = Path("/vbuild/out")
 SOURCE = Path("/source")
-# The compile step's own: a target's cache mount, and a folder that lasts for one attempt.
+# The compile step's folders: a target's cache mount, and a folder that lasts for one attempt.
 BUILD_ROOT = Path("/build")
 SCRATCH = Path("/tmp/vbuild")
 GIT_HISTORY = SCRATCH / "history.git"

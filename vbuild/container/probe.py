@@ -1,4 +1,4 @@
-"""Load one module or library, and say what came with it: `probe.py REQUEST`.
+"""Load one module or library, and report what else that loaded: `probe.py REQUEST`.
 
 This runs on the wheel's own Python. The request is JSON, with these keys:
 
@@ -27,7 +27,7 @@ _FORK_SECONDS = 60
 
 
 def _libraries(handle: int | None) -> Iterator[str]:
-    """The paths in the loader's list, from this handle on. A handle points to a link_map."""
+    """Yield the paths in the loader's list, starting at `handle`, which points to a link_map."""
     import ctypes
 
     while handle:
@@ -37,7 +37,7 @@ def _libraries(handle: int | None) -> Iterator[str]:
 
 
 def _report(sonames: list[str], preloaded: set[str]) -> dict[str, object]:
-    # Looking at __dict__ starts no lazy import. cffi has objects that only claim to be modules.
+    # Reading __dict__ directly triggers no lazy import. The type check skips cffi's fake modules.
     files = {
         name: vars(ModuleType)["__dict__"].__get__(module).get("__file__")
         for name, module in list(sys.modules.items())
@@ -76,12 +76,12 @@ def main() -> None:
         return
     for one in request["batch"]:
         if not (child := os.fork()):
-            # A fork has none of torch's threads, and a module may wait for one.
+            # A fork has none of torch's threads, and a module could wait for one forever.
             importlib.import_module("signal").alarm(_FORK_SECONDS)
             _load({**request, **one}, preloaded)
             return
         if os.waitpid(child, 0)[1]:
-            # The caller tries this one and the rest in new processes, which give the true error.
+            # The caller retries this one and the rest in new processes, which show the real error.
             open(one["report"], "w").close()  # noqa: PTH123
             return
 

@@ -16,14 +16,14 @@ from vbuild.container.secrets import redactor
 
 
 class TimeLimitError(StepError):
-    """A command was ended, because it had used up its time."""
+    """A command was killed because it exceeded its time limit."""
 
 
 class Wrapper(Protocol):
     def __call__(
         self, command: Sequence[str], env: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
-        """The command and the environment to run in their place."""
+        """Return the command and the environment to run instead of the given ones."""
 
 
 def run(
@@ -33,7 +33,7 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
 ) -> None:
-    """Run a program with its output in the log. `failure` says what its failure means."""
+    """Run a program with its output in the log. If it fails, raise `failure` as the message."""
     try:
         done = subprocess.run(command, env=env, cwd=cwd)
     except OSError as error:
@@ -69,7 +69,8 @@ def run_shell(
             timed_out.set()
             child.kill()
             child.wait()
-        # The end of the pipe would not do: a server that the script has started keeps it open.
+        # Write an end marker. EOF may never come, as a server that the script started can keep the
+        # pipe open.
         os.write(writing, mark + b"\n")
         os.close(writing)
 
@@ -84,7 +85,7 @@ def run_shell(
                 last.append(text.decode(errors="replace").rstrip()[:300])
             if ended:
                 break
-    # Such a server would be stopped by a full pipe, or killed by a closed one.
+    # Keep draining the pipe: a full one would block such a server, and a closed one would kill it.
     threading.Thread(target=deque, args=[lines, 0], daemon=True).start()
     if timed_out.is_set():
         raise TimeLimitError("\n".join([f"{failure}: it ran for over {minutes:g} minutes", *last]))

@@ -37,7 +37,7 @@ class _Relay:
             line, self._last_progress = f"{progress[0]}\n".encode(), now
         self._sent += len(line)
         sys.stdout.buffer.write(line)
-        # BuildKit, buildx and vbuild each do work for every write, so lines go out in bunches.
+        # BuildKit, buildx and vbuild each do work for every write, so lines are sent in batches.
         if not self._is_due.is_set():
             self._is_due.set()
             threading.Timer(_BUNCH_SECONDS, self.flush).start()

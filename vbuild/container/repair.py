@@ -1,4 +1,4 @@
-"""The repair step: from the backend's wheel to a portable one."""
+"""The repair step, which turns the backend's wheel into a portable one."""
 
 import json
 import os
@@ -40,7 +40,8 @@ def build_facts(library_path: str) -> BuildFacts:
 def repair() -> None:
     settings, handover = RepairSettings.load(), Handover.restore(_BUILT)
     if handover.called_compiler:
-        # If it came out pure, an extension has failed, and it must not pass for every variant's.
+        # If the wheel is pure, an extension failed to build. Label it, so that it is not mistaken
+        # for a wheel that suits every variant.
         settings = replace(settings, labels_pure_wheel=True)
     results = Results(_RESULTS)
     if RunArguments.from_environment(os.environ).nonce:

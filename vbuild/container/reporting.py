@@ -13,7 +13,7 @@ _channel: int | None = None
 
 
 class StepError(Exception):
-    """What went wrong and, on the lines after the first, what to do."""
+    """A step's failure. The first line says what went wrong, and any others say what to do."""
 
 
 def open_channel() -> None:

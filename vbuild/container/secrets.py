@@ -13,7 +13,7 @@ from vbuild.protocol.redact import SECRETS, Redactor, copy_until, mounted_secret
 
 
 def read_secret(name: str) -> str:
-    """Every secret is optional, and one that was not given is empty."""
+    """Return a secret, or "" if it was not given. Every secret is optional."""
     path = SECRETS / name
     return path.read_text() if path.is_file() else ""
 
@@ -25,9 +25,9 @@ def redactor() -> Redactor:
 
 @contextmanager
 def blanked_output() -> Iterator[None]:
-    """Blank the secrets in all that this process and its children print, on either stream.
+    """Redact secrets from the stdout and stderr of this process and its children.
 
-    The engine keeps a step's output in its history, where the host cannot blank it.
+    The engine keeps a step's output in its history, where the host cannot redact it.
     """
     if not redactor():
         yield

@@ -1,6 +1,6 @@
 """Take the repository's own packages out of a list of requirements, and choose their wheels.
 
-The two results are folders of their own, so a new wheel alone reinstalls no other requirement.
+The two results go to separate folders, so a new wheel does not reinstall the other requirements.
 """
 
 import os

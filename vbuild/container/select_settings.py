@@ -1,4 +1,4 @@
-"""For a plain Docker build: write one target's settings, from the Dockerfile's list of them all."""
+"""Write one target's settings from the Dockerfile's matrix. Only plain Docker builds need this."""
 
 import os
 import platform

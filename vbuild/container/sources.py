@@ -1,7 +1,7 @@
 """Bring a kept source tree up to date by content.
 
-ninja, make and cargo go by modification times. So a file whose content changed is written anew,
-whatever its own time was, and any other is left alone.
+ninja, make and cargo compare modification times. So a file whose content changed is rewritten,
+whatever its original time was, and every other file is left untouched.
 """
 
 import os
@@ -33,7 +33,7 @@ class Sources:
     folder: Path
     """It holds the archives of `vbuild build`, or the files themselves in a plain Docker build."""
     extra: Mapping[str, Path] = field(default_factory=dict)
-    """More files, by the name that they get."""
+    """Additional files, by their name in the source tree."""
     left_out: Collection[str] = ()
 
     @property
@@ -45,7 +45,7 @@ class Sources:
         return {_LOOSE, *(path.name for path in archives)}
 
     def entries(self, pack: str) -> Iterator[tuple[str, int, IO[bytes]]]:
-        """Each file's name, kind and content. The content can be read until the next is taken."""
+        """Yield each file's name, mode and content. The content is valid until the next item."""
         if pack != _LOOSE:
             yield from _unpack(self.folder / PACKS / pack)
             return
@@ -58,7 +58,7 @@ class Sources:
 
 
 def read_folder(folder: Path) -> dict[str, Path]:
-    """A folder's files in the form of `Sources.extra`. It need not exist."""
+    """Return a folder's files in the form of `Sources.extra`. The folder need not exist."""
     return {name: folder / name for name in walk(folder)} if folder.is_dir() else {}
 
 
@@ -88,9 +88,9 @@ class Changes:
     edited: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     modes: list[str] = field(default_factory=list)
-    """Those of the edited files that have another mode."""
+    """The edited files whose mode changed."""
     folders: list[str] = field(default_factory=list)
-    """The folders that came or went with the files."""
+    """The folders that were added or removed along with the files."""
 
 
 def stamp(path: str | Path) -> str:
@@ -106,7 +106,7 @@ def sync(
 ) -> tuple[dict[str, Source], Changes]:
     """Make `tree` hold the sources. `known` is what the last call returned."""
     packs = sources.packs()
-    # Something else has written over these, or removed them.
+    # These files were overwritten or removed since the last sync.
     lost = {name for name, old in known.items() if stamp(f"{tree}/{name}") != old.stamp}
     intact = packs & {old.pack for old in known.values()} - {_LOOSE, *(known[n].pack for n in lost)}
     files = {name: old for name, old in known.items() if old.pack in intact}
@@ -126,7 +126,7 @@ def sync(
             files[name] = Source(pack, mode, digest, stamp(tree / name))
     changes.removed = sorted(known.keys() - files.keys())
     for name in changes.removed:
-        # Otherwise the name now leads to something new, such as a folder in a file's place.
+        # Leave the path alone if it is now something new, such as a folder that replaced the file.
         if stamp(tree / name) == known[name].stamp and not _behind_link(tree, name):
             (tree / name).unlink()
     if changes.added or changes.removed:

@@ -1,4 +1,4 @@
-"""One attempt at the wheel: keep the last one, or build in the kept folder or a clean one."""
+"""One attempt at the wheel: reuse the last wheel, or build incrementally, or build clean."""
 
 import os
 from collections.abc import Callable
@@ -40,7 +40,7 @@ from vbuild.protocol.events import Note
 from vbuild.protocol.files import is_elf, only_wheel, remove, short_digest
 from vbuild.protocol.settings import CompileSettings
 
-# An attempt leaves this for the next one, if the observer may have caused its failure.
+# An attempt creates this file for the next one if the observer may have caused its failure.
 MUST_NOT_OBSERVE = BUILD_ROOT / "must-not-observe"
 _UNOBSERVED = (
     "the build cannot be observed: {}\n"
@@ -54,7 +54,7 @@ _NO_COMPILER = (
 
 
 class RestartError(Exception):
-    """This attempt's result cannot be trusted. The state is saved so that the next one's can."""
+    """This attempt's result cannot be trusted. Its saved state makes the next attempt safe."""
 
 
 class Attempt:
@@ -86,7 +86,7 @@ class Attempt:
         self._kept_folders = tuple(f"{p}/" for p in (workspace.tree, workspace.work, cargo.BUILD))
         self._services = ExitStack()
         self._kept: Record | None = None
-        """The record of the last build, if this one goes on in its folder."""
+        """The record of the last build, if this attempt reuses its build directory."""
 
     def run(self, before_saving: Callable[[], None]) -> None:
         workspace, record = self._workspace, self._usable_record()
@@ -105,7 +105,7 @@ class Attempt:
             workspace.save()
 
     def _keeps_last_wheel(self, record: Record) -> bool:
-        # A backend may change the RPATH of a binary.
+        # A binary is not a plain copy, because a backend may change its RPATH.
         plain = {p for p in self._change.edited if p in record.members and not is_elf(Path(p))}
         copies = {record.members[path]: Path(path) for path in plain}
         others = [path for path in self._change.edited if path not in plain]
@@ -121,7 +121,7 @@ class Attempt:
         return True
 
     def _why_clean(self, record: Record | None) -> str | None:
-        """None for a first build too, which needs no reason."""
+        """Return why the build must start clean, or None. A first build needs no reason."""
         if record:
             return next(before.reasons_to_clean(record, self._change, self._kept_folders), None)
         if not (self._last.files and self._settings.incremental):
@@ -220,7 +220,7 @@ class Attempt:
 
     @cached_property
     def _seen(self) -> Observation:
-        """Ask for this only once the last command has ended."""
+        """What the observer saw. It is cached, so read it only after the last command ends."""
         known = self._kept.contents if self._kept else {}
         ignored = (
             *("/proc/", "/sys/", "/dev/", "/run/secrets/", trace.REQUEST),
@@ -239,7 +239,7 @@ class Attempt:
         return None
 
     def _record(self, wheel: Path) -> Record | None:
-        """Raises RestartError if the wheel may be stale."""
+        """Make the record of this build. Raise RestartError if the wheel may be stale."""
         seen, declarative = self._seen, environment.is_declarative(self._settings)
         if seen.blind_spots:
             if self._kept:
@@ -259,7 +259,7 @@ class Attempt:
     def _hand_over(self, wheel: Path, env: dict[str, str], calls: Calls) -> None:
         state, last, kept = self._state, self._last, bool(self._kept)
         state.link_folders = sorted({*calls.link_folders, *(last.link_folders if kept else ())})
-        # The crates that the project depends on outlive a clean build.
+        # Compiled dependency crates survive a clean build, so their flags are kept.
         in_crates = f"{cargo.TARGET.parent}/"
         has_crates = inputs.for_cargo(state) == inputs.for_cargo(last)
         state.native_flags = calls.native_flags | {

@@ -100,7 +100,7 @@ class Backend:
         self._call(partial(self._hooks.build_sdist, str(folder), config))
 
     def _from_index(self, requirements: Sequence[str]) -> list[str]:
-        """Without the repository's other packages, which must be installed already."""
+        """Drop the repository's other packages from the list. They must be installed already."""
         lines = []
         for line in requirements:
             name = canonicalize_name(re.split(r"[^\w.-]", line.strip())[0])
@@ -147,7 +147,10 @@ class Backend:
 
 
 def log_of(run_id: str) -> Path:
-    """BuildKit clips a long log, so the whole one is kept here for vbuild to fetch."""
+    """Return the path of a run's full log, and remove old logs.
+
+    BuildKit clips long output, so the full log is kept here for vbuild to fetch.
+    """
     LOGS.mkdir(exist_ok=True)
     for old in sorted(LOGS.iterdir(), key=lambda path: path.stat().st_mtime)[:-3]:
         old.unlink()
@@ -155,12 +158,12 @@ def log_of(run_id: str) -> Path:
 
 
 def install_requirements(requirements: list[str]) -> None:
-    """Install what the backend asks for, in the way that the Dockerfile installs requirements."""
+    """Install the backend's requirements in the same way as the Dockerfile installs others."""
     if not requirements:
         return
     listed = SCRATCH / "requirements.txt"
     listed.write_text("".join(f"{line}\n" for line in requirements))
-    # This target's own cache: a shared one would stay locked for the whole compile.
+    # Use this target's own uv cache: a shared one would stay locked for the whole compile.
     env = {**os.environ, "UV_CACHE_DIR": str(BUILD_ROOT / "uv")}
     script = '. /opt/vbuild/env.sh && install_requirements "$0"'
     done = subprocess.run(["sh", "-c", script, listed], env=env, stderr=subprocess.PIPE, text=True)

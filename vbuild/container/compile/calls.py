@@ -1,4 +1,4 @@
-"""What the compilers were really asked to do, from the calls that the launcher wrote down."""
+"""Inspect the compiler calls that the launcher has logged."""
 
 import os
 import re
@@ -32,7 +32,7 @@ def native_flags(arguments: Sequence[str]) -> list[str]:
 
 
 def device_code(arguments: Sequence[str]) -> set[GpuArch] | None:
-    """What a call of nvcc generates. None where its arguments do not tell."""
+    """Return the GPU architectures that an nvcc call compiles for, or None if that is unclear."""
     line = " ".join(arguments)
     archs, codes = _ARCH.findall(line)[-1:], _CODE.findall(line)
     if any(arch.startswith("all") for arch in archs):
@@ -52,7 +52,7 @@ class Calls:
     file: Path
     tree: Path
     gpus: Sequence[GpuArch]
-    """Those that each call of nvcc should compile for."""
+    """The architectures that each nvcc call should compile for."""
     warn: Callable[[str], None]
     native_flags: dict[str, str] = field(default_factory=dict)
     link_folders: list[str] = field(default_factory=list)
@@ -60,7 +60,7 @@ class Calls:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Follow the file while the backend runs, so that a warning comes at once."""
+        """Follow the call log while the backend runs, so that warnings appear immediately."""
         done = threading.Event()
 
         def poll() -> None:

@@ -1,4 +1,4 @@
-"""cargo's target folder. The crates that the project depends on stay built in a clean build."""
+"""cargo's target folder, in which compiled dependency crates survive a clean build."""
 
 import json
 import os
@@ -16,20 +16,20 @@ _NAME = re.compile(r"""^\[package\].*?^name\s*=\s*["']([\w-]+)""", re.MULTILINE 
 
 
 class Folder:
-    """It is trusted only while its file `inputs` says what it was filled under."""
+    """The target folder. It is trusted only if its `inputs` file records how it was built."""
 
     def __init__(self, tree: Path, sources: Mapping[str, str]) -> None:
         """`sources` has the digest of each source, by its absolute path."""
         self._tree, self._sources, self._file = tree, sources, TARGET / "inputs"
         self._used: dict[str, str] = {}
-        """What the dependencies' scripts and macros have seen of the sources."""
+        """The state of each source path that the dependencies' build scripts and macros used."""
         try:
             self._settings, self._used = json.loads(self._file.read_bytes())
         except (OSError, ValueError, TypeError):
             self._settings = None
 
     def _state_of(self, path: str) -> str:
-        """A path with a slash at its end stands for a folder's listing."""
+        """Return a file's digest, or that of a folder's listing if the path ends with a slash."""
         if path.endswith("/"):
             inner = (name[len(path) :] for name in self._sources if name.startswith(path))
             return short_digest(repr(sorted({name.partition("/")[0] for name in inner})))
@@ -39,7 +39,7 @@ class Folder:
         return next((path for path, old in self._used.items() if self._state_of(path) != old), None)
 
     def open(self, settings: str, *, keep: bool) -> None:
-        """Empty the folder, unless it was filled under these settings."""
+        """Empty the folder, unless it was built with the same settings and inputs."""
         if not keep or settings != self._settings or self.changed_input():
             remove(BUILD)
             self._used = {}
@@ -57,12 +57,12 @@ class Folder:
 
 
 def _is_own(crate: Path, tree: Path) -> bool:
-    """cargo takes a vendored crate for a published one, which never changes."""
+    """Whether a crate is the project's own. cargo assumes that a vendored crate never changes."""
     return crate.is_relative_to(tree) and not (crate / ".cargo-checksum.json").exists()
 
 
 def forget_own_crates(tree: Path, names: Iterable[str]) -> list[str]:
-    """Have cargo build the project's own crates again. Returns the sources that this touched."""
+    """Make cargo rebuild the project's own crates. Return the sources whose mtime was updated."""
     if not BUILD.exists():
         return []
     names = list(names)
@@ -74,7 +74,7 @@ def forget_own_crates(tree: Path, names: Iterable[str]) -> list[str]:
 
 
 def _script_folders(tree: Path, names: Iterable[str]) -> Iterator[Path]:
-    """Where the build scripts of the project's own crates, and what they wrote, are kept."""
+    """Yield the folders with the build scripts of the project's own crates, and their output."""
     manifests = (tree / name for name in names if PurePosixPath(name).name == "Cargo.toml")
     own = {
         found[1]
@@ -83,7 +83,7 @@ def _script_folders(tree: Path, names: Iterable[str]) -> Iterator[Path]:
         and _is_own(path.parent, tree)
         and (found := _NAME.search(path.read_text(errors="replace")))
     }
-    # Under a profile, or under a target triple and a profile.
+    # The paths are PROFILE/build/* or TRIPLE/PROFILE/build/*.
     for folder in (*BUILD.glob("*/build/*"), *BUILD.glob("*/*/build/*")):
         if re.sub(r"-[0-9a-f]{16}$", "", folder.name) in own:
             yield folder

@@ -1,4 +1,4 @@
-"""Put ccache and the compile slots before every compiler, whichever backend calls it."""
+"""Route every compiler call through ccache and the compile slots, whatever the backend."""
 
 import math
 import shlex
@@ -26,7 +26,7 @@ CACHE = Path("/cache/ccache")
 SHIMS = HOME / "shims"
 FOLDER = SCRATCH / "compilers"
 SLOTS = Path("/cache/slots")
-# What is read and written here says nothing of the build.
+# Files in these folders are neither inputs nor outputs of the build.
 OWN_FOLDERS = (f"{CACHE}/", f"{SLOTS}/", f"{FOLDER}/")
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
@@ -37,13 +37,13 @@ _INCIDENTAL = ("local_storage_", "remote_storage_", "direct_", "preprocessed_", 
 
 
 def program(module: str) -> str:
-    """The command that runs the `main` of a module of this package, with the least start-up."""
+    """Return a command that runs `main` of a module in this package, with minimal start-up time."""
     script = SHIMS / "programs" / f"{module}.py"
     script.parent.mkdir(parents=True, exist_ok=True)
     script.write_text(
         f"import sys\nsys.path.insert(0, {str(HOME / 'lib')!r})\n"
         f"from {__package__}.{module} import main\n"
-        # A full disk, for example, is no reason for a traceback.
+        # An error such as a full disk should not print a traceback.
         "try:\n    sys.exit(main())\n"
         "except OSError as error:\n    sys.exit(f'vbuild: error: {error}')\n"
     )
@@ -53,10 +53,11 @@ def program(module: str) -> str:
 def size_build(
     env: dict[str, str], settings: CompileSettings, given: RunLimits
 ) -> tuple[budget.Budget, Broker]:
-    """Set the job counts in `env`. Compilers wait for their slots while the broker is entered.
+    """Set the job counts in `env`, and return the budget and the slot broker.
 
-    A RUN cannot see the builder's limits, so vbuild passes them in: as a secret, which is no part
-    of a cache key. A plain Docker build uses the limits that it can see from here.
+    Compilers wait for slots while the broker's context is active. A RUN cannot see the builder's
+    limits, so vbuild passes them as a secret, which is not part of the cache key. A plain Docker
+    build uses the limits that are visible inside the container.
     """
     cgroups = limits.Cgroups()
     cpus = given.cpus or limits.usable_cpus(cgroups, limits.affinity())
@@ -124,7 +125,7 @@ exec "$@\""""
 
 
 def _cache_dir(nonce: str | None) -> Path:
-    """With a nonce the cache is a throwaway one, which only this run's targets share."""
+    """Return ccache's folder. A nonce selects a throwaway one that only this run's targets use."""
     if not nonce:
         return CACHE
     for older in CACHE.iterdir():
@@ -157,7 +158,7 @@ def _write_shims(env: dict[str, str], *, cuda: bool) -> None:
         words = [word for word in shlex.split(env.get(variable, "")) if word != "ccache"]
         if words:
             env[variable] = shlex.join([shim(SHIMS / variable, words[0]), *words[1:]])
-    # A project that finds ccache and puts it first gets the compiler's shim, and so ours.
+    # If a project runs `ccache gcc` itself, skip that ccache: the gcc shim already runs ours.
     write_script(SHIMS / "ccache", f'case "$1" in -*) exec {CCACHE} "$@";; esac\nexec "$@"')
     env["PATH"] = f"{SHIMS}:{env['PATH']}"
 

@@ -1,8 +1,8 @@
-"""Keep the downloads that a build pins, when its build folder is cleaned.
+"""Keep a build's pinned downloads when its build directory is cleaned.
 
-An archive is moved aside, and the observer moves it back at the moment when a program looks for
-it. So a build finds no folder that a clean one would lack. CMake and meson check the hash of an
-archive that they find, so a wrong guess here costs only a download. git_clones.py keeps clones.
+Each archive is moved aside as an "offer", and the observer moves it back when a program looks for
+it. So a build never sees a folder that a clean build would lack. CMake and meson check the hash of
+an existing archive, so keeping a wrong one costs only a download. git_clones.py keeps git clones.
 """
 
 import os
@@ -16,20 +16,23 @@ from vbuild.protocol.files import file_digest, remove, walk
 FOLDER = BUILD_ROOT / "downloads"
 OFFERS, CLONES = FOLDER / "offers", FOLDER / "clones"
 
-# How the download script of FetchContent and ExternalProject checks its archive.
+# Matches the hash check in the download script of FetchContent and ExternalProject.
 _CMAKE_CHECK = re.compile(rb'file\("(?:MD5|SHA\w+)" "(/[^"]+)" actual_value\)')
 _MESON_CACHE = "packagecache"
 
 
 def set_aside(made: Iterable[Path], wraps: Iterable[Path]) -> None:
-    """`made` are the files that are about to be removed. `wraps` are meson's, made or not."""
+    """Move the pinned archives among `made`, the files about to be removed, to OFFERS.
+
+    `wraps` are meson's wrap files, both the sources and those that the build made.
+    """
     made = set(made)
     pins = b"".join(path.read_bytes().lower() for path in wraps if path.is_file())
 
     def is_pinned(path: Path) -> bool:
         return file_digest(path).hex().encode() in pins
 
-    # meson fails on an archive with another hash, where CMake downloads it again.
+    # meson fails on an archive with the wrong hash, whereas CMake downloads it again.
     for name in walk(OFFERS) if OFFERS.exists() else ():
         if (OFFERS / name).parent.name == _MESON_CACHE and not is_pinned(OFFERS / name):
             (OFFERS / name).unlink()
@@ -48,7 +51,7 @@ def _of_cmake(made: Iterable[Path]) -> Iterator[Path]:
 
 
 def drop_unused(since: float) -> None:
-    """After a clean build that passed, what it did not ask for is no longer pinned."""
+    """Remove the downloads that a successful clean build did not use: nothing pins them now."""
     remove(OFFERS)
     for clone in CLONES.iterdir() if CLONES.exists() else ():
         if clone.stat().st_mtime < since:

@@ -1,4 +1,4 @@
-"""What the project's build is told: through variables, `before_build` and config settings."""
+"""Set up the project's build: environment variables, `before_build` and config settings."""
 
 import json
 import os
@@ -47,7 +47,7 @@ def find(folder=""):
 def base_environment(
     settings: CompileSettings, run: RunArguments, workspace: Workspace
 ) -> dict[str, str]:
-    """For `before_build` and the backend."""
+    """Return the environment variables that both `before_build` and the backend get."""
     env, tree = {**settings.build_args, **os.environ}, workspace.tree
     if not env.get("TORCH_VERSION"):
         env.pop("TORCH_VERSION", None)
@@ -67,18 +67,18 @@ def base_environment(
     if run.version:
         name = settings.name.upper().replace("-", "_")
         env[f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{name}"] = run.version
-        # Not every tool knows that variable, or the project's name.
+        # Not every tool knows that variable or the project's name. startup_hook.py covers those.
         env["VBUILD_VERSIONED_FOLDER"] = str(package)
     _install_startup_hook()
     if settings.git_tag_prefix is not None:
         tag = run.version and settings.git_tag_prefix + run.version
         git_history.install(env, [tree, package], tag)
     if settings.cuda:
-        # Builders have no GPU, so nothing may be left to detection.
+        # Builders have no GPU, so the build must not rely on detecting one.
         archs = gpu_archs()
         env.update(FORCE_CUDA="1", CUDAARCHS=gpu.for_cmake(archs), CUFLAGS=gpu.for_nvcc(archs))
         env.setdefault("CUDA_HOME", str(nvcc().parent.parent))
-        # As NVIDIA's own images do, so that -lcuda links.
+        # Add the driver stubs so that -lcuda links, as NVIDIA's own images do.
         env["LIBRARY_PATH"] = ":".join(filter(None, [env.get("LIBRARY_PATH"), str(driver_stubs())]))
     else:
         env.pop("CUDA_VERSION", None)
@@ -91,13 +91,13 @@ def _install_startup_hook() -> None:
 
 
 def tell_backend(env: dict[str, str], settings: CompileSettings, workspace: Workspace) -> None:
-    """Add what "before_build" must not get."""
+    """Add the environment variables that the backend gets but "before_build" must not."""
     if settings.cuda:
         _tell_of_gpus(env, settings)
     if "setuptools_scm" in installed_packages():
         _offer_file_list(env, workspace.paths(workspace.state.files))
     env["VBUILD_WHEEL_FOLDER"] = str(workspace.output)
-    # up_to_date.py gives the reason.
+    # Make setuptools run every compile command. up_to_date.py explains why.
     (options := SCRATCH / "setuptools.cfg").write_text("[build_ext]\nforce = 1\n")
     env.setdefault("DIST_EXTRA_CONFIG", str(options))
     if git := shutil.which("git", path=env["PATH"]):
@@ -109,7 +109,7 @@ def tell_backend(env: dict[str, str], settings: CompileSettings, workspace: Work
 
 def _tell_of_gpus(env: dict[str, str], settings: CompileSettings) -> None:
     archs = gpu_archs()
-    # Some setup.py files split this on `;` alone. A value of the user's own stays as it is.
+    # Some setup.py files split this only on `;`. A value that the user set is left unchanged.
     if env.get(GPU_ARCHS) == os.environ.get(GPU_ARCHS):
         env[GPU_ARCHS] = ";".join(map(str, archs))
     if settings.assume_gpu:
@@ -123,11 +123,11 @@ def before_build(
     if not script:
         return dict(env)
     dump = SCRATCH / "environment"
-    # On exit, so that a script which ends with `exit 0` is heard too.
-    # All on one line, so that an error names the script's own line.
+    # Save the environment in an EXIT trap, so that it also works if the script calls `exit 0`.
+    # Keep this on one line, so that line numbers in errors match the user's script.
     save = f"vbuild_printer=$1; trap '{sys.executable} -IS -c \"$vbuild_printer\" >{dump}' EXIT; "
     if env.get("VBUILD_VERSION"):
-        # Scripts read this. It is not exported, so it reaches no project that they install.
+        # Scripts read this variable. It is not exported, so projects they install do not see it.
         save += ': "${SETUPTOOLS_SCM_PRETEND_VERSION:=$VBUILD_VERSION}"; '
     printer = "import json, os; print(json.dumps(dict(os.environ)))"
     failure = 'the manifest\'s "before_build" failed'
@@ -143,9 +143,9 @@ def before_build(
 
 
 def _offer_file_list(env: dict[str, str], sources: Iterable[str]) -> None:
-    """Stand in for setuptools-scm's file finder, which needs .git.
+    """Replace setuptools-scm's file finder, which needs .git.
 
-    Without it setuptools would leave out, in silence, package data that only git lists.
+    Otherwise setuptools would silently leave out package data that only git lists.
     """
     folder = FILE_LIST.parent
     info = folder / "vbuild_files-1.dist-info"
@@ -158,7 +158,7 @@ def _offer_file_list(env: dict[str, str], sources: Iterable[str]) -> None:
 
 
 def is_declarative(settings: CompileSettings) -> bool:
-    """Whether the backend runs no code of the project's itself, and always runs its build tool."""
+    """Whether the backend itself runs no project code, and always runs its build tool."""
     return settings.backend.startswith((*_WITH_BUILD_DIR, "maturin")) and not settings.backend_path
 
 
@@ -167,6 +167,6 @@ def config_settings(settings: CompileSettings, work: Path, processes: int) -> di
     if settings.backend.startswith(_WITH_BUILD_DIR):
         config.setdefault("build-dir", [str(work)])
     if settings.backend.startswith("mesonpy"):
-        # First, so that a count of the user's own comes later and wins.
+        # Put this first, so that a -j from the user overrides it.
         config["compile-args"] = [f"-j{processes}", *config.get("compile-args", [])]
     return {key: values[0] if len(values) == 1 else values for key, values in config.items()}

@@ -1,4 +1,4 @@
-"""The compile's environment, for the uses that make no wheel: a shell, an sdist and a shard."""
+"""Set up the compile environment for a shell, an sdist or a shard, which make no wheel."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ class FreshBuild:
     workspace: Workspace
     env: dict[str, str]
     broker: Broker | None = None
-    """Once the backend is prepared. Its compilers take slots only while this is entered."""
+    """Set by `prepare_backend`. Compilers take slots only while its context is active."""
 
     @classmethod
     def in_empty_folder(cls, run: RunArguments) -> "FreshBuild":
@@ -39,7 +39,7 @@ class FreshBuild:
     def prepare_backend(
         self, limits: RunLimits, observer: Observer = NO_OBSERVER
     ) -> tuple[Backend, dict[str, Any]]:
-        """The backend and its config settings."""
+        """Set up the compilers, and return the backend and its config settings."""
         settings, workspace, env = self.settings, self.workspace, self.env
         environment.tell_backend(env, settings, workspace)
         plan, self.broker = compilers.size_build(env, settings, limits)

@@ -1,7 +1,7 @@
-"""A `git` that keeps the clones which a build pins to a commit: `git_clones GIT ARGUMENT...`.
+"""A `git` wrapper that caches clones pinned to a commit: `git_clones GIT ARGUMENT...`.
 
-`git clone` is not told the commit. But FetchContent and meson have just read it from a file, and
-the observer's log says from which. Every other call goes to git unchanged.
+The commit is not an argument of `git clone`. But FetchContent and meson have just read it from a
+file, and the observer's log shows which file. Every other call goes to git unchanged.
 """
 
 import mmap
@@ -19,7 +19,7 @@ from vbuild.container.observe import trace
 from vbuild.protocol.files import remove, short_digest
 
 _COMMIT = r"([0-9a-f]{40}|[0-9a-f]{64})"
-# In a clone's .git, this names its entry in CLONES.
+# This file in a clone's .git holds the name of the clone's entry in CLONES.
 _ENTRY_FILE = "vbuild-entry"
 
 
@@ -32,7 +32,7 @@ def _files_of_caller(log: str) -> Iterator[Path]:
 
 
 def pinned_commit(name: str, text: str, url: str, folder: str) -> str | None:
-    """The commit that this script or wrap file checks out, in its clone of `url` into `folder`."""
+    """Return the commit that a CMake script or wrap file pins for cloning `url` into `folder`."""
     if name.endswith(".wrap"):
         keys = dict(re.findall(r"^(\w+)\s*=\s*(.*?)\s*$", text, re.MULTILINE))
         is_it = keys.get("url") == url and keys.get("directory", name[:-5]) == folder
@@ -47,7 +47,7 @@ def _copy(source: Path, copy: Path) -> None:
 
 
 def _link_or_copy(source: str, copy: str) -> None:
-    """git never changes an object in place."""
+    """Copy a file, or hard-link it if it is a git object, which git never changes in place."""
     Path(copy).unlink(missing_ok=True)
     if "/objects/" in source and "/.git/" in f"{source}{copy}":
         with suppress(OSError):
@@ -66,7 +66,7 @@ def _store(source: Path, entry: Path) -> None:
 
 
 def _through_store(command: list[str], identity: list[str], commit: str, clone: Path) -> int:
-    """Run a command that fills the folder `clone` with that commit, unless that has been done."""
+    """Fill `clone` with the commit: from the cache, or by running `command` and caching that."""
     entry = CLONES / short_digest("\0".join([commit, *identity]))
     if entry.is_dir():
         _copy(entry, clone)
@@ -81,7 +81,10 @@ def _through_store(command: list[str], identity: list[str], commit: str, clone: 
 
 
 def _update_submodules(command: list[str]) -> int:
-    """A commit pins its submodules too. git uses those that it finds under .git/modules."""
+    """Update the submodules and cache .git/modules, where git finds them the next time.
+
+    This is safe because a commit pins its submodules too.
+    """
     status = subprocess.run(command).returncode
     entry, modules = CLONES / Path(".git", _ENTRY_FILE).read_text(), Path(".git/modules")
     if not status and modules.is_dir() and entry.is_dir() and not (entry / modules).exists():

@@ -1,4 +1,4 @@
-"""A repository for a project that asks git for its version, such as one that uses versioneer.
+"""Provide a git repository for projects that get their version from git, as with versioneer.
 
 The sources come without .git. The host sends the commits and the tags instead, with no file
 contents, and a `git` on PATH answers questions about the project from those. No .git appears among
@@ -21,12 +21,16 @@ from vbuild.protocol.settings import GIT_COMMITS, GIT_REFS, MOUNT
 
 
 def describe() -> str:
-    """All that the answers depend on, besides VBUILD_VERSION."""
+    """Return the refs from the host. git's answers depend only on these and on VBUILD_VERSION."""
     return (MOUNT / GIT_REFS).read_text() if (MOUNT / GIT_REFS).exists() else ""
 
 
 def install(env: dict[str, str], folders: list[Path], tag: str | None) -> None:
-    """`folders` are the tree and the package's folder. `tag` replaces all tags, at HEAD."""
+    """Put the `git` shim on PATH in `env`.
+
+    `folders` are the source tree and the package's folder. If `tag` is given, it points to HEAD and
+    replaces all other tags.
+    """
     refs: dict[str, Any] = json.loads(describe() or "{}")
     if not (real := shutil.which("git")) or not (refs or tag):
         return

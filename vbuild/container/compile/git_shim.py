@@ -1,6 +1,6 @@
-"""The `git` of git_history.py: `git_shim GIT REPOSITORY DIRTY TREE PACKAGE ARGUMENT...`.
+"""The `git` shim for git_history.py: `git_shim GIT REPOSITORY DIRTY TREE PACKAGE ARGUMENT...`.
 
-Only questions about the project itself go to that repository. All else goes to git unchanged.
+Only queries about the project itself go to REPOSITORY. All other calls go to git unchanged.
 """
 
 import os
@@ -11,7 +11,7 @@ _QUESTIONS = {
     *("describe", "rev-parse", "rev-list", "log", "show", "tag", "branch", "for-each-ref"),
     *("show-ref", "name-rev", "symbolic-ref"),
 }
-# These need the files' contents, which the repository lacks. The host has answered them.
+# These commands need file contents, which the repository lacks. DIRTY gives their answer.
 _ABOUT_CHANGES = {"status", "diff", "diff-index", "diff-files", "update-index"}
 
 

@@ -1,4 +1,4 @@
-"""What a build is given besides its sources, in a form that the next build can compare."""
+"""A build's inputs other than its sources, in a form that the next build can compare."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from vbuild.protocol import budget
 from vbuild.protocol.files import short_digest
 from vbuild.protocol.settings import CompileSettings
 
-# These change how fast a build goes or where it downloads from, or are compared by other means.
+# These affect only a build's speed or where it downloads from, or are compared elsewhere.
 _NO_INPUT = (
     *("VBUILD_VERSION", "VBUILD_COMMIT", "VBUILD_DIRTY", "VBUILD_NONCE"),
     *("job_memory_gb", "rendered_files", *budget.JOB_VARIABLES, slots.VARIABLE, "VBUILD_AUTO"),
@@ -32,11 +32,11 @@ def is_input(name: str) -> bool:
 
 
 def fixed_inputs(settings: CompileSettings, workspace: Workspace) -> dict[str, str]:
-    """As digests: the state outlives the build, and a variable may hold a credential."""
+    """Return a digest of each input. The state is saved, and a variable may hold a credential."""
     given = {**os.environ, **asdict(settings)}
     return {
         **{name: short_digest(json.dumps(given[name])) for name in filter(is_input, given)},
-        # A link that leads elsewhere shows a build tool a file with an old time.
+        # A symbolic link with a new target can show a build tool a changed file with an old mtime.
         "links": short_digest(json.dumps(workspace.links())),
         **json.loads(toolchain.IDENTITY.read_text()),
         "layer": toolchain.LAYER_ID.read_text(),
@@ -53,13 +53,16 @@ def variables() -> dict[str, str]:
 
 
 def for_cargo(state: State) -> str:
-    """The time can change with each commit, and means nothing to a project's dependencies."""
+    """Return a digest of the inputs that affect dependency crates.
+
+    It leaves out the timestamp, which can change with each commit and does not affect them.
+    """
     shared = {name: value for name, value in state.inputs.items() if name != "VBUILD_EPOCH"}
     return short_digest(json.dumps([shared, state.prepared], sort_keys=True))
 
 
 def differences(old: State, new: State) -> Iterator[str]:
-    """What only the container can know. The host names the settings that changed."""
+    """Describe the changes that only the container can see. The host reports changed settings."""
     for tool in ("gcc", "nvcc"):
         if old.inputs.get(tool) != new.inputs.get(tool):
             yield f"{tool} changed"

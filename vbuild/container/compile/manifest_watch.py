@@ -25,23 +25,23 @@ _giving_up = threading.Lock()
 def _give_up() -> None:
     with _giving_up:
         send(ManifestNeeded())
-        # The end of the step's first process ends the whole container.
+        # When the step's first process exits, the whole container stops.
         os._exit(1)
 
 
 @contextmanager
 def watching(placeholder: Path | None) -> Iterator[Callable[[], None]]:
-    """Gives a function that ends the step now if the placeholder has been opened."""
+    """Yield a function that ends the step immediately if the placeholder has been opened."""
     if placeholder is None:
         yield lambda: None
         return
     libc = ctypes.CDLL(None)
     opens = libc.inotify_init1(os.O_CLOEXEC)
     if opens < 0 or libc.inotify_add_watch(opens, os.fsencode(placeholder), _IN_OPEN) < 0:
-        # The file cannot be watched here, so the build may need it.
+        # The file cannot be watched here, so assume that the build needs it.
         _give_up()
 
-    # It becomes readable when the watch is over.
+    # `over` becomes readable when the watch ends.
     over, end_watch = os.pipe()
 
     def check(timeout: float | None = 0) -> None:

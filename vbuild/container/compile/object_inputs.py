@@ -1,9 +1,9 @@
-"""The inputs of an object that its compiler does not list, and that ccache therefore misses.
+"""Track the inputs of an object that its compiler does not list, and that ccache would miss.
 
-Those are a precompiled header, what the assembler includes or embeds, the compiler's own parts,
-and each header that was looked for and not found. ccache stores a compile's dependency file with
-its object, so they are added to that file, as one target with no prerequisites. They then travel
-wherever the object does, and the launcher checks them after each hit.
+These are precompiled headers, files that the assembler includes or embeds, the compiler's own
+programs, and headers that were searched for but not found. ccache stores a compile's dependency
+file with its object, so these inputs are appended to that file, encoded as one make target with no
+prerequisites. They then go wherever the object goes, and the launcher checks them after each hit.
 
 This is imported for each compile, so it imports next to nothing.
 """
@@ -19,14 +19,14 @@ from vbuild.container.observe import trace
 DEPFILE_VARIABLE, LOG_VARIABLE = "VBUILD_DEPFILE", "VBUILD_COMPILE_TRACE"
 _START, _END = b"\nvbuild-inputs-", b":\n"
 _ABSENT = "-"
-# The loader's cache only leads to libraries, which are inputs themselves.
+# The loader's cache only points to libraries, and those are recorded as inputs themselves.
 _NO_INPUTS = ("/proc/", "/sys/", "/dev/", "/etc/ld.so.cache")
 
 
 def _digest(path: str, scratch: str) -> str:
-    """Remembered for the whole step, because every compile reads the same large programs."""
+    """Hash a file once for the whole step, because every compile reads the same large programs."""
     try:
-        # The observer must see that this compile depends on the file, which it does in an open.
+        # Always open the file, so that the observer sees that this compile depends on it.
         handle = os.open(path, os.O_RDONLY)
     except OSError:
         return _ABSENT
@@ -55,7 +55,10 @@ def _digest(path: str, scratch: str) -> str:
 
 
 def _first_missing(path: str, exists: dict[str, bool]) -> str:
-    """While `include/cub` is missing, so are the hundreds of headers that were looked for in it."""
+    """Return the outermost missing part of a path.
+
+    One entry for a missing `include/cub` covers the hundreds of headers that were looked for in it.
+    """
     while (folder := path.rpartition("/")[0]) and folder != path:
         if folder not in exists:
             exists[folder] = os.access(folder, os.F_OK)
@@ -66,7 +69,7 @@ def _first_missing(path: str, exists: dict[str, bool]) -> str:
 
 
 def _unlisted(log: str, listed: set[str], scratch: str) -> dict[str, str] | None:
-    """None if the log is not the whole truth."""
+    """Return the digest of each input that is not in `listed`, or None if the log is incomplete."""
     here, ignored = f"{os.getcwd()}/./", (*_NO_INPUTS, f"{scratch}/")
     read: dict[str, str] = {}
     missing: dict[str, str] = {}
@@ -77,7 +80,7 @@ def _unlisted(log: str, listed: set[str], scratch: str) -> dict[str, str] | None
         if kind in (trace.WRITE, trace.MOVED, trace.MADE_FOLDER):
             written.add(real)
         elif kind in (trace.READ, trace.MISSING) and not real.startswith(ignored):
-            # The object may be used again in another folder, as by another Python.
+            # Keep paths relative: the object may be reused in another folder, as by another Python.
             (read if kind == trace.READ else missing)[given.removeprefix(here)] = real
     if not read:
         return None
@@ -91,13 +94,13 @@ def _unlisted(log: str, listed: set[str], scratch: str) -> dict[str, str] | None
 
 
 def start_log(log: str) -> None:
-    """Before a compile. The file stays empty where nothing observes."""
+    """Start the log for one compile. The file stays empty if the build is not observed."""
     os.close(os.open(log, os.O_CREAT))
     trace.start_own_log(log)
 
 
 def add_to(depfile: str, log: str, scratch: str) -> None:
-    """After a compile, before ccache stores its result."""
+    """Append the unlisted inputs to the depfile, after a compile and before ccache stores it."""
     trace.flush()
     try:
         with open(depfile, "rb") as file:
@@ -114,7 +117,7 @@ def add_to(depfile: str, log: str, scratch: str) -> None:
 
 
 def take_from(depfile: str) -> bytes | None:
-    """Remove the inputs from the file, which the build tool is about to read, and return them."""
+    """Remove the appended inputs from the depfile, before the build tool reads it. Return them."""
     try:
         with open(depfile, "rb+") as file:
             own, found, rest = file.read().partition(_START)

@@ -17,9 +17,10 @@ from vbuild.protocol.settings import SOURCES_READ
 
 
 def list_sources_read(record: Record | None, workspace: Workspace) -> None:
-    """Write each one's digest by its name, beside the wheel. `null` if the build was not observed.
+    """List the sources that the build read, with their digests, in a file next to the wheel.
 
-    What only "before_build" read is left out, and what it wrote counts: pip does not run it.
+    The file holds `null` if the build was not observed. pip does not run "before_build", so files
+    that only it read are left out, and files that it wrote count as sources.
     """
     listed = None
     if record:
@@ -33,7 +34,7 @@ def list_sources_read(record: Record | None, workspace: Workspace) -> None:
             path.removeprefix(inside): known.get(path) or digest_of(path)
             for path in sorted(read)
             if path in known or (path in made and path.startswith(inside) and Path(path).is_file())
-            # A backend reads these to choose files, and an archive holds the chosen ones only.
+            # Skip .gitignore and the like. A backend reads them only to choose the sdist's files.
             if not Path(path).name.startswith(".git")
         }
     (workspace.output / SOURCES_READ).write_text(json.dumps(listed))
@@ -51,7 +52,7 @@ def make_sdist() -> None:
 
 
 def _commit_all(tree: Path, epoch: str) -> None:
-    """`meson dist` archives a commit."""
+    """Commit the whole tree, because `meson dist` archives a commit."""
     fields = {"NAME": "vbuild", "EMAIL": "vbuild@localhost", "DATE": f"{epoch} +0000"}
     who = {f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in fields.items()}
     for words in (["init", "-q"], ["add", "--all", "--force"], ["commit", "-qm", "Sources"]):

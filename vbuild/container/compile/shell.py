@@ -33,7 +33,7 @@ This is where {target} compiles. All here is a copy, which is gone when you leav
 
 
 def save() -> None:
-    """In the compile's RUN. It writes to no mount."""
+    """Copy the compile step's mounts and environment into its layer, without changing a mount."""
     (kept := _SAVED / "build").mkdir(parents=True)
     parts = [BUILD_ROOT / name for name in ("src", "work", LOGS.name, STATE_FILE)]
     for paths, folder in (([MOUNT, SOURCE], _SAVED), (list(filter(Path.exists, parts)), kept)):
@@ -60,7 +60,7 @@ def enter_shell() -> None:
         path.symlink_to(_SAVED / path.name)
     BUILD_ROOT.mkdir(exist_ok=True)
     build = FreshBuild.in_empty_folder(RunArguments.from_environment(os.environ))
-    # A step that fails here may be what the user has come to look at.
+    # Only warn, because the user may have opened the shell to debug this very failure.
     try:
         build.run_before_build()
     except StepError as error:
@@ -70,7 +70,7 @@ def enter_shell() -> None:
         RunLimits.from_secret((_SAVED / "limits.json").read_text())
     )
     try:
-        # It is the same in every build, and an error repeats the lines that matter.
+        # Hide the output. It is the same in every build, and an error repeats the relevant lines.
         with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
             install_requirements(backend.requires(config))
     except StepError as error:
@@ -88,7 +88,10 @@ def enter_shell() -> None:
 
 
 def _restore_last_build(workspace: Workspace) -> None:
-    """After "before_build", which must find the sources as it does in a build."""
+    """Restore the last build's files and modification times.
+
+    Call this after "before_build", which must see the same sources as it does in a real build.
+    """
     saved = Workspace(_SAVED / "build")
     for old_top, top in ((saved.tree, workspace.tree), (saved.work, workspace.work)):
         for name in walk(old_top) if old_top.is_dir() else ():
@@ -99,7 +102,7 @@ def _restore_last_build(workspace: Workspace) -> None:
                     new.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(old, new, follow_symlinks=False)
             elif old.is_file() and new.is_file() and filecmp.cmp(old, new, shallow=False):
-                # So that the build tool compiles only what has changed since.
+                # Restore the mtime, so that the build tool compiles only what has changed since.
                 os.utime(new, ns=(old.stat().st_atime_ns, old.stat().st_mtime_ns))
     logs = (_SAVED / "build" / LOGS.name).glob("*")
     if last := max(logs, key=lambda path: path.stat().st_mtime_ns, default=None):

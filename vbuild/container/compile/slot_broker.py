@@ -1,9 +1,9 @@
 """Give one build's compilers their slots, one request at a time.
 
-The compilers wait on a socket, and so use no CPU. The broker stands in the builder's queue for
-them. A build whose compiles are short and come one after another, as in a configure, would lose
-its slot after each, and wait for a slow compile of another build each time. So the broker keeps a
-build's last slot for a short turn.
+The compilers wait on a socket, and so use no CPU, while the broker waits in the builder's queue for
+them. A build with short, sequential compiles, as in a configure step, would lose its slot after
+each one and then wait behind another build's slow compile. To prevent that, the broker keeps a
+build's last slot for a short time, called a turn.
 """
 
 import socket
@@ -15,14 +15,14 @@ from dataclasses import dataclass, field
 
 from vbuild.container.compile.slot_pools import Pools
 
-# A turn ends when its compiles have taken this long together, when no compile has come for this
-# long, or when it is this old.
+# A turn ends at the first of three limits: its total compile time, the time since its last compile,
+# and its age.
 _TURN_BUSY_SECONDS, _TURN_IDLE_SECONDS, _TURN_SECONDS = 3, 3, 30
 _LOOK_SECONDS = 0.02
 _MOST_CONNECTIONS = 700
-# A shorter wait is not worth a word.
+# A shorter wait is not reported.
 _QUIET_SECONDS = 1
-# Compilers that were started together have all asked by then.
+# Compilers that start together have all requested their slots within this time.
 _SIBLINGS_SECONDS = 0.2
 
 
@@ -40,13 +40,13 @@ class _Turn:
 
 class Broker:
     def __init__(self, pools: Pools, address: str, on_wait: Callable[[bool], None]) -> None:
-        """`on_wait` is told when none of the build's compilers can run, and when one can again."""
+        """`on_wait` is called with True when no compiler can run, and False when one can again."""
         self._pools, self._address, self._on_wait = pools, address, on_wait
         self._listener = socket.socket(socket.AF_UNIX)
         self._connections = threading.Semaphore(_MOST_CONNECTIONS)
         self._one_request = threading.Lock()
         self._changed = threading.Condition()
-        """It guards the pools, and all that follows."""
+        """Guards the pools and all the attributes below."""
         self._running = self._asking = 0
         self._kept: _Turn | None = None
         self._idle_since = time.monotonic()
@@ -65,13 +65,16 @@ class Broker:
         self._listener.close()
 
     def _accept(self) -> None:
-        """A bare `make -j` starts thousands. The rest then stay in the backlog."""
+        """Accept a limited number of connections. The rest wait in the socket's backlog.
+
+        A bare `make -j` can start thousands of compilers.
+        """
         while not self._is_closed:
             self._connections.acquire()
             try:
                 connection, _ = self._listener.accept()
                 threading.Thread(target=self._serve, args=[connection], daemon=True).start()
-            # The process is short of descriptors or threads, until a compile ends.
+            # The process has run out of file descriptors or threads. Wait for a compile to end.
             except (OSError, RuntimeError):
                 self._connections.release()
                 time.sleep(_SIBLINGS_SECONDS)
@@ -92,7 +95,7 @@ class Broker:
                 self._finish(turn, set().union(*spare))
 
     def _acquire(self, threads: int) -> _Turn | None:
-        """None once the broker has closed."""
+        """Wait for the slots of `threads` threads. Return None if the broker has closed."""
         with self._changed:
             self._asking += 1
         with self._one_request, self._changed:
@@ -110,7 +113,7 @@ class Broker:
             if not (has_told or self._running) and time.monotonic() > quiet_until:
                 has_told = True
                 self._on_wait(True)
-            # A look at the pools of a large machine takes a while, so those are further apart.
+            # Checking the pools takes longer on a large machine, so check less often there.
             self._changed.wait(min(1, max(_LOOK_SECONDS, 200 * (time.thread_time() - awake))))
             awake = time.thread_time()
             return not (self._kept or self._is_closed)
@@ -128,10 +131,10 @@ class Broker:
         return turn
 
     def _take_idle(self, most: int) -> list[set[int]]:
-        """The slots of up to `most` more threads.
+        """Take idle slots for up to `most` extra threads.
 
-        A slot that is free for a moment, between two compiles, is not idle: two compilers do more
-        with two cores than one with two threads.
+        A slot that is free only briefly, between two compiles, does not count as idle: two
+        compilers use two cores better than one compiler with two threads.
         """
         if most < 1 or not (trial := self._take_spare()):
             return []

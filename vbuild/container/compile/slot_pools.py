@@ -1,11 +1,11 @@
-"""The compile slots that all builds on a builder share, and the queues before them.
+"""The compile slots that all builds on a builder share, and the queues for them.
 
-A slot is a lock on one byte of a file, so the kernel frees it whatever becomes of its holder. Each
-thread of a compiler takes a slot of its run's own pool, which enforces --jobs, and then a CPU and
-some memory from the builder's pools.
+A slot is a lock on one byte of a file, so the kernel frees it even if its holder is killed. Each
+compiler thread takes a slot from its run's own pool, which enforces --jobs, and then a CPU and some
+memory from the builder's pools.
 
-A place in a queue is a lock too: on the byte of a second file whose offset is the time of arrival.
-Only the first in a queue takes slots. A build has one place in it, so builds take turns.
+A queue entry is also a lock, on one byte of a second file. The byte's offset is the arrival time.
+Only the first entry in a queue may take slots. Each build has one entry, so builds take turns.
 """
 
 import errno
@@ -19,12 +19,12 @@ from typing import NamedTuple
 
 _POOL_SIZE = 2**20
 _CPU_POOL, _MEMORY_POOL, _FIRST_OWN_POOL = 0, 1, 2
-# In microseconds, a queue is long enough for a machine that has been up for a century.
+# Offsets are microseconds of uptime, so this size is enough for a century.
 _QUEUE_SIZE = 2**52
 _BUILDERS_QUEUE, _OWN_QUEUES = 0, 2**10
 
 Pause = Callable[[], bool]
-"""Sleeps a little, and says whether to go on waiting."""
+"""A function that sleeps briefly, and returns whether to keep waiting."""
 
 
 class Sizes(NamedTuple):
@@ -44,7 +44,7 @@ class _Pool(NamedTuple):
 
 
 class Pools:
-    """One build's view of them. A process may have only one, because locks belong to processes."""
+    """One build's access to the pools. A process may have only one, as locks are per process."""
 
     def __init__(self, folder: Path, sizes: Sizes) -> None:
         self._slots, self._queues = (
@@ -62,11 +62,11 @@ class Pools:
     def close(self) -> None:
         os.close(self._slots)
         os.close(self._queues)
-        # A thread that is still at work must not reach a file that gets these numbers next.
+        # A thread that is still running must not use these descriptors once they are reassigned.
         self._slots = self._queues = -1
 
     def take(self, threads: int, pause: Pause) -> set[int]:
-        """Queue for the slots of that many threads. Returns none if `pause` ends the wait."""
+        """Wait for the slots of `threads` threads. Return an empty set if `pause` ends the wait."""
         taken: set[int] = set()
         for queue, pools in self._stages.items():
             with self._in_queue(queue) as is_first:
@@ -78,7 +78,7 @@ class Pools:
         return taken
 
     def take_spare(self) -> set[int]:
-        """The slots for one more thread, if they are free and no other build waits for them."""
+        """Take the slots for one more thread, if they are free and no other build is waiting."""
         return self.take(1, lambda: False)
 
     def release(self, slots: Iterable[int]) -> None:
@@ -93,7 +93,7 @@ class Pools:
             arrival += 1
 
         def is_first() -> bool:
-            # Those that came before have locked a byte in this range.
+            # Each earlier arrival holds a lock on one byte in this range.
             if is_free := _try_lock(self._queues, start, arrival):
                 fcntl.lockf(self._queues, fcntl.LOCK_UN, arrival, start)
             return is_free
@@ -104,7 +104,7 @@ class Pools:
             fcntl.lockf(self._queues, fcntl.LOCK_UN, 1, start + arrival)
 
     def _try_take(self, pools: list[_Pool], threads: int) -> set[int]:
-        """All or none, so that two builds can never hold a part each."""
+        """Take all the slots or none, so that two builds cannot deadlock while each holds some."""
         taken: set[int] = set()
         for number, size, each in pools:
             wanted, first = len(taken) + min(size, each * threads), number * _POOL_SIZE + 1

@@ -20,7 +20,7 @@ _VERSION_VARIABLES = ("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION")
 
 
 def _give_version(version: str) -> None:
-    """Make the variables readable in this process alone.
+    """Make the version variables visible in this process only.
 
     In the real environment they would reach every other project that the build installs.
     """
@@ -39,7 +39,7 @@ def _give_version(version: str) -> None:
 
 
 def _assume_gpus(cuda: Any, gpus: list[tuple[int, ...]]) -> None:
-    """One device for each architecture, because some projects build for all that they find."""
+    """Fake one GPU for each architecture, because some projects build for all that they detect."""
 
     def properties(device: Any = None) -> SimpleNamespace:
         index = device if isinstance(device, int) else str(device).partition(":")[2] or 0
@@ -64,7 +64,10 @@ def _assume_gpus(cuda: Any, gpus: list[tuple[int, ...]]) -> None:
 
 
 def _store_uncompressed(zipfile: Any, folder: str) -> None:
-    """The repair compresses the wheel, and only what has changed. No other archive is touched."""
+    """Turn off compression for archives in `folder`, where the backend writes the wheel.
+
+    The repair step compresses the wheel later, and only the members that have changed.
+    """
     original = zipfile.ZipFile.open
 
     def open_member(self: Any, name: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
@@ -80,7 +83,7 @@ def _store_uncompressed(zipfile: Any, folder: str) -> None:
 
 
 class _AfterImport:
-    """Changes a module once it is imported. Its own start must see the machine as it is."""
+    """Patches a module after its import, so that its start-up code sees the real machine."""
 
     def __init__(self, name: str, change: Callable[[ModuleType], None]) -> None:
         self._name, self._change = name, change

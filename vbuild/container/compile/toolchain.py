@@ -19,10 +19,10 @@ from vbuild.protocol.settings import ToolchainSettings
 
 # Identifies the compilers, beyond the small driver program that ccache looks at.
 IDENTITY = HOME / "toolchain.json"
-# It is new whenever a layer under the compile is, which forces a clean build directory.
+# A random id that changes when any layer below the compile does, which forces a clean build.
 LAYER_ID = HOME / "layer-id"
-# Links that give every Python's folders one name. They are short, because GCC writes a system
-# header's real path instead wherever that is shorter.
+# Links that give the folders of every Python version the same path. They must be short, because GCC
+# uses a system header's real path instead if that is shorter.
 ALIASES = Path("/py")
 
 _FEATURES = HOME / "features.json"
@@ -41,7 +41,10 @@ class Features:
 
 
 def check_toolchain() -> None:
-    """Runs beside the slow layers, so that a wrong image fails before torch is installed."""
+    """Check the compilers against the target.
+
+    This runs in parallel with the slow layers, so a wrong image fails before torch is installed.
+    """
     settings = ToolchainSettings.load()
     compiler = shlex.split(settings.host_compiler)[0]
     identity = {"gcc": _check_gcc(compiler, settings)}
@@ -77,7 +80,7 @@ def prepare_compilers() -> None:
 
 
 def check_torch_cuda(version_file: str, cuda: str, index: str) -> None:
-    """Read torch's version.py as text: importing torch takes seconds."""
+    """Check torch's CUDA version by parsing its version.py, as importing torch takes seconds."""
     found = re.search(r"^cuda\b.*=\s*['\"](\d+)\.(\d+)", version_file, re.MULTILINE)
     if not found or found[1] != cuda.split(".")[0]:
         built_for = f"CUDA {found[1]}.{found[2]}" if found else "CPUs only"
@@ -136,7 +139,7 @@ def _digest(program: Path) -> str:
 
 
 def _wrap_nvcc() -> None:
-    """Put the launcher in nvcc's own place: builds call it by path, and find CUDA from that."""
+    """Replace nvcc with the launcher, because builds call it by path and locate CUDA from that."""
     path = nvcc().resolve()
     real = path.rename(path.with_name("nvcc.real"))
     write_script(path, f'exec $VBUILD_LAUNCHER {shlex.quote(str(real))} "$@"')

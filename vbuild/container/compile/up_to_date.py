@@ -1,9 +1,8 @@
-"""Skip a compile or a link that the backend asks for, if its result is there already.
+"""Skip a compile or a link that the backend asks for, if its output is up to date.
 
-setuptools goes by times alone. It misses an edited header or a changed flag, and otherwise
-compiles a whole extension again. So it is told to run every command, and this decides instead.
-
-The launcher imports this for each compile, so it imports next to nothing.
+setuptools compares only modification times. It misses an edited header or a changed flag, and
+otherwise recompiles a whole extension. So it is told to run every command, and this module decides
+which to skip. The launcher imports this for each compile, so it imports next to nothing.
 """
 
 from __future__ import annotations
@@ -27,7 +26,7 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
 
 
 def remember(scratch: str, digest: str, files: Iterable[str]) -> None:
-    """`files` are what the command read and wrote, and must be as the last build left them."""
+    """Mark a command as done for as long as `files`, its inputs and outputs, stay unchanged."""
     os.makedirs(f"{scratch}/done", exist_ok=True)
     with open(f"{scratch}/done/{digest}", "wb") as file:
         marshal.dump({path: _stamp(path) for path in files}, file)

@@ -1,4 +1,4 @@
-"""A target's build folder: the sources, what builds have made of them, and the state of both."""
+"""A target's build directory: the sources, the build outputs, and the saved state of both."""
 
 import os
 import pickle
@@ -20,19 +20,19 @@ STATE_FILE = "state.pickle"
 class State:
     files: dict[str, Source] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
-    """All else that the build was given, but for the version and the commit."""
+    """The build's other inputs, except for the version and the commit."""
     variables: dict[str, str] = field(default_factory=dict)
-    """Those two."""
+    """The digests of the version and the commit."""
     prepared: dict[str, str] = field(default_factory=dict)
     """What `before_build` exported, and the packages that were installed."""
     requires: list[str] = field(default_factory=list)
-    """What the backend asked for."""
+    """The requirements that the backend asked for."""
     record: Record | None = None
     """None if the build failed, or was not observed."""
     native_flags: dict[str, str] = field(default_factory=dict)
     link_folders: list[str] = field(default_factory=list)
     called_compiler: bool = False
-    """These three come from compilers' calls, which a build in a kept folder does not repeat."""
+    """These three fields come from compiler calls, which an incremental build does not repeat."""
 
 
 class Workspace:
@@ -41,7 +41,7 @@ class Workspace:
         self._file = root / STATE_FILE
         self.last = self._load()
         self.state = State()
-        # Until it is saved again there is none, so a killed build leaves nothing that is trusted.
+        # Remove the state until it is saved again, so that a killed build leaves nothing to trust.
         self._file.unlink(missing_ok=True)
 
     def _load(self) -> State:
@@ -71,7 +71,7 @@ class Workspace:
         return sorted((name, s.digest) for name, s in self.state.files.items() if s.is_link)
 
     def clean(self) -> None:
-        """Leave the folder as a fresh copy of the sources would be."""
+        """Reset the build directory to a fresh copy of the sources."""
         files = self.state.files
         self.work.mkdir(exist_ok=True)
         for offer in list(downloads.OFFERS.rglob("*.folder")):
@@ -89,7 +89,10 @@ class Workspace:
             files[name] = files[name]._replace(stamp=sources.stamp(self.tree / name))
 
     def remove_what_scripts_made(self, record: Record, changes: Changes) -> None:
-        """So they cannot skip a step because its result is there, nor ship a leftover file."""
+        """Remove what "before_build" and the backend made in the last build.
+
+        Otherwise they might skip a step because its output exists, or ship a leftover file.
+        """
         remove(downloads.OFFERS)
         own, inside = set(self.paths(self.state.files)), (f"{self.tree}/", f"{self.work}/")
         for path in record.script_files - own:
@@ -97,8 +100,9 @@ class Workspace:
                 remove(Path(path))
         folders = (*record.script_folders, *self.paths(changes.folders))
         _remove_if_empty(folder for folder in folders if folder.startswith(inside))
-        # The others hold the tools' results. Package discovery would take `build` for a package,
-        # so each is away until a script makes it again. The observer then puts it back.
+        # The remaining folders hold the build tools' outputs. Package discovery would mistake
+        # `build` for a package, so each is moved aside. The observer moves it back when a script
+        # creates it again.
         for folder in sorted(record.script_folders, reverse=True):
             is_there = folder.startswith(inside) and Path(folder).is_dir()
             if is_there and not any(path.startswith(f"{folder}/") for path in own):

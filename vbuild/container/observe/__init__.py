@@ -1,1 +1,1 @@
-"""Watch which files a build's processes use. docs/caching.md says what is decided from that."""
+"""Watch which files a build's processes use. docs/caching.md explains how that is used."""

@@ -1,4 +1,4 @@
-"""From the observer's logs to actions: what each command of a build read, looked for and wrote."""
+"""Turn the observer's logs into actions: what each command read, looked for and wrote."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from pathlib import Path
 from vbuild.container.observe import trace
 from vbuild.protocol.files import short_digest, walk
 
-# The keys of the two actions that are not one command each.
+# The keys of the two actions that do not stand for a single command.
 BACKEND, _SCRIPT = "backend", "before_build"
 _TEMPORARY = re.compile(r"/tmp/[\w.-]+")
 # CMake gives a CUDA link this option after its first configure only. It changes no result.
@@ -44,24 +44,24 @@ class Action:
     role: Role
     program: str
     command: str = ""
-    """A record keeps only the names of variables from this, because it may hold a credential."""
+    """The command line. It may hold a credential, so a record keeps only its variable names."""
     exact: str = ""
     """A digest of a compile's command. Empty if the compiler also reads its standard input."""
     reads: Counter[str] = field(default_factory=Counter)
-    """How often it opened each of the build's files. Opens in a row count as one."""
+    """How often it opened each of the build's files. Consecutive opens count as one."""
     looks: set[str] = field(default_factory=set)
-    """The paths in the source tree whose existence it asked after."""
+    """The paths in the source tree whose existence it checked."""
     lists: set[str] = field(default_factory=set)
     outputs: set[str] = field(default_factory=set)
     outside: set[str] = field(default_factory=set)
-    """For a tool, the files that it read of the image and of vbuild."""
+    """The files that it read from the image and from vbuild. This is empty for a compile."""
     starts_compiles: bool = False
     is_direct: bool = False
     """The backend started it."""
     is_query: bool = False
-    """The backend's command that it is part of left no file, so it only told the backend things."""
+    """It is part of a backend command that wrote no file, and so only returned information."""
     reads_temporary: bool = False
-    """It read a file that a script wrote, and that is gone."""
+    """It read a file that a script wrote and that no longer exists."""
     is_up_to_date: bool = False
     failed: bool = False
 
@@ -75,7 +75,7 @@ class Action:
 class Places:
     tree: str
     kept: tuple[str, ...]
-    """The folders that outlive a build, each with a slash at its end. The tree is one."""
+    """The folders that persist between builds, including the tree. Each ends with a slash."""
     ignored: tuple[str, ...]
     is_known: Callable[[str], bool]
     """Whether an earlier build wrote this file, outside those folders."""
@@ -85,13 +85,13 @@ class Places:
 class Observation:
     actions: dict[str, Action] = field(default_factory=dict)
     commands: dict[str, str] = field(default_factory=dict)
-    """The program of each command that `build_wheel` ran, by a digest of it and its variables."""
+    """The program of each command that `build_wheel` ran, by digest of command and environment."""
     early_commands: set[str] = field(default_factory=set)
-    """The digests of those that the backend ran when it was asked for its requirements."""
+    """The digests of the commands that the backend ran when asked for its requirements."""
     writers: dict[str, Action] = field(default_factory=dict)
     """The last writer of each file that still exists."""
     script_folders: set[str] = field(default_factory=set)
-    """Those that "before_build" or the backend made."""
+    """The folders that "before_build" or the backend made."""
     crates: dict[str, str] = field(default_factory=dict)
     """For each action that cargo ran for a crate, the crate's folder."""
     blind_spots: list[str] = field(default_factory=list)
@@ -104,7 +104,7 @@ def without_temporary_names(text: str) -> str:
 def observe(
     logs: Iterable[tuple[Phase, Path]], places: Places, is_input: Callable[[str], bool]
 ) -> Observation:
-    """`is_input` says which variables make a command another command."""
+    """Read the logs. `is_input` selects the environment variables that distinguish commands."""
     reader = _Reader(places, is_input)
     for phase, log in logs:
         reader.read(phase, log)
@@ -115,10 +115,10 @@ def observe(
 class _Process:
     action: Action
     top: Action | None = None
-    """The backend's own command that this process is part of."""
+    """The command, started directly by the backend, that this process is part of."""
     ancestors: tuple[Action, ...] = ()
     has_own_action: bool = False
-    """False from a fork until an exec: until then it does its parent's work."""
+    """False between a fork and an exec, when the process counts as part of its parent's action."""
     command: str = ""
     crate: str = ""
     last_read: str = ""
@@ -170,7 +170,7 @@ class _Reader:
             return
         program = process.command.split(trace.WORD_END)[1].rpartition("/")[2]
         if process.has_own_action:
-            # A wrapper has handed over to the real program.
+            # A wrapper has replaced itself with the real program.
             parent.program = program if parent.role is Role.TOOL else parent.program
             return
         prefix = "CARGO_MANIFEST_DIR="
@@ -216,7 +216,7 @@ class _Reader:
             if not new.startswith(self._places.ignored):
                 self._on_file(process, trace.WRITE, new)
             return
-        # What is read under the new name is not known for a source. So all in it counts as read.
+        # Reads under the folder's new name cannot be traced to sources, so count all of it as read.
         if old.startswith(self._in_tree):
             process.action.reads[f"{old}/"] += 1
             process.action.lists.add(old)
@@ -229,7 +229,7 @@ class _Reader:
     def _on_file(self, process: _Process, kind: str, path: str) -> None:
         action, places = process.action, self._places
         if kind == trace.MISSING:
-            # A path whose folder is missing too has not been resolved.
+            # The observer cannot resolve a path whose folder is missing too, so resolve it here.
             if path.startswith(places.kept) or "/.." in path:
                 path = self._real_path(path)
         elif kind == trace.WRITE:
@@ -243,7 +243,7 @@ class _Reader:
             if f"{path}/".startswith(self._in_tree):
                 action.lists.add(path)
         elif kind == trace.READ or action.role is Role.COMPILE:
-            # ccache may know a file by its inode, and so only look at it.
+            # ccache may recognise a file by its inode and only stat it, so that counts as a read.
             if path.startswith(places.kept) or path in self._seen.writers or places.is_known(path):
                 action.reads[sys.intern(path)] += path != process.last_read
                 process.last_read = path

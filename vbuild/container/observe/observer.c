@@ -65,8 +65,8 @@ enum { SYSCALL_STOP = SIGTRAP | 0x80 };
 
 enum Use { OPEN, OPEN_HOW, LOOK, WRITE, MAKE_LINK, MAKE_FOLDER, MOVE, LIST, CHROOT, TRACE };
 
-/* `at` says that a folder's descriptor comes before each path. `first` is the first of those
- * arguments. Flags, or a second path, follow. */
+/* `at` is 1 if a folder's descriptor precedes each path. `first` is the index of the first such
+ * argument. Flags, or a second path, follow. */
 static const struct Call { int number; enum Use use; int at, first; } CALLS[] = {
     {SYS_openat, OPEN, 1, 0},        {SYS_newfstatat, LOOK, 1, 0},
     {STATX, LOOK, 1, 0},             {SYS_faccessat, LOOK, 1, 0},
@@ -88,7 +88,7 @@ static const struct Call { int number; enum Use use; int at, first; } CALLS[] = 
 
 static struct Process {
     FILE *own_log;   /* Its events go here too. Its descendants inherit this. */
-    char *new_folder; /* It is in a mkdir of this path, for which there is an offer. */
+    char *new_folder; /* The path of a mkdir in progress, if OFFERS has that folder. */
     char owns_log;
     char is_known;   /* Its parent's fork has been logged. */
     char is_waiting; /* It stopped before that, and has not been resumed. */
@@ -140,7 +140,7 @@ static int read_memory(pid_t pid, unsigned long address, void *buffer, size_t si
     return 0;
 }
 
-/* A page at a time, because the next one need not be mapped. */
+/* Read no further than a page boundary at a time, because the next page may be unmapped. */
 static int read_string(pid_t pid, unsigned long address, char *text) {
     for (size_t done = 0, size; done < PATH_MAX; done += size) {
         size = 4096 - (address + done) % 4096;
@@ -189,7 +189,7 @@ static void before_mkdir(pid_t pid, const char *real) {
     if (!access(offer, F_OK)) processes[pid].new_folder = strdup(real);
 }
 
-/* A folder can be renamed over an empty one. */
+/* Replace the new folder with its offer. A folder can be renamed over an empty one. */
 static void after_mkdir(pid_t pid) {
     char offer[LONGEST_PATH + PATH_MAX], *real = processes[pid].new_folder;
     if (!real) return;
@@ -222,7 +222,7 @@ static int read_path(pid_t pid, const struct Call *call, const unsigned long *at
         if (!descriptor_path(pid, call->at ? (int)at[0] : AT_FDCWD, path->given)) return 0;
         strncat(strcat(path->given, "/./"), text, PATH_MAX);
     }
-    /* /dev/stdin and its kin would lead to this program's own descriptors. */
+    /* Skip /dev/stdin and the like, which would resolve to this program's own descriptors. */
     if (!strncmp(text, "/dev/", 5) && strncmp(text, "/dev/shm/", 9)) return 0;
     for (size_t end = strlen(path->given); end > 1 && path->given[end - 1] == '/';)
         path->given[--end] = 0;
@@ -397,7 +397,7 @@ static void resume_orphans(pid_t highest) {
     LOAD(nr), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 3), LOAD(args[argument]), \
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
 
-/* A stop carries the call's index in CALLS. */
+/* Install the seccomp filter. Each stop that it causes carries the call's index in CALLS. */
 static void install_filter(void) {
     struct sock_filter code[2 * COUNT(CALLS) + 32] = {
         LOAD(arch),
@@ -405,7 +405,7 @@ static void install_filter(void) {
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE | COUNT(CALLS)),
         ALLOW_IF(SYS_newfstatat, 0, (uint32_t)UNOBSERVED),
         ALLOW_IF(SYS_faccessat, 0, (uint32_t)UNOBSERVED),
-        /* This is how fstat asks after a file that is open already. */
+        /* This is how fstat queries a file that is already open. */
         ALLOW_IF(SYS_newfstatat, 3, AT_EMPTY_PATH),
         LOAD(nr),
     };
@@ -445,10 +445,10 @@ static pid_t start(char **command) {
     return child;
 }
 
-/* This goes on after the command has ended, for as long as a server that it started runs. */
+/* Trace the command. This continues after it ends, while any server that it started runs. */
 static void trace(char **command, int result) {
     pid_t root = start(command), highest = 0;
-    /* Or whoever reads the command's output would wait for this process too. */
+    /* Close the output, or whoever reads the command's would wait for this process too. */
     close(1);
     close(2);
     if (open("/dev/null", O_WRONLY) < 0 || dup(1) < 0) _exit(125);

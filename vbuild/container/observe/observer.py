@@ -15,7 +15,7 @@ _UNOBSERVED = -0x76627D
 
 
 def build_observer(compiler: str, folder: Path) -> None:
-    """Where this fails, builds go unobserved. The compiler's output is in the step's log."""
+    """Compile the observer. If that fails, the log shows why, and builds run unobserved."""
     here = Path(__file__).parent
     command = [compiler, "-xc", "-std=gnu99", "-O1", f"-DUNOBSERVED={_UNOBSERVED}", "-o"]
     subprocess.run([*command, folder / PROGRAM.name, here / "observer.c"])
@@ -23,7 +23,7 @@ def build_observer(compiler: str, folder: Path) -> None:
 
 
 def why_unavailable(folder: Path) -> str | None:
-    """None if the observer works here. It does not under QEMU or gVisor, for example."""
+    """Return why the observer does not work here, as under QEMU or gVisor, or None if it does."""
     log, wanted = folder / "trial.log", str(PROGRAM)
     try:
         command = [wanted, str(log), str(folder), "sh", "-c", '(: <"$0"); exit', wanted]
@@ -40,14 +40,14 @@ def why_unavailable(folder: Path) -> str | None:
 class Observer:
     folder: Path
     offers: Path
-    """The files that a process gets when it looks for them. See downloads.py."""
+    """The folder of files that the observer restores on demand. See downloads.py."""
     is_on: bool
     logs: list[tuple[Phase, Path]] = field(default_factory=list)
 
     def wrap(
         self, phase: Phase, command: Sequence[str], env: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
-        """The command and the environment to run in their place."""
+        """Return the command and the environment that run `command` under the observer."""
         env = {name: value for name, value in env.items() if name != trace.LOG_VARIABLE}
         if not self.is_on:
             return list(command), env

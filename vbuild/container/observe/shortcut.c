@@ -1,6 +1,6 @@
-/* A library for LD_PRELOAD that spares the observer the look-ups which it has no use for.
+/* An LD_PRELOAD library that lets irrelevant file look-ups bypass the observer.
  *
- * CMake asks after 100,000 files of the image in one run, and each stop costs about 40 us. Those
+ * CMake checks 100,000 of the image's files in one run, and each stop costs about 40 us. Those
  * files cannot change between two builds in one folder. So for an absolute path outside the kept
  * folders, this passes UNOBSERVED as the folder's descriptor. The kernel ignores that argument for
  * such a path, and the observer's filter lets the call through. A program that does not load this
@@ -20,8 +20,8 @@ static int folder_for(const char *path) {
     return is_outside ? UNOBSERVED : AT_FDCWD;
 }
 
-/* On x86_64 and aarch64, glibc's `struct stat` is the kernel's. The names are given as labels,
- * because glibc's headers declare these functions otherwise from release to release. */
+/* On x86_64 and aarch64, glibc's `struct stat` is the kernel's. The names are set by asm labels,
+ * because glibc's headers declare these functions differently from release to release. */
 #define STAT(name, flags, ...)                                                          \
     int own_##name(__VA_ARGS__ const char *path, void *status) __asm__(#name);          \
     int own_##name(__VA_ARGS__ const char *path, void *status) {                        \

@@ -24,11 +24,11 @@ MOVED, MOVED_FOLDER = "n", "N"
 FORK = "f"
 # The texts are the current folder and the command. An ENVIRONMENT event follows.
 EXEC, ENVIRONMENT = "x", "e"
-# The first text is what the process said of itself, with `request`.
+# The first text is a marker that the process sent with `request`.
 MARK = "!"
 # The first text says what the process did that hides its use of files.
 BLIND = "?"
-# It ends each word of a command or an environment.
+# This character ends each word of a command or an environment.
 WORD_END = "\x01"
 
 REQUEST = "/vbuild-observer/"
@@ -41,12 +41,12 @@ SHORTCUT = "/opt/vbuild/observer-shortcut.so"
 
 
 def request(text: str) -> None:
-    """The observer sees this look-up, and serves it before the process goes on."""
+    """Send a request, as a file look-up that the observer handles before the process continues."""
     os.access(REQUEST + text, os.F_OK)
 
 
 def start_own_log(path: str) -> None:
-    """Have the events of this process and its descendants written to that file too."""
+    """Make the observer also write the events of this process and its descendants to `path`."""
     request(f"log{path}")
 
 
@@ -62,14 +62,14 @@ def flush() -> None:
 
 
 def command_digest(command: str) -> str:
-    """`command` is the folder and then each word, all ended by WORD_END."""
+    """Hash a command, given as its folder and then its words, each followed by WORD_END."""
     import hashlib
 
     return hashlib.sha256(os.fsencode(command)).hexdigest()
 
 
 def events(path: str | os.PathLike[str]) -> Iterator[tuple[str, str, str, str]]:
-    """The kind, the process and the two texts of each whole event."""
+    """Yield the kind, the process id and the two texts of each complete event."""
     rest = b""
     with open(path, "rb") as file:
         while block := file.read(2**20):

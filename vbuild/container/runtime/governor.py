@@ -12,7 +12,7 @@ import sys
 
 from vbuild.protocol import limits
 
-# Here and above, what is slow to import is left out: this runs at each start of a container.
+# This runs at each container start, so the module avoids slow imports such as `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -61,9 +61,10 @@ def governed(env: Mapping[str, str], cpus: int, cores: int) -> dict[str, str]:
 
 
 def single_thread() -> bool:
-    """Drop to one thread: call it after warm-up, before serving. Says whether it did.
+    """Limit thread pools to one thread, and return whether that was done.
 
-    OpenMP keeps a count for each thread, so call it from the one that serves.
+    Call it after warm-up and before serving. OpenMP keeps a count for each thread, so call it from
+    the thread that serves.
     """
     if _is_off(os.environ):
         return False
@@ -82,7 +83,7 @@ def single_thread() -> bool:
 
 
 def _shrink_loaded_pools() -> None:
-    """A library reads its variable once, as it loads."""
+    """Set loaded libraries to one thread. They read their variable only once, when they load."""
     import ctypes
     from pathlib import Path
 
@@ -99,13 +100,13 @@ def _shrink_loaded_pools() -> None:
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit("usage: vbuild-governor PROGRAM [ARGUMENT]...")
-    # As it was given: Python adds a locale to its own.
+    # Read the original environment, because Python adds a locale variable to os.environ.
     with open("/proc/self/environ", "rb") as file:  # noqa: PTH123
         pairs = os.fsdecode(file.read()).split("\0")
     env = dict(pair.split("=", 1) for pair in pairs if "=" in pair[1:])
     cores = limits.affinity()
     env = governed(env, limits.usable_cpus(limits.Cgroups(), cores), cores)
-    # Python ignores these, and the program would inherit that.
+    # Python ignores these signals, and the program would inherit that.
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)
     try:

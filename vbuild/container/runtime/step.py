@@ -36,19 +36,19 @@ def install_governor() -> None:
     site = site_packages()
     package = site / "vbuild_governor"
     package.mkdir()
-    # The image has no vbuild, so the governor takes the one module that it needs with it.
+    # The image has no vbuild, so copy the one module that the governor needs into its package.
     source = Path(__file__).with_name("governor.py").read_text("utf-8")
     source = source.replace("from vbuild.protocol import limits", "from . import limits")
     (package / "__init__.py").write_text(source, "utf-8")
     shutil.copyfile(limits.__file__, package / "limits.py")
     _ENTRYPOINT.parent.mkdir(parents=True, exist_ok=True)
-    # Without `site`, which would run the .pth files of every package at each start.
+    # -S skips `site`, which would run every package's .pth files at each start.
     _ENTRYPOINT.write_text(
         f"#!{PYTHON} -IS\nimport sys\nsys.path.append({str(site)!r})\n"
         "from vbuild_governor import main\nmain()\n"
     )
     _ENTRYPOINT.chmod(0o755)
-    # No user of the image can write bytecode, so this start writes what every start needs.
+    # The image's users cannot write bytecode, so run the governor once now to compile it.
     run([_ENTRYPOINT, "true"], "the governor does not start")
 
 
@@ -62,7 +62,10 @@ def install_package() -> None:
 
 
 def check_image() -> None:
-    """This runs in a stage beside the image, so nothing that an import writes stays in it."""
+    """Check that the package loads in the image.
+
+    This runs in a separate stage, so nothing that an import writes stays in the image.
+    """
     settings = ImageSettings.load()
     user = _user_id(settings.user.partition(":")[0])
     site, files = loading.installed_files(only_wheel(Path("/wheel")).name)
@@ -101,13 +104,13 @@ def _requires_torch(site: Path, files: list[str]) -> bool:
 
 
 def _check_libraries(site: Path, files: list[str], env: dict[str, str]) -> bool:
-    """Check each binary, also those that nothing loads here. Says whether one links to torch."""
+    """Check that every binary finds its libraries, and return whether any links to torch."""
     if not shutil.which("ldd"):
         return (site / "torch").is_dir()
     found = {name: ldd.resolve(site / name, env) for name in loading.binaries(site, files)}
     in_torch = {path.name for path in site.glob("torch/lib/lib*")}
     on_torch = any(in_torch.intersection(own) & _TORCH_CORE for own in found.values())
-    # A library may count on what was loaded before it. A command starts with nothing.
+    # A library may rely on libraries that were loaded before it, but a command cannot.
     earlier = (
         in_torch
         | {Path(name).name for name in files}

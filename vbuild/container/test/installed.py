@@ -1,7 +1,7 @@
 """Load the installed wheel, and see where each library and module really comes from.
 
-The builder has a toolkit, system libraries and test requirements that the wheel's users lack. So
-a wheel that loads here is judged by what it loaded.
+The builder has a toolkit, system libraries and test requirements that the wheel's users lack. So it
+is not enough that the wheel loads here: what it loaded is checked too.
 """
 
 import json
@@ -91,7 +91,7 @@ class InstalledWheel:
                 named.add(library)
                 yield finding
         for load, own in seen.items():
-            # What has been reported already is let through, so that it is reported once.
+            # Allow the libraries that were already reported, so that each is reported once.
             origins = self._origins_with(self._needs_torch, [*named, *self._from_toolkit])
             found = list(self._check_the_rest(load, own, origins, named))
             yield from found
@@ -100,7 +100,10 @@ class InstalledWheel:
         yield from self._toolkit_findings()
 
     def _load_together(self, loads: list[Load]) -> dict[Load, Seen]:
-        """torch takes seconds to start. What is missing from the result is tried on its own."""
+        """Load all modules after one import of torch, which takes seconds.
+
+        The caller loads any that are missing from the result separately.
+        """
         if not self._torch_first or len(loads) < 2:
             return {}
         reports = {load: self._report.with_name(f"loaded-{n}.json") for n, load in enumerate(loads)}
@@ -111,7 +114,7 @@ class InstalledWheel:
         return {load: Seen(**json.loads(text)) for load, text in texts.items() if text}
 
     def _load(self, load: Load, hidden: Sequence[str] = ()) -> Seen | list[str]:
-        """What it loaded, or the end of its error."""
+        """Return what was loaded, or the last lines of the error."""
         self._report.unlink(missing_ok=True)
         error = loading.try_load(
             load,
@@ -134,7 +137,7 @@ class InstalledWheel:
         return os.path.normpath(VENV / path)
 
     def _check_needed(self, name: str, seen: Iterable[Seen]) -> Iterator[tuple[str, Finding]]:
-        """The libraries that one binary is linked to."""
+        """Yield each library that a binary links to and that users may lack, with its finding."""
         binary, path, origins = self._contents.binaries[name], self._path_of(name), self._origins
         needed = [library for library in binary.needed if not origins.is_on_every_system(library)]
         if not needed:
@@ -146,7 +149,7 @@ class InstalledWheel:
             at = found.get(library)
             if at and origins.is_declared(str(at)):
                 continue
-            # No import reached it. The code that does may load that library first.
+            # No import loaded this binary. The code that does may load the library first.
             may_be_given = not (process or is_command) and library in origins.library_names
             if may_be_given and not binary.is_program:
                 continue
@@ -165,11 +168,14 @@ class InstalledWheel:
     def _check_the_rest(
         self, load: Load, seen: Seen, origins: Origins, named: set[str]
     ) -> Iterator[Finding]:
-        """What was loaded at run time may be optional. So this takes it away, and tries again."""
+        """Check the undeclared files that were loaded at run time.
+
+        They may be optional, so this hides them and loads the module again.
+        """
         hidden, error = self._load_without_foreign(load, seen, origins)
         if not error:
             return
-        # Many projects leave these two to their users on purpose.
+        # Many projects deliberately leave torch and the CUDA toolkit for their users to install.
         torch = "torch" in hidden or self._needs_torch
         toolkit = [name for name in hidden if matches(name, nvidia.LIBRARIES)]
         if "torch" in hidden or toolkit:
@@ -191,13 +197,14 @@ class InstalledWheel:
     def _load_without_foreign(
         self, load: Load, seen: Seen, origins: Origins
     ) -> tuple[list[str], list[str]]:
-        """The names of what was taken away, and the error that followed, if one did."""
+        """Hide undeclared modules and libraries, and retry. Return their names and any error."""
         modules: list[str] = []
         libraries: list[str] = []
         with ExitStack() as restore:
             while True:
                 more = origins.foreign_libraries(seen.libraries, seen.home)
-                # A package's own libraries go with the package, and a temporary one is gone.
+                # A package's libraries are hidden with the package, and temporary ones are already
+                # gone.
                 new = [
                     m
                     for m in origins.foreign_modules(self._installed_modules(seen))
@@ -224,7 +231,7 @@ class InstalledWheel:
                 seen = result
 
     def _installed_modules(self, seen: Seen) -> dict[str, str]:
-        """The file of each module that is neither the interpreter's nor made by the import."""
+        """Return the file of each module, except the interpreter's and those the import created."""
         home = os.path.realpath(seen.home) + "/"
         return {
             name: file
@@ -254,12 +261,15 @@ class InstalledWheel:
 
 
 def _is_installed(path: str, before: float) -> bool:
-    """False for a file that the import itself has written, such as one that it compiled."""
+    """Whether a file existed before the import, unlike one that the import compiled or wrote."""
     return os.path.lexists(path) and os.lstat(path).st_mtime < before
 
 
 def _without_toolkit(env: Mapping[str, str]) -> dict[str, str]:
-    """LD_LIBRARY_PATH would win over the wheel's RUNPATH. The loader's cache has the toolkit."""
+    """Remove the CUDA toolkit from LD_LIBRARY_PATH, which would override the wheel's RUNPATH.
+
+    The loader can still find the toolkit through its cache.
+    """
     toolkit = toolkit_libraries().resolve()
     kept = (f for f in env["LD_LIBRARY_PATH"].split(":") if f and Path(f).resolve() != toolkit)
     return {**env, "LD_LIBRARY_PATH": ":".join(kept)}

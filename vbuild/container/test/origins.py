@@ -23,7 +23,7 @@ class Origins:
         external: Iterable[str],
         env: Mapping[str, str],
     ) -> None:
-        """`own` are the wheel's files. `external` are patterns for what users bring themselves."""
+        """`own` are the wheel's files. `external` are patterns for libraries that users supply."""
         self._own, self._requires, self._policy, self._env = set(own), requires, policy, env
         self._external = [*nvidia.DRIVER_LIBS, *external]
 
@@ -45,7 +45,7 @@ class Origins:
         return bool(self._policy and self._policy.provides(name)) or matches(name, self._external)
 
     def foreign_libraries(self, loaded: Iterable[str], python_home: str) -> list[str]:
-        """Those of a process's libraries that nothing promises its users."""
+        """Return the loaded libraries that the wheel's users are not guaranteed to have."""
         home = os.path.realpath(python_home) + "/"
         of_python, of_system, foreign = [], [], []
         for path in loaded:
@@ -55,7 +55,8 @@ class Origins:
                 of_system.append(path)
             elif not self.is_declared(path):
                 foreign.append(path)
-        # Whatever those need comes with them. The probe's own ctypes is the last to be loaded.
+        # Users also have whatever Python's and the system's libraries need. Search in reverse,
+        # because the probe's own ctypes is loaded last.
         for path in (*reversed(of_python), *of_system):
             if foreign:
                 needed = ldd.resolve(Path(path), self._env)

@@ -35,7 +35,10 @@ def run_project_tests(
 
 
 def run_tests() -> None:
-    """`run-tests WHEEL`, in the container of `vbuild test`. The output has just been shown."""
+    """Run `run-tests WHEEL` in the container of `vbuild test`.
+
+    The error leaves out the test's output, which the user has just seen.
+    """
     settings, tree = CheckSettings.load(), Path("/project")
     for found in run_project_tests(settings, sys.argv[2], os.environ, tree, "the test failed"):
         raise StepError("\n".join(filter(None, [found.message.splitlines()[0], found.hint])))

@@ -44,7 +44,8 @@ def test() -> None:
     if not findings.problems:
         _try_out(wheel, contents, settings, findings)
     warnings = findings.warning_texts()
-    # `vbuild build` reads a passing wheel's warnings from the file, which a cached build has too.
+    # If the wheel passes, `vbuild build` reads the warnings from the file, so cached builds show
+    # them too.
     for text in warnings if findings.problems or not reports_to_vbuild() else ():
         warn(text)
     if findings.problems:
@@ -55,8 +56,11 @@ def test() -> None:
 
 
 def _install(wheel: Path) -> str | None:
-    """What uv said, if it failed. The checks come first with their reasons, which are clearer."""
-    # uv unpacks into a temporary cache. From there, a link saves a copy of each file.
+    """Install the wheel, and return uv's error output if that fails.
+
+    The caller reports failed checks in preference to this, because their messages are clearer.
+    """
+    # uv unpacks into a temporary cache. Hard links from there avoid a copy of each file.
     options = [
         f"--python={PYTHON}",
         "--no-deps",
@@ -70,7 +74,10 @@ def _install(wheel: Path) -> str | None:
 
 
 def _large_members(wheel: Path) -> dict[str, Path]:
-    """Their installed copies, so that they are inflated once. RECORD is checked against these."""
+    """Return the installed path of each large member, so the checks need not decompress it again.
+
+    RECORD is verified against these copies.
+    """
     site = site_packages()
     with zipfile.ZipFile(wheel) as archive:
         names = [member.filename for member in archive.infolist() if member.file_size > _LARGE]

@@ -1,1 +1,1 @@
-"""How much of the last build can stay: its wheel, its build folder, or nothing."""
+"""Decide what can be reused from the last build: its wheel, its build directory, or nothing."""

@@ -1,7 +1,7 @@
-"""The check after a build in a kept folder.
+"""Check the result of a build that reused its build directory.
 
-A build tool says nothing of what it follows. So this looks at what happened: each action that read
-a changed file must have run again. If one did not, the wheel is thrown away.
+A build tool does not say which dependencies it tracks, so this checks what happened: each action
+that read a changed file must have run again. If one did not, the wheel is discarded.
 """
 
 import filecmp
@@ -17,7 +17,7 @@ from vbuild.container.observe.actions import BACKEND, Action, Observation, Role
 def reasons_to_distrust(
     last: Record, new: Record, seen: Observation, change: Change, *, compare_commands: bool
 ) -> Iterator[str]:
-    """Why the wheel of a build in a kept folder may differ from that of a clean one."""
+    """Yield the reasons why an incremental build's wheel may differ from a clean build's."""
     changed = {
         path
         for path, old in last.contents.items()
@@ -25,7 +25,7 @@ def reasons_to_distrust(
     }
     for path in (changed & (last.altered | new.altered)) - last.script_files - new.script_files:
         yield f"the build changes {change.shown(path)}, and did so otherwise this time"
-    # What a script generates is a source to the tools.
+    # For the build tools, a file that a script generates counts as a source.
     for path in changed & (last.script_files | new.script_files):
         for action in new.readers(path):
             if action.is_native and not action.is_query and not is_safe(action, path, new):
@@ -55,7 +55,11 @@ def _missed(
 
 
 def _out_of_order(last: Record, new: Record, seen: Observation, change: Change) -> Iterator[str]:
-    """In a kept folder, a file is there before the step that makes it, and without that step."""
+    """Yield the problems that come from outputs of the last build.
+
+    In a kept build directory, a file exists before the step that makes it runs, and even if that
+    step never runs.
+    """
     made = {path for action in last.actions.values() if action.is_native for path in action.outputs}
     shipped = set(new.shipped.values())
     known = last.script_files | last.actions[BACKEND].reads.keys()
@@ -70,7 +74,7 @@ def _out_of_order(last: Record, new: Record, seen: Observation, change: Change) 
     }
     shared = last.shared_outputs()
     for path, writer in seen.writers.items():
-        # A second configure can give other flags than a first, from what the first has cached.
+        # A second configure run can produce different flags, because of what the first cached.
         is_other = writer.role is Role.COMPILE and compiled.get(path, writer.key) != writer.key
         if is_other and path not in shared:
             yield f"{change.shown(path)} was made by another command than the last time"
@@ -81,7 +85,10 @@ def _out_of_order(last: Record, new: Record, seen: Observation, change: Change) 
 
 
 def _unexplained_members(last: Record, new: Record, change: Change) -> Iterator[str]:
-    """A backend that searches the tree may take what the tools have left for the project's."""
+    """Yield changes to the wheel's list of files that no source change explains.
+
+    A backend that searches the tree may mistake leftover build outputs for the project's files.
+    """
     moved = {os.path.basename(path) for path in change.moved}
     for name in sorted(last.shipped.keys() ^ new.shipped.keys()):
         if os.path.basename(name) not in moved:
@@ -93,7 +100,7 @@ def _unexplained_members(last: Record, new: Record, change: Change) -> Iterator[
 
 
 def _left_over(before: Action, again: Action, record: Record) -> Iterator[str]:
-    """What a generator made of its old inputs, and has neither made again nor compared."""
+    """Yield the outputs of a generator's last run that it has neither rewritten nor read."""
     by_size: dict[int, list[str]] = {}
     for path in filter(os.path.isfile, before.reads):
         by_size.setdefault(os.stat(path).st_size, []).append(path)
@@ -113,10 +120,14 @@ def _is_copy(path: str, others: list[str]) -> bool:
 
 
 def _other_commands(last: Record, new: Record, seen: Observation, change: Change) -> Iterator[str]:
-    """A setup.py can turn any of its inputs into an option, which a tool then remembers."""
+    """Yield the differences between the commands that the backend ran now and last time.
+
+    A setup.py can turn any of its inputs into an option, which a tool then caches.
+    """
     for digest in seen.commands.keys() - last.commands.keys() - last.early_commands:
         yield f"the backend ran {seen.commands[digest]} with other arguments or variables"
-    # It may skip a command whose result is there. Nothing shows what that would be today.
+    # The backend may skip a command whose output exists. If its inputs have changed, there is no
+    # way to know what arguments that command would have now.
     backend = new.actions[BACKEND]
     inputs_differ = (
         change.moved
@@ -129,7 +140,7 @@ def _other_commands(last: Record, new: Record, seen: Observation, change: Change
 
 
 def is_true_failure(last: Record, seen: Observation, change: Change) -> bool:
-    """Whether a compile failed on an edited source itself, and so would in a clean folder."""
+    """Whether a compile failed on an edited source itself, and so would fail in a clean build."""
     derived: set[str] = set()
     waiting = [action for action in last.actions.values() if action.is_native]
     frontier = set(change.edited)
@@ -142,7 +153,7 @@ def is_true_failure(last: Record, seen: Observation, change: Change) -> bool:
         return False
     for key, action in seen.actions.items():
         if action.failed and not action.reads.keys().isdisjoint(change.edited):
-            # A compile looks at its own old object.
+            # A compile reads its own old object, so do not count that as a generated input.
             own = last.actions[key].outputs if key in last.actions else set()
             if derived.isdisjoint(action.reads.keys() - action.outputs - own):
                 return True

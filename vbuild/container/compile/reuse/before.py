@@ -1,4 +1,4 @@
-"""What the record says before a build: whether the last wheel stands, or its folder may be kept."""
+"""Decide, before a build, whether the last wheel or the last build directory can be reused."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator
@@ -27,7 +27,7 @@ class Change:
 
 
 def is_unaffected(record: Record, change: Change) -> bool:
-    """Whether the last wheel stands, because nothing in its build saw what has changed."""
+    """Whether the last wheel is still valid, because its build used nothing that has changed."""
     actions = record.actions.values()
     return not (
         any(record.readers(path) or path in record.altered for path in change.edited)
@@ -39,13 +39,16 @@ def is_unaffected(record: Record, change: Change) -> bool:
 
 
 def _may_know_size(action: Action, path: str) -> bool:
-    """A program that walks a folder looks at each file in it, only to tell files from folders."""
+    """Whether an action may have used a file's size, without opening the file.
+
+    A program that walks a folder does not count: it calls stat only to tell files from folders.
+    """
     walks = os.path.dirname(path) in action.lists or _LISTS_EVERY_FILE in action.outside
     return path in action.looks and not walks
 
 
 def _notices(action: Action, path: str, change: Change) -> str | None:
-    """How an action depends on whether this path exists."""
+    """Describe how an action depends on whether this path exists, or return None."""
     if path in action.reads or path in action.looks or path in action.outputs:
         return f"looked for {change.shown(path)}"
     if (folder := os.path.dirname(path)) in action.lists:
@@ -54,7 +57,7 @@ def _notices(action: Action, path: str, change: Change) -> str | None:
 
 
 def reasons_to_clean(record: Record, change: Change, kept: tuple[str, ...]) -> Iterator[str]:
-    """Why the build must start clean. `kept` are the folders that outlive a build."""
+    """Yield the reasons to start clean. `kept` are the folders that persist between builds."""
     yield from unsafe_reads(record, [*change.edited, *change.moved], change)
     native = [action for action in record.actions.values() if action.is_native]
     for path in change.moved:
@@ -77,7 +80,7 @@ def unsafe_reads(record: Record, paths: Iterable[str], change: Change) -> Iterat
         if path in record.altered:
             yield f"the build changes {name}"
         readers = [a for a in record.readers(path) if not is_safe(a, path, record)]
-        # The backend may have read it too, but only to copy it.
+        # Name the tools first. The backend may have read the file too, but only to copy it.
         for action in sorted(readers, key=lambda action: not action.is_native):
             aside = ", in a compile whose result is gone" if action.role is Role.COMPILE else ""
             yield f"{action.program} read {name}{aside}"
@@ -90,7 +93,7 @@ def is_safe(action: Action, path: str, record: Record) -> bool:
 
 
 def finished_compiles(record: Record, change: Change) -> Iterator[tuple[Action, list[str]]]:
-    """The backend's own compiles and links whose results may stand, each with its files."""
+    """Yield each compile or link that the backend ran and that is up to date, with its files."""
     stale = {*change.edited, *record.script_files, *record.altered}
     shared = record.shared_outputs()
     for action in record.actions.values():

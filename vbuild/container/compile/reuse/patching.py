@@ -1,4 +1,4 @@
-"""Put edited files into the last wheel, where its backend is known to copy them as they are."""
+"""Copy edited files into the last wheel, if its backend is known to ship them unchanged."""
 
 import shutil
 import zipfile
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def patch_wheel(wheel: Path, files: Mapping[str, Path]) -> None:
-    """`files` has the new content of some members. The repair writes a new RECORD."""
+    """Replace the members named in `files`. The repair step writes a new RECORD later."""
     draft = wheel.with_suffix(".draft")
     with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(draft, "w") as new:
         for member in old.infolist():

@@ -1,4 +1,4 @@
-"""The record of a build folder: every action whose results are in it, and what each one read."""
+"""The record of a build directory: each action whose results are in it, and what it read."""
 
 import base64
 import csv
@@ -39,23 +39,23 @@ class Record:
     commands: dict[str, str] = field(default_factory=dict)
     early_commands: set[str] = field(default_factory=set)
     contents: dict[str, Content] = field(default_factory=dict)
-    """Of each file that a tool or a compiler read, as it was at the end of the build."""
+    """The content of each file that a tool or a compiler read, as of the end of the build."""
     script_files: set[str] = field(default_factory=set)
     script_folders: set[str] = field(default_factory=set)
-    """What "before_build" and the backend made. They start without it, each time."""
+    """The files and folders that "before_build" and the backend made. Each build removes them."""
     altered: set[str] = field(default_factory=set)
     """The sources that the build wrote over, moved or removed."""
     shipped: dict[str, str] = field(default_factory=dict)
-    """The digest of each of the wheel's members, by its name less the version."""
+    """The digest of each of the wheel's members, by its name without the version."""
     copied: set[str] = field(default_factory=set)
-    """The files that are in the wheel as they are, and that only compiles read besides."""
+    """The files that were copied unchanged into the wheel, and otherwise read only by compiles."""
     members: dict[str, str] = field(default_factory=dict)
-    """For a source that only a declarative backend read, once, its name in the wheel."""
+    """The name in the wheel of each source that was read just once, by a declarative backend."""
     described: set[str] = field(default_factory=set)
     """The sources whose text is in the wheel's METADATA, such as a README."""
 
     def readers(self, path: str) -> list[Action]:
-        """Ask only once the record is complete."""
+        """Return the actions that read a path. Call this only once the record is complete."""
         folders = (path[: at + 1] for at, letter in enumerate(path) if letter == "/")
         return [action for name in (path, *folders) for action in self._readers.get(name, ())]
 
@@ -68,7 +68,7 @@ class Record:
         return index
 
     def shared_outputs(self) -> set[str]:
-        """The files that several actions write. Only the last one's work is in each."""
+        """Return the files that several actions write. Each holds only the last writer's output."""
         writers = Counter(path for action in self.actions.values() for path in action.outputs)
         return {path for path, count in writers.items() if count > 1}
 
@@ -82,13 +82,16 @@ class Built:
 
     wheel: Path
     sources: Mapping[str, Content]
-    """By absolute path, as they were before the build."""
+    """The content of each source before the build, by absolute path."""
     backend_only_copies: bool
-    """The backend runs none of the project's code, so it has no other use for a shipped file."""
+    """The backend runs no project code, so it reads a shipped file only to copy it."""
 
 
 def make_record(seen: Observation, built: Built, last: Record) -> Record:
-    """`last` is empty after a clean build. A kept folder still has the results of its actions."""
+    """Merge this build's actions with those of `last`, whose results are still in the folder.
+
+    `last` is empty after a clean build.
+    """
     record = Record(
         actions=dict(last.actions),
         commands={**last.commands, **seen.commands},
@@ -112,14 +115,17 @@ def make_record(seen: Observation, built: Built, last: Record) -> Record:
 
 
 def _drop_own_files(action: Action, sources: Mapping[str, Content]) -> None:
-    """What a tool reads back of its own is no input of it."""
+    """Do not count a file as an action's input if the action wrote that file itself."""
     if action.is_native:
         for path in action.outputs.intersection(action.reads).difference(sources):
             del action.reads[path]
 
 
 def _merged(old: Action, new: Action) -> Action:
-    """A compile stands alone. Any other program may remember what it read the last time."""
+    """Merge two runs of an action.
+
+    A compile depends only on its latest run. Any other program may have cached what it read before.
+    """
     if new.role is Role.COMPILE:
         return old if new.is_up_to_date else new
     return replace(
@@ -136,7 +142,7 @@ def _merged(old: Action, new: Action) -> Action:
 
 
 def _lasting(reads: Counter[str]) -> Counter[str]:
-    """The backend reads back thousands of temporary files, which have new names in each build."""
+    """Drop reads in /tmp. The backend reads thousands of files there, with new names each build."""
     return Counter({path: count for path, count in reads.items() if not path.startswith("/tmp/")})
 
 
@@ -161,7 +167,7 @@ def digest_of(path: str) -> str:
 
 
 def _find_copies(record: Record, built: Built) -> None:
-    """A file that was opened once, and whose bytes are in the wheel, was opened to be copied."""
+    """Record the files that were only copied: opened once, and in the wheel byte for byte."""
     names, metadata = _read_wheel(built.wheel)
     record.shipped = {
         _VERSIONED_FOLDER.sub(r"\1", name): digest for digest in names for name in names[digest]
@@ -180,7 +186,7 @@ def _find_copies(record: Record, built: Built) -> None:
             if count == 1 and content.digest in names:
                 record.copied.add(path)
                 if built.backend_only_copies and _is_read_once_by_backend(path, record):
-                    # Scripts, which a backend may change, are in .data, and so match no path.
+                    # A backend may rewrite scripts, but those are in .data and so match no path.
                     fitting = [name for name in names[content.digest] if path.endswith(f"/{name}")]
                     record.members.update({path: fitting[0]} if len(fitting) == 1 else {})
             elif path in by_backend and path in built.sources and _is_part(Path(path), metadata):
@@ -201,7 +207,7 @@ def _is_part(path: Path, metadata: bytes) -> bool:
 
 
 def _read_wheel(wheel: Path) -> tuple[dict[str, list[str]], bytes]:
-    """The names of its members by their digest, and the description in its METADATA."""
+    """Return the names of the wheel's members by digest, and the description in its METADATA."""
     with zipfile.ZipFile(wheel) as archive:
 
         def info_file(name: str) -> bytes:

@@ -1,7 +1,7 @@
-"""Who may have read the version or the commit.
+"""Find the actions that may have read the version or the commit.
 
-They reach the build as variables, and no system call shows the reading of one. But a program has
-to name a variable to read it. So this searches the commands that ran, and the files that they read.
+Both reach the build as environment variables, and reading one makes no system call. But a program
+must name a variable to read it, so this searches the commands that ran and the files they read.
 """
 
 import mmap
@@ -15,13 +15,17 @@ from pathlib import Path
 from vbuild.container.observe.actions import Action, Role
 from vbuild.container.paths import GIT_HISTORY, HOME, SCRATCH
 
-# vbuild's own programs name them all. So do these two, where scikit-build-core defines its own.
+# These files name the variables without using them: vbuild's startup hook, and the two CMake files
+# in which scikit-build-core defines its own.
 _NO_READERS = ("/CMakeInit.txt", "/CMakeCache.txt", "/vbuild_hook.py")
 _BINARY = (b"\x7fELF", b"!<ar")
 
 
 class Variable(Enum):
-    """Each has the names that it goes by. A bare prefix may be put together to any name."""
+    """Each value holds the patterns for the variable's names.
+
+    A bare `VBUILD_` matches too, because a program may build any name from that prefix.
+    """
 
     VERSION = (
         rb"VBUILD_(VERSION|(?![A-Z]))",
@@ -37,13 +41,13 @@ class Variable(Enum):
 
 
 def variable_names(command: str) -> str:
-    """All that `reader_of` needs of a command."""
+    """Reduce a command to the variable names in it, which is all that `reader_of` needs."""
     text, patterns = os.fsencode(command), [p for variable in Variable for p in variable.patterns]
     return " ".join(sorted({found[0].decode() for p in patterns for found in p.finditer(text)}))
 
 
 def reader_of(variable: Variable, actions: Iterable[Action]) -> tuple[Action, str] | None:
-    """The first action that may have read it, and where its name stands."""
+    """Return the first action that may have read the variable, and where its name appears."""
     patterns = variable.patterns
     is_named_in = cache(lambda path: _is_named_in(path, patterns))
     for action in actions:
@@ -64,7 +68,7 @@ def _is_named_in(path: str, patterns: list[re.Pattern[bytes]]) -> bool:
         return False
     try:
         with Path(path).open("rb") as file:
-            # A program that the build made is judged by its sources.
+            # Skip binaries: for a program that the build made, its sources are searched instead.
             if file.read(4) in _BINARY:
                 return False
             with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
