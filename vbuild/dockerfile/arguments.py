@@ -1,4 +1,4 @@
-"""The arguments that have a structure: JSON arrays and `name=value` lists."""
+"""Parse the instruction arguments that have a structure: JSON arrays and `name=value` lists."""
 
 import json
 import re
@@ -25,7 +25,7 @@ def read_json(keyword: str, arguments: str, line: int) -> tuple[str, ...] | None
     if keyword not in _TAKE_JSON or not arguments.startswith("["):
         return None
     try:
-        # float, because int refuses a very long number.
+        # Parse integers as floats, because int() rejects a very long number.
         items = json.loads(arguments, parse_int=float, parse_constant=_not_json)
     except (ValueError, RecursionError):
         return None

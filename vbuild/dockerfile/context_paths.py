@@ -9,14 +9,14 @@ from vbuild.dockerfile.nodes import Instruction, Stage
 
 
 def context_paths(stage: Stage) -> Iterator[str]:
-    """Paths relative to the context, which may hold wildcards.
+    """Yield the paths, which are relative to the context and may hold wildcards.
 
-    Where only the build can know a path, as with a variable in it, this gives ".".
+    Yield "." for a path that is known only at build time, such as one with a variable in it.
     """
     for instruction in stage.instructions:
         for source in _sources(instruction):
             unknown = any(character in source for character in "$\\\"'^")
-            # As for BuildKit, no path leads out of the context.
+            # As in BuildKit, `..` cannot lead out of the context.
             yield "." if unknown else posixpath.normpath(f"/{source}").lstrip("/") or "."
 
 

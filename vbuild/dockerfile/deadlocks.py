@@ -1,7 +1,7 @@
-"""Cache locks that RUNs take in opposite orders.
+"""Find cache mounts that RUNs lock in opposite orders.
 
-BuildKit takes a RUN's mounts in the order of their paths, and keeps those that it has while it
-waits for the next. Only a locked mount waits, but it waits for a holder of any mode.
+BuildKit acquires a RUN's mounts in the order of their paths, and holds those that it has while it
+waits for the next. Only a locked mount waits, but it waits for a holder with any sharing mode.
 """
 
 from collections import defaultdict
@@ -22,7 +22,7 @@ class Wait(NamedTuple):
 
 
 def deadlocks(mounts: Iterable[CacheMount]) -> list[list[Wait]]:
-    """Groups of waits that can block each other for ever. `mounts` are in their files' order."""
+    """Return the groups of waits that can deadlock. `mounts` must be in file order."""
     runs = groupby(mounts, key=lambda mount: id(mount.instruction))
     waits = [wait for _, run in runs for wait in _waits(run)]
     component = _components(waits)
@@ -34,7 +34,7 @@ def deadlocks(mounts: Iterable[CacheMount]) -> list[list[Wait]]:
 
 
 def _waits(run: Iterable[CacheMount]) -> Iterator[Wait]:
-    """Each mount with the next lock after it. The later locks follow from that one's wait."""
+    """Pair each mount with the next locked mount. Waits for later locks follow transitively."""
     taken: dict[CacheKey, CacheMount] = {}
     for mount in sorted(run, key=lambda mount: mount.path.removeprefix("/")):
         taken.setdefault(mount.key, mount)
@@ -47,7 +47,7 @@ def _waits(run: Iterable[CacheMount]) -> Iterator[Wait]:
 
 
 def _components(waits: list[Wait]) -> dict[CacheKey, CacheKey]:
-    """A leader for each strongly connected component, by Kosaraju's two passes."""
+    """Map each key to the leader of its strongly connected component (Kosaraju's algorithm)."""
     forward: _Links = defaultdict(list)
     backward: _Links = defaultdict(list)
     for held, awaited in waits:

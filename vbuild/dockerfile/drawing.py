@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from vbuild.dockerfile.graph import Source, StageNode
 from vbuild.dockerfile.saved import visible
 
-# A deeper branch starts again at the margin, or a long chain would print in square time.
+# A deeper branch restarts at the margin. Otherwise a long chain's output would be quadratic.
 _DEEPEST = 24
 _ARROWS = {"FROM": "-->", "COPY": "-. COPY .->", "mount": "-. mount .->"}
 
 
 def as_tree(graph: list[StageNode]) -> str:
-    """Each stage under the one it is FROM, with its other edges and its locks beneath its name."""
+    """Draw each stage under its base, with its other edges and its locks below its name."""
     children: dict[Source, list[int]] = {}
     for number, node in enumerate(graph):
         children.setdefault(node.base, []).append(number)
     roots: list[Source] = [base for base in children if isinstance(base, str)]
     lines = []
-    for root in roots:  # which grows as deep branches are put off
+    for root in roots:  # this list grows as deep branches are deferred
         lines.append(root if isinstance(root, str) else f"{graph[root].name} (continued)")
         pending = _branches(children[root], "")
         while pending:
@@ -46,7 +46,7 @@ def _notes(graph: list[StageNode], number: int) -> Iterator[str]:
 
 
 def as_mermaid(graph: list[StageNode]) -> str:
-    """Stages are boxes and images are rounded. `scratch` is left out: it gives nothing."""
+    """Draw stages as boxes and images as rounded boxes. The empty `scratch` is left out."""
     images: dict[str, str] = {}
     boxes, arrows = [], []
     for number, node in enumerate(graph):
@@ -63,5 +63,5 @@ def as_mermaid(graph: list[StageNode]) -> str:
 
 
 def _escaped(label: str) -> str:
-    """Mermaid reads HTML, Markdown and, between `$$`, mathematics within a label."""
+    """Escape a label, in which Mermaid would interpret HTML, Markdown and `$$` math."""
     return re.sub(r"""["#&<>`*\\]|\$(?=\$)""", lambda char: f"#{ord(char[0])};", visible(label))

@@ -1,4 +1,4 @@
-"""The error of the parser's parts, which know a line but not the file's name."""
+"""The parser's internal error, which has a line number but no file name."""
 
 
 class ParseError(Exception):

@@ -14,7 +14,7 @@ _ALIASES = {
 
 
 def mount_fields(value: str) -> dict[str, str] | None:
-    """The fields by their main key, the last of each winning. None if the value is not CSV."""
+    """Return the fields by canonical key, or None if the value is not CSV. The last one wins."""
     fields = _split_csv(value)
     if fields is None:
         return None

@@ -9,7 +9,7 @@ from vbuild.dockerfile.nodes import Flag
 class _Word(NamedTuple):
     text: str
     end: int
-    intact: bool  # BuildKit sees it end at `end`, with no quote or escape left open
+    intact: bool  # BuildKit also ends the word at `end`, with no open quote or escape
 
 
 def read_flags(source: LogicalLine, position: int, escape: str) -> tuple[tuple[Flag, ...], int]:
@@ -34,7 +34,7 @@ def _flag(source: LogicalLine, start: int, word: _Word, appendable: bool) -> Fla
         value=value if equals else None,
         line=source.line_at(start),
         start=source.offset_at(start),
-        # From the last character: the position after it may lie on a later line.
+        # Map the last character, because the position after it may be on a later line.
         end=source.offset_at(word.end - 1) + 1,
         appendable=appendable,
     )
@@ -71,9 +71,9 @@ def _has_blank_byte(char: str) -> bool:
 
 
 def _touches_heredoc(text: str, end: int, marker: int) -> bool:
-    """Whether a longer flag could make or rename a heredoc marker.
+    """Whether appending to a flag could create or rename a heredoc marker.
 
-    Markers are found by other rules than flags, with a backslash as the escape whatever
-    `# escape=` says, so the two can disagree on where a word ends.
+    BuildKit finds markers by different rules than flags: it uses a backslash as the escape whatever
+    `# escape=` says. So the two can disagree on where a word ends.
     """
     return marker >= 0 and (marker < end or text[end - 1] == "\\")

@@ -70,7 +70,7 @@ def _edges(stage: Stage, numbers: dict[str, int]) -> Iterator[Edge]:
 
 
 def needed_for(graph: list[StageNode], target: int) -> set[int]:
-    """The stages that BuildKit builds for one of them."""
+    """Return the stages that BuildKit must build for the stage `target`."""
     needed, pending = {target}, [target]
     while pending:
         node = graph[pending.pop()]

@@ -8,7 +8,7 @@ from vbuild.dockerfile.mounts import CacheMount
 
 class CacheKind(NamedTuple):
     name: str
-    hazard: str | None  # what sharing it does; None if the tool locks it
+    hazard: str | None  # what goes wrong if it is shared; None if the tool locks it
 
 
 _CARGO = "cargo's own lock lies outside the mount, so builds that run at once corrupt it"
@@ -40,7 +40,7 @@ _WORD = re.compile(r"[a-z0-9]+")
 
 
 def cache_kind(mount: CacheMount) -> CacheKind:
-    """Whose cache this is, going by the ENV that names it, its target, or else its id."""
+    """Identify a cache's tool from the ENV that names it, or else its target, or else its id."""
     clues = [(mount.variable or "", _AT_END), (mount.target, _AT_END)]
     if mount.has_own_id:
         clues.append((mount.id, _ANYWHERE))

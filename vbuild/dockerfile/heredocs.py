@@ -23,7 +23,7 @@ def _takes_heredocs(instruction: Instruction) -> bool:
 
 
 def _marker(word: str) -> Heredoc | None:
-    """The heredoc that a word announces, as yet without its body."""
+    """Return the heredoc that a word opens, without its body, or None if it opens none."""
     opener = _OPENER.match(word)
     if opener is None:
         return None

@@ -1,4 +1,4 @@
-"""Give a Dockerfile cache mounts and layers that it shares with no other build of it."""
+"""Rewrite a Dockerfile so that it shares no cache mounts or layers with its other builds."""
 
 from collections.abc import Callable
 from itertools import accumulate
@@ -11,12 +11,13 @@ from vbuild.dockerfile.parser import parse
 def isolated(
     text: str, name: str, new_id: Callable[[CacheMount], str | None], argument: str
 ) -> str:
-    """`new_id` gives None for a mount that is to stay. `argument` is NAME=VALUE.
+    """Give each cache mount the id from `new_id`, and add `ARG argument` to every stage.
 
-    A mount's id is not in its RUN's cache key. So every stage gets the argument, which is.
+    `new_id` returns None to leave a mount unchanged. `argument` is NAME=VALUE. It is needed because
+    a mount's id is not in its RUN's cache key, whereas an ARG is.
     """
     parsed = parse(text, name)
-    # Of two ids in a flag, the last one counts.
+    # If a flag has two ids, BuildKit uses the last.
     edits = [(m.flag.end, f",id={own}") for m in cache_mounts(parsed) if (own := new_id(m))]
     ends = accumulate(len(node.raw) for node in parsed.nodes)
     edits += [

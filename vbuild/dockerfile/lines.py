@@ -8,7 +8,7 @@ from vbuild.dockerfile.errors import ParseError
 from vbuild.dockerfile.nodes import Comment
 
 ASCII_SPACE = " \t\n\v\f\r"
-# Unicode's White_Space. Python's own idea of a blank also takes in U+001C to U+001F.
+# Unicode's White_Space property. Python's str.isspace also accepts U+001C to U+001F.
 SPACE = (
     ASCII_SPACE
     + "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000"
@@ -37,7 +37,7 @@ class Line(NamedTuple):
 
 
 class LogicalLine:
-    """Continued lines joined into one, with the way back to the file for each character."""
+    """Continued lines joined into one. It maps each character back to its place in the file."""
 
     def __init__(self, pieces: list[tuple[Line, str]], comments: list[Comment]) -> None:
         self.text = "".join(piece for _, piece in pieces)

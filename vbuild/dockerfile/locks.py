@@ -15,8 +15,8 @@ def inject_locks(
 ) -> str:
     """Append `,sharing=locked` to the cache mounts that have no mode, and change nothing else.
 
-    All uses of an id are locked, or none. With `wanted`, an id is locked only if that accepts
-    at least one of its uses, and if the lock cannot be part of a deadlock.
+    Either all uses of an id are locked, or none. If `wanted` is given, an id is locked only if
+    `wanted` accepts at least one of its uses and the lock cannot be part of a deadlock.
     """
     mounts = mounts_to_lock(cache_mounts(parse(text, name)), wanted)
     cuts = [mount.flag.end for mount in mounts]
@@ -27,9 +27,9 @@ def inject_locks(
 def mounts_to_lock(
     mounts: list[CacheMount], wanted: Callable[[CacheMount], bool] | None = None
 ) -> list[CacheMount]:
-    """Those of `mounts` that `inject_locks` edits."""
+    """Return the mounts that `inject_locks` edits."""
     ids = {mount.id for mount in mounts if wanted is None or wanted(mount)}
-    # A shared RUN that meets a locked holder gets a second folder, which defeats the lock.
+    # If a shared mount's cache is locked, BuildKit gives it a second folder, defeating the lock.
     ids -= {mount.id for mount in mounts if _may_stay_shared(mount)}
     if wanted is not None:
         locked = (m._replace(sharing=m.sharing or "locked") if m.id in ids else m for m in mounts)

@@ -15,7 +15,7 @@ _FOLDER_VARIABLES = {
 
 
 class CacheKey(NamedTuple):
-    """What BuildKit finds a cache by. Mounts with equal keys share a folder and a lock."""
+    """BuildKit's identity for a cache. Mounts with equal keys share a folder and a lock."""
 
     id: str
     base: str | None  # from=
@@ -23,7 +23,7 @@ class CacheKey(NamedTuple):
 
 
 class CacheMount(NamedTuple):
-    """A `RUN --mount` of type cache, or of a type that only the build will know."""
+    """A `RUN --mount` of type cache, or of a type that is known only at build time."""
 
     key: CacheKey
     target: str  # as written
@@ -33,7 +33,7 @@ class CacheMount(NamedTuple):
     flag: Flag
     instruction: Instruction  # the RUN, or the ONBUILD that holds it
     stage: Stage
-    variable: str | None  # the ENV that sends a tool to this path, such as CCACHE_DIR
+    variable: str | None  # the ENV that points a tool to this path, such as CCACHE_DIR
 
     @property
     def id(self) -> str:
@@ -79,7 +79,8 @@ def _walk(dockerfile: Dockerfile) -> Iterator[tuple[Stage, Instruction, _Scope]]
         workdir, folders = ("", {}) if stage.parent is None else last_scopes[stage.parent]
         for instruction in stage.instructions:
             if instruction.keyword == "WORKDIR":
-                # No real path is longer, and without a bound a chain of them takes square time.
+                # No real path is longer, and without a limit a chain of WORKDIRs takes quadratic
+                # time.
                 workdir = _resolve(workdir, instruction.arguments.strip("'\""))[:_PATH_MAX]
             for name, value, _ in instruction.declarations if instruction.keyword == "ENV" else ():
                 if name in _FOLDER_VARIABLES and value:
@@ -121,7 +122,7 @@ def _cache_mount(
 
 
 def _is_expanded(value: str) -> bool:
-    """Whether BuildKit's last pass over a value, which works like a shell, may change it."""
+    """Whether BuildKit's shell-like expansion may change the value."""
     return any(char in value for char in "$'\"\\`")
 
 

@@ -35,7 +35,7 @@ class Flag(NamedTuple):
     line: int
     start: int
     end: int  # just past its last character, which may be lines further down
-    appendable: bool  # text put at `end` lengthens the value and changes nothing else
+    appendable: bool  # text inserted at `end` extends the value and changes nothing else
 
 
 class Declaration(NamedTuple):

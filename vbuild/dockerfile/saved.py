@@ -33,5 +33,5 @@ def _errors(encoding: str) -> str:
 
 
 def visible(text: str) -> str:
-    """A file's text made fit to print: control characters and stray bytes become escapes."""
+    """Make text safe to print, by escaping control characters and undecodable bytes."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -11,7 +11,7 @@ _ESCAPE_IN_QUOTES = re.compile(r'\\(["$\\])')
 
 
 def split_words(text: str) -> list[str]:
-    """The words as written, or none if a quote or a `${...}` is more than BuildKit can read."""
+    """Split into words as written. Return none if BuildKit cannot parse a quote or a `${...}`."""
     words = []
     position = 0
     while (start := skip(text, position, SPACE)) < len(text):
@@ -24,7 +24,8 @@ def split_words(text: str) -> list[str]:
 
 
 def _word_end(text: str, position: int) -> int:
-    awaited: list[str] = []  # a stack, so that deep nesting cannot overflow Python's own
+    # an explicit stack, so that deep nesting cannot hit the recursion limit
+    awaited: list[str] = []
     while position < len(text) and (awaited or text[position] not in SPACE):
         position = _step(text, position, awaited)
     if awaited:
@@ -33,7 +34,7 @@ def _word_end(text: str, position: int) -> int:
 
 
 def _step(text: str, position: int, awaited: list[str]) -> int:
-    """Pass one token, keeping track of the closing characters that are `awaited`."""
+    """Skip one token, and update `awaited`, the stack of expected closing characters."""
     char = text[position]
     closer = awaited[-1] if awaited else ""
     if char == closer:

@@ -30,7 +30,7 @@ def split_stages(
 
 
 def stage_named(dockerfile: Dockerfile, name: str) -> str:
-    """The name of a stage that a user has given, as BuildKit knows it."""
+    """Return a stage's name in lower case, as BuildKit knows it. Raise if there is none."""
     names = [stage.name for stage in dockerfile.stages if stage.name]
     if (name := name.lower()) not in names:
         hint = did_you_mean(name, names) or f"Its stages: {', '.join(names)}."

@@ -1,7 +1,7 @@
-"""What is well formed, but refused by the standard frontend before it builds anything.
+"""Reject well-formed input that the standard frontend would reject before it builds anything.
 
-Unknown flags pass, since BuildKit keeps gaining them. So do the values within a mount,
-which it checks only in the stages that it builds.
+Unknown flags are accepted, because BuildKit keeps adding new ones. So are the values within a
+mount, which BuildKit checks only in the stages that it builds.
 """
 
 from vbuild.dockerfile.errors import ParseError

@@ -1,4 +1,4 @@
-"""Variables in FROM lines, as far as the file and a command's arguments settle them."""
+"""Expand the variables in FROM lines, as far as the file and the build arguments allow."""
 
 import re
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ PLATFORM_ARGUMENTS = {
 
 
 def expand(text: str, values: Mapping[str, str]) -> str:
-    """A variable with no value stays as written, so a `$` in the result means "not known"."""
+    """Expand variables. One without a value stays as written, so a `$` marks an unknown."""
 
     def value_of(match: re.Match[str]) -> str:
         value, operator = values.get(match[1] or match[2]), match[3]
@@ -33,7 +33,7 @@ def expand(text: str, values: Mapping[str, str]) -> str:
 
 
 def global_values(dockerfile: Dockerfile, passed: Mapping[str, str]) -> dict[str, str]:
-    """The ARGs before the first FROM, on amd64, with the `passed` values over their defaults."""
+    """Return the values of the global ARGs on amd64, with `passed` overriding their defaults."""
     values = dict(PLATFORM_ARGUMENTS)
     for instruction in dockerfile.preamble:
         for name, default, _ in instruction.declarations:

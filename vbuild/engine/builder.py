@@ -1,4 +1,4 @@
-"""A buildx builder: where it is, what it can build, and how much of it there is."""
+"""A buildx builder: where it is, what it can build, and its CPUs and memory."""
 
 from dataclasses import dataclass, field
 
@@ -21,12 +21,12 @@ class Builder:
     """The native one comes first."""
     capacity: Capacity
     identity: str
-    """The same for all who build on it, whatever they call it."""
+    """Identifies the builder in the same way for all clients, whatever name they give it."""
     versions: dict[str, str]
     data_folder: str | None = None
     """Where it keeps its data, if that is on this machine."""
     node: str = ""
-    """Its name, if the builder has several."""
+    """The node's name, if the builder has several nodes."""
     skipped: list[str] = field(default_factory=list)
     """The builder's nodes that do not work, each with its reason."""
     gc_rules: list[dict[str, str]] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Builder:
 
     @property
     def is_engine(self) -> bool:
-        """An engine's own builder shares that engine's images. Any other has only registries."""
+        """Whether this is an engine's own builder. Only that kind sees the engine's images."""
         return self.driver == "docker"
 
     def buildx(self, command: str) -> list[str]:

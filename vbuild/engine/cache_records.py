@@ -52,10 +52,10 @@ def cache_mounts(builder: Builder, prefix: str) -> Iterator[Record]:
 
 
 def remove(builder: Builder, records: Sequence[Record]) -> None:
-    """Remove these mounts and nothing else. One that a build is using stays.
+    """Remove these mounts and nothing else. A mount that a build is using is kept.
 
-    On the containerd image store, a prune that removes anything also forgets the layers over each
-    base image, for all projects and in the middle of their builds. So that store is never pruned.
+    On the containerd image store, a prune that removes anything also drops the cached layers above
+    each base image, for all projects and even during their builds. So that store is never pruned.
     """
     if not (idle := {record.record: record for record in records if not record.is_in_use}):
         return
@@ -66,7 +66,7 @@ def remove(builder: Builder, records: Sequence[Record]) -> None:
         if time.monotonic() > deadline:
             break
         time.sleep(0.2)
-    # Even a prune that matches nothing has the builder give back the disk space.
+    # Even a prune that matches nothing makes the builder free the disk space.
     may_prune = left and (builder.has_classic_store or not builder.is_engine)
     # buildx matches an id as a regular expression.
     pattern = "|".join(left) if may_prune else "^$"
@@ -75,14 +75,15 @@ def remove(builder: Builder, records: Sequence[Record]) -> None:
 
 
 def _discard(builder: Builder, mounts: set[str]) -> None:
-    """BuildKit drops the mounts that a build with --no-cache names, before it runs any step.
+    """Drop cache mounts by starting a --no-cache build that names them.
 
-    This build then fails at its first step, and so makes no new ones.
+    BuildKit drops those mounts before it runs any step. The build then fails at its first step, and
+    so creates no new ones.
     """
     lines = ["FROM scratch", "COPY no-such-file /"]
     for mount in filter(_PLAIN_ID.fullmatch, sorted(mounts)):
         flag = f"--mount=type=cache,id={mount},target=/mount"
-        # A mount with an owner or a mode is known by another key.
+        # A mount with an owner or a mode has a different key.
         lines += [f"RUN {flag} true", f"RUN {flag},uid=0 true"]
     with tempfile.TemporaryDirectory() as folder, suppress(Refusal):
         Path(folder, "Dockerfile").write_text("\n".join(lines))

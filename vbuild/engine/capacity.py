@@ -1,4 +1,4 @@
-"""A builder's CPUs and memory. A RUN cannot see its limits, and the client's may differ."""
+"""Find a builder's CPUs and memory. A RUN cannot see the limits, and the client's may differ."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 @dataclass
 class Capacity:
-    """None where only the build itself can look."""
+    """A builder's CPUs and memory. A value is None if only the build itself can find it out."""
 
     cpus: int | None = None
     cpus_from: str = "not known here: the build counts the cores that it sees"
@@ -35,7 +35,7 @@ class Capacity:
     def plan_budget(
         self, *, job_memory_gb: float, nvcc_threads: int, jobs: int | None, env: Mapping[str, str]
     ) -> budget.Budget:
-        """`env` may hold the user's job counts. Unknown CPUs are taken to be this machine's."""
+        """Plan the job counts, which `env` may override. Unknown CPUs default to this machine's."""
         return budget.plan_budget(
             cpus=self.cpus or os.cpu_count() or 1,
             memory=self.memory or 2**50,
@@ -57,7 +57,7 @@ def count_cpuset(cpuset: str) -> int:
 
 
 def limit_by_daemon(capacity: Capacity, address: str) -> bool:
-    """Apply the cgroups of the engine behind a socket. Say whether it runs on this machine."""
+    """Apply the cgroup limits of the engine behind a socket. Return whether it is local."""
     if not address.startswith("unix://") or not hasattr(socket, "SO_PEERCRED"):
         return False
     try:

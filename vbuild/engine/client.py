@@ -1,4 +1,4 @@
-"""The docker command, and short questions to it."""
+"""Find the docker command, and run short queries with it."""
 
 import re
 import shutil
@@ -26,7 +26,7 @@ _UNREACHABLE = re.compile(
 
 
 class Refusal(Exception):
-    """Docker ran, and said no. The text is its own."""
+    """Docker ran and reported an error. The message is Docker's own."""
 
 
 class Unreadable(Refusal):
@@ -54,7 +54,7 @@ def query(
     seconds: float | None = _ANSWER_SECONDS,
 ) -> T:
     """Make a short call through python-on-whales. `docker` is the command and its flags."""
-    # The import takes longer than a build with nothing to do, which makes no such call.
+    # Import lazily: this takes longer than a fully cached build, which never needs it.
     from python_on_whales import DockerClient, DockerException
     from python_on_whales.client_config import ParsingError
 
@@ -118,7 +118,7 @@ def unreachable(text: str) -> EngineError:
 
 
 def dead_builder(name: str, why: str) -> EngineError:
-    """For a builder that runs elsewhere. The local engine has no part in it."""
+    """Return the error for an unreachable remote builder, which does not use the local engine."""
     return EngineError(
         f"the builder {name} cannot be reached: {why.splitlines()[0]}",
         hint=f"Start its BuildKit, and check its address and certificates with `docker buildx "
@@ -135,14 +135,14 @@ def podman() -> EngineError:
 
 
 def version_in(text: str) -> tuple[int, ...] | None:
-    """None also for the 0.0.0 of a build that was given no version."""
+    """Parse a version. Return None if there is none, or for the 0.0.0 of an unversioned build."""
     found = re.search(r"(\d+)\.(\d+)\.(\d+)", text)
     numbers = tuple(map(int, found.groups())) if found else ()
     return numbers if any(numbers) else None
 
 
 def check_buildx(docker: Sequence[str]) -> str:
-    """buildx's version."""
+    """Check that buildx is installed and new enough, and return its version."""
     install = "Install a current docker-buildx-plugin: https://github.com/docker/buildx#installing"
     try:
         words = query(docker, lambda client: client.buildx.version()).split()

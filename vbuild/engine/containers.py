@@ -19,9 +19,10 @@ def run(
     *,
     interactive: bool,
 ) -> int:
-    """Returns its exit status. The folder `secrets` is copied into /run, so no mount is needed.
+    """Run a container and return its exit status.
 
-    An interactive one has this process's streams. Any other writes only to stderr.
+    The folder `secrets` is copied into /run, so no mount is needed. An interactive container uses
+    this process's streams. Otherwise all its output goes to stderr.
     """
     name = f"vbuild-{os.urandom(5).hex()}"
     if interactive:
@@ -39,7 +40,7 @@ def run(
 
 
 def why_no_gpus(docker: Sequence[str], image: str) -> str | None:
-    """What the engine says if it cannot give a container the GPUs. Nothing of the project runs."""
+    """Return the engine's error if it cannot give a container the GPUs. Runs no project code."""
     try:
         flags = ["--rm", "--gpus=all", "--network=none", "--entrypoint=true"]
         ask(docker, "run", *flags, image)

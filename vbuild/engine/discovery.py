@@ -16,9 +16,9 @@ from vbuild.errors import InputError
 from vbuild.host import state
 from vbuild.text import write_atomically
 
-# Asking takes longer than a build with nothing to do, so the answer is kept for a while.
+# Probing takes longer than a fully cached build, so its result is cached for this long.
 _REMEMBER_SECONDS = 3600
-# A node of a builder with several may die, or come back, and the choice must then change.
+# A multi-node builder is cached for less time, because its nodes may go down or come back.
 _REMEMBER_NODES_SECONDS = 60
 _CHOOSERS = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "BUILDX_BUILDER", "BUILDX_CONFIG")
 
@@ -49,7 +49,7 @@ def _memo(name: str) -> Path:
         with suppress(OSError):
             marks.append(path.read_bytes())
     chosen = [os.environ.get(variable) for variable in _CHOOSERS]
-    # Another release of vbuild may know less of a builder.
+    # Include the fields in the key, because another vbuild release may store different ones.
     known = list(Builder.__annotations__)
     return state.folder("builders") / state.key(name, shutil.which("docker"), marks, chosen, known)
 

@@ -24,7 +24,7 @@ class Step:
     cached: bool = False
     error: str = ""
     transfers: bool = False
-    """It moves data. For a RUN, that means that its layer comes from a cache."""
+    """The step is transferring data. For a RUN, this means that its layer comes from a cache."""
     progress: str = ""
     partial: dict[int, bytes] = field(default_factory=dict)
     """The unfinished last line of each stream."""
@@ -46,7 +46,7 @@ class Listener(Protocol):
 
 class EventReader:
     def __init__(self, listener: Listener, redact: Redactor | None = None) -> None:
-        """A very long line is cut where none of the secrets of `redact` lies across the cut."""
+        """A very long line is split, but never in the middle of a secret that `redact` knows."""
         self.steps: dict[str, Step] = {}
         self.text: deque[str] = deque(maxlen=60)
         """What docker said outside the JSON, such as its last error."""
@@ -90,7 +90,7 @@ class EventReader:
                 step.progress = f"{(status.get('current') or 0) * 100 // status['total']}%"
                 self._listener.on_step(step)
         for vertex in updates:
-            # Not news: BuildKit also cancels its work on the key of a step that it found cached.
+            # Ignore this: BuildKit also cancels its work on a step's cache key after a cache hit.
             if (vertex.get("error") or "").endswith("context canceled"):
                 continue
             step = self.steps[vertex["digest"]]

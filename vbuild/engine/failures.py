@@ -11,15 +11,15 @@ from vbuild.errors import BuildError, EngineError, VbuildError
 DISK_FULL = re.compile(r"no space left on device|disk quota exceeded", re.IGNORECASE)
 _LOST = re.compile(r"code = Unavailable|error reading from server|graceful_stop")
 _NO_CONNECTION = re.compile(r"waiting for connection|no valid drivers found|error listing workers")
-# BuildKit runs a step once for all who ask for it. If the client whose files or secrets it uses
-# is stopped, the step fails for the others too.
+# BuildKit runs a step once for all clients that request it. If the client that supplies its files
+# or secrets is stopped, the step fails for the others too.
 _TRANSIENT = re.compile(
     r"context canceled|no active session|failed to get state for index|inconsistent graph state"
     r"|no local sources enabled|failed to get edge|lease \S+ ?(does not exist|not found)"
     r"|ref \S+ locked|grpc: the client connection is closing|session not found"
     # A prune elsewhere can take a record away while an image is exported.
     r"|failed to solve: not found$"
-    # An overloaded engine gives up on its own bookkeeping, after all steps have passed.
+    # An overloaded engine can time out on its own bookkeeping, after all steps have passed.
     r"|DeadlineExceeded: context deadline exceeded$"
 )
 # BuildKit 0.16 and newer report a kill for memory in the second form, with no exit code.
@@ -81,7 +81,7 @@ class SolveError(BuildError):
 
     @property
     def command_failed(self) -> bool:
-        """As opposed to the engine's failing to run it."""
+        """Whether the step's command itself failed, as opposed to the engine failing to run it."""
         return bool(self.step and _is_commands_failure(self.step.error))
 
 
@@ -118,7 +118,7 @@ def explain(
     # Steps run side by side, and the others fail too when BuildKit stops them.
     failed = [step for step in failed if step.error in said] or failed
     step = next((step for step in failed if step.is_run), failed[-1] if failed else None)
-    # docker quotes a failed command, and its words say nothing of the cause.
+    # docker quotes the failed command. Drop the quote, whose words could match a wrong cause.
     cause = said.rpartition('" ')[2] if _is_commands_failure(said) else said
     hint = registry_hint(cause) or _local_image_hint(builder, cause) or _hint(cause)
     if step and step.is_run and _is_commands_failure(said):
@@ -135,7 +135,7 @@ def _hint(said: str) -> str | None:
 
 
 def _lost_connection(builder: Builder, said: str, *, has_begun: bool) -> EngineError | None:
-    # This is all that buildx says when it has waited in vain for a builder.
+    # This is buildx's whole message when it times out waiting for a builder.
     never_came = _NO_CONNECTION.search(said) or said == "context deadline exceeded"
     is_lost = never_came or _LOST.search(said) or client.is_unreachable(said)
     if _is_commands_failure(said) or not is_lost:

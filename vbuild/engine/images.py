@@ -11,7 +11,7 @@ _QUICK_SECONDS = 20
 
 
 def store_of(docker: Sequence[str]) -> str | None:
-    """ "containerd" or "classic". None if no engine answers."""
+    """Return the engine's image store, "containerd" or "classic", or None if it is unreachable."""
     with suppress(Refusal, EngineError, ValueError):
         info = json.loads(ask(docker, "info", "--format={{json .}}", seconds=_QUICK_SECONDS))
         if not info.get("ServerErrors"):
@@ -29,7 +29,7 @@ def exists(docker: Sequence[str], image: str) -> bool:
 
 
 def names(docker: Sequence[str], condition: str) -> list[str]:
-    """Those that match one of docker's filters. An image that has lost its tag has its id."""
+    """List the images that match a docker filter. An untagged image is listed by its id."""
     form = '--format={{if eq .Tag "<none>"}}{{.ID}}{{else}}{{.Repository}}:{{.Tag}}{{end}}'
     return ask(docker, "image", "ls", f"--filter={condition}", form).split()
 

@@ -22,7 +22,7 @@ class Node(NamedTuple):
     version: str
     platforms: list[str]
     is_configured: bool
-    """Platforms were named when it was made. They come first, whichever one is native."""
+    """It was created with --platform. Those platforms come first, even if they are not native."""
     options: str
     labels: dict[str, str]
     gc_rules: list[dict[str, str]]
@@ -40,11 +40,11 @@ class Inspection(NamedTuple):
 
 
 def inspect(docker: Sequence[str], name: str) -> Inspection:
-    """An empty name is the current builder. A stopped container or pod is started."""
+    """Inspect a builder, or the current one if `name` is empty. Start it if it is stopped."""
     command = ["buildx", "inspect", *filter(None, [name])]
     found = parse(ask(docker, *command))
     stopped = [node for node in found.nodes if not (node.works or node.error)]
-    # Nothing here can start a remote one, and buildx would wait for it.
+    # A remote builder cannot be started from here, and buildx would wait for it.
     if not stopped or found.driver in ("remote", "podman"):
         return found
     try:
@@ -82,7 +82,7 @@ def _node(text: str) -> Node:
 
 
 def _fields(text: str, indent: str = "") -> dict[str, str]:
-    """With their names in lower case."""
+    """Parse `Name: value` lines, with the names in lower case."""
     pairs = re.findall(rf"^{indent}(\w[^:\n]*):[ \t]*(.*)$", text, re.MULTILINE)
     return {name.lower(): value.strip() for name, value in pairs}
 

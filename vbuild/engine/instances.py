@@ -23,9 +23,9 @@ def buildx_folder() -> Path:
 
 
 def only_node(docker: Sequence[str], builder: str, node: str) -> list[str] | None:
-    """The docker command for which the builder has just this node.
+    """Return a docker command that sees the builder with only this node.
 
-    None if the record has no such node, as for one of the pods of a kubernetes builder.
+    Return None if the record has no such node, as for a pod of a kubernetes builder.
     """
     try:
         record = json.loads((buildx_folder() / "instances" / builder).read_bytes())

@@ -41,14 +41,15 @@ def _join(docker: Sequence[str], tag: str, images: Sequence[str]) -> None:
 
 
 def _join_as_the_engine_would(docker: Sequence[str], tag: str, images: Sequence[str]) -> None:
-    """imagetools takes the scheme from a builder's settings, and certificates from a variable.
+    """Push the list with the engine's trust settings for the registry.
 
-    So this makes a builder, in a folder of its own, and never starts it.
+    imagetools takes HTTP or HTTPS from a builder's settings, and certificates from SSL_CERT_FILE.
+    So this creates a builder with those settings in a temporary folder, and never starts it.
     """
     host = tag.partition("/")[0]
     trusted, is_plain = list(_authorities(host)), False
     if _is_insecure(docker, host):
-        # The engine takes any certificate from this registry, so the one that it shows will do.
+        # The engine accepts any certificate from this registry, so trust the one that it presents.
         shown = _certificate_of(host)
         trusted, is_plain = [*trusted, shown or ""], not shown
     with tempfile.TemporaryDirectory() as folder:
@@ -56,7 +57,7 @@ def _join_as_the_engine_would(docker: Sequence[str], tag: str, images: Sequence[
         settings = Path(folder, "buildkitd.toml")
         settings.write_text(f"[registry.{json.dumps(host)}]\nhttp = {json.dumps(is_plain)}\n")
         variables = [f"BUILDX_CONFIG={folder}", f"SSL_CERT_FILE={folder}/trusted.pem"]
-        # A builder with several nodes has a BUILDX_CONFIG of its own, which must not win.
+        # Drop the BUILDX_CONFIG that selects a builder's node, as it would override this one.
         own = ["env", *variables, *(docker[2:] if docker[0] == "env" else docker)]
         create = ["buildx", "create", "--name=trusting", "--driver=docker-container"]
         ask(own, *create, f"--config={settings}")
@@ -64,7 +65,7 @@ def _join_as_the_engine_would(docker: Sequence[str], tag: str, images: Sequence[
 
 
 def _authorities(host: str) -> Iterator[str]:
-    """From the places of Docker Engine, rootless Docker and Docker Desktop."""
+    """Yield the CA certificates for a host from Docker Engine, rootless Docker and Desktop."""
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     for parent in (Path("/etc/docker"), config / "docker", Path.home() / ".docker"):
         with suppress(OSError):
@@ -73,7 +74,7 @@ def _authorities(host: str) -> Iterator[str]:
 
 
 def _certificate_of(host: str) -> str | None:
-    """None for a registry without TLS."""
+    """Return the registry's certificate, or None if it has no TLS."""
     address = urlsplit(f"//{host}")
     try:
         return ssl.get_server_certificate((address.hostname or "", address.port or 443), timeout=20)

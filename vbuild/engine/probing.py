@@ -92,7 +92,7 @@ def _with_native(builder: Builder, platform: str) -> Builder:
 
 
 def _ask_for_platform(builder: Builder) -> str:
-    """The native one, from a build that runs nothing. Empty if that fails."""
+    """Get the builder's native platform from a build that runs nothing, or "" if that fails."""
     with tempfile.TemporaryDirectory() as folder, suppress(Refusal, OSError):
         Path(folder, "Dockerfile").write_text(_TELLS_ITS_PLATFORM)
         ask(builder.buildx("build"), f"--output={to_folder(Path(folder, 'out'))}", folder)
@@ -101,7 +101,7 @@ def _ask_for_platform(builder: Builder) -> str:
 
 
 def _on_engine(builder: Builder, node: Node) -> Builder:
-    """Add what the engine under a builder says. Its endpoint is an address or a context's name."""
+    """Add details from the builder's engine. Its endpoint is an address or a context's name."""
     docker, capacity, endpoint = builder.docker, builder.capacity, node.endpoint
     if "://" in endpoint:
         engine, address = [*docker, "--host", endpoint], endpoint
@@ -133,7 +133,10 @@ def _on_engine(builder: Builder, node: Node) -> Builder:
 def _if_readable(
     docker: list[str], call: "Callable[[DockerClient], T]", capacity: Capacity
 ) -> T | None:
-    """A newer Docker may answer with more than the library knows. A build works without it."""
+    """Run a query, or return None if python-on-whales cannot parse a newer Docker's answer.
+
+    A build works without the answer.
+    """
     try:
         return query(docker, call)
     except Unreadable as error:

@@ -16,9 +16,9 @@ DISTRUST = re.compile(r"x509: |tls: |HTTP response to HTTPS client|400 Bad Reque
 
 
 def digest(docker: Sequence[str], image: str, builder: str = "") -> str:
-    """What a tag leads to now: the manifest list's digest, where there is one.
+    """Resolve a tag to its current digest, which is the manifest list's if there is one.
 
-    Where this machine does not reach or trust the registry, the builder is asked.
+    If this machine cannot reach or does not trust the registry, the builder is asked instead.
     """
     # python-on-whales gives a manifest's content, but not its digest.
     try:
@@ -35,7 +35,7 @@ def digest(docker: Sequence[str], image: str, builder: str = "") -> str:
 
 
 def _digest_from_builder(docker: Sequence[str], image: str, builder: str) -> str:
-    """A builder names its FROM step by the digest. This build fails before it pulls the layers."""
+    """Read the digest from the name of a FROM step, in a build that fails before it pulls."""
     flags = ["--pull", "--progress=rawjson", "--output=type=cacheonly"]
     flags += [f"--builder={builder}"] if builder else []
     said = ""

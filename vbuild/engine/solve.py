@@ -42,21 +42,21 @@ class Request:
     arguments: Mapping[str, str] = field(default_factory=dict)
     contexts: Mapping[str, Path | str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict)
-    """Values, by id. They travel in docker's environment, and so touch no disk."""
+    """The secrets' values, by id. They are passed in docker's environment, never on disk."""
     flags: Sequence[str] = ()
     words_for: Callable[[Step], StepWords | None] = lambda step: None
     """Describes the RUNs that the caller knows."""
 
 
 def fields(**values: object) -> str:
-    """A flag's value in docker's CSV form, whatever a path in it holds."""
+    """Format a flag's value as docker's CSV, quoting any special characters in a path."""
     text = io.StringIO()
     csv.writer(text).writerow(f"{name}={value}" for name, value in values.items())
     return text.getvalue().removesuffix("\r\n")
 
 
 def read_fields(text: str, flag: str, known: Collection[str] | None = None) -> dict[str, str]:
-    """The inverse, for a flag that vbuild takes in docker's form. A value is never shown."""
+    """Parse a flag's value in docker's CSV form. Errors never show a field's value."""
     try:
         pairs = [word.split("=", 1) for word in next(csv.reader([text]), [])]
         values = {name.strip().lower(): value for name, value in pairs}
@@ -85,7 +85,7 @@ def command_line(buildx: Sequence[str], request: Request) -> list[str]:
         flags.append("--provenance=false")
     flags += [f"--build-context={name}={path}" for name, path in request.contexts.items()]
     flags += [f"--secret=id={name},env={_secret_variable(name)}" for name in request.secrets]
-    # By name alone: a proxy's address may hold a password.
+    # Pass only the name, because a proxy's address may hold a password.
     flags += [f"--build-arg={name}" for name in PROXY_VARIABLES if os.environ.get(name)]
     flags += [f"--build-arg={name}={value}" for name, value in request.arguments.items()]
     return [*buildx, *flags, str(request.context)]

@@ -1,1 +1,1 @@
-"""What vbuild keeps and guards on the machine that it runs on."""
+"""The state and the locks that vbuild keeps on the machine where it runs."""

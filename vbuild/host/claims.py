@@ -1,6 +1,6 @@
-"""Who holds and who waits, for every user of this host to read.
+"""Record who holds and who waits for each lock, where every user of this host can read it.
 
-A claim is a small file that its process keeps locked. One that is not locked is a dead process's.
+A claim is a small file that its process keeps locked. An unlocked one belongs to a dead process.
 """
 
 import hashlib
@@ -37,7 +37,7 @@ class Claim(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The same for all claims on one lock."""
+        """Identifies the lock. All claims on one lock have the same key."""
         return f"{self.lock} on {self.builder}" if self.builder else self.lock
 
     def as_json(self) -> dict[str, object]:
@@ -94,7 +94,7 @@ def stake(record: Claim) -> Iterator[Path]:
     draft = path.with_suffix(".draft")
     with LockFile(draft) as file:
         try:
-            # Locked before it has its name, or a reader would take it for a dead one.
+            # Lock the file before renaming it, or a reader would take it for a dead process's.
             file.lock()
             draft.write_text(json.dumps(record._asdict()))
             draft.rename(path)
@@ -120,7 +120,7 @@ def read_claims() -> dict[Path, Claim]:
 
 
 def live_claims() -> list[Claim]:
-    """The oldest first."""
+    """Return the claims of running processes, oldest first."""
     return sorted(read_claims().values(), key=lambda claim: claim.since)
 
 

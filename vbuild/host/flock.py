@@ -8,8 +8,8 @@ from pathlib import Path
 
 class LockFile:
     def __init__(self, path: Path, *, create: bool = True) -> None:
-        # Reading is enough for flock, and works on another user's file. In a sticky folder the
-        # kernel may refuse O_CREAT on such a file, so that is the second try.
+        # Read access is enough for flock, and works on another user's file. In a sticky folder the
+        # kernel may refuse O_CREAT on such a file, so try without it first.
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         try:
             self.descriptor = os.open(path, flags)
@@ -21,7 +21,7 @@ class LockFile:
                 os.fchmod(self.descriptor, 0o644)
             except FileExistsError:
                 self.descriptor = os.open(path, flags)
-        # It holds os.close itself, so it works after the module is torn down.
+        # The finalizer keeps a reference to os.close, so it works during interpreter shutdown.
         self._close = weakref.finalize(self, os.close, self.descriptor)
 
     def try_lock(self, *, shared: bool = False) -> bool:

@@ -1,7 +1,7 @@
-"""Host locks, for what BuildKit cannot see.
+"""Host locks, for the resources that BuildKit does not guard.
 
-They are always taken in this order, so no two builds can wait for each other: a project's caches,
-a target in an output folder, a place among the builds, a cache folder.
+To prevent deadlocks they are always taken in this order: a project's caches, a target in an output
+folder, a --max-builds slot, a cache folder.
 """
 
 import time
@@ -42,7 +42,10 @@ class Locks:
     def caches(
         self, project: str, builder: str, *, alone: bool = False
     ) -> AbstractContextManager[None]:
-        """Builds share this one. Pruning takes it alone. `builder` is the builder's identity."""
+        """Lock a project's caches: shared for builds, and exclusively (`alone`) for pruning.
+
+        `builder` is the builder's identity.
+        """
         return self._hold(f"the caches of {project}", shared=not alone, builder=builder)
 
     def output(self, project: str, folder: Path) -> AbstractContextManager[None]:
@@ -72,7 +75,7 @@ class Locks:
     @contextmanager
     def _hold(self, lock: str, *, shared: bool = False, builder: str = "") -> Iterator[None]:
         wanted = new_claim(lock, self.target, builder=builder)._replace(shared=shared)
-        # The claim ends last, so the lock is free by the time that a waiter sees the end.
+        # Release the claim last, so the lock is already free when a waiter notices.
         with ExitStack() as held, lock_file(wanted.key) as file:
             self._wait(wanted, lambda _: file.try_lock(shared=shared), held)
             yield

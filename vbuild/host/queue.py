@@ -1,7 +1,7 @@
-"""The queue before a host lock, which serves its waiters in the order of their arrival.
+"""The first-come, first-served queue for a host lock.
 
-The queue is the lock's waiting claims, each with a ticket. A waiter reads them again only when
-one of the claims in its way has ended, and once a second in case it has missed something.
+The queue consists of the lock's waiting claims, each with a ticket number. A waiter rereads them
+when a claim that blocks it ends, and once a second in case it has missed something.
 """
 
 import time
@@ -16,13 +16,13 @@ from vbuild.host.flock import LockFile
 _LOOK_SECONDS = 0.05
 _READ_SECONDS = 1
 _MUTEX_SECONDS = 0.002
-# A waiter that has given no sign for this long, as after Ctrl-Z, lets the others pass.
+# A waiter that has not touched its claim for this long, as after Ctrl-Z, is skipped.
 _SILENT_SECONDS = 10
 
 
 class Waiter:
     def __init__(self, wanted: Claim, take: Callable[[list[Claim]], bool], held: ExitStack) -> None:
-        """`take` is given the holders, and says whether it got the lock. `held` keeps the claim."""
+        """`take` gets the holders, and returns whether it got the lock. `held` keeps the claim."""
         self._wanted, self._take, self._held = wanted, take, held
         self._queued = ExitStack()
         self._file: Path | None = None
@@ -68,7 +68,7 @@ class Waiter:
         return not other.waiting or (other.ticket < self._wanted.ticket and _gives_signs(path))
 
     def sleep(self, check: Callable[[], None]) -> None:
-        """Until it is worth trying again. `check` may raise to end the wait."""
+        """Sleep until it is worth trying again. `check` may raise to end the wait."""
         until = time.monotonic() + _READ_SECONDS
         with ExitStack() as stack:
             try:

@@ -1,4 +1,4 @@
-"""vbuild's folder in the user's cache. Nothing in it is needed for a right build."""
+"""vbuild's folder in the user's cache. A correct build depends on nothing in it."""
 
 import hashlib
 import os

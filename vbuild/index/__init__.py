@@ -51,7 +51,7 @@ def update_index(
             if is_new_folder:
                 out.rmdir()
             raise
-        # Files come before the pages that name them, so a reader never meets a broken link.
+        # Write the files before the pages that link to them, so no reader sees a broken link.
         for one in placed:
             if shelves[Shelf(one.label, one.wheel.project)][one.wheel.path.name].is_local:
                 _copy(one.wheel, out / one.label / one.wheel.project)
@@ -87,7 +87,7 @@ def _published(wheel: Wheel, where: str) -> BuildError:
 
 
 def _check_room(out: Path, placed: Sequence[Placed]) -> None:
-    """A file may be published though no page names it."""
+    """Raise if a different file is already at a wheel's path, even if no page lists it."""
     for one in placed:
         path = out / one.label / one.wheel.project / one.wheel.path.name
         if one.is_new and path.exists() and file_digest(path).hex() != one.wheel.sha256:

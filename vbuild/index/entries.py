@@ -20,7 +20,7 @@ from vbuild.protocol.files import file_digest
 from vbuild.text import shown
 
 HTML_PAGE, JSON_PAGE = "index.html", "index.json"
-# The front page has this text, so that no other site's page is taken for it.
+# Every HTML page has this tag, so that another site's page is not mistaken for one of them.
 MARK = '<meta name="generator" content="vbuild">'
 _LARGEST_METADATA = 2**24
 
@@ -79,7 +79,7 @@ class Wheel:
 
 
 def read_wheels(folders: Sequence[Path]) -> list[Wheel]:
-    """Those in the folders and in their subfolders, as a CI service's artifacts often are."""
+    """Read the wheels in the folders and their subfolders, where CI artifacts often are."""
     found: dict[str, Wheel] = {}
     for folder in folders:
         if not (paths := sorted(path for path in folder.rglob("*.whl") if path.is_file())):
@@ -98,7 +98,7 @@ def read_wheels(folders: Sequence[Path]) -> list[Wheel]:
 def _read_wheel(path: Path) -> Wheel:
     try:
         project, version, _, _ = parse_wheel_filename(path.name)
-        # Its name becomes that of a folder.
+        # Validate the project's name, because it becomes a folder's name.
         canonicalize_name(project, validate=True)
         metadata = _metadata_of(path)
         fields = parse_email(metadata.decode(errors="replace"))[0]

@@ -26,14 +26,14 @@ class Release:
     project: str
     targets: Sequence[Target]
     labels: frozenset[str]
-    """Those of every profile too, so that `cu129.nightly` is not taken for `cu129`."""
+    """The labels of all profiles, so that `cu129.nightly` is not mistaken for `cu129`."""
 
     folders: Mapping[str, str]
-    """For each target of a package, the label of the main package that it goes with."""
+    """For each target of a secondary package, the label of the matching main package."""
 
     @classmethod
     def of_each(cls, manifest: Manifest, project: Project) -> dict[str, "Release"]:
-        """One for each of the repository's packages, by its name."""
+        """Return a Release for each of the repository's packages, by name."""
         targets = [t for t in select(manifest, Selection(all=True)) if t.makes_wheel]
         profiles = (None, *manifest.document.profiles)
         others = (from_source(manifest.source, manifest.path, name) for name in profiles)
@@ -72,7 +72,7 @@ class Release:
     def check_complete(
         self, wheels: Sequence[Wheel], shelves: Mapping[Shelf, Mapping[str, Entry]]
     ) -> None:
-        """The wheels that the index has already count too."""
+        """Raise if a target has no wheel, either among `wheels` or already in the index."""
         served: dict[str, set[str]] = {}
         for shelf, entries in shelves.items():
             for name, entry in entries.items() if shelf.project == self.project else ():
@@ -104,12 +104,15 @@ def _plain(target: Target) -> str:
 
 
 def _may_lack_label(target: Target, wheel_name: str) -> bool:
-    """A Dockerfile of the project's own need not give one, and a pure package gets none."""
+    """Whether no label is expected: for a project's own Dockerfile, or for a pure package."""
     return bool(target.settings.dockerfile or (target.package and wheel_name.endswith("-any.whl")))
 
 
 def labels_of(wheel: Wheel, release: Release | None) -> list[str]:
-    """The names of its folders in the index. A package goes wherever the main one may need it."""
+    """Return the index folders for a wheel.
+
+    A secondary package goes into each folder in which the main package may need it.
+    """
     if release:
         served = release.served_by(wheel.path.name, wheel.version)
         if release.folders and served:

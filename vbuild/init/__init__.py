@@ -1,4 +1,4 @@
-"""A first versions.json, with all that decides the toolchain written out."""
+"""`vbuild init`: write a first versions.json, with every toolchain choice made explicit."""
 
 import json
 import os
@@ -79,7 +79,7 @@ class Draft:
         try:
             self.manifest = from_source(parse_source(self.text, FILE_NAME), self.path)
         except InputError as error:
-            # Its line would be in a file that is never written.
+            # The error's line number is in a file that is never written, so name the flag instead.
             key = re.search(r"\b(gpu_archs|torch)\b", f"{error.where} {error.message}")
             error.where = f"--{key[1].replace('_', '-')}" if key else "the flags"
             raise
@@ -216,7 +216,7 @@ def _asked_gpus(lists: Sequence[str]) -> list[str]:
 
 
 def _host_arch(cudas: Sequence[str]) -> str:
-    """This machine's, unless it is one that the catalog has no builder for."""
+    """Return this machine's architecture, or x86_64 if the catalog has no builder for it."""
     known = filter(None, (catalog.CUDA.get(values.release_of(cuda)) for cuda in cudas))
     is_arm = platform.machine().lower() in ("aarch64", "arm64")
     return "aarch64" if is_arm and all(row.builder_image("aarch64") for row in known) else "x86_64"
@@ -290,7 +290,7 @@ def _describe(
 
 
 def _format(data: dict[str, Any]) -> str:
-    """With each list on one line."""
+    """Format the manifest as JSON, with each list on one line."""
     text = json.dumps(data, indent=2, ensure_ascii=False)
     lists = re.compile(r"\[\n(.*?)\n *\]", re.DOTALL)
     return lists.sub(lambda match: "[" + re.sub(r"\n *", " ", match[1].strip()) + "]", text) + "\n"

@@ -10,12 +10,15 @@ from vbuild.protocol.settings import EVERY_COMPILED_MODULE
 
 
 def survey_members(root: Path, workspace: Workspace) -> tuple[Survey, dict[str, Survey]]:
-    """The main package, and the others by name. In a member's folder, only what that requires."""
+    """Return the main package, and the others by name.
+
+    If `root` is a member's folder, the others are only those that the member requires.
+    """
     found = {name: survey(own.folder) for name, own in workspace.members.items()}
     required = {n for own in workspace.members.values() for n in workspace.required_by(own)}
 
     def rank(name: str) -> tuple[bool, ...]:
-        """The main package is the one here. Else no other requires it, and it has native code."""
+        """Prefer the package in `root`, then one that no other requires, then a native one."""
         return found[name].package.folder != root, name in required, not found[name].languages
 
     main = min(found, key=rank)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 
 def add_pipelines(data: dict[str, Any], root: Path, asked: str | None) -> list[tuple[str, str]]:
-    """Change a manifest's data, and return what to tell the user."""
+    """Add the CI settings to a manifest's data, and return what to tell the user."""
     # GitHub reads workflows only at the top of the repository.
     top = next((path for path in (root, *root.parents) if (path / ".git").exists()), root)
     folders = {"github": top / ".github", "buildkite": root / ".buildkite"}
@@ -19,7 +19,7 @@ def add_pipelines(data: dict[str, Any], root: Path, asked: str | None) -> list[t
     if "buildkite" not in services:
         render["pipeline"] = False
     if services:
-        # The rest of the repository may have findings that have nothing to do with the wheels.
+        # Lint only these files: the rest of the repository may have findings unrelated to wheels.
         data["ci"] = {"lint": [data.get("dockerfile") or render.get("dir", "docker")]}
     if "github" in services:
         names = ("wheels", "vbuild", f"vbuild-{root.name}")

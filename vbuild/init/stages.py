@@ -21,7 +21,10 @@ _DEFAULT_OUTPUT = {"pip": ".", "maturin": "target/wheels"}
 def add_stage(
     data: dict[str, Any], root: Path, stage: str | None, wheel_dir: str | None
 ) -> list[tuple[str, str]]:
-    """Change a manifest's data, and return what to tell the user. The last two are flags."""
+    """Add the stage to a manifest's data, and return what to tell the user.
+
+    `stage` and `wheel_dir` are the values of --target and --wheel-dir.
+    """
     path = root / data["dockerfile"]
     file = parse(read_text(path, LIMIT_MB), shown(path))
     found = {own.name: folder for own in file.stages if own.name for folder in _outputs(file, own)}
@@ -42,7 +45,7 @@ def add_stage(
 
 
 def _likeliest(names: list[str]) -> str | None:
-    """Other stages may build a dependency, or only the native code."""
+    """Pick the stage that builds the project's wheel, rather than a dependency or native code."""
     for candidates in (names, [name for name in names if name in ("build", "builder", "wheel")]):
         if len(candidates) == 1:
             return candidates[0]
@@ -50,7 +53,7 @@ def _likeliest(names: list[str]) -> str | None:
 
 
 def _outputs(file: Dockerfile, stage: Stage) -> Iterator[str]:
-    """The folder of each command that builds a wheel. It is empty where it cannot be told."""
+    """Yield the output folder of each command that builds a wheel, or "" if it is unknown."""
     chain = [stage]
     while (parent := chain[0].parent) is not None:
         chain.insert(0, file.stages[parent])

@@ -15,7 +15,7 @@ DEFAULT_CUDA = "13.0"
 @dataclass(frozen=True)
 class TorchChoice:
     asked: Sequence[str]
-    """With --torch. These are written even if the project forbids them."""
+    """The versions given with --torch. They are used even if the project forbids them."""
     allowed: SpecifierSet
     pythons: Sequence[str]
     arch: str
@@ -25,7 +25,7 @@ class TorchChoice:
         return [r for r in known.cuda_releases(self.arch) if r in catalog.CUDA] if known else []
 
     def _candidates(self) -> list[str]:
-        """What the project allows: first what has all the Pythons, and among that the newest."""
+        """List the allowed versions, newest first, preferring those that have all the Pythons."""
         named = [
             s.version.removesuffix(".*") for s in self.allowed if s.operator in ("==", ">=", "~=")
         ]
@@ -43,7 +43,7 @@ class TorchChoice:
         return not known or {*self.pythons} <= {*known.pythons(self.arch)}
 
     def default_cudas(self) -> list[str]:
-        """One release that every torch was built for, or else one for each."""
+        """Choose one CUDA release that suits every torch version, or else one for each."""
         each = [self._cuda_releases(torch) for torch in self.asked or self._candidates()[:1]]
         newest = list(catalog.TORCH)[-1]
         each = [
@@ -59,13 +59,13 @@ class TorchChoice:
         return not self.asked and Version(self._candidates()[0]) > Version(than)
 
     def for_variant(self, cuda: str | None, cudas: Sequence[str]) -> str | list[str]:
-        """`cudas` are all the manifest's CUDA releases."""
+        """Choose the torch versions for one variant. `cudas` are all the manifest's releases."""
         release, releases = cuda and values.release_of(cuda), set(map(values.release_of, cudas))
         versions = list(self.asked or self._candidates())
         fitting = [v for v in versions if not release or release in self._cuda_releases(v)]
         if len(self.asked) < 2:
             return (fitting or versions)[0]
-        # One that fits nowhere stays everywhere, where it gets a warning.
+        # A version that fits no variant is kept in all of them, and then gets a warning.
         kept = [v for v in versions if v in fitting or releases.isdisjoint(self._cuda_releases(v))]
         return kept or versions
 

@@ -1,4 +1,4 @@
-"""The rules that hold a build's arguments against its Dockerfile."""
+"""The rules that check a build's arguments against its Dockerfile."""
 
 import os
 import re
@@ -16,14 +16,14 @@ from vbuild.lint.scripts import Script
 from vbuild.manifest.checks import cuda_of_image
 from vbuild.manifest.values import cuda_version, release_of
 
-# BuildKit reads these with no ARG.
+# BuildKit reads these without an ARG.
 _BUILT_IN = re.compile(r"(?i:(https?|ftp|no|all)_proxy)|BUILDKIT_\w+|SOURCE_DATE_EPOCH")
 _AS_IN_PACKAGE_NAMES = re.compile(r"^(?:cu)?([0-9]{2})[.-]?([0-9])")
 _MOST_SUGGESTED = 500
 
 
 def cuda_release(version: str | None) -> str | None:
-    """As the manifest reads a version, and from the `12-9` and `129` of package names too."""
+    """Parse a CUDA release as the manifest does, also accepting `12-9` and `129`."""
     try:
         return release_of(cuda_version(_AS_IN_PACKAGE_NAMES.sub(r"\1.\2", version or "")))
     except ValueError:
@@ -31,7 +31,10 @@ def cuda_release(version: str | None) -> str | None:
 
 
 def dockerfile_of(build: Build, script: Path, root: Path) -> Path | None:
-    """A script starts in the project's root or in its own folder. If both fit, neither is sure."""
+    """Find a build's Dockerfile, from the project's root or from the script's own folder.
+
+    Return None unless exactly one file fits.
+    """
     name = build.file or f"{build.context}/Dockerfile"
     if "$" in name or "\0" in name + build.folder:
         return None

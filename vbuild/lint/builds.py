@@ -16,7 +16,7 @@ _SWITCHES = {
     *("--pull", "--push", "--quiet", "--rm", "--squash", "-D", "-q"),
 }
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.S)
-# Buildkite doubles the sign, to put the expansion off until the step runs.
+# Buildkite writes `$$` to defer an expansion until the step runs.
 _VARIABLE = re.compile(r"\$\$?(?:(\w+)|\{(\w+)\}|\{\{ *env\.(\w+) *\}\})")
 _ARRAY = re.compile(r"\$\$?\{(\w+)\[@\]\}")
 _LONGEST = 1024
@@ -32,7 +32,7 @@ class Argument(NamedTuple):
 class Build:
     span: tuple[int, int]
     folder: str = "."
-    """Where a `cd` has led, from wherever the script starts."""
+    """The working directory after any `cd`, relative to where the script starts."""
     file: str | None = None
     context: str | None = None
     target: str | None = None
@@ -52,7 +52,7 @@ class Build:
 
 
 def constants(assignments: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """The variables that only ever get one value, and that a literal one."""
+    """Return the variables that are only ever assigned one literal value."""
     values: dict[str, str] = {}
     for name, value in assignments:
         values[name] = value if values.get(name, value) == value else ""
@@ -69,7 +69,7 @@ def filled(word: Word, values: Mapping[str, str]) -> Word:
 def builds_in(
     script: list[list[Word]], environment: Mapping[str, str], folder: str = "."
 ) -> Iterator[Build]:
-    """`environment` holds the values that a CI file gives its scripts."""
+    """Yield the builds in a script. `environment` has the variables that its CI file sets."""
     assigned = [pair for words in script for pair in _assignments(words)]
     own, hidden = constants(assigned), {name for name, _ in assigned}
     used = {m[1] or m[2] or m[3] for ws in script for w in ws for m in _VARIABLE.finditer(w.text)}
@@ -77,7 +77,7 @@ def builds_in(
     arrays: dict[str, list[Word]] = {}
     for words in script:
         span = (words[0].line, words[-1].line)
-        if len(words) <= _MOST_ITEMS:  # which bounds the memory that one command can take
+        if len(words) <= _MOST_ITEMS:  # this limits the memory that one command can take
             words = [item for word in words for item in _spread(word, arrays)]
         words = [filled(word, values) for word in words]
         if not words or _note_array(words, arrays):
@@ -92,13 +92,13 @@ def builds_in(
 
 
 def _note_array(words: list[Word], arrays: dict[str, list[Word]]) -> bool:
-    """Keep an array of options, if this is one."""
+    """If the command assigns an array, store it in `arrays`. Return whether it does."""
     at = next((at for at, word in enumerate(words[:4]) if word.text.endswith("=(")), None)
     if at is None:
         return False
     name, items = words[at].text.removesuffix("=(").removesuffix("+"), words[at + 1 :]
     if name in arrays:
-        # Any branch may have run, so the names still count, but no value is sure.
+        # Any branch may have run, so keep the argument names but treat the values as unknown.
         items = [
             item._replace(text=re.sub(r"^((?:--build-arg=)?\w+=).*", r"\1$", item.text))
             for item in (*arrays[name], *items)
@@ -123,7 +123,10 @@ def _assignments(words: list[Word]) -> Iterator[tuple[str, str]]:
 
 
 def _moved(folder: str, to: str) -> str:
-    """A computed folder is nearly always the project's root or the script's own."""
+    """Return the folder after a `cd`.
+
+    A computed path becomes ".", as it is nearly always the project's root or the script's folder.
+    """
     if "$" in to or to == "-":
         return "."
     return posixpath.normpath(posixpath.join(folder, to))[:_LONGEST]
@@ -137,7 +140,7 @@ def _nested(words: list[Word]) -> Iterator[list[Word]]:
 
 
 def _options_start(words: list[Word]) -> int | None:
-    """Whatever stands before the program (`sudo`, `retry 3`, `A=1`, a prompt) is passed over."""
+    """Return where a build's options start, skipping `sudo`, `retry 3`, `A=1` or a prompt."""
     texts = [word.text for word in words]
     for at, text in enumerate(texts):
         if text in _PRINTERS:

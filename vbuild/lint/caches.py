@@ -16,7 +16,7 @@ def fixed_text(linted: LintedDockerfile, lock_all: bool) -> str:
 
 
 def _wanted(linted: LintedDockerfile, lock_all: bool) -> Callable[[CacheMount], bool]:
-    """One ignored use keeps its whole id as it is."""
+    """Return a test for the mounts to lock. If one use of an id is ignored, all are left alone."""
     ignored = {
         mount.id
         for mount in linted.mounts
@@ -50,10 +50,10 @@ def unlocked_caches(linted: LintedDockerfile, lock_all: bool) -> Iterator[Findin
 
 
 def mixed_modes(dockerfiles: Sequence[LintedDockerfile]) -> Iterator[Finding]:
-    """An id that was written out is meant to be one cache, so it is followed across files."""
+    """Find caches with two sharing modes. An explicit id is compared across files too."""
     firsts: dict[tuple[CacheKey, str], tuple[LintedDockerfile, CacheMount]] = {}
     uses = [(linted, mount) for linted in dockerfiles for mount in linted.mounts]
-    # A written mode is the author's word, so the others are held against it.
+    # An explicit mode shows the author's intent, so the other uses are compared with it.
     for linted, mount in sorted(uses, key=lambda use: use[1].sharing is None):
         if "$" in mount.mode:
             continue

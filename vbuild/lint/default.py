@@ -8,7 +8,7 @@ from vbuild.text import shown
 
 
 def dockerfile_to_draw(path: Path | None, manifest: Path | None) -> tuple[str, str]:
-    """Its text and its name."""
+    """Return the text and the name of the Dockerfile to draw."""
     if path is None:
         from vbuild.lint.manifests import nearest_manifest
 

@@ -13,7 +13,7 @@ from vbuild.lint.ignores import Ignores
 from vbuild.lint.shell import commands
 from vbuild.text import shown
 
-# After any other command, a heredoc is data.
+# A heredoc is a script only on its own or after a shell. After any other command it is data.
 _RUNS_HEREDOC = re.compile(r"<<\S+$|(<<\S+ +)?(\S*/)?(ba)?sh\b")
 
 
@@ -45,7 +45,7 @@ def span(instruction: Instruction) -> tuple[int, int]:
 
 
 def run_commands(instruction: Instruction) -> Iterator[list[str]]:
-    """The commands of a RUN in any of its forms, without the keywords and settings before them."""
+    """Yield the commands of a RUN in any form, without leading keywords and assignments."""
     run = instruction.trigger or instruction
     if run.keyword != "RUN":
         return

@@ -1,4 +1,4 @@
-"""The rules that hold builds' versions and images against the manifest, and against each other."""
+"""The rules that compare builds' versions and images with the manifest, and with each other."""
 
 import re
 from collections import Counter, defaultdict
@@ -33,7 +33,7 @@ class _Use(NamedTuple):
 
     @property
     def system(self) -> str | None:
-        """A build that also names a distribution asks for another flavour on purpose."""
+        """The build's UBUNTU_VERSION, with which it deliberately picks another runtime image."""
         argument = self.build.arguments.get("UBUNTU_VERSION")
         return (argument.value or "$") if argument and self.name.upper() == _RUNTIME else None
 
@@ -83,7 +83,7 @@ def _expected(use: _Use, versions: ExpectedVersions) -> list[str]:
 
 
 def _same(value: str, expected: str) -> bool:
-    """A release stands for its patches, a mirror may come first, and a digest may be left out."""
+    """Whether a value matches, allowing a missing patch number or digest, or a mirror prefix."""
     if release := cuda_release(expected):
         return value == expected or value.count(".") < 2 or expected == release
     (name, tag, digest), (other, other_tag, other_digest) = map(split_image, (value, expected))
@@ -93,7 +93,7 @@ def _same(value: str, expected: str) -> bool:
 
 
 def _disagreements(uses: list[_Use]) -> Iterator[Finding]:
-    """What most builds pass is taken as right."""
+    """Report the builds that pass a different value from the majority."""
     groups = defaultdict(list)
     for use in uses:
         name = use.name.upper()

@@ -1,4 +1,4 @@
-"""The rule on a cache that the RUN which mounts it also empties."""
+"""The rule that finds a cache which is emptied by the same RUN that mounts it."""
 
 import posixpath
 import re
@@ -37,7 +37,7 @@ def emptied_caches(linted: LintedDockerfile) -> Iterator[Finding]:
 
 
 def _names(mount: CacheMount) -> Iterator[str]:
-    """What a command may call a cache: its kind, or a path that holds it."""
+    """Yield the names by which a command may refer to a cache: its kind, or a parent path."""
     yield cache_kind(mount).name
     path = _normal(mount.path)
     yield _ALSO.get(path, path)

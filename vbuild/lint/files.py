@@ -36,7 +36,7 @@ _SHEBANG = re.compile(rb"#!.*\b(ba|da|k|z)?sh\b")
 
 
 def files_in(path: Path) -> Iterator[tuple[Path, Kind]]:
-    """A file that is named is always read: as a Dockerfile, unless it shows another kind."""
+    """Yield the files to lint. A file named directly defaults to being a Dockerfile."""
     if path.is_file():
         yield path, _kind_of(path) or Kind.DOCKERFILE
         return
@@ -45,7 +45,7 @@ def files_in(path: Path) -> Iterator[tuple[Path, Kind]]:
             "there is no such file or folder", where=shown(path), hint="Check the path."
         )
     for file in sorted(_listing(path)):
-        # What a link leads to is either listed too, or not this folder's to fix.
+        # Skip symbolic links: the target is either listed too, or outside this folder.
         if (kind := _kind_of(file)) and file.is_file() and not file.is_symlink():
             # YAML or Markdown of such a size is data, and must not fail every run.
             is_data = kind in (Kind.YAML, Kind.MARKDOWN) and file.stat().st_size > LIMIT_MB * 2**20
@@ -54,7 +54,7 @@ def files_in(path: Path) -> Iterator[tuple[Path, Kind]]:
 
 
 def _listing(folder: Path) -> set[Path]:
-    """Submodules are left out: they are other projects."""
+    """List a folder's files, leaving out submodules, which are other projects."""
     if git.in_git(folder):
         names = git.git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
         return {folder / name for name in (names or "").split("\0")[:-1]}

@@ -25,7 +25,7 @@ class Finding:
     file: str
     line: int
     span: tuple[int, int]
-    """The first and last line of its instruction or command, where an ignore may stand."""
+    """The first and last line of its instruction or command, where an ignore comment applies."""
     message: str
     hint: str
     fixable: bool = False
@@ -47,5 +47,5 @@ class Finding:
 
 
 def short(text: str) -> str:
-    """A value from a file, cut so that many findings that quote it stay small."""
+    """Truncate a value from a file, so that the findings that quote it stay small."""
     return text if len(text) <= 200 else f"{text[:200]}..."

@@ -45,7 +45,7 @@ def _makes_wheel(words: list[str]) -> bool:
 
 
 def root_stages(graph: Sequence[StageNode]) -> list[int]:
-    """For each stage, the one of its ancestors that is FROM an image."""
+    """Return, for each stage, the stage in its FROM chain that is based on an image."""
     roots: list[int] = []
     for number, node in enumerate(graph):
         roots.append(roots[node.base] if isinstance(node.base, int) else number)
@@ -53,7 +53,7 @@ def root_stages(graph: Sequence[StageNode]) -> list[int]:
 
 
 def glibc_floor(linted: LintedDockerfile) -> Iterator[Finding]:
-    """One finding for each FROM, since that is where the cure is."""
+    """Report once for each FROM, because that is the line to change."""
     roots = root_stages(linted.graph)
     runs: dict[int, Instruction] = {}
     for number, run in wheel_runs(linted).items():

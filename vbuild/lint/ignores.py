@@ -7,12 +7,12 @@ from vbuild.lint.findings import Rule
 
 _MARKER = re.compile(r"(?:#|<!--)[ \t]*vbuild:[ \t]*ignore(-file)?(?![-\w])[ \t]*(?:\[([^]]*))?")
 _CODES = {rule.value: rule for rule in Rule}
-# What may stand between a comment and its command: more comments, and the start of a block.
+# Lines that may come between a comment and its command: other comments, and block openers.
 _PASSED_OVER = re.compile(r"\s*(?:$|#|<!--|```|~~~|(?:- +)?(?:[\w-]+: +)?[|>][-+]?\s*$)")
 
 
 class Ignores:
-    """A comment covers the instruction or command that it stands in, or else the next one."""
+    """A file's ignore comments. Each covers the command that it is in, or else the next one."""
 
     def __init__(self, text: str) -> None:
         self.unknown: list[tuple[int, str]] = []

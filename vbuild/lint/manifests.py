@@ -1,4 +1,4 @@
-"""The manifest that a file falls under, if any. Many projects have an unrelated versions.json."""
+"""Find the manifest that applies to a file. Many projects have an unrelated versions.json."""
 
 import re
 from dataclasses import dataclass
@@ -9,14 +9,15 @@ from vbuild.manifest import load_manifest, places_in
 from vbuild.plan import Target, all_targets
 from vbuild.text import decode_leniently, read_bytes, shown
 
-# Told by their keys, not by parsing, so that a broken manifest is an error and not a stranger.
+# Recognise a manifest by its keys, without parsing, so that a broken one is reported as an error
+# rather than skipped as unrelated.
 _OURS = (re.compile(r'"format"\s*:\s*"?\d'), re.compile(r'"(cuda|cpu|python|variants)"\s*:'))
 _BAKE_VARIABLES = (re.compile(r'"variable"\s*:'), re.compile(r'"CUDA_VERSION"\s*:'))
 
 
 @dataclass(frozen=True)
 class ExpectedVersions:
-    """What builds are held against."""
+    """The manifest's versions and images, which builds are compared with."""
 
     name: str
     root: Path

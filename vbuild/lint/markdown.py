@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from vbuild.lint.builds import Build, builds_in
 from vbuild.lint.shell import commands
 
-# At any depth, since lists, quotes and the tabs of MkDocs all indent their blocks. A CommonMark
-# parser would take the last for indented code.
+# Match fences at any indentation, because lists, quotes and MkDocs tabs all indent their blocks. A
+# CommonMark parser would treat a block in an MkDocs tab as indented code.
 _FENCE = re.compile(r"([ \t>]*)(`{3,}|~{3,})[ \t{.]*([-\w]*)(.*)")
 _SHELLS = {"", "bash", "sh", "shell", "zsh", "console", "shell-session", "terminal", "text"}
 _PROMPT = re.compile(r"[ \t]*[$>] ")

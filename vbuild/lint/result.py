@@ -22,7 +22,7 @@ class Edit(NamedTuple):
         return (len(self.new) - len(self.old)) // len(LOCK)
 
     def diff(self) -> Iterator[str]:
-        """A fix keeps every line in its place, which spares difflib's search, square at worst."""
+        """Yield a unified diff. A fix moves no line, so this avoids difflib's quadratic search."""
         old, new = _lines(self.old), _lines(self.new)
         changed = [at for at in range(len(old)) if old[at] != new[at]]
         near = {at + step for at in changed for step in range(-_CONTEXT, _CONTEXT + 1)}

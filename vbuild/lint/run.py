@@ -35,7 +35,7 @@ def lint(
     lock_all: bool = False,
     manifest: Path | None = None,
 ) -> Result:
-    """A file that cannot be used becomes one of the result's errors, and the rest go on."""
+    """Lint the files. An unusable file is added to the result's errors, and the rest continue."""
     return _Run(fix, lock_all, manifest).over(paths)
 
 
@@ -116,7 +116,7 @@ class _Run:
         except InputError as error:
             if self.manifest or not holds_bake_variables(path):
                 self.result.errors.append(error)
-            else:  # it was not written for vbuild, and need not suit it
+            else:  # the file was not written for vbuild, so it need not be valid for it
                 self.result.warnings.append(f"drift is not checked. {error}")
             return None
 
@@ -139,7 +139,7 @@ class _Run:
         yield from drift(builds, versions)
 
     def _built(self, path: Path) -> LintedDockerfile | None:
-        """A Dockerfile that a script builds. If it was not asked for, its faults stay unsaid."""
+        """Load a Dockerfile that a script builds. Unless it is being linted, errors are ignored."""
         if path not in self.dockerfiles:
             self.dockerfiles[path] = None
             with suppress(InputError):

@@ -38,7 +38,7 @@ def _builds(text: str, name: str, kind: Kind, warnings: list[str]) -> list[Build
     if kind is Kind.YAML:
         try:
             return yaml_builds(text, name)
-        except InputError as error:  # templates of pipelines are often not YAML yet
+        except InputError as error:  # pipeline templates are often not valid YAML until rendered
             warnings.append(f"{error}, so it is read line by line")
             text = _YAML_LEAD.sub(r"\2", text)
     return list(builds_in(list(commands(text)), {}))

@@ -1,7 +1,8 @@
-"""Shell text as simple commands.
+"""Split shell text into simple commands.
 
-shlex knows no `$(...)`, heredocs or line numbers, and gives up at an open quote, which scripts in
-docs often have. This never fails. Expansions stay in their words, so a `$` means "not known".
+shlex does not handle `$(...)`, heredocs or line numbers, and fails on an unclosed quote, which
+scripts in docs often have. This parser never fails. It leaves expansions in their words, so a `$`
+marks an unknown value.
 """
 
 import re
@@ -58,9 +59,9 @@ class _Level:
 
 
 def commands(text: str, line: int = 1) -> Iterator[list[Word]]:
-    """The commands of a text that starts on `line`, without redirections and heredoc bodies.
+    """Yield the commands in a text that starts on `line`, without redirections and heredocs.
 
-    An array's assignment comes as a command: `NAME=(`, and then the items.
+    An array assignment is yielded as a command: `NAME=(`, followed by the items.
     """
     levels = [_Level()]
     heredocs: list[str] = []

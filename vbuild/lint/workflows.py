@@ -11,13 +11,13 @@ from vbuild.lint.shell import Word, commands
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 MAX_DEPTH = 100
-# How far a word may lie beyond the one before it.
+# How many characters past the previous word `_placed` searches for the next one.
 _REACH = 500
 
 
 @dataclass
 class _Node:
-    """Built from the parser's events, so that aliases are never expanded and tags never run."""
+    """A YAML node, built from parser events so that aliases never expand and tags never run."""
 
     line: int
     text: str = ""
@@ -44,7 +44,7 @@ def yaml_builds(text: str, name: str) -> list[Build]:
     for node, fields in mappings:
         if "build-push-action" in _text(fields, "uses") and "with" in fields:
             builds.append(_action_build(node, fields["with"].fields(), environment))
-        # The items of a list of commands run in one shell, where a cd or a variable lasts.
+        # The commands in a list run in one shell, so a cd or a variable carries over.
         scripts = [[child] for child in node.children[1::2]] if node.is_mapping else [node.children]
         for scalars in scripts:
             script = [words for scalar in scalars for words in _commands(scalar)]
@@ -87,7 +87,7 @@ def _commands(scalar: _Node) -> Iterator[list[Word]]:
 
 
 def _placed(script: Iterator[list[Word]], scalar: _Node) -> Iterator[list[Word]]:
-    """Folding and escapes lose the line ends, so each word is looked up in the source."""
+    """Find each word's line in the YAML source, because folding and escapes lose line breaks."""
     position, line = 0, scalar.line
     for words in script:
         for at, word in enumerate(words):
