@@ -30,7 +30,7 @@ class Manifest:
     converted: bool = False
     """It is a file of bake variables, read as a manifest."""
     flag_errors: Mapping[str, InputError] = field(default_factory=dict)
-    """For each variant that cannot take the command line's flags. Selecting it raises the error."""
+    """The error for each variant that conflicts with the flags, raised if it is selected."""
 
     def resolve(self, relative: str) -> Path:
         if len(relative) > 2000 or any(
@@ -80,10 +80,11 @@ def load_manifest(
     python: Sequence[str] = (),
     build_args: Mapping[str, str] | None = None,
 ) -> Manifest:
-    """`flags` are settings from the command line.
+    """Find, read and validate the manifest. `flags` are settings from the command line.
 
-    A file of bake variables names one CUDA release and one Python, and gains those asked for.
-    `build_args` replace its variables wherever another refers to them.
+    A file of bake variables names only one CUDA release and one Python. `cuda` adds releases to it,
+    `python` replaces its Python, and `build_args` override its variables where others refer to
+    them.
     """
     if path is None:
         path = find_manifest(Path.cwd())
@@ -123,7 +124,7 @@ def from_source(
         except InputError as error:
             if not flags:
                 raise
-            # This raises too if the fault is the manifest's own.
+            # If the manifest itself is at fault, this raises too.
             without_flags = read_variants(source, document, by_arch, profile, {})[number]
             warnings += check_variant(without_flags, document.exclude)
             error.where = f"the command line, for the variant {variant.name}"

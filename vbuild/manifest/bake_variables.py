@@ -1,4 +1,4 @@
-"""vLLM's kind of docker/versions.json, a file of bake variables, read as a manifest."""
+"""Read a docker/versions.json that holds bake variables, as vLLM's does, as a manifest."""
 
 import os
 import re
@@ -13,7 +13,8 @@ from vbuild.protocol.gpu import parse_list
 
 _IMAGES = {"builder_image": "BUILD_BASE_IMAGE", "runtime_image": "FINAL_BASE_IMAGE"}
 _IN_VARIANT = {**_IMAGES, "gpu_archs": "TORCH_CUDA_ARCH_LIST"}
-# vbuild works out the job count, and there is only one kind of builder.
+# These do not become "build_args". Most become settings. vbuild computes MAX_JOBS itself, and needs
+# no BUILD_OS because it has only one kind of builder.
 _TAKEN = {
     "CUDA_VERSION",
     "PYTHON_VERSION",
@@ -39,7 +40,7 @@ def convert(
     python: Sequence[str],
     given: Mapping[str, str],
 ) -> tuple[Source, list[str]]:
-    """The manifest, whose errors point into the file, and what a user should hear about it."""
+    """Return the equivalent manifest, whose errors point into the original file, and warnings."""
     found = {
         name: entry["default"]
         for name, entry in source.data["variable"].items()
@@ -54,7 +55,7 @@ def convert(
             known = catalog.CUDA.get(release) if version == release else None
             versions[release] = known.version if known else version
     notes: list[str] = []
-    # Only references follow the command line. The build itself passes the argument.
+    # Apply the command line only to references. The build passes the arguments themselves.
     others = {name: value for name, value in given.items() if name not in _TAKEN}
     found = {name: _expand(text, others) for name, text in found.items()}
     data: dict[str, Any] = {
@@ -85,7 +86,7 @@ def _required(
 
 
 def _valid(texts: Sequence[str], normal: Callable[[str], str]) -> Iterator[str]:
-    """The selection reports the others."""
+    """Yield the valid values, normalised. Target selection reports the invalid ones."""
     for text in texts:
         with suppress(ValueError):
             yield normal(text)

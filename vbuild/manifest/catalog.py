@@ -8,7 +8,7 @@ from vbuild.protocol.gpu import GpuArch
 
 _DATA = json.loads(Path(__file__).with_name("catalog.json").read_bytes())
 
-# The defaults stay as they are, so that a manifest keeps its meaning. `init` writes newer ones.
+# These defaults never change, so that old manifests keep their meaning. `init` writes newer ones.
 TOOLS: dict[str, str] = _DATA["tools"]
 TOOLS_FOR_NEW_MANIFESTS: dict[str, str] = {**TOOLS, **_DATA["tools_for_new_manifests"]}
 # What the programs in the container import, besides auditwheel.
@@ -16,7 +16,7 @@ STEP_LIBRARIES: dict[str, str] = _DATA["step_libraries"]
 PYTHONS: list[str] = _DATA["python"]
 CCACHE_RELEASES: dict[str, dict[str, str]] = _DATA["ccache"]
 RUSTUP: dict[str, str] = _DATA["rustup"]
-# The commit of each, and after it the release that it belongs to.
+# Each action's commit, followed by the release that it belongs to.
 GITHUB_ACTIONS: dict[str, str] = _DATA["github_actions"]
 # For each CUDA release, the first series of NVIDIA's driver that supports all of it.
 DRIVERS: dict[str, int] = _DATA["drivers"]
@@ -59,7 +59,7 @@ CUDA = {release: CudaRelease(release, **row) for release, row in _DATA["cuda"].i
 
 
 def cpu_builder_image(manylinux: str, arch: str) -> str:
-    """The newest of pypa's images whose glibc is within the policy, else the oldest."""
+    """Return pypa's newest image whose glibc is within the policy, or else the oldest."""
     policies = _DATA["cpu"]["builder_policies"]
     within = [name for name in policies if int(name[2:]) <= int(manylinux[2:])] or policies[:1]
     return str(_DATA["cpu"]["builder_image"]).format(manylinux=within[-1], arch=arch)
@@ -70,10 +70,10 @@ class TorchRelease:
     version: str
     cuda: str
     gcc: str
-    """The oldest that compiles its headers."""
+    """The oldest GCC that compiles this release's headers."""
     python: str
     aarch64: dict[str, str] = field(default_factory=dict)
-    """`cuda` or `python`, where they are not as on x86_64."""
+    """Overrides for `cuda` or `python`, where aarch64 differs from x86_64."""
 
     def cuda_releases(self, arch: str) -> list[str]:
         return (self.aarch64 if arch == "aarch64" else {}).get("cuda", self.cuda).split()
@@ -96,6 +96,6 @@ def torch_release(version: str) -> TorchRelease | None:
 
 
 def gcc_for_torch(version: str) -> str | None:
-    """A torch that is newer than the catalog needs at least what the newest one there does."""
+    """Return the oldest GCC for a torch version, from the catalog's same or last older series."""
     older = [row for row in TORCH.values() if _series(row.version) <= _series(version)]
     return older[-1].gcc if older else None

@@ -1,4 +1,4 @@
-"""A variant held against the catalog: refuse what cannot work, warn about what is unheard of."""
+"""Check a variant against the catalog: reject what cannot work, and warn about the unknown."""
 
 import json
 import re
@@ -13,7 +13,8 @@ from vbuild.wheelcheck.policy import policy_names
 
 T = TypeVar("T")
 
-# Changing one of these alone would give a wheel that its name lies about. Each has its key.
+# Overriding one of these alone would give a wheel with a misleading name. Each maps to the manifest
+# key to use instead.
 TARGET_ARGUMENTS = {"PYTHON_VERSION": "python", "CUDA_VERSION": "cuda", "TORCH_VERSION": "torch"}
 GPU_ARGUMENT = "TORCH_CUDA_ARCH_LIST"
 _CUDA_IN_IMAGE = re.compile(r"cuda[-_:]?([0-9]{2})[._]([0-9])")
@@ -138,7 +139,7 @@ def _warnings(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
 
 
 def _missing_torch(variant: Variant, torch: str, exclude: Sequence[str]) -> Iterator[str]:
-    """Targets for which PyTorch has published no build, as far as the catalog knows."""
+    """Warn about targets for which PyTorch has published no build, according to the catalog."""
     known, release = catalog.torch_release(torch), variant.release
     arch = variant.arch
     for python in variant.settings.python:

@@ -14,7 +14,7 @@ UNNAMED = ""
 def merged_images(
     settings: Data, error: Callable[[str, str, str], InputError]
 ) -> dict[str, NamedImage]:
-    """`error` is given a setting, a message and a hint."""
+    """Return the merged images by name. `error` takes a setting, a message and a hint."""
     named: Data = settings.get("images", {})
     done: Data = {UNNAMED: settings.get("image", {})}
     for name in named:
@@ -37,7 +37,10 @@ def merged_images(
 
 
 def _over(parent: Data, name: str, own: Data) -> Data:
-    """An image with no tags and no repository of its own gets its name added to the tags."""
+    """Merge an image over its parent.
+
+    If it sets neither tags nor a repository, its name is appended to the parent's tags.
+    """
     merged = merge(parent, {"from": None}, own)
     if not own.keys() & {"tags", "repository"}:
         merged["tags"] = [f"{tag}-{name}" for tag in NamedImage.model_validate(parent).tags]

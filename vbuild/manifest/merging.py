@@ -9,13 +9,15 @@ from vbuild.manifest.values import EVERY_ARCH, cpu_arch
 
 Data = dict[str, Any]
 
-# Each entry of these holds settings.
+# The top-level keys whose entries each hold settings.
 NAMED_LEVELS = ("cuda", "variants", "packages", "profiles")
-# The first two keep a value for each architecture, and merge by that key.
+# These are not resolved for one architecture. The first two keep a value for each architecture, and
+# merge by that key.
 _LEFT_AS_WRITTEN = ("gpu_archs", "builder_image", "cpu_archs")
-# Their keys are the user's own, so a variable may be called arm64.
+# The user chooses the keys in these, so `arm64` may be a variable's name.
 _FREE_KEYS = ("env", "build_args", "config_settings", "labels", "copy")
-# What says how to compile. All else describes the main package, and another must state its own.
+# Packages inherit the settings that say how to compile. The other settings describe the main
+# package, so each package must set its own.
 _INHERITED = (
     *("python", "cpu_archs", "manylinux", "gpu_archs", "torch", "torch_index_url", "assume_gpu"),
     *("builder_image", "runtime_image", "tools", "system_packages", "setup", "secrets"),
@@ -53,7 +55,7 @@ def arch_named_by(key: object) -> str | None:
 
 
 def on_arch(source: Source, arch: str) -> Data:
-    """The manifest's data, with this architecture's value wherever each has its own."""
+    """Return the manifest's data, with every per-architecture value resolved for `arch`."""
 
     def level(data: Any, key: Key) -> Any:
         if not isinstance(data, dict):
@@ -72,7 +74,7 @@ def on_arch(source: Source, arch: str) -> Data:
 
 
 def _resolved(source: Source, data: Data, key: Key, arch: str) -> Data:
-    """A setting that names only other architectures is left out, as if it were not written."""
+    """Resolve each setting for `arch`, dropping any that names only other architectures."""
     return {
         name: chosen
         for name, value in data.items()
@@ -88,7 +90,7 @@ def _is_users_name(setting: object, value: Any) -> bool:
 
 
 def _choose(source: Source, value: Any, key: Key, arch: str) -> list[Any]:
-    """The value, or nothing."""
+    """Return the value for `arch` in a list of one, or an empty list if there is none."""
     if not isinstance(value, dict):
         return [value]
     by_arch: Data = {}

@@ -17,13 +17,13 @@ PATTERN = re.compile(r"(?<!\$)\{(\w+)\}")
 _LOOKALIKE = re.compile(r"(?<!\$)\{([\w -]+)\}")
 # These are known only when a build runs.
 VERSION, COMMIT = "version", "commit"
-# Shell text is not among them: braces have a meaning of their own there.
+# The settings that may hold placeholders. Shell scripts may not: braces mean something there.
 _SETTINGS = (
     *("env", "build_args", "config_settings", "wheel.label"),
     *("index_url", "extra_index_urls", "torch_index_url"),
     *("system_packages", "build_requires", "test.requires"),
 )
-# With the names that each has besides.
+# The image settings that may hold placeholders, with the extra names that each accepts.
 _IMAGE_SETTINGS = {
     "tags": (VERSION, COMMIT),
     "labels": (VERSION, COMMIT),

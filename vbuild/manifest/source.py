@@ -1,4 +1,4 @@
-"""A JSON file that knows where each of its keys stands, so that errors can name the line."""
+"""A JSON file that remembers the position of each key, so that errors can name the line."""
 
 import json
 import re

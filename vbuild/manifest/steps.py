@@ -12,7 +12,7 @@ WHEELS, IMAGES, PUBLISH = PHASES = ("wheels", "images", "publish")
 
 
 def job_name(step: str) -> str:
-    """Neither service takes a dot in a name."""
+    """Return a step's CI job name. Neither GitHub nor Buildkite allows a dot in one."""
     return "step-" + step.replace(".", "_")
 
 
@@ -42,7 +42,7 @@ def check_steps(source: Source, steps: Sequence[CiStep]) -> None:
 
 
 def in_order(steps: Sequence[CiStep]) -> list[CiStep]:
-    """Each comes after those that it waits for."""
+    """Sort the steps so that each comes after those that it waits for."""
     by_name = {step.name: step for step in steps}
     order = TopologicalSorter({step.name: step.after for step in steps}).static_order()
     return [by_name[name] for name in order if name in by_name]

@@ -1,4 +1,4 @@
-"""From JSON to models, with pydantic's complaints put in a user's words."""
+"""Validate JSON against the models, and reword pydantic's errors for users."""
 
 import re
 from typing import Any, get_args
@@ -74,7 +74,10 @@ def _explain(source: Source, problem: ErrorDetails, arch: str) -> InputError:
 
 
 def _written_key(data: Any, location: Key, arch: str) -> Key:
-    """A location less the steps that pydantic or a shorthand added, and with the architecture."""
+    """Convert a pydantic error location to the key as it is written in the file.
+
+    This drops the parts that pydantic or a shorthand added, and inserts any architecture key.
+    """
     key: list[str | int] = []
     for part in (*location, None):
         if isinstance(data, dict) and part not in data:

@@ -1,4 +1,4 @@
-"""The kinds of value in a manifest: the forms that people type, and the one that vbuild keeps."""
+"""The value types of a manifest: the forms that users may write, and their normal form."""
 
 import re
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def cpu_arch(value: str) -> str:
 
 
 def python_version(value: str) -> str:
-    """`3.12` or `3.14t`, also from `cp312`."""
+    """Normalise a Python version to the form `3.12` or `3.14t`. `cp312` is accepted too."""
     match = re.fullmatch(r"(?:cp3|3\.)([0-9]{1,2})(t?)", value.strip())
     if not match:
         raise ValueError(f'"{value}" is not a Python version such as "3.12" or "3.14t"')
@@ -46,7 +46,7 @@ def python_version(value: str) -> str:
 
 
 def cuda_version(value: str) -> str:
-    """`12.9` or `12.9.1`, also from `cu129`."""
+    """Normalise a CUDA version to the form `12.9` or `12.9.1`. `cu129` is accepted too."""
     text = value.strip().lower()
     if match := re.fullmatch(r"cu([1-9][0-9])([0-9])", text):
         return f"{match[1]}.{match[2]}"
@@ -111,14 +111,14 @@ def _listed(value: Any) -> Any:
 
 
 def as_script(value: Any) -> Any:
-    """A script may be written alone, also as a list of lines."""
+    """Accept a string or a list of lines as shorthand for `{"run": ...}`."""
     if isinstance(value, list) and all(isinstance(line, str) for line in value):
         value = "\n".join(value)
     return {"run": value} if isinstance(value, str) else value
 
 
 def _words(value: Any) -> Any:
-    """A list of words that hold no separators themselves, also from one string."""
+    """Accept one string as a list of words, split at blanks, commas and semicolons."""
     return re.findall(r"[^\s;,]+", value) if isinstance(value, str) else value
 
 
@@ -168,7 +168,7 @@ Name = Annotated[
     str, AfterValidator(_matching(r"[A-Za-z0-9][\w.-]*", "a name of letters, digits, ., _ and -"))
 ]
 Names = Annotated[tuple[Name, ...], _word_list, _no_repeats]
-# It becomes a part of target names, labels and tags.
+# A Word becomes part of target names, labels and tags.
 Word = Annotated[
     str,
     AfterValidator(
@@ -195,7 +195,7 @@ Image = Annotated[
         _matching(r"[A-Za-z0-9][\w./:-]*(@sha256:[0-9a-f]{64})?", "the name of an image")
     ),
 ]
-# It may hold placeholders. The plan checks the name again once they are filled in.
+# An image name that may hold placeholders. The plan checks it again once they are filled in.
 ImagePattern = Annotated[
     str,
     AfterValidator(

@@ -1,6 +1,6 @@
-"""A manifest's variants: each entry merged over the top level, and spread out.
+"""A manifest's variants: each entry merged over the top level, and then expanded.
 
-There is one Variant for each torch of a list, each CPU architecture and each package.
+There is one Variant for each combination of torch version, CPU architecture and package.
 """
 
 import re
@@ -22,7 +22,7 @@ _RESERVED = ("all", "default", "images", "check", "publish", "join")
 @dataclass(frozen=True)
 class Variant:
     name: str
-    """Such as `cu129`, `cu128-torch2.9` or `avx512`. Its packages have the same."""
+    """A name such as `cu129`, `cu128-torch2.9` or `avx512`. All its packages share it."""
     toolchain: str
     """`cu129` or `cpu`."""
     cuda: str | None
@@ -31,7 +31,7 @@ class Variant:
     arch: str
     settings: Settings
     images: Mapping[str, NamedImage]
-    """With what each takes from another. `image` itself has the name UNNAMED."""
+    """The images, each merged over its parent. The one from "image" is named UNNAMED."""
     source: Source
     key: Key
     profile: Key = ()
@@ -45,7 +45,7 @@ class Variant:
 
     @property
     def stem(self) -> str:
-        """The name without the torch."""
+        """The name without its `-torchX.Y` suffix."""
         return str(self.key[1]) if self.has_own_name else self.toolchain
 
     @property
@@ -58,9 +58,9 @@ class Variant:
         return release_of(self.cuda) if self.cuda else None
 
     def matches(self, python: str, glob: str) -> bool:
-        """Whether a glob means this Python's target, or the main package's that it goes with."""
+        """Whether a glob matches the target for this Python, or the main package's equivalent."""
         name = f"{self.name}-cp{python.replace('.', '')}-{self.arch}"
-        # `cu*` must not mean the CPU target of a package that is called cuda-ops.
+        # Match without the package's prefix: `cu*` must not match the CPU target of `cuda-ops`.
         return any(
             fnmatchcase(name, own) or own in (self.name, self.stem)
             for own in {glob, glob.removeprefix(self.prefix)}
@@ -84,7 +84,7 @@ class Variant:
         return f"{self.source.where(self.key_of(*setting.split('.')))}: {message}"
 
     def image_key(self, image: str, *setting: str) -> Key:
-        """Where a setting of an image is written, which may be in one that it starts from."""
+        """Return where an image's setting is written, which may be in one of its parents."""
         while image != UNNAMED:
             if (key := self.key_of("images", image, *setting)) in self.source.spans:
                 return key
@@ -102,10 +102,10 @@ def read_variants(
     profile: str | None,
     flags: Data,
 ) -> tuple[Variant, ...]:
-    """CUDA releases from the oldest, then CPU, then the named ones. Packages follow each.
+    """Return the variants: CUDA releases, oldest first, then CPU, then the named ones.
 
-    `by_arch` is the manifest's data for each CPU architecture. A profile wins over a variant's
-    own settings, a package's own over that, and `flags` over all.
+    Each is followed by its packages. `by_arch` is the manifest's data for each CPU architecture. A
+    profile overrides a variant's settings, a package overrides both, and `flags` override all.
     """
     variants: list[Variant] = []
     chosen: Key = ("profiles", profile) if profile else ()
@@ -133,7 +133,7 @@ def read_variants(
 
 
 def pythons_of(variant: Variant, document: Document) -> list[str]:
-    """Those that have a target, before "exclude" is applied."""
+    """Return the Python versions for which a variant has a target, before "exclude" applies."""
     if not variant.package:
         return list(variant.settings.python)
     globs = document.packages[variant.package].targets
@@ -150,7 +150,7 @@ def _at(data: Data, key: Key) -> Data:
 
 
 def _entries(source: Source, document: Document) -> list[tuple[Key, str | None]]:
-    """Each one's key, and its CUDA version."""
+    """Return the key and the CUDA version of each variant entry."""
     written = sorted(source.data.get("cuda", {}), key=cuda_version)
     entries: list[tuple[Key, str | None]] = [(("cuda", n), cuda_version(n)) for n in written]
     entries += [(("cpu",), None)] if document.cpu is not None else []

@@ -1,4 +1,4 @@
-"""From a manifest and a selection to targets. Nothing here touches a file or Docker."""
+"""Turn a manifest and a selection into targets. Nothing here touches a file or Docker."""
 
 from vbuild.plan.matrix import all_targets, check_distinct_wheels, rendered_targets, wheel_maker
 from vbuild.plan.selection import Selection, default_variant, select

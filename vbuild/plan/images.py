@@ -1,4 +1,4 @@
-"""A target's images: which it has, on which bases, and whether their tags can be."""
+"""Work out a target's images and their base images, and validate their tags."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,13 +14,14 @@ _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 REPOSITORY = re.compile(rf"(?:[A-Za-z0-9.-]+(?::\d+)?/)?{_PART}(?:/{_PART})*", re.ASCII)
 TAG = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 _NAMES_CUDA = re.compile(r"\{cuda(_version)?\}")
-# Stand-ins for what only a build knows. A variant that lacks CUDA or torch may build no image.
+# Sample values for the placeholders that are known only at build time. An empty CUDA, torch or GPU
+# placeholder gets one too, because such a variant may never build an image.
 _SAMPLES = {placeholders.VERSION: "1.0", placeholders.COMMIT: "0" * 40}
 _IF_EMPTY = [name for name in placeholders.NAMES if name.startswith(("cuda", "torch", "gpu"))]
 
 
 def base_image(target: Target, key: Key, pattern: str, digests: Mapping[str, str]) -> str:
-    """With its placeholders filled in, and with its digest if it is pinned."""
+    """Return an image's name with its placeholders filled in, and its digest if it is pinned."""
     image, source = target.expand(pattern) if "{" in pattern else pattern, target.variant.source
     if image != pattern or "{" in image:
         _check_filled_in(target, key, image, placeholders.NAMES)
@@ -38,13 +39,13 @@ def _check_filled_in(target: Target, key: Key, text: str, known: tuple[str, ...]
 
 
 def _needs_cuda(target: Target, name: str) -> bool:
-    """Whether the image's own base is named after a CUDA release that the target lacks."""
+    """Whether the image's base has a CUDA placeholder, although the target has no CUDA."""
     pattern = target.variant.images[name].runtime_image
     return not target.variant.cuda and bool(_NAMES_CUDA.search(pattern or ""))
 
 
 def runtime_image(target: Target, digests: Mapping[str, str], name: str = UNNAMED) -> str | None:
-    """The base of an image. `target` still has the variant's own pattern."""
+    """Return an image's base. `target.runtime_image` must still be the unexpanded pattern."""
     variant = target.variant
     if not (pattern := variant.images[name].runtime_image) or _needs_cuda(target, name):
         own = target.runtime_image

@@ -94,12 +94,12 @@ def _nearest_release(version: str) -> catalog.CudaRelease:
 
 
 def rendered_targets(targets: Iterable[Target]) -> list[Target]:
-    """Those that have no Dockerfile of the project's own."""
+    """Return the targets that use a rendered Dockerfile rather than the project's own."""
     return [target for target in targets if not target.settings.dockerfile]
 
 
 def wheel_maker(target: Target, targets: Iterable[Target]) -> Target:
-    """The target that compiles this one's wheel: itself, unless `wheel.abi` says they share."""
+    """Return the target that compiles this one's wheel, which differs only with `wheel.abi`."""
     if not target.abi:
         return target
     return next(t for t in targets if t.family == target.family and t.label == target.label)
@@ -108,7 +108,7 @@ def wheel_maker(target: Target, targets: Iterable[Target]) -> Target:
 def check_distinct_wheels(targets: Iterable[Target]) -> None:
     writers: dict[tuple[str, ...], Target] = {}
     for target in targets:
-        # Its wheel may be the same in every variant. If it is not, the build says so.
+        # An unlabelled package's wheel may be the same in every variant. The build checks that.
         if not target.label and target.variant.package_states("wheel", "label"):
             continue
         tags = target.abi or target.python, target.settings.manylinux, target.arch

@@ -1,4 +1,4 @@
-"""From the selectors of a command line to targets."""
+"""Select targets from the names and flags on a command line."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ def select(manifest: Manifest, selection: Selection) -> list[Target]:
     targets = _choose_variants(manifest, targets, selection)
     targets = _narrow(targets, "--python", selection.python, values.python_version, _python_of)
     targets = _narrow(targets, "--arch", selection.arch, values.cpu_arch, _arch_of)
-    # A package that does not build on torch goes with its variant.
+    # A package that does not build against torch is selected whenever its variant is.
     with_torch = _narrow(targets, "--torch", selection.torch, values.release_of, _torch_of)
     groups = {target.group for target in with_torch}
     targets = [target for target in targets if target.group in groups]
@@ -149,7 +149,10 @@ def _named(targets: list[Target], glob: str) -> list[Target]:
 
 
 def default_variant(manifest: Manifest) -> str:
-    """The stem of the manifest's `default`, else the newest CUDA release, CPU, or the first."""
+    """Return the stem of the default variant.
+
+    That is the manifest's "default", or else the newest CUDA release, or CPU, or the first variant.
+    """
     variants = [target.variant for target in all_targets(manifest)]
     plain = {v.release or "cpu": v.stem for v in variants if not v.has_own_name}
     there = {**plain, **{v.stem: v.stem for v in variants if v.has_own_name}}

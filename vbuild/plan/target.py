@@ -29,9 +29,9 @@ class Target:
     builder_image: str
     runtime_image: str | None
     images: tuple[Image, ...] = ()
-    """Those that `--image` builds."""
+    """The images that `--image` builds."""
     beside: tuple[str, ...] = ()
-    """For the main package: those of "packages" that its variant has too."""
+    """For the main package, the keys of "packages" that are built in the same group."""
 
     @property
     def name(self) -> str:
@@ -43,12 +43,12 @@ class Target:
 
     @property
     def plain_image(self) -> Image:
-        """What "image" describes. `vbuild test` uses it, also where named ones take its place."""
+        """The image that "image" describes. `vbuild test` uses it even if named ones exist."""
         return Image("", self.runtime_image, self.variant.images[""])
 
     @property
     def group(self) -> str:
-        """Shared by the targets that differ only in Python and package, and are built together."""
+        """The name for targets that differ only in Python and package, and build together."""
         return f"{self.variant.name}-{self.arch}"
 
     def matches(self, glob: str) -> bool:
@@ -68,12 +68,12 @@ class Target:
 
     @property
     def family(self) -> str:
-        """Shared by the targets that differ only in Python, and so share compiler caches."""
+        """The name for targets that differ only in Python, and so share compiler caches."""
         return self.variant.prefix + self.group
 
     @property
     def makes_wheel(self) -> bool:
-        """A Dockerfile of the project's own may make only an image."""
+        """Whether it makes a wheel. A project's own Dockerfile may make only an image."""
         return bool(self.settings.wheel_dir or not self.settings.dockerfile)
 
     @property
@@ -88,7 +88,7 @@ class Target:
 
     @property
     def abi(self) -> str | None:
-        """That of a wheel which serves several Pythons, where the manifest promises one."""
+        """The ABI tag of a wheel that serves several Pythons, if the manifest declares one."""
         abi = self.settings.wheel.abi
         return None if abi == "abi3" and self.free_threaded else abi
 
@@ -117,7 +117,7 @@ class Target:
         }
 
     def expand(self, text: str, **more: str) -> str:
-        """Replace the known names in braces. All else, `${cuda}` too, stays as it is."""
+        """Fill in the known placeholders. Everything else, including `${cuda}`, is unchanged."""
         gpus = [gpu.GpuArch.parse(name) for name in self.gpu_archs]
         names = {
             "variant": self.variant.name,

@@ -1,4 +1,4 @@
-"""What the source tree is: its name, its backend and what that needs."""
+"""Read a project's source tree for its name, its build backend and its build requirements."""
 
 import configparser
 import re
@@ -48,7 +48,7 @@ class Package:
 
     @property
     def dependencies(self) -> list[str]:
-        """Those that are written out."""
+        """The dependencies that can be read without running the project."""
         listed = self.table("project").get("dependencies")
         listed = listed or self.setup_py.argument("install_requires")
         listed = listed or (self.setup_cfg("install_requires") or "").strip().splitlines()
@@ -57,7 +57,7 @@ class Package:
         )
 
     def dependencies_for(self, requirement: str) -> list[str]:
-        """With those of the extras that a requirement on this package names."""
+        """Return the dependencies, including those of the extras that `requirement` names."""
         named = re.match(r"[^\[;@]*\[([^\]]*)\]", requirement)
         extras = (
             {canonicalize_name(name.strip()) for name in named[1].split(",")} if named else set()
@@ -78,13 +78,13 @@ class Package:
 
     @property
     def uses_cmake(self) -> bool:
-        # A build.rs or a backend of the project's own may call it, and a builder's is too old.
+        # A build.rs or an in-tree backend may call CMake, and the builder image's is too old.
         unknown = self.uses_rust or bool(self.backend_path)
         backends = self.needs("scikit-build-core") or self.needs("scikit-build") or unknown
         return backends or (self.folder / "CMakeLists.txt").exists() or self.setup_py.names("cmake")
 
     def metadata(self, project_key: str, setup_key: str, header: str) -> str | None:
-        """A piece of metadata from wherever it is written out, without running the project."""
+        """Read a metadata field from whichever file states it, without running the project."""
         found = self.table("project").get(project_key) or self.setup_py.argument(setup_key)
         found = found or self.setup_cfg(setup_key) or self._pkg_info(header)
         return found if isinstance(found, str) else None
@@ -125,12 +125,12 @@ class Project:
     """The normalised distribution name, by which its caches are known."""
     context: Path
     package: Package
-    """The main one."""
+    """The main package."""
     others: Mapping[str, tuple[str, Package]] = field(default_factory=dict)
     """The normalised name and the package of each entry of "packages"."""
 
     def name_of(self, key: str | None) -> str:
-        """`key` is one of "packages", or None for the main package."""
+        """Return a package's name. `key` is a key of "packages", or None for the main package."""
         return self.others[key][0] if key else self.name
 
     def package_of(self, key: str | None) -> Package:

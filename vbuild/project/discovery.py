@@ -17,7 +17,7 @@ _NEVER_A_PACKAGE = {
 
 
 def changes_own_wheel(package: Package, folder: Path) -> str | None:
-    """What the folder would do to the project's wheel, or None if it would do nothing."""
+    """Describe how the folder would change the project's wheel, or return None if it would not."""
     if not package.backend.startswith("setuptools.") or package.folder not in folder.parents:
         return None
     parts = folder.relative_to(package.folder).parts
@@ -31,7 +31,7 @@ def changes_own_wheel(package: Package, folder: Path) -> str | None:
 
 
 def _discovers_flat_layout(package: Package) -> bool:
-    """setuptools guesses the packages only if the project names none, and has no `src` folder."""
+    """Whether setuptools guesses the packages: the project names none and has no `src` folder."""
     table = package.table("tool", "setuptools")
     keys = ["packages", "py_modules", "package_dir"]
     if not package.table("project"):
@@ -44,7 +44,7 @@ def _discovers_flat_layout(package: Package) -> bool:
 
 
 def _finds_as_namespace(package: Package, parts: tuple[str, ...]) -> bool:
-    """`[tool.setuptools.packages.find]` takes every folder, with or without an __init__.py."""
+    """Whether `[tool.setuptools.packages.find]` takes the folder. It needs no __init__.py."""
     find = package.table("tool", "setuptools", "packages").get("find")
     if not isinstance(find, dict) or find.get("namespaces") is False:
         return False

@@ -10,7 +10,7 @@ from vbuild.errors import InputError
 from vbuild.protocol.files import walk
 
 _GITLINK = "160000"
-# Set while a git hook runs, and wrong for any repository but that one.
+# git sets these while a hook runs, and they are wrong for any other repository.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 
@@ -43,7 +43,7 @@ def git_bytes(
 
 
 def in_git(folder: Path) -> bool:
-    """A folder that its repository ignores, such as an unpacked sdist, is outside git."""
+    """Whether a folder is in a git checkout. An ignored one, such as an unpacked sdist, is not."""
     if (folder / ".git").exists():
         return True
     if not any((parent / ".git").exists() for parent in folder.resolve().parents):
@@ -56,9 +56,10 @@ def _listed(folder: Path, *arguments: str) -> list[str]:
 
 
 def files(folder: Path) -> Iterator[str]:
-    """What git tracks or does not ignore, in submodules too. A deleted file may be among them.
+    """Yield the files that git tracks or does not ignore, including those in submodules.
 
-    A submodule that is not checked out is listed by its path with a `/` at the end.
+    A deleted file may be among them. A submodule that is not checked out is listed by its path with
+    a `/` at the end.
     """
     listing = _listed(folder, "ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
     for entry in listing:
@@ -79,7 +80,7 @@ def _submodule_files(folder: Path, name: str) -> Iterator[str]:
 
 
 def _is_never_updated(folder: Path, name: str) -> bool:
-    """Whether .gitmodules says `update = none`, which is how a project marks one as optional."""
+    """Whether .gitmodules says `update = none`, which marks a submodule as optional."""
     top = Path((git(folder, "rev-parse", "--show-toplevel") or "").rstrip("\n"))
     listed = git(top, "config", "-z", "--file=.gitmodules", "--list", may_fail=True) or ""
     values = dict(entry.partition("\n")[::2] for entry in listed.split("\0"))

@@ -35,7 +35,7 @@ def _build_scripts(package: Package) -> Iterator[bytes]:
 
 
 def history_files(folder: Path, head: str) -> dict[str, bytes]:
-    """The files that the compile step makes a repository of. They hold no file's content."""
+    """Return the files from which the compile step makes a repository: commits and refs only."""
 
     def ask(*arguments: str) -> str:
         return (git.git(folder, *arguments, may_fail=True) or "").strip()

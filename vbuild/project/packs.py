@@ -1,4 +1,4 @@
-"""The context as a few archives, each named by its content.
+"""Pack the build context into a few archives, each named by its content.
 
 BuildKit's own transfer compares sizes and modification times, so it misses an edit that keeps
 both, and it visits every file each time. A name made from the content cannot be stale, and only
@@ -22,7 +22,7 @@ from vbuild.protocol.files import LINK, file_digest, open_entry
 from vbuild.text import encoding_of, shown
 
 _PACKS = 32
-# A larger file has an archive to itself, so that an edit to another does not send it again.
+# A larger file gets its own archive, so that editing another file does not resend it.
 _LARGE = 8 * 2**20
 # A file that changed this recently may change again within the same tick of the clock.
 _SETTLED_NS = 2 * 10**9
@@ -83,7 +83,7 @@ def _check_link(root: Path, name: str, warn: Callable[[str], None]) -> None:
 
 
 def _as_utf_8(content: bytes) -> bytes:
-    """Backends read no BOM and no UTF-16, which editors and shells on Windows write."""
+    """Convert to plain UTF-8. Backends cannot read the BOMs and UTF-16 of Windows tools."""
     try:
         return content.decode(encoding_of(content)).encode()
     except UnicodeError:

@@ -1,4 +1,4 @@
-"""Requirement lines, with `-r FILE` read in, so that a layer depends on them and on no file."""
+"""Inline `-r FILE` in requirements, so that a layer depends only on the resulting lines."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -29,7 +29,7 @@ def check_public(line: str, where: str) -> None:
 
 
 def expand(lines: Iterable[str], folder: Path, where: str) -> list[str]:
-    """`where` says where the lines stand, and paths in them start from `folder`."""
+    """Inline each `-r FILE`, relative to `folder`. `where` locates the lines in errors."""
     return list(dict.fromkeys(_expand(((line, where) for line in lines), folder, set())))
 
 

@@ -15,11 +15,11 @@ MINIMAL = "--profile=minimal"
 class RustToolchain:
     channel: str
     options: list[str]
-    """For rustup-init."""
+    """The options for rustup-init."""
 
 
 def rust_toolchain(project: Project, key: str | None = None) -> RustToolchain | None:
-    """As rustup does, this takes the nearest file, and the older name where both exist."""
+    """Read the nearest toolchain file. Like rustup, prefer `rust-toolchain` if both exist."""
     own = project.package_of(key).folder
     folders = (own, *own.parents)
     inside = (folder for folder in folders if folder.is_relative_to(project.context))

@@ -46,7 +46,7 @@ class SetupPy:
 
     @property
     def extensions(self) -> list[str]:
-        """The names of its compiled modules, where they are written out."""
+        """The names of its compiled modules, where those are literals."""
         calls = (node for node in self.nodes if isinstance(node, ast.Call))
         names = (
             self.value(value)
@@ -57,7 +57,7 @@ class SetupPy:
         return [name for name in names if isinstance(name, str)]
 
     def argument(self, name: str) -> Any:
-        """An argument of `setup()` that is written out, there or in a variable. Else None."""
+        """Return an argument of `setup()` if it is a literal, directly or through a variable."""
         for node in self.nodes:
             if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == "setup":
                 for keyword in self._keywords(node):
@@ -66,7 +66,7 @@ class SetupPy:
         return None
 
     def _keywords(self, call: ast.Call) -> Iterator[ast.keyword]:
-        """Also those of `setup(**metadata)`, after `metadata = dict(...)`."""
+        """Yield a call's keyword arguments, including `**name` after `name = dict(...)`."""
         for keyword in call.keywords:
             given = self._assigned(keyword.value)
             if (
@@ -78,7 +78,7 @@ class SetupPy:
             yield keyword
 
     def _assigned(self, node: ast.expr) -> ast.expr:
-        """What a variable is given, if that happens once. Else the node itself."""
+        """Return the expression assigned to a variable if there is just one, or else the node."""
         assigned = [
             other.value
             for other in (self.nodes if isinstance(node, ast.Name) else ())
@@ -88,7 +88,7 @@ class SetupPy:
         return assigned[0] if len(assigned) == 1 else node
 
     def value(self, node: ast.expr) -> Any:
-        """A literal, or the one that a variable is given. Else None."""
+        """Evaluate a literal, or a variable that is assigned one. Otherwise return None."""
         try:
             return ast.literal_eval(self._assigned(node))
         except (ValueError, TypeError):

@@ -31,7 +31,7 @@ _STABLE_HEADERS = (
     b"torch/headeronly/",
     b"torch/csrc/inductor/aoti_torch/c/",
 )
-# Modules that setup.py files import, with their distributions. Another import may be anything.
+# Modules that setup.py files often import, with their distributions. Other imports are ignored.
 _BUILD_LIBRARIES = {
     **{
         name: name
@@ -165,7 +165,7 @@ def _on_stable_abi(sources: Iterable[Path]) -> bool:
 
 
 def _undeclared(package: Package, languages: Sequence[str]) -> list[str]:
-    """What the build needs and does not require. Its makers build without isolation."""
+    """Return the build's undeclared requirements, which go unnoticed without build isolation."""
     modules = {*package.setup_py.imports}
     if "Cython" in languages and package.backend.startswith("setuptools"):
         modules.add("cython")
@@ -199,7 +199,7 @@ def _requires_python(package: Package) -> SpecifierSet:
 
 
 def _import_names(package: Package) -> list[str]:
-    """Only those that are sure: a wrong one would fail every build."""
+    """Return only the import names that are certain, as a wrong one would fail every build."""
     if isinstance(stated := package.table("project").get("import-names"), list) and stated:
         return [name.partition(";")[0].strip() for name in stated if isinstance(name, str)]
     if isinstance(module := package.table("tool", "maturin").get("module-name"), str):

@@ -1,4 +1,4 @@
-"""The version of a project that takes it from git, worked out here because .git is not sent."""
+"""Compute a project's version from git on the host, because .git is not sent to the build."""
 
 import inspect
 import os
@@ -19,7 +19,7 @@ _WRITERS = ("write_to", "write_to_template", "version_file", "version_file_templ
 
 
 def version_from_git(package: Package, context: Context, warn: Callable[[str], None]) -> str | None:
-    """None where the backend can find the version by itself."""
+    """Return the version, or None if the backend can find it without git."""
     if given := os.environ.get(_OVERRIDE):
         try:
             return str(Version(given))
@@ -87,7 +87,7 @@ def _ask_setuptools_scm(package: Package, options: dict[str, Any]) -> str:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return str(setuptools_scm.get_version(**{"dist_name": package.name, **options}))
-    # A project's own scheme may be missing here, and each kind of failure has its own class.
+    # The project's own version scheme may be missing here, and the exception types vary.
     except Exception as error:
         raise InputError(
             f"the version comes from git, but cannot be found: {str(error).splitlines()[0]}",

@@ -15,10 +15,10 @@ from vbuild.text import shown
 class Workspace:
     root: Path
     members: dict[str, Package]
-    """Those that can be built, by name."""
+    """The members that can be built, by name."""
 
     def required_by(self, package: Package) -> list[str]:
-        """The members that it needs, directly or through another."""
+        """Return the members that a package requires, directly or indirectly."""
         found, pending = [], [package]
         for one in pending:
             for name in map(requirement_name, (*one.requires, *one.dependencies)):
@@ -29,7 +29,7 @@ class Workspace:
 
 
 def builds(folder: Path) -> bool:
-    """A pyproject.toml may hold nothing but the settings of tools."""
+    """Whether a folder can be built. Its pyproject.toml may hold only tool settings."""
     if not is_package(folder):
         return False
     tables = read_package(folder).pyproject.keys()
@@ -37,7 +37,7 @@ def builds(folder: Path) -> bool:
 
 
 def find_workspace(start: Path) -> Workspace | None:
-    """The one whose root is `start`, or of which `start` is a member."""
+    """Return the workspace that has `start` as its root or as a member, if there is one."""
     for root in (start, *start.parents):
         if (root / "pyproject.toml").is_file():
             package = read_package(root)
@@ -62,7 +62,7 @@ def _read(top: Package) -> Workspace:
             raise InputError(str(error), where=where, hint="Correct the glob.") from error
 
     members = sorted(folders("members") - folders("exclude") - {top.folder.resolve()})
-    # As for uv, a root without a build system only gathers the members.
+    # As in uv, a root without a build system is not a package itself.
     roots = (
         [top.folder]
         if "build-system" in top.pyproject or (top.folder / "setup.py").exists()

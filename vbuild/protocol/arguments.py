@@ -1,4 +1,4 @@
-"""What varies from one run to the next, and so cannot stand in a rendered file."""
+"""The values that change from one run to the next, and so cannot be in a rendered file."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class RunArguments:
     commit: str | None = None
     dirty: str | None = None
     epoch: str | None = None
-    """The user's SOURCE_DATE_EPOCH. Under that name, it would be in the key of every WORKDIR."""
+    """The user's SOURCE_DATE_EPOCH, renamed to keep it out of every WORKDIR's cache key."""
     nonce: str | None = None
     """Set by --no-cache, to run the compile again with empty caches."""
 
@@ -42,7 +42,7 @@ def _variable(name: str) -> str:
 
 class Shard(NamedTuple):
     number: int
-    """From 1."""
+    """Counted from 1."""
     total: int
 
     @classmethod
@@ -60,7 +60,7 @@ class Shard(NamedTuple):
 
 @dataclass(frozen=True)
 class RunLimits:
-    """How large the compile may be. It travels as a secret, which is in no cache key."""
+    """The compile's resource limits. They are passed as a secret, to stay out of cache keys."""
 
     id: str
     """Names this run's log and its own pool of compile slots. It is hexadecimal."""

@@ -1,4 +1,4 @@
-"""One budget of compilers, and the variable through which each build tool hears of it."""
+"""Decide how many compilers may run, and set each build tool's job variable to match."""
 
 import re
 from collections.abc import Mapping
@@ -15,11 +15,11 @@ class Budget(NamedTuple):
     fit: int
     """How many compilers the builder has CPUs and memory for. An nvcc thread counts as one."""
     compilers: int
-    """How many this build may run: more than fit only if the user says so."""
+    """How many compilers this build may run. It exceeds `fit` only at the user's request."""
     processes: int
     threads: int
     own: dict[str, str]
-    """The variables that the user left for vbuild to set."""
+    """The job variables that vbuild sets, because the user has not."""
 
 
 def users_variables(env: Mapping[str, str]) -> dict[str, str]:

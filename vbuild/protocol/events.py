@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass
 _PREFIX = "::vbuild::"
 # The host reads lines of up to 64 KiB, and JSON writes a character in at most six bytes.
 _LONGEST_TEXT = 10_000
-# How ninja and make start a line. It is shown as progress, and decides nothing.
+# The progress prefix of ninja and make. It is only displayed, and affects nothing else.
 BUILD_TOOL_PROGRESS = re.compile(r"\[ *(\d+/\d+|\d+%)\] ")
 
 
@@ -60,7 +60,7 @@ class CompileStarted(Event):
 
 @dataclass(frozen=True)
 class SlotWait(Event):
-    """None of this build's compilers can run, or one can again."""
+    """The build has started or stopped waiting for a slot, with none of its compilers running."""
 
     is_waiting: bool
 
@@ -124,7 +124,7 @@ def encode(event: Event, redact: Callable[[str], str] = str) -> bytes:
 
 
 def decode(line: str) -> Event | None:
-    """None for a line that is not an event."""
+    """Parse an event, or return None if the line is not one."""
     if not line.startswith(_PREFIX):
         return None
     try:

@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 FORMAT = 2
 INDEX = "cache.json"
-# vbuild's own folder in a compiler cache. The names of its files start with one of the other two:
-# logs of compile times, and the digest of each shard's export that the cache has taken in.
+# NOTES is vbuild's own folder in a compiler cache. The other two are prefixes of its file names:
+# for logs of compile times, and for the digest of each shard export that has been imported.
 NOTES, TIMES_LOG, ABSORBED = ".vbuild", "measured-", "absorbed-"
 
 
@@ -35,7 +35,7 @@ def part_name(sha256: str) -> str:
 
 
 def read_index(folder: Path) -> tuple[int, list[list[Part]]]:
-    """The format, and the parts of each archive. A newer format has none."""
+    """Return the format and the parts of each archive. For a newer format, the list is empty."""
     with (folder / INDEX).open("rb") as file:
         index = json.loads(file.read(2**20))
     if index["format"] == 1:

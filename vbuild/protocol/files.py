@@ -99,7 +99,7 @@ def stream_digest(stream: IO[bytes], algorithm: str = "sha256") -> bytes:
 
 
 def content_id(sha256: bytes) -> str:
-    """How the record of a build folder names a file's content."""
+    """Return the short digest by which a build's record identifies a file's content."""
     return sha256.hex()[:32]
 
 

@@ -1,7 +1,7 @@
-"""The CPUs and memory that a process can really use. Builds and runtime images both ask here.
+"""Find the CPUs and memory that a process can really use, for builds and runtime images.
 
-It is loaded at each start of an image, so it does without pathlib, whose imports take longer than
-Python's own start.
+This is loaded at each container start, so it avoids pathlib, which takes longer to import than
+Python takes to start.
 """
 # ruff: noqa: PTH123
 
@@ -39,7 +39,7 @@ def _parts(path: str) -> tuple[str, ...]:
 
 
 class Cgroups:
-    """A process's cgroups, v1 and v2. What cannot be read goes to `notes` and is no limit."""
+    """A process's cgroups, v1 and v2. An unreadable limit is ignored, and listed in `notes`."""
 
     def __init__(self, pid: int | str = "self", root: str | os.PathLike[str] = "/") -> None:
         self.notes: list[str] = []
@@ -93,7 +93,8 @@ class Cgroups:
                 continue
             top = self._root + mount[4].replace("\\040", " ")
             group, mounted = self._group("" if v2 else controller), _parts(mount[3])
-            # In a container the group may lie outside the mount, whose top is then its own.
+            # In a container the group may be outside the mount. The mount's root is then that
+            # group.
             inside = group[: len(mounted)] == mounted and ".." not in group
             below = group[len(mounted) :] if inside else ()
             for depth in range(len(below) + 1):
@@ -119,7 +120,7 @@ def affinity() -> int:
 
 
 def usable_cpus(cgroups: Cgroups, cores: int) -> int:
-    """Whole CPUs within the quota. A fraction is dropped: a thread for it would be throttled."""
+    """Return the whole CPUs within the quota. A thread for a fraction would be throttled."""
     quota = cgroups.cpus()
     return max(1, min(cores, int(quota[0]))) if quota else cores
 

@@ -19,12 +19,12 @@ _LINE_WIDTH = 100
 
 
 def matrix_key(target: str, image: str) -> str:
-    """A named image has settings of its own."""
+    """Return the key for a target's settings. Each named image has a key of its own."""
     return f"{target}/{image}" if image else target
 
 
 def dump_matrix(targets: Mapping[str, TargetSettings]) -> str:
-    """What all targets share stands once, and so do the values that several have in common."""
+    """Serialise the settings, writing each value that targets share only once."""
     every = {name: asdict(settings) for name, settings in targets.items()}
     common = {
         stage: {k: v for k, v in values.items() if all(t[stage][k] == v for t in every.values())}

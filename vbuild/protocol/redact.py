@@ -1,7 +1,7 @@
-"""Keep credentials out of logs, also where a project's own script prints them.
+"""Keep credentials out of logs, even if a project's own script prints them.
 
-Run as a program, it copies its input to its output without the secrets that the step has mounted.
-`blanked` in the Dockerfile does that for plain commands. So this file imports no other of vbuild's.
+Run as a program, this copies stdin to stdout and redacts the secrets that the step has mounted. The
+Dockerfile's `blanked` runs it for plain commands, so it must import no other vbuild module.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ SECRETS = Path("/run/secrets")
 # Hiding anything shorter would garble ordinary words.
 _SHORTEST = 6
 _LONGEST_LINE = 2**16
-# What ends a command's output is not cut in two either.
+# The marker that ends a command's output must not be split either.
 _LONGEST_MARK = 64
 _NOT_SECRET = ("ca-bundle", "vbuild-run")
 # These hold addresses and user names besides their credentials.
@@ -58,7 +58,7 @@ class Redactor:
         return self._pattern.sub(b"***", data) if self._pattern else data
 
     def split(self, unfinished: bytes) -> tuple[bytes, bytes]:
-        """Cut a line that is still being written, where no secret can lie across the cut."""
+        """Split an unfinished line at a point that cannot be inside a secret."""
         cut = max(0, len(unfinished) - max(self._longest, _LONGEST_MARK))
         for match in self._pattern.finditer(unfinished) if self._pattern else ():
             if match.start() < cut < match.end():
@@ -67,7 +67,7 @@ class Redactor:
         return unfinished[:cut], unfinished[cut:]
 
     def lines(self, stream: IO[bytes]) -> Iterator[bytes]:
-        """A stream's lines, blanked. A very long one comes in pieces."""
+        """Yield a stream's lines, redacted. A very long line is yielded in pieces."""
         rest = b""
         while read := stream.readline(_LONGEST_LINE):
             line, rest = (rest + read, b"") if read.endswith(b"\n") else self.split(rest + read)
@@ -86,7 +86,7 @@ def _decode(data: bytes) -> str:
 
 
 def mounted_secrets(folder: Path = SECRETS) -> Redactor:
-    """With the logins in the environment's URLs, such as a proxy's."""
+    """Return a Redactor for the mounted secrets, and for logins in URLs in the environment."""
     urls = (value for value in os.environ.values() if _URL_WITH_PASSWORD.search(value))
     secrets = [word for url in urls for word in credentials_in(url)]
     for path in folder.glob("*"):
@@ -99,7 +99,7 @@ def mounted_secrets(folder: Path = SECRETS) -> Redactor:
 def copy_until(mark: bytes, source: IO[bytes], sink: IO[bytes], redact: Redactor) -> int:
     """Copy up to the line that ends with `mark` and a status, and return that status.
 
-    The end of the stream would not do: a server that a script has started keeps it open.
+    Waiting for EOF would not work, as a server that a script started can keep the stream open.
     """
     for line in redact.lines(source):
         text, found, status = line.partition(mark)

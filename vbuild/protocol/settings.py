@@ -15,15 +15,17 @@ from typing import Any, ClassVar, TypeVar
 
 MOUNT = Path("/settings")
 SETTINGS_FILE = "settings.json"
-# A folder beside that file, with project files that the host keeps out of the source archives.
+# A folder next to SETTINGS_FILE, with the project files that are not in the source archives.
 EXTRA_SOURCES = "extra-sources"
-# Beside the compile's settings, for a project that asks git for its version. See git_history.py.
+# Files next to the compile's settings, for a project that gets its version from git. See
+# git_history.py.
 GIT_COMMITS, GIT_REFS = "git-commits.pack", "git-refs.json"
-# Beside the checked wheel: a JSON list of its warnings, which a cached build shows too.
+# A JSON list of warnings next to the checked wheel, so that a cached build can show them too.
 WARNINGS_FILE = "warnings.json"
 # If this file is there, the step reports to `vbuild build`. Otherwise it prints text for a person.
 SEND_EVENTS = "send-events"
-# A file of one of these names, beside the compile's settings, gives that step another purpose.
+# One of these files, next to the compile's settings, makes that step prepare a shell, an sdist or a
+# shard instead of a wheel.
 FOR_SHELL, FOR_SDIST, FOR_SHARD = "for-shell", "for-sdist", "for-shard"
 # In a shell's container: the script that sets the backend's environment and folder.
 SHELL_START = "/tmp/vbuild/start-shell.sh"
@@ -32,7 +34,8 @@ SOURCES_READ = "sources-read.json"
 # In "test.import", this stands for every compiled module of the wheel.
 EVERY_COMPILED_MODULE = "*"
 
-# For one of "packages" that shows no sign of CUDA. What device code it has must be complete.
+# The device code rule for a secondary package with no CUDA sources: it may have no device code, but
+# any that it has must cover every GPU.
 ALL_OR_NO_DEVICE_CODE = "all-or-none"
 
 S = TypeVar("S", bound="StepSettings")
@@ -44,7 +47,7 @@ class StepSettings:
 
     @classmethod
     def load(cls: type[S], folder: Path = MOUNT) -> S:
-        """No field has a default, so a missing or unknown one raises TypeError."""
+        """Read the settings. No field has a default, so a missing or unknown one is an error."""
         return cls(**json.loads((folder / SETTINGS_FILE).read_bytes()))
 
     def files(self) -> Iterator[tuple[str, str]]:
@@ -87,7 +90,7 @@ class ToolchainSettings(StepSettings):
 
     cuda: str | None
     gcc_range: list[int] | None
-    """The oldest and the newest major version that this CUDA release accepts."""
+    """The oldest and the newest major GCC version that this CUDA release accepts."""
     host_compiler: str
     torch: str | None
     gcc_for_torch: str | None
@@ -117,13 +120,13 @@ class CompileSettings(StepSettings):
     other_packages: list[str]
     """The repository's other distributions, which must never come from an index."""
     may_be_pure: bool
-    """Whether a wheel of pure Python is no surprise."""
+    """Whether a pure-Python wheel is acceptable without a warning."""
     git_tag_prefix: str | None
-    """Set for a project that asks git for its version: what its tags start with, such as "v"."""
+    """The prefix of the tags, such as "v". None unless the build asks git for its version."""
     withheld_manifest: str | None
     """The manifest's path, if the host has kept it out of the sources. See manifest_watch.py."""
     rendered_files: list[str]
-    """Paths that `vbuild render` may have written. What it wrote is not a source."""
+    """Paths that `vbuild render` may have written. Rendered files do not count as sources."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +175,7 @@ class ImageSettings(StepSettings):
 
 @dataclass(frozen=True)
 class TransferSettings(StepSettings):
-    """For the import of an exported cache mount."""
+    """The settings for importing an exported cache mount."""
 
     folder = "transfer"
 
@@ -213,6 +216,6 @@ def write_settings(settings: StepSettings, root: Path, *, send_events: bool) -> 
         path = root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode("utf-8", "surrogateescape"))
-        # Modes are in a cache key, which must not depend on a user's umask.
+        # File modes are part of the cache key, which must not depend on the user's umask.
         path.parent.chmod(0o755)
         path.chmod(0o644)

@@ -14,7 +14,7 @@ from vbuild.protocol.files import remove, walk
 _TEST_FILE = re.compile(
     r"(.*/)?(_?tests?/.*|testing/.*|conftest\.py|tests?\.py|test_[^/]*\.py|[^/]*_tests?\.py)"
 )
-# With a link to the package in the current folder, an import must still name the installed path.
+# An import must resolve to the installed path, even if the current folder links to the package.
 _FINDER = """import sys
 from importlib.machinery import PathFinder
 
@@ -28,7 +28,11 @@ sys.meta_path.insert(0, Installed)
 
 
 def hide_sources(tree: Path, package_dirs: Mapping[str, str], site: Path) -> list[str]:
-    """Those of each package that `site` has, by its name. Returns the paths that are gone."""
+    """Remove the sources that would shadow an installed package, and return the removed paths.
+
+    `package_dirs` has each package's folder by name. A folder with tests in it is replaced by a
+    link to the installed package instead.
+    """
     linked, removed = [], []
     installed = {
         tree / folder: files
@@ -52,7 +56,7 @@ def hide_sources(tree: Path, package_dirs: Mapping[str, str], site: Path) -> lis
 
 
 def hint_for(command: str, removed: list[str]) -> str:
-    """For a command that has failed."""
+    """Return a hint for a failed command that names a removed folder, or else ""."""
     named = next((name for name in removed if f"{name}/" in command), None)
     if not named:
         return ""
@@ -67,7 +71,7 @@ def _normal(name: str) -> str:
 
 
 def _installed_files(site: Path, name: str) -> list[str]:
-    """Relative to `site`. None are listed for a package that is not installed."""
+    """Return a package's files relative to `site`, or an empty list if it is not installed."""
     for info in site.glob("*.dist-info"):
         if _normal(info.stem.rpartition("-")[0]) == _normal(name):
             return [row[0] for row in csv.reader((info / "RECORD").read_text("utf-8").splitlines())]
@@ -78,16 +82,16 @@ def _shadows(tree: Path, package: Path, installed: list[str], every: list[Path])
     """The sources that an import could find in place of the installed files."""
     for top in sorted({Path(name).parts[0] for name in installed} - {"test", "tests", ".."}):
         for folder in dict.fromkeys((tree, package, package / "src", package / "python")):
-            # A folder of that name may only hold the package, as `mypkg/mypkg` does.
+            # Keep a folder of that name if it contains a project, as the outer `mypkg/mypkg` does.
             holds_package = any(other.is_relative_to(folder / top) for other in every)
             if os.path.lexists(folder / top) and not holds_package:
                 yield folder / top
 
 
 def _add_tests(source: Path, installed: Path) -> bool:
-    """Give the installed package the tests that live in its sources. Says whether there are any.
+    """Copy a package's in-tree tests into its installed copy. Return whether it has any.
 
-    This comes after the imports were checked, so it cannot hide a file that the wheel lacks.
+    This runs after the import checks, so it cannot hide a file that the wheel lacks.
     """
     is_folder = source.is_dir() and not source.is_symlink()
     names = [name for name in walk(source) if _TEST_FILE.fullmatch(name)] if is_folder else []

@@ -1,6 +1,6 @@
-"""How a project's build wants to be told of CUDA and of GPUs, read from its build files.
+"""Detect a project's "habits": how its build files turn on CUDA and choose GPUs.
 
-This works by pattern, so it only suggests settings to `vbuild init`. No build relies on it.
+This is pattern matching, so it only suggests settings to `vbuild init`. No build relies on it.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The habits of a project's CMake files."""
+"""Find the CUDA switches and GPU lists in a project's CMake files."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ class _Command(NamedTuple):
 
     @property
     def cache_default(self) -> str | None:
-        """None if a user cannot set the variable."""
+        """The cache variable's default, or None if a user cannot set the variable."""
         if self.name == "option":
             return "".join(self.arguments[1:2])
         if "CACHE" not in self.arguments or {"FORCE", "INTERNAL"} & {*self.arguments}:
@@ -54,7 +54,7 @@ def _commands(path: Path) -> Iterator[_Command]:
 
 
 def _turns_cuda_on(command: _Command) -> str | None:
-    """The value that does it, if this declares a switch for CUDA which is off."""
+    """Return the value that turns CUDA on, if the command declares a CUDA switch that is off."""
     default = command.cache_default
     if default is None or OTHER_PURPOSE.search(command.variable):
         return None
@@ -103,7 +103,7 @@ def _read_gpus(package: Package, commands: Sequence[_Command], habits: Habits) -
         is_cmakes = name == "CMAKE_CUDA_ARCHITECTURES"
         if name in named or not GPU_VARIABLE.fullmatch(name) or (default is None and not is_cmakes):
             continue
-        # CMake takes its default from CUDAARCHS, and a project that looks first keeps that.
+        # CMake takes the default from CUDAARCHS. A project that checks for a value first keeps it.
         if is_cmakes and re.search(
             rf"(DEFINED|NOT)\s+{name}", command.path.read_text("utf-8", "replace")
         ):

@@ -1,4 +1,4 @@
-"""The settings that a project's habits call for, and the patterns that both readers share."""
+"""The settings that a project's build files call for, and the patterns both readers share."""
 
 import re
 from dataclasses import dataclass, field
@@ -31,19 +31,19 @@ class Remark(NamedTuple):
 @dataclass
 class Habits:
     env: dict[str, str] = field(default_factory=dict)
-    """For every variant. The fields below are for the CUDA variants."""
+    """The variables for every variant. The fields below are only for the CUDA variants."""
     cuda_env: dict[str, str] = field(default_factory=dict)
     config_settings: dict[str, str] = field(default_factory=dict)
     assume_gpu: bool = False
     gpu_archs: list[GpuArch] = field(default_factory=list)
     """The GPUs that the project itself lists."""
     chooses_gpus: bool = False
-    """It has its own list, which nothing can replace."""
+    """The project hard-codes its GPUs, and no setting can override them."""
     remarks: list[Remark] = field(default_factory=list)
 
 
 def gpu_list(text: str) -> tuple[str, list[GpuArch]] | None:
-    """The placeholder that has the form of this list of GPUs, and the list's GPUs."""
+    """Parse a GPU list. Return the placeholder that has the same format, and the GPUs."""
     forms = {
         "{gpu_archs_numbers}": (r"\d{2,3}[af]?", ";"),
         "{gpu_archs}": (r"\d\d?\.\d[af]?(\+PTX)?", " "),

@@ -1,4 +1,4 @@
-"""The habits of a setup.py."""
+"""Find the build switches and GPU lists in a setup.py."""
 
 import ast
 import re
@@ -72,7 +72,7 @@ class _Script:
                 places.setdefault(name, []).append(node)
         for name, nodes in places.items():
             node = next((node for node in nodes if self._lookup(node)), nodes[0])
-            # Otherwise it is something like a C macro. A call may be a helper that reads it.
+            # Skip a name such as a C macro. One that is passed to a call may be read by a helper.
             if not (
                 self._lookup(node) or any(isinstance(self._parents[n], ast.Call) for n in nodes)
             ):
@@ -117,9 +117,9 @@ class _Script:
             self._remark(node, text, settled=False, cuda=cuda)
 
     def _value_for_yes(self, node: ast.AST, *, may_follow: bool = True) -> str | None:
-        """From what is done with the variable's value. None if that is not plain."""
+        """Infer the value that turns a switch on from how it is used, or None if unclear."""
         parent, is_converted = self._parents[node], False
-        # Past `.lower()`, `.strip()`, `int(...)` and the like.
+        # Skip over `.lower()`, `.strip()`, `int(...)` and the like.
         while isinstance(parent, ast.Attribute | ast.Call):
             if isinstance(parent, ast.Call) and parent.func is not node:
                 if ast.unparse(parent.func) not in ("int", "bool", "strtobool"):
