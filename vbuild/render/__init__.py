@@ -1,4 +1,4 @@
-"""Targets to text. The same inputs give the same bytes on any machine."""
+"""Render targets as text files. The same inputs give the same bytes on any machine."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -21,7 +21,7 @@ _ATTRIBUTES = (f"{layout.PROGRAMS_FILE} linguist-generated text eol=lf", "Docker
 def render_files(
     manifest: Manifest, project: Project, warn: Callable[[str], None]
 ) -> dict[Path, str]:
-    """All that `vbuild render` writes."""
+    """Return the text of each file that `vbuild render` writes, by path."""
     targets, folder = all_targets(manifest), layout.folder(manifest)
     files = _pipelines(manifest, project, targets, warn)
     if not (targets := rendered_targets(targets)):
@@ -49,7 +49,7 @@ def render_files(
 def _pipelines(
     manifest: Manifest, project: Project, targets: list[Target], warn: Callable[[str], None]
 ) -> dict[Path, str]:
-    # A build needs no YAML, and so does not wait for its import.
+    # Import these lazily: YAML is slow to import, and a build does not need it.
     from vbuild.render.ci.buildkite import render_pipeline
     from vbuild.render.ci.common import Plan
     from vbuild.render.ci.github import render_workflow

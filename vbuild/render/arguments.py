@@ -23,9 +23,9 @@ def target_arguments(
     image: Image | None = None,
     commit: str = "",
 ) -> dict[str, str]:
-    """An argument that another target may set is given even if empty, to replace its default.
+    """Return a target's build arguments. `commit` is the value of `{commit}`.
 
-    `commit` is the value of `{commit}`.
+    An argument that another target may set is included even if empty, to override its default.
     """
     settings, variant, tools = target.settings, target.variant, target.settings.tools
     libraries = {"auditwheel": tools.auditwheel, **catalog.STEP_LIBRARIES}
@@ -62,7 +62,7 @@ def target_arguments(
 
 
 def index_arguments(manifest: Manifest, target: Target) -> dict[str, str]:
-    """Where packages come from, and which torch."""
+    """Return the build arguments for the package indexes and the torch version."""
     settings, variant, arguments = target.settings, target.variant, {}
     variants = manifest.variants
     if any(other.settings.index_url for other in variants):

@@ -12,7 +12,7 @@ from vbuild.project import Project
 from vbuild.render import layout, packages
 from vbuild.render.arguments import IMAGE_ARGUMENTS, target_arguments
 
-# bake reads variables from the environment, so these are the ones that `vbuild build` reads.
+# bake reads its variables from the environment, so these have the names that `vbuild build` reads.
 _PASSED_ON = ("VBUILD_VERSION", "VBUILD_CCACHE_URL", "VBUILD_RUST_URL", "VBUILD_PYTHON_URL")
 _VARIABLES = {
     "VBUILD_MIRROR": "",
@@ -25,12 +25,12 @@ _CA_BUNDLE = '${VBUILD_CA_BUNDLE == "" ? "" : "id=ca-bundle,src=${VBUILD_CA_BUND
 _ONLY_CACHED = ["type=cacheonly"]
 _ONLY_REPAIRED = {"target": layout.REPAIRED_STAGE, "output": _ONLY_CACHED}
 _COMMIT = "${VBUILD_COMMIT}"
-# No value of a manifest has a NUL, so that marks where a variable goes.
+# NULs mark where a bake variable goes, because no manifest value can contain one.
 _MARKS = {"commit": "\0VBUILD_COMMIT\0", "version": "\0VBUILD_VERSION\0"}
 
 
 def literal(text: str) -> str:
-    """Every string in a bake file is a template. This one gives back the text as it is."""
+    """Escape text for a bake file, where every string is a template. Marks become variables."""
     text = text.replace("${", '${"$"}{').replace("%{", '${"%"}{')
     return re.sub("\0(\\w+)\0", r"${\1}", text)
 
@@ -52,7 +52,7 @@ def render_bake(manifest: Manifest, project: Project, targets: Sequence[Target])
         }
     }
     if layout.docker_context(manifest, project) != project.context:
-        # The context stays the sources' folder, which is where a template's COPY starts.
+        # Keep the sources' folder as the context, because a template's COPY is relative to it.
         rendered = literal(layout.relative(manifest, "."))
         entries["_common"]["contexts"] = {layout.RENDERED_STAGE: rendered}
         entries["_common"]["args"]["VBUILD_CONTEXT"] = "."
@@ -146,7 +146,11 @@ def _with_packages(
     targets: Sequence[Target],
     entry: dict[str, Any],
 ) -> dict[str, Any]:
-    """A test gets the variant's other wheels unchecked, so two packages may require each other."""
+    """Return the bake entries for a target in a project with several packages.
+
+    A test gets the variant's other wheels before their checks, so two packages may require each
+    other.
+    """
     numbers = {key: number for number, key in enumerate(project.keys.values(), 1)}
     others = {
         key: (f"vbuild-package-{numbers[key]}", f"target:{_repaired(wheel_maker(other, targets))}")

@@ -1,4 +1,4 @@
-"""Rendered files against those on disk: what differs, and how to bring them in line."""
+"""Compare rendered files with those on disk, and update the ones that differ."""
 
 import difflib
 import shutil
@@ -40,7 +40,11 @@ def _was_rendered(text: str) -> bool:
 
 
 def compare(files: dict[Path, str], manifest: Manifest) -> list[Difference]:
-    """A generated file is left over only under a name that vbuild uses: a copy is the user's."""
+    """Return the files that are missing, stale or left over.
+
+    A generated file counts as left over only under a name that vbuild uses. A copy under another
+    name is the user's.
+    """
     differences = [Difference(path, _read(path), text) for path, text in files.items()]
     for path in (*layout.possible_files(manifest), *layout.old_programs(manifest)):
         if path not in files and path.is_file() and _was_rendered(old := _read(path) or ""):

@@ -30,11 +30,11 @@ def render_dockerfile(
     with_matrix: bool = True,
     gpu_test: bool = False,
 ) -> str:
-    """`targets` are all that this file builds, with its default first.
+    """Render the Dockerfile for `targets`, the first of which is its default.
 
-    `secrets` are mounted besides the manifest's own. `ssh` says that an agent is forwarded.
-    `compiled` is a folder that keeps compiled templates.
-    `vbuild build` sends each target's settings itself, and so needs no matrix of them.
+    `secrets` are mounted in addition to the manifest's. `ssh` says that an agent is forwarded.
+    `compiled` is a folder that caches compiled templates. `vbuild build` turns `with_matrix` off,
+    because it sends each target's settings itself.
     """
     first = targets[0]
     variants = list({target.family: target.variant for target in targets}.values())
@@ -100,7 +100,7 @@ def _fetches_by_ssh(manifest: Manifest, project: Project, target: Target) -> boo
             for image in (target.plain_image, *target.images)
         ]
     except InputError:
-        # This is an error only for those who select that target.
+        # Report this error only when that target is selected.
         return False
     lines = (
         *every[0].build_requires,
@@ -129,7 +129,7 @@ def _paths(manifest: Manifest, project: Project, name: str) -> dict[str, object]
 
 
 def _defaults(manifest: Manifest, project: Project, targets: Sequence[Target]) -> dict[str, str]:
-    """The first target's build arguments, so that a build which passes none gives that target."""
+    """Return the ARG defaults, so that a build with no arguments builds the first target."""
     given = arguments.target_arguments(manifest, project, targets[0])
     # A target that lacks one of the manifest's "build_args" must not inherit it as a default.
     not_everywhere = {

@@ -1,4 +1,4 @@
-"""What a manifest's images mean for the Dockerfile, and for a target's arguments."""
+"""Turn a manifest's images into Dockerfile stages and build arguments."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from vbuild.render.named_files import named_paths
 
 
 class Config(NamedTuple):
-    """What no build argument can choose. Each different one gets a stage."""
+    """The image settings that no build argument can set. Each distinct Config gets a stage."""
 
     env: tuple[str, ...]
     entrypoint: tuple[str, ...]
@@ -28,7 +28,7 @@ def _env(image: ImageKeys) -> dict[str, str]:
 
 
 def _user_env(user: str) -> str:
-    """Libraries look these up, and fail for a number that /etc/passwd lacks."""
+    """Return HOME and USER. Without them, libraries fail for a uid that /etc/passwd lacks."""
     name = user.partition(":")[0]
     if name in ("root", "0"):
         return "HOME=/root USER=root"

@@ -12,12 +12,12 @@ from vbuild.protocol.files import GENERATED_MARK, is_generated
 BAKE_FILE = "docker-bake.json"
 PROGRAMS_FILE = "vbuild.programs"
 ATTRIBUTES_FILE = ".gitattributes"
-# In place of `docker`, for a project in which setuptools would take that folder for a package.
+# Replaces `docker` in a project where setuptools would mistake that folder for a package.
 HIDDEN_FOLDER = ".docker"
 # Releases up to 0.1.0 wrote the programs as separate files, in this subfolder.
 OLD_PROGRAMS_FOLDER = "vbuild"
 NOTICE = f"{GENERATED_MARK} from versions.json. Do not edit: change that and run `vbuild render`."
-# Its `.project` and `.mount` mark the image of an exported cache mount.
+# The labels `vbuild.cache.project` and `.mount` identify the image of an exported cache mount.
 EXPORT_LABEL = "vbuild.cache"
 # Secrets that the templates always mount.
 OWN_SECRETS = {"ca-bundle", "netrc", "vbuild-run", "ccache-remote"}
@@ -78,7 +78,7 @@ def old_programs(manifest: Manifest) -> list[Path]:
 
 
 def docker_context(manifest: Manifest, project: Project) -> Path:
-    """For a plain `docker buildx build`: the nearest folder with the sources and the programs."""
+    """Return a plain Docker build's context: the nearest folder with sources and programs."""
     return Path(os.path.commonpath([project.context, folder(manifest)]))
 
 

@@ -9,7 +9,7 @@ from vbuild.project import Project
 
 
 def named_paths(manifest: Manifest, project: Project, key: Key, names: Sequence[str]) -> list[str]:
-    """The same paths, relative to the context. `key` is where they are written."""
+    """Check the paths, and make them relative to the context. `key` locates them in errors."""
     paths, error = [manifest.resolve(name) for name in names], manifest.source.error
     for name, path in zip(names, paths, strict=True):
         if not path.exists():
@@ -24,7 +24,7 @@ def named_paths(manifest: Manifest, project: Project, key: Key, names: Sequence[
 def setup_files(
     manifest: Manifest, project: Project, variant: Variant, image: str | None = None
 ) -> list[str]:
-    """What the setup script of a variant sees, or that of one of its images."""
+    """Return the files that a variant's setup script gets, or those of one of its images."""
     if image is None:
         key, setup = variant.key_of("setup", "files"), variant.settings.setup
     else:
@@ -33,7 +33,7 @@ def setup_files(
 
 
 def setups(manifest: Manifest, project: Project) -> list[list[str]]:
-    """The different lists of setup files. Each gets a stage, known by its place here."""
+    """Return the distinct lists of setup files. Each gets a stage, numbered by its position."""
     lists = (
         tuple(setup_files(manifest, project, variant, image))
         for variant in manifest.variants

@@ -1,4 +1,4 @@
-"""Which of a repository's packages a target needs, as far as its files say beforehand."""
+"""Find which of a repository's packages a target needs, from what is known before a build."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +10,10 @@ from vbuild.render.settings import install_settings
 
 
 def has_local_requirements(manifest: Manifest, project: Project) -> bool:
-    """Also true for a single package whose test or image asks for one of its own extras."""
+    """Whether the project has several packages, or a test or an image requires its only one.
+
+    The second case arises when they ask for one of the package's own extras.
+    """
     lines = (
         line
         for variant in manifest.variants
@@ -21,7 +24,7 @@ def has_local_requirements(manifest: Manifest, project: Project) -> bool:
 
 
 def partners(target: Target, targets: Iterable[Target]) -> dict[str | None, Target]:
-    """For each other package of the variant, its target for this Python, or else its oldest."""
+    """Return each other package's target in this group: for this Python, or else the oldest."""
     found: dict[str | None, Target] = {}
     for other in targets:
         is_partner = other.group == target.group and other.package != target.package
@@ -31,7 +34,7 @@ def partners(target: Target, targets: Iterable[Target]) -> dict[str | None, Targ
 
 
 def _declared(project: Project, lines: Iterable[str]) -> list[str | None]:
-    """The packages that these lines name, and all that those are written to depend on."""
+    """Return the repository's packages that these lines require, directly or indirectly."""
     keys, pending = project.keys, list(dict.fromkeys(lines))
     for line in pending:
         if (name := requirement_name(line)) in keys:

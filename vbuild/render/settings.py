@@ -162,7 +162,11 @@ def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSet
 
 
 def _labels_pure_wheel(variant: Variant) -> bool:
-    """A profile's label keeps its files apart from the release's."""
+    """Whether a pure wheel gets the label too.
+
+    A secondary package's wheel does only if the package or the profile sets the label. A profile's
+    label keeps its files apart from the release's.
+    """
     in_profile = variant.profile and (*variant.profile, "wheel", "label") in variant.source.spans
     return not variant.package or variant.package_states("wheel", "label") or bool(in_profile)
 
@@ -182,7 +186,7 @@ def _repair(target: Target) -> RepairSettings:
 
 
 def _device_code(project: Project, target: Target) -> str:
-    """A repository's other packages need not all have kernels."""
+    """Return the device code rule. A secondary package without CUDA sources need have none."""
     variant = target.variant
     is_stated = variant.package_states("gpu_archs") or variant.package_states(
         "wheel", "device_code"

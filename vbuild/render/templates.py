@@ -26,7 +26,7 @@ _BLOCK = re.compile(r"\{%[-+]?\s*block\s+(\w+)")
 
 
 class _Compiled(jinja2.BytecodeCache):
-    """Compiling a template takes longer than rendering it, so that is done once in a process."""
+    """Caches compiled templates, because compiling one takes longer than rendering it."""
 
     _codes: ClassVar[dict[tuple[str, str], CodeType | None]] = {}
 
@@ -66,7 +66,7 @@ def copy_source(path: str) -> str:
 
 
 def _copy_operands(path: str, prefix: str = "", to: str | None = None) -> str:
-    """COPY's source and destination for one path, which the build then takes letter by letter."""
+    """Return COPY's source and destination for one path, escaped so they are taken literally."""
     destination = _escaped(to or ("/" if path == "." else f"/{path}"))
     return json.dumps([prefix + copy_source(path), destination], ensure_ascii=False)
 
@@ -129,7 +129,7 @@ def render(
 
 
 def _check_blocks(text: str, path: Path) -> None:
-    """Jinja passes over a block that the parent lacks, so a typo would go unnoticed."""
+    """Reject a block that the parent lacks. Jinja would ignore it, and so hide a typo."""
     known = _BLOCK.findall(text_of("base.j2"))
     for block in _BLOCK.finditer(text) if "extends" in text else ():
         if block[1] not in known:

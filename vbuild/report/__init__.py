@@ -1,1 +1,1 @@
-"""What a person, or a script, is told about a build."""
+"""Progress displays and results of a build, for people and for scripts."""

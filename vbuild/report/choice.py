@@ -1,4 +1,4 @@
-"""Which display suits where vbuild runs. The others are not imported."""
+"""Choose the display that suits the environment, and import only that one."""
 
 import os
 import sys

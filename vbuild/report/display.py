@@ -26,7 +26,7 @@ class Display:
         self.output(row, f"=> {stage}: {instruction}")
 
     def output(self, row: Row, line: str) -> None:
-        """A line of the build's own."""
+        """Show a line of the build's own output."""
         if not self._quiet:
             self.write(f"[{row.name}] {line}")
 
@@ -49,6 +49,6 @@ class Display:
         self.write(f"\n{summary(self.results)}")
 
     def write(self, text: str, colour: str | None = None) -> None:
-        # A reader that has gone away is no reason to lose a build.
+        # A closed stderr must not fail the build.
         with self._lock, suppress(OSError):
             print(text, file=sys.stderr, flush=True)

@@ -37,7 +37,7 @@ class LiveDisplay(Display):
         self._live.stop()
 
     def _animate(self) -> None:
-        """Drawing is all the work that a waiting vbuild does, so it then draws seldom."""
+        """Redraw the rows, less often while all are waiting, so that waiting uses little CPU."""
         while not self._ended.wait(1 if self._only_waits() else _FRAME_SECONDS):
             self._live.refresh()
 

@@ -1,4 +1,4 @@
-"""What became of each target, and the forms in which that is printed."""
+"""The result of each target, and its text and JSON forms."""
 
 import time
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class TargetResult:
     started: float | None = None
     ended: float | None = None
     wheels: list[Path] = field(default_factory=list)
-    """One, unless a Dockerfile of the project's own makes more."""
+    """There is one, unless the project's own Dockerfile makes more."""
     sha256: str | None = None
     size: int | None = None
     hits: int | None = None

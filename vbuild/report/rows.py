@@ -1,4 +1,4 @@
-"""What a display shows of a target while it builds. Nothing is decided from a row."""
+"""What a display shows for a target while it builds. No build logic depends on a row."""
 
 from dataclasses import dataclass
 

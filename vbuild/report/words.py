@@ -7,7 +7,7 @@ _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
 def printable(line: str) -> str:
-    """A build's line as a terminal would leave it, without what could move the cursor."""
+    """Return the text that a terminal would show for a line, without control sequences."""
     return _CONTROL.sub("", line.rstrip("\r").rpartition("\r")[2])
 
 

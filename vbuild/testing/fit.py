@@ -21,7 +21,7 @@ _DRIVERS = {_release(version): series for version, series in catalog.DRIVERS.ite
 
 
 def _lacking_driver(gpu: Gpu, needed: Release) -> str | None:
-    """The driver that this CUDA release needs, in words, if the GPU's is older."""
+    """Describe the driver that this CUDA release needs, or return None if the GPU's will do."""
     series = max((series for known, series in _DRIVERS.items() if known <= needed), default=0)
     own = gpu.driver.partition(".")[0]
     is_old = gpu.cuda < needed if gpu.cuda else own.isdecimal() and int(own) < series
@@ -31,9 +31,12 @@ def _lacking_driver(gpu: Gpu, needed: Release) -> str | None:
 
 
 def check_fit(gpu: Gpu, cuda: str, code: Collection[GpuArch]) -> None:
-    """`code` is the wheel's device code. Without any, it runs the kernels of its libraries."""
+    """Raise if the wheel's device code, `code`, cannot run on this GPU and driver.
+
+    A wheel without device code uses its libraries' kernels, so only the driver is checked.
+    """
     release = _release(cuda)
-    # Within one major release, finished code runs on that release's first driver.
+    # Compiled cubins run on any driver that supports the same major CUDA release.
     if needed := _lacking_driver(gpu, (release[0], 0)):
         raise EngineError(
             f"the driver is too old: CUDA {release[0]} needs {needed}, and this is {gpu.driver}",

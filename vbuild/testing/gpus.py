@@ -28,12 +28,13 @@ class Gpu:
 
 
 def find_gpu() -> Gpu:
-    """The one that a program would get as its first device."""
+    """Return the GPU that a program would get as its first device."""
     hint = "Run it on a machine with an NVIDIA GPU and its driver. `nvidia-smi` must list it."
     if os.environ.get(_VISIBLE, "0").strip() in ("", "-1", "NoDevFiles"):
         raise EngineError(f"there is no GPU to test on: {_VISIBLE} hides them all", hint=hint)
     listed, why = _listed()
-    # The library honours the variable, and may be a newer one, from NVIDIA's cuda-compat package.
+    # Prefer libcuda: it honours CUDA_VISIBLE_DEVICES, and may be a newer one from NVIDIA's
+    # cuda-compat package.
     if gpu := _from_library(listed[0].driver if listed else _kernel_driver()):
         return gpu
     if not listed:
@@ -67,7 +68,10 @@ def _kernel_driver() -> str:
 
 
 def _from_library(driver: str) -> Gpu | None:
-    """Each call returns 0 for success. A toolkit's stub of the library fails at the first."""
+    """Ask libcuda for the first GPU, or return None if that fails.
+
+    Each call returns 0 for success. The toolkit's stub library fails at the first call.
+    """
     device, version, major, minor = (ctypes.c_int() for _ in range(4))
     name, at = ctypes.create_string_buffer(256), ctypes.byref
     try:

@@ -68,10 +68,10 @@ def _with_packages(run: Run, subject: Subject) -> tuple[list[str], list[Path]]:
 
 
 def _fresh_environment(run: Run, subject: Subject, folder: Path) -> tuple[Path, dict[str, str]]:
-    """With the wheel, what it and its test require, and the variant's torch."""
+    """Create a venv with the wheel, its dependencies, the test's, and the variant's torch."""
     target, options = subject.target, run.options
     urls = index_arguments(run.manifest, target)
-    # In variables, where a login is not on a command line.
+    # Pass the URLs in environment variables, to keep logins off the command line.
     given = {
         "UV_DEFAULT_INDEX": options.index_url or urls.get("VBUILD_INDEX_URL"),
         "UV_INDEX": " ".join(options.extra_index_url) or urls.get("VBUILD_EXTRA_INDEX_URL"),
@@ -115,8 +115,10 @@ def _fresh_environment(run: Run, subject: Subject, folder: Path) -> tuple[Path, 
 def _beside_interpreter(
     run: Run, subject: Subject, contents: Contents, interpreter: Interpreter, site: Path
 ) -> tuple[Path, dict[str, str]]:
-    """The wheel goes into a folder of its own, ahead of the interpreter's packages, which stay as
-    they are. That works for the interpreter's own commands too, such as `pytest`."""
+    """Install the wheel into a separate folder, ahead of the interpreter's own packages.
+
+    Those packages stay unchanged, and the interpreter's commands, such as `pytest`, see the wheel.
+    """
     _check_packages(run, subject, contents, interpreter)
     flags = [f"--python={interpreter.path}", f"--target={site}", "--no-deps", "--no-cache"]
     arguments = [

@@ -45,7 +45,7 @@ def describe_interpreter(name: str) -> Interpreter:
 
 
 def found_elsewhere(python: Path, env: Mapping[str, str], site: Path) -> str:
-    """Where one of the packages in `site` would be imported from in its place, or ""."""
+    """Return the path that would be imported instead of a package in `site`, or ""."""
     said = subprocess.run([python, "-c", _SHADOWED, site], env=env, cwd="/", capture_output=True)
     return said.stdout.decode(errors="replace").strip()
 
@@ -53,7 +53,7 @@ def found_elsewhere(python: Path, env: Mapping[str, str], site: Path) -> str:
 def run_uv(
     arguments: Sequence[object], env: Mapping[str, str], failure: str, redact: Redactor
 ) -> None:
-    # A uv on PATH is the one that this machine has set up. vbuild brings one too.
+    # Prefer a uv on PATH, which is set up for this machine, to the one that vbuild installs.
     uv = [found] if (found := shutil.which("uv")) else [sys.executable, "-m", "uv"]
     done = subprocess.run(
         [*uv, *map(str, arguments)],
@@ -72,7 +72,10 @@ def run_uv(
 def run_test(
     command: str, env: Mapping[str, str], folder: Path, minutes: float | None
 ) -> int | None:
-    """Its status, or None if it ran out of time. It writes to stderr, and leaves no process."""
+    """Run a test with its output on stderr. Return its status, or None if it timed out.
+
+    Any process that it leaves behind is killed.
+    """
     words = ["bash", "-e", "-o", "pipefail", "-c", command]
     child = subprocess.Popen(
         words, env=env, cwd=folder, stdin=subprocess.DEVNULL, stdout=2, start_new_session=True

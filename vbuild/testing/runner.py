@@ -43,7 +43,7 @@ class Outcome:
 
 
 def for_this_machine(targets: Sequence[Target], *, named: bool) -> list[Target]:
-    """Those of another CPU architecture are left out, unless the user `named` them."""
+    """Keep the targets for this CPU architecture. Raise if the user `named` any others."""
     here = cpu_arch(platform.machine())
     own = [target for target in targets if target.arch == here]
     if not own or (named and len(own) < len(targets)):
@@ -58,7 +58,7 @@ def for_this_machine(targets: Sequence[Target], *, named: bool) -> list[Target]:
 def run_tests(
     run: Run, *, on_host: bool, interpreter: Interpreter | None, say: Callable[[str], None]
 ) -> tuple[Gpu | None, list[Outcome]]:
-    """Without a CUDA target, no GPU is needed."""
+    """Run each target's test. A GPU is needed only if there is a CUDA target."""
     gpu = find_gpu() if any(target.variant.cuda for target in run.targets) else None
     outcomes = []
     subjects = find_subjects(run)

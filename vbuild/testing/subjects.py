@@ -16,7 +16,7 @@ class Subject:
 
 
 def find_subjects(run: Run) -> list[Subject]:
-    """Of several packages, those without a test are left out."""
+    """Return the targets to test. With several packages, those without a test are skipped."""
     tested = {target.group for target in run.targets if target.test_command}
     for target in run.targets:
         if not (target.test_command or (run.project.others and target.group in tested)):

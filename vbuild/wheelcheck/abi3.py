@@ -26,7 +26,7 @@ def check_abi3(contents: Contents) -> Iterator[Finding]:
     own = {s.name for binary in contents.binaries.values() for s in binary.symbols if s.is_defined}
     for name, binary in contents.binaries.items():
         if found := ONE_PYTHON.search(name):
-            # Beside a module for all Pythons, it is only a faster one for this Python.
+            # This is allowed next to a module for all Pythons, as a faster one for this Python.
             stem = name[: found.start()]
             if not {f"{stem}.abi3.so", f"{stem}.so"} & contents.binaries.keys():
                 message = f"{name} loads only on Python 3.{found[1][1:]}, but {promise}"

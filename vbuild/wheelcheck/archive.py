@@ -24,9 +24,9 @@ MAX_MEMBERS = 500_000
 
 
 def unpack(wheel: Path, folder: Path, unpacked: Mapping[str, Path] | None = None) -> None:
-    """Links become plain files, as they do when pip installs them.
+    """Unpack a wheel. Symbolic links become plain files, as they do when pip installs them.
 
-    `unpacked` has members that an installer has inflated already. They are linked to.
+    `unpacked` has the members that an installer has already extracted. Those are hard-linked.
     """
     try:
         with zipfile.ZipFile(wheel) as archive:
@@ -49,7 +49,7 @@ def unpack(wheel: Path, folder: Path, unpacked: Mapping[str, Path] | None = None
 
 
 def _check_members(members: list[zipfile.ZipInfo]) -> None:
-    # zipfile never gives more of a member than its stated size.
+    # The stated sizes can be trusted, because zipfile never reads past them.
     if sum(member.file_size for member in members) > MAX_UNPACKED_GIB * 2**30:
         raise WheelError(f"it unpacks to more than the limit of {MAX_UNPACKED_GIB} GiB")
     if len(members) > MAX_MEMBERS:
@@ -75,7 +75,7 @@ def metadata(folder: Path) -> RawMetadata:
 
 
 def _parse_metadata(content: bytes) -> RawMetadata:
-    # As text, so that a stray byte in one value does not hide the field's other values.
+    # Decode first, so that an invalid byte in one value does not hide the field's other values.
     return parse_email(content.decode(errors="replace"))[0]
 
 

@@ -67,7 +67,7 @@ def check_wheel(
     observed: bool = False,
     unpacked: Mapping[str, Path] | None = None,
 ) -> tuple[Contents, Findings]:
-    """Raises WheelError for a file that is no wheel at all.
+    """Check a wheel. Raise WheelError if the file is not a wheel at all.
 
     `observed` says that the caller will install the wheel, and see where its libraries come from.
     `unpacked` is as in `archive.unpack`.
@@ -137,7 +137,7 @@ def _check_metadata(contents: Contents) -> Iterator[Finding]:
 
 
 def _check_version(contents: Contents) -> Iterator[Finding]:
-    """Tools that cannot find a version make one up, and say so only in a log."""
+    """Detect the zero version that tools fall back to, which they mention only in a log."""
     version = contents.version
     hint = "Build from a git checkout that has its tags, or set VBUILD_VERSION."
     if not any(version.release) and "unknown" in (version.local or "").split("."):
@@ -180,7 +180,7 @@ def _check_tags(contents: Contents, expected: Expected) -> Iterator[Finding]:
 
 
 def _policies(tags: frozenset[Tag], expected: Expected, findings: Findings) -> list[Policy]:
-    """The oldest policy that the wheel claims or is asked to meet, if it is for a platform."""
+    """Return the oldest policy that the wheel claims or must meet. A pure wheel has none."""
     policies = []
     for platform in sorted({tag.platform for tag in tags} - {"any"}):
         found = _PLATFORM.fullmatch(platform)

@@ -31,7 +31,7 @@ def _lasting_name(member: str) -> str:
 
 
 def _normalised(requirement: str) -> str:
-    """Backends differ in the spaces and quotes that they write."""
+    """Normalise a requirement, because backends differ in their spaces and quotes."""
     try:
         parsed = Requirement(requirement)
     except InvalidRequirement:

@@ -26,10 +26,10 @@ class Contents:
     tags: frozenset[Tag]
     requires: list[str]
     sizes: dict[str, int] = field(default_factory=dict)
-    """Of every member, by name."""
+    """The size of every member, by name."""
     binaries: dict[str, Binary] = field(default_factory=dict)
     device_code: dict[str, set[GpuArch]] = field(default_factory=dict)
-    """For each member that has some."""
+    """The device code of each member that has any."""
     damaged: dict[str, str] = field(default_factory=dict)
 
     def always_required(self) -> Iterator[Requirement]:
@@ -67,7 +67,7 @@ class Contents:
 
 
 def unpack(wheel: Path, folder: Path, unpacked: Mapping[str, Path] | None = None) -> Contents:
-    """Raises WheelError for a file that is no wheel at all."""
+    """Unpack and read a wheel. Raise WheelError if the file is not a wheel at all."""
     try:
         parse_wheel_filename(wheel.name)
     except ValueError as error:

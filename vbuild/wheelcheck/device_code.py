@@ -14,7 +14,7 @@ def names_of(code: Collection[GpuArch]) -> list[str]:
 
 
 def _through_ptx(code: Collection[GpuArch], missing: Sequence[GpuArch]) -> str:
-    """Says which of the GPUs that have no cubin can still run the code, from its PTX."""
+    """Return a remark on the GPUs that have no cubin but can run the PTX, or ""."""
     ptx = [one for one in code if one.ptx and not one.suffix]
     plain = (gpu._replace(ptx=False) for gpu in missing)
     runs = [g for g in plain if not fatbin.covers(code, g) and any(p[:2] <= g[:2] for p in ptx)]
@@ -29,7 +29,7 @@ def _through_ptx(code: Collection[GpuArch], missing: Sequence[GpuArch]) -> str:
 def check_requested(
     contents: Contents, cuda: str, gpus: Sequence[GpuArch], rule: str
 ) -> Iterator[Finding]:
-    """`rule` is "wheel.device_code"."""
+    """Check the device code against the requested GPUs. `rule` is "wheel.device_code"."""
     major, found = cuda.split(".")[0], contents.all_device_code
     for name, binary in contents.binaries.items():
         for library in binary.needed:
@@ -56,9 +56,10 @@ def check_requested(
 
 
 def check_siblings(contents: Contents) -> Iterator[Finding]:
-    """A lone cubin or PTX file is for one GPU by its nature, so only binaries are compared.
+    """Warn about a module that lacks code for a GPU which other modules support.
 
-    The libraries that auditwheel has bundled are other projects' work, and are left out too.
+    Standalone cubin and PTX files are skipped, because each is for one GPU by nature. So are the
+    libraries that auditwheel bundled, which come from other projects.
     """
     modules = {
         name: code

@@ -29,13 +29,13 @@ class Symbol(NamedTuple):
 class Binary:
     path: Path
     arch: str | None = None
-    """None for what the loader never sees, such as an object file or a cubin."""
+    """None for a file that the loader never loads, such as an object file or a cubin."""
     is_program: bool = False
     needed: list[str] = field(default_factory=list)
     rpaths: list[str] = field(default_factory=list)
     uses_runpath: bool = False
     versions: list[tuple[str, str]] = field(default_factory=list)
-    """Each symbol version that it needs, after the library that should have it."""
+    """A (library, version) pair for each symbol version that it needs."""
     device_code: set[GpuArch] = field(default_factory=set)
     sections: set[str] = field(default_factory=set)
     wants_executable_stack: bool = False
@@ -65,7 +65,7 @@ def read_binary(path: Path) -> Binary:
 
 
 def needed_libraries(file: IO[bytes]) -> list[str] | None:
-    """None for a damaged file."""
+    """Return a binary's DT_NEEDED libraries, or None if the file is damaged."""
     try:
         elf: Any = ELFFile(file)
         return [
@@ -105,7 +105,7 @@ def _read(path: Path, elf: Any) -> Binary:
 
 
 def _payload_size(file: BinaryIO, end: int, size: int) -> int:
-    """Tools such as patchelf leave zeros after the ELF data. Those are no payload."""
+    """Count the bytes after the ELF data, ignoring the zero padding of tools such as patchelf."""
     if end >= size:
         return 0
     file.seek(end)
@@ -131,7 +131,7 @@ def _read_segments(binary: Binary, segments: list[Any]) -> None:
 
 
 def _dynamic_symbols(elf: Any) -> Iterator[Symbol]:
-    """With `struct`, because pyelftools takes seconds over the table of a large C++ library."""
+    """Parse the symbols with `struct`, because pyelftools takes seconds on a large library."""
     table = next(elf.iter_sections("SHT_DYNSYM"), None)
     if table is None:
         return

@@ -1,6 +1,6 @@
 """Which GPUs a piece of device code is for, read without the CUDA toolkit.
 
-NVIDIA does not document the format. The tests hold this reading against cuobjdump's.
+NVIDIA does not document the format. The tests compare the results with cuobjdump's.
 """
 
 import re
@@ -20,7 +20,10 @@ _SUFFIXES = {"a": 1 << 20, "f": 1 << 21}
 
 
 def read_fatbins(file: BinaryIO, start: int, size: int) -> set[GpuArch]:
-    """The code in a run of fatbins: `ptx` marks PTX, the rest are cubins. Damage ends the run."""
+    """Return the architectures in consecutive fatbins, stopping at the first damaged one.
+
+    A result with `ptx` set is PTX, and any other is a cubin.
+    """
     found: set[GpuArch] = set()
     offset, end = start, min(start + size, file.seek(0, 2))
     while offset + _CONTAINER.size <= end:

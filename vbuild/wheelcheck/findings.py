@@ -21,7 +21,7 @@ class Finding(NamedTuple):
     message: str
     hint: str
     is_risk: bool = False
-    """A risk is a warning. Anything else is certainly broken, and fails the wheel."""
+    """A risk is only a warning. Any other finding is a definite defect, and fails the wheel."""
 
     def as_json(self) -> dict[str, str]:
         return {"check": self.check, "message": self.message, "hint": self.hint}
@@ -42,7 +42,7 @@ class Findings:
                 kind.append(finding)
 
     def warning_texts(self) -> list[str]:
-        """One text for each cure, and one for each waiver."""
+        """Return one text for each group of warnings with the same hint, and for each waiver."""
         waivers = [f'"wheel.allow" waives [{f.check}] {f.message}' for f in self.waived]
         return [*_by_hint(self.warnings, ""), *waivers]
 
@@ -55,7 +55,7 @@ def _by_hint(findings: Sequence[Finding], indent: str) -> list[str]:
 
 
 def explain(findings: Sequence[Finding]) -> str:
-    """The findings as lines of text, with each cure given once."""
+    """Format the findings as lines of text, with each hint shown once."""
     return "\n".join(_by_hint(findings, "  "))
 
 

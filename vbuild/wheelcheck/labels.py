@@ -9,7 +9,7 @@ FROM_GIT = re.compile(r"\d+|g?[0-9a-f]{7,}|dirty|untagged")
 
 
 def _parts(label: str) -> list[list[str]]:
-    """`cu128.torch2.9` has two parts: a number belongs to the segment before it."""
+    """Split a label. A number joins the segment before it, so `cu128.torch2.9` has two parts."""
     parts: list[list[str]] = []
     for segment in _local_segments(Version(f"0+{label}")) if label else ():
         if parts and segment.isdigit():
@@ -33,9 +33,9 @@ def _with_local(version: Version, segments: list[str]) -> str:
 
 
 def add_label(version: Version, label: str) -> str:
-    """A part of the label that the project has written into its version is not added again."""
+    """Append the label to the version, skipping any part that the version already has."""
     own = _local_segments(version)
-    # A bare number in the project's version, such as a count of commits, is not the label's.
+    # Always add a bare number: one in the project's version, such as a commit count, is unrelated.
     missing = [part for part in _parts(label) if part[0].isdigit() or _find(part, own) is None]
     return _with_local(version, [*own, *(segment for part in missing for segment in part)])
 

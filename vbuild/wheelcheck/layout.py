@@ -24,7 +24,7 @@ def installed_folder(member: str) -> str:
 
 
 def is_relative(entry: str) -> bool:
-    """Only an RPATH entry that starts at the binary means the same on a user's machine."""
+    """Whether an RPATH entry starts at $ORIGIN, and so means the same on a user's machine."""
     return entry.split("/")[0] in _ORIGIN
 
 
@@ -45,7 +45,7 @@ def searched_folders(member: str, rpaths: list[str]) -> set[str]:
 def rpaths_to(member: str, folder: str, pythons: list[str]) -> list[str]:
     """The RPATH entries that lead from a binary to a folder.
 
-    A way into site-packages from outside it names the Python, and so is needed for each of them.
+    A path into site-packages from outside contains the Python version, so each Python needs one.
     """
     way = posixpath.relpath(f"/{folder}", f"/{installed_folder(member)}")
     if way == ".":

@@ -11,9 +11,9 @@ _LINE = re.compile(r"^\s*(\S+) => (?:not found|(/.*) \(0x[0-9a-f]+\))$", re.MULT
 
 
 def resolve(binary: Path, env: Mapping[str, str]) -> dict[str, Path | None]:
-    """Each library that a binary needs, directly or not, and its path. None: it was not found.
+    """Map each library that a binary needs, directly or not, to its path, or None if missing.
 
-    A static program needs none. This runs the loader on the file, so it is only for builds.
+    A static program needs none. This runs the loader on the file, so use it only inside builds.
     """
     listing = subprocess.run(["ldd", binary], env={**env, "LC_ALL": "C"}, capture_output=True)
     found = _LINE.findall(listing.stdout.decode(errors="surrogateescape"))

@@ -34,7 +34,7 @@ def check_symbols(contents: Contents, policy: Policy) -> Iterator[Finding]:
 
 
 def check_copies(contents: Contents, more_external: Sequence[str]) -> Iterator[Finding]:
-    """Libraries that are in the wheel, though another package or the system brings them."""
+    """Find libraries that are in the wheel, although another package or the system has them."""
     if contents.name == "torch" or nvidia.is_nvidia_distribution(contents.name):
         return
     hint = "Do not install or bundle it: a second copy in one process can break the first."
@@ -57,7 +57,8 @@ def check_copies(contents: Contents, more_external: Sequence[str]) -> Iterator[F
 def _has_libgomp(contents: Contents) -> bool:
     """Whether every torch that the wheel asks for is known to provide libgomp.so.1.
 
-    Older ones have it under a hashed name. A build does not ask this: it looks at its torch.
+    Older releases ship it under a hashed name. A build does not rely on this guess, because it
+    inspects the torch that is installed.
     """
     on_arm = any(tag.platform.endswith("aarch64") for tag in contents.tags)
     newer = [f"2.{minor}.{patch}" for minor in range(10 if on_arm else 7, 40) for patch in (0, 1)]
@@ -67,7 +68,10 @@ def _has_libgomp(contents: Contents) -> bool:
 def check_needed(
     contents: Contents, policy: Policy, more_external: Sequence[str], *, observed: bool
 ) -> Iterator[Finding]:
-    """With `observed`, a later check sees where libraries come from, so this need not guess."""
+    """Check that each needed library is in the wheel, in the policy or deliberately external.
+
+    With `observed`, a later check sees where libraries come from, so this one does not guess.
+    """
     inside, required = contents.library_names, list(contents.always_required())
     gomp = [LIBGOMP] if contents.uses_torch and (observed or _has_libgomp(contents)) else []
     external = external_patterns([*more_external, *gomp])
@@ -102,7 +106,7 @@ def _requires_nvidia(required: list[Requirement]) -> bool:
 
 
 def check_programs(contents: Contents) -> Iterator[Finding]:
-    """Nothing loads a library ahead of a command on PATH, so its RPATH must lead there."""
+    """Check that each command's RPATH leads to its libraries, as nothing loads them for it."""
     folders: dict[str, set[str]] = {}
     for name in contents.binaries:
         folders.setdefault(PurePosixPath(name).name, set()).add(layout.installed_folder(name))
@@ -138,7 +142,7 @@ def check_stack(contents: Contents) -> Iterator[Finding]:
 
 
 def check_torch_pin(contents: Contents) -> Iterator[Finding]:
-    """torch's C++ ABI changes with each minor release."""
+    """Check that torch is pinned, because its C++ ABI changes with each minor release."""
     if not (linked := contents.linked_to_torch):
         return
     wanted, pin = contents.torch_requirements, 'Set "wheel": {"pin_torch": true}.'

@@ -1,7 +1,7 @@
-"""Requirements on a repository's own packages, which are met by the wheels just built.
+"""Resolve requirements on a repository's own packages to the wheels that were just built.
 
-An index may have another release of such a package, or a stranger's under the same name. So those
-requirements never reach an installer: they are replaced by what those wheels require in turn.
+An index may have a different release of such a package, or an unrelated one with the same name. So
+an installer never sees these requirements: they are replaced by those wheels' own requirements.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -17,9 +17,9 @@ from vbuild.wheelcheck import WheelError, archive
 @dataclass
 class Resolved:
     lines: list[str] = field(default_factory=list)
-    """What is left for an index."""
+    """The requirements that remain to be installed from an index."""
     wheels: dict[str, Path] = field(default_factory=dict)
-    """To install without their requirements, by name."""
+    """The local wheels, by name. They are installed without their dependencies."""
 
 
 def name_of(wheel: Path) -> str:
@@ -27,7 +27,7 @@ def name_of(wheel: Path) -> str:
 
 
 def linux_markers(python: str, arch: str) -> dict[str, str]:
-    """For markers such as `python_version < "3.12"`. `python` may have its third number."""
+    """Return the environment for evaluating markers. `python` may include a patch number."""
     numbers = python.removesuffix("t").split(".")
     full = ".".join([*numbers, "0"][:3])
     return {
@@ -42,7 +42,7 @@ def linux_markers(python: str, arch: str) -> dict[str, str]:
 
 
 def parse(line: str) -> Requirement | None:
-    """None for an option or a bare URL."""
+    """Parse a requirement, or return None for an option or a bare URL."""
     try:
         # A line of a requirements file may end with options, such as --hash.
         return Requirement(line.partition(" --")[0].strip())
@@ -56,9 +56,12 @@ def resolve(
     wheel_of: Callable[[str], Path],
     markers: Mapping[str, str],
 ) -> Resolved:
-    """`wheel_of` is asked only for packages that are required, and may raise."""
+    """Split requirements into local wheels and the lines that remain for an index.
+
+    `wheel_of` is called only for the packages that are required, and may raise.
+    """
     resolved, followed = Resolved(), set()
-    # Each line, with the wheel that it comes from and the extra that was asked of that.
+    # Each item is a line, the wheel that requires it, and the extra requested of that wheel.
     pending = [(line, "", "") for line in lines]
     for line, source, extra in pending:
         wanted = parse(line)

@@ -62,16 +62,16 @@ def wheel_for(library: str, cuda: str) -> NvidiaWheel | None:
 
 
 def requirement(wheel: NvidiaWheel, linked_file: str, cuda: str) -> str:
-    """From the release that was linked against up to the next major one.
+    """Return a requirement for the linked release or any later one with the same major version.
 
     `linked_file` is the real name of the builder's library, such as libcublas.so.12.9.1.4.
     """
-    # These wheels are numbered as CUDA is, and their libraries are not.
+    # These wheels follow CUDA's version numbers, but their libraries do not.
     follows_cuda = "cupti" in wheel.name or "nvtx" in wheel.name
     found = re.match(r"(\d+)\.(\d+)", cuda if follows_cuda else linked_file.partition(".so.")[2])
     return f"{wheel.name}>={found[1]}.{found[2]},<{int(found[1]) + 1}" if found else wheel.name
 
 
 def is_nvidia_distribution(name: str) -> bool:
-    """`name` is normalised."""
+    """Whether a normalised distribution name is one of NVIDIA's."""
     return name.startswith("nvidia-") or name == "cuda-toolkit"

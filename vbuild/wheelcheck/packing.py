@@ -1,4 +1,4 @@
-"""Write a wheel on all cores. Its bytes depend only on its files and on the time given."""
+"""Write a wheel using all cores. Its bytes depend only on its files and the given timestamp."""
 
 import csv
 import hashlib
@@ -20,9 +20,9 @@ from vbuild.protocol.files import ZIP_EPOCH, walk
 from vbuild.wheelcheck import archive
 from vbuild.wheelcheck.results import SMALLEST, Results
 
-# A large file is deflated in pieces of this size, each with the end of the last as its history.
+# A large file is deflated in pieces of this size, each primed with the end of the previous one.
 _PIECE, _HISTORY = 2**20, 2**15
-# More would only raise the memory that the pieces take.
+# More threads would only use more memory.
 _MOST_THREADS = 32
 
 
@@ -49,7 +49,7 @@ def _deflate(piece: bytes, history: bytes = b"", *, is_last: bool = True) -> byt
 
 
 def _in_order(jobs: Iterator["Future[bytes]"], ahead: int) -> Iterator[bytes]:
-    """Their results, with only so many of them under way."""
+    """Yield the jobs' results in order, while running at most `ahead` jobs in advance."""
     started: deque[Future[bytes]] = deque()
     for job in jobs:
         started.append(job)
@@ -83,7 +83,7 @@ class _Packer:
 
 
 def _write_record(folder: Path, pool: Executor) -> dict[str, _Member]:
-    """Returns every member, in the wheel's order."""
+    """Write RECORD, and return every member in the wheel's order."""
     info = archive.dist_info(folder).name
     record = f"{info}/RECORD"
     names = sorted(set(walk(folder)) - {record}, key=lambda name: (name.startswith(info), name))
@@ -125,7 +125,7 @@ def pack(
 
 
 def _append(output: zipfile.ZipFile, entry: zipfile.ZipInfo, data: bytes | Path) -> None:
-    """zipfile takes no data that is compressed already. It still writes the directory."""
+    """Append precompressed data, which zipfile has no API for. It still writes the directory."""
     assert output.fp
     entry.compress_size = len(data) if isinstance(data, bytes) else data.stat().st_size
     entry.header_offset = output.fp.tell()

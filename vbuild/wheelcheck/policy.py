@@ -18,7 +18,7 @@ TORCH_LIBS = tuple(
         *("torch_xpu", "c10", "c10_cuda", "c10_hip", "c10_xpu", "caffe2_nvrtc"),
     )
 )
-# It stays outside where torch brings it, because two OpenMP runtimes fight over the cores.
+# This is not bundled if torch provides it, because two OpenMP runtimes compete for the cores.
 LIBGOMP = "libgomp.so*"
 
 

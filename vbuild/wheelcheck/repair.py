@@ -1,4 +1,4 @@
-"""From the backend's wheel to a portable one: stripped, self-contained, tagged and labelled."""
+"""Make the backend's wheel portable: stripped, self-contained, tagged and labelled."""
 
 import hashlib
 import json
@@ -33,15 +33,18 @@ class BuildFacts:
     arch: str
     epoch: int
     tool_env: Mapping[str, str]
-    """For strip, patchelf and auditwheel. Its LD_LIBRARY_PATH leads to the libraries to bundle."""
+    """The environment for strip, patchelf and auditwheel.
+
+    Its LD_LIBRARY_PATH leads to the libraries to bundle.
+    """
     site_packages: Path
     torch: str | None = None
-    """The version that it was built on."""
+    """The torch version that the wheel was built against."""
     torch_libraries: Callable[[], Collection[str]] = frozenset
     """The names of the libraries that come with that torch and with its requirements."""
     toolkit_folders: Sequence[Path] = ()
     results: Results | None = None
-    """Those of earlier repairs, with the same tools."""
+    """The cached results of earlier repairs with the same tools."""
 
 
 def repair_wheel(
@@ -52,7 +55,7 @@ def repair_wheel(
     report: Callable[[Finding], None],
 ) -> Path:
     """Write the repaired wheel into the folder `out`, and return its path."""
-    # Beside the kept results, so that they can be linked to.
+    # Work inside the results folder, so that cached results can be hard-linked.
     with tempfile.TemporaryDirectory(
         dir=facts.results.folder if facts.results else None
     ) as scratch:
@@ -105,7 +108,7 @@ class _Repair:
         return f"{self._policy.name}_{self._facts.arch}" if self._binaries else None
 
     def _run(self, command: Sequence[str | Path], failure: str, **more_env: str) -> None:
-        # pypa's images set this one, to a policy that need not be the manifest's.
+        # pypa's images set AUDITWHEEL_PLAT to a policy that may differ from the manifest's.
         env = {k: v for k, v in self._facts.tool_env.items() if k != "AUDITWHEEL_PLAT"}
         try:
             done = subprocess.run(command, env={**env, **more_env}, stderr=subprocess.PIPE)
@@ -125,7 +128,8 @@ class _Repair:
             run()
 
     def _strip(self) -> None:
-        # nvcc writes its process id into symbol names, and the build id is a hash over those too.
+        # Strip for reproducibility: nvcc writes its process id into symbol names, and the build id
+        # is a hash that covers them.
         for name, binary in self._binaries.items():
             has_symbols = binary.sections & {".symtab", ".note.gnu.build-id", ".debug_info"}
             # strip would drop a payload.
@@ -150,7 +154,7 @@ class _Repair:
         return external_patterns([*self._settings.external_libs, *gomp, *own])
 
     def _libraries_to_bundle(self) -> dict[str, str]:
-        """For each of them, a binary that needs it."""
+        """Map each library that must be bundled to a binary that needs it."""
         outside = self._stays_outside()
         return {
             library: name
@@ -160,7 +164,7 @@ class _Repair:
         }
 
     def _bundle(self, libraries: dict[str, str]) -> None:
-        """Have auditwheel copy libraries in. Our own checks judge the symbols, and name them."""
+        """Bundle libraries with auditwheel. Symbols are left to our checks, which name them."""
         outside, wheel = self._stays_outside(), self._folder.with_name(self._name)
         for name in dict.fromkeys(libraries.values()):
             found = ldd.resolve(self._folder / name, self._facts.tool_env)
@@ -201,7 +205,7 @@ class _Repair:
         }
 
     def _fix_rpaths(self, nvidia_wheels: dict[str, nvidia.NvidiaWheel]) -> None:
-        """Drop paths into the builder, and lead each binary to its libraries, as installed."""
+        """Drop RPATH entries that point into the builder, and add those needed once installed."""
         own: dict[str, list[str]] = {}
         for name, binary in self._binaries.items():
             own.setdefault(binary.path.name, []).append(layout.installed_folder(name))
@@ -264,13 +268,13 @@ class _Repair:
 
 @cache
 def _tool_digest(path: str) -> str:
-    """binutils keeps most of its code in a library."""
+    """Hash a tool with its libraries, because binutils keeps most of its code in one."""
     libraries = filter(None, ldd.resolve(Path(path), os.environ).values())
     return "".join(file_digest(file).hex() for file in (Path(path), *libraries))
 
 
 def _payload(binary: Binary) -> tuple[int, bytes]:
-    """The file's size, and a hash of its payload. A program may find that from either end."""
+    """Return the file's size and its payload's hash, as a program may seek from either end."""
     size = binary.path.stat().st_size
     with binary.path.open("rb") as file:
         file.seek(size - binary.payload_size)

@@ -1,4 +1,4 @@
-"""The results of slow work on a wheel's members, kept by the hash of what went in."""
+"""A cache for slow work on a wheel's members, keyed by the hash of the input."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ class Results:
         self._used: set[Path] = set()
 
     def get(self, recipe: str, make: Callable[[Path], None]) -> Path:
-        """The file that `make` writes. `recipe` must name all that its content depends on."""
+        """Return the cached file, or call `make` to write it. `recipe` must name all its inputs."""
         entry = self.folder / short_digest(recipe)
         self._used.add(entry)
         if not entry.exists():
@@ -30,7 +30,7 @@ class Results:
         return entry
 
     def change(self, path: Path, recipe: Callable[[], str], run: Callable[[], None]) -> None:
-        """Have `run` change a file in place, unless it has changed the same bytes before.
+        """Call `run` to change a file in place, or reuse the cached result for the same input.
 
         The file must be on this folder's file system. It may become a link to the result.
         """
@@ -54,7 +54,7 @@ class Results:
 
 
 def _unshare(path: Path) -> None:
-    """Before a change in place, which would otherwise change a kept result too."""
+    """Break a file's hard link, so that a change in place does not alter a cached result."""
     if path.stat().st_nlink > 1:
         copy = shutil.copy(path, f"{path}.copy")
         Path(copy).replace(path)

@@ -20,7 +20,7 @@ def _accepted(python: str) -> frozenset[tuple[str, str]]:
 
 
 def installs_on(wheel_name: str, python: str, arch: str) -> bool:
-    """For a Python such as `3.12` or `3.14t`. Raises ValueError for a name that is no wheel's."""
+    """Whether a wheel installs on a Python such as `3.14t`. A bad name raises ValueError."""
     return any(
         (tag.interpreter, tag.abi) in _accepted(python)
         and (tag.platform == "any" or tag.platform.endswith(f"_{arch}"))
@@ -33,6 +33,6 @@ def version_of(wheel_name: str) -> str:
 
 
 def pythons_of(wheel_name: str, arch: str) -> list[str]:
-    """The Python versions that a wheel installs on, with several that are yet to come."""
+    """Return the Python versions that a wheel installs on, including several future ones."""
     every = [f"3.{minor}{t}" for minor in range(8, 21) for t in ("", "t") if minor >= 13 or not t]
     return [python for python in every if installs_on(wheel_name, python, arch)]
