@@ -24,8 +24,7 @@ def split_words(text: str) -> list[str]:
 
 
 def _word_end(text: str, position: int) -> int:
-    # an explicit stack, so that deep nesting cannot hit the recursion limit
-    awaited: list[str] = []
+    awaited: list[str] = []  # a stack instead of recursion, so deep nesting cannot overflow
     while position < len(text) and (awaited or text[position] not in SPACE):
         position = _step(text, position, awaited)
     if awaited:

@@ -32,7 +32,7 @@ def is_generated(path: Path) -> bool:
 
 
 def walk(root: Path, skip: tuple[str, ...] = ()) -> Iterator[str]:
-    """The files and links under a folder, by relative path, without the folders named in `skip`."""
+    """Yield the relative paths of the files and links under a folder, except names in `skip`."""
     pending = [""]
     while pending:
         folder = pending.pop()
