@@ -24,7 +24,7 @@ FROM ${BUILD_BASE_IMAGE} AS vbuild-tools
 ENV PATH=/opt/venv/bin:/opt/vbuild/bin:${PATH} VIRTUAL_ENV=/opt/venv
 ARG VBUILD_INDEX_URL VBUILD_EXTRA_INDEX_URL
 
-# Each RUN that downloads reads this first. It tells the tools of indexes, certificates and logins.
+# Each RUN that downloads sources this file, which sets up indexes, certificates and logins.
 COPY <<'EOF' /opt/vbuild/env.sh
 export UV_LINK_MODE=copy UV_NO_CONFIG=1 UV_NO_PROGRESS=1
 case $PATH in *:/opt/vbuild/bin:*) ;; *) PATH=/opt/vbuild/bin:$PATH ;; esac
@@ -73,8 +73,8 @@ install_requirements() {
 }
 EOF
 
-# uv and patchelf. /opt/vbuild/python is the Python that runs vbuild's own programs.
-# pip's list of certificate authorities is for a runtime image that has none.
+# Install uv and patchelf. /opt/vbuild/python is the Python that runs vbuild's own programs.
+# pip's CA certificates are saved for a runtime image that has none.
 # manylinux ships no bytecode, so the standard library is compiled here, once.
 ARG VBUILD_TOOLS
 RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
@@ -88,7 +88,8 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     { $python -m compileall -q -j0 -x '/(tests?|site-packages|idlelib|lib2to3|tkinter|encodings)/' \
         "$($python -c 'import os; print(os.path.dirname(os.__file__))')" >/dev/null || true; }
 
-# ccache, unless the image has 4.12.3 or newer. Older ones cache nothing that CMake or torch give nvcc.
+# Install ccache, unless the image has 4.12.3 or newer. Older releases cannot cache the nvcc
+# commands that CMake and torch generate.
 ARG VBUILD_CCACHE_VERSION VBUILD_CCACHE_SHA256 VBUILD_CCACHE_URL
 RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc \
     . /opt/vbuild/env.sh && mkdir /opt/vbuild/ccache && \
@@ -118,13 +119,13 @@ RUN --mount=type=bind,from=vbuild-rendered,target=/rendered \
     sh /rendered/vbuild.programs /vbuild/programs && \
     /opt/vbuild/python/bin/python -m compileall -q --invalidation-mode unchecked-hash /vbuild/programs/lib
 
-# The one program that the slow layers need, for `blanked`.
+# `blanked` needs redact.py, the only one of vbuild's programs that the slow layers depend on.
 FROM scratch AS vbuild-blanker
 COPY --from=vbuild-programs /vbuild/programs/lib/vbuild/protocol/redact.py /
 
 
 # The manifest's values for each target. They reach the commands below as files, one folder for
-# each RUN. So no value is read as syntax, and a changed value reruns only the steps that use it.
+# each RUN. So no value is parsed as syntax, and a changed value reruns only the steps that use it.
 FROM scratch AS vbuild-targets
 COPY <<'EOF' /targets.json
 {
@@ -229,7 +230,7 @@ ARG VBUILD_CONTEXT
 COPY ["${VBUILD_CONTEXT}/.", "/"]
 
 
-# All that comes before PYTHON_VERSION is shared by every Python.
+# Every Python shares the layers before PYTHON_VERSION is declared.
 # Most -devel packages are in PowerTools (CRB on EL9), which PyTorch's builder leaves disabled.
 FROM vbuild-tools AS base
 ARG VBUILD_TOOLCHAIN
@@ -241,8 +242,8 @@ RUN --mount=type=cache,id=vbuild/saxpy/dnf/${VBUILD_TOOLCHAIN},target=/var/cache
     xargs -r -d '\n' -a /settings/system-packages.txt \
         dnf install -y --setopt=keepcache=True --setopt=install_weak_deps=False $dnf_ca
 
-# /opt/venv, on the image's own Python: 3.12 is /opt/python/cp312-cp312.
-# It gets that Python's pip too, or a script's `pip install` would install somewhere else.
+# Create /opt/venv from the image's own Python: 3.12 is /opt/python/cp312-cp312.
+# Link that Python's pip into it, or a script's `pip install` would install somewhere else.
 ARG PYTHON_VERSION
 ARG CUDA_VERSION
 RUN tag=$(echo "$PYTHON_VERSION" | tr -d .) && python=/opt/python/cp${tag%t}-cp${tag}/bin/python && \
@@ -260,7 +261,7 @@ RUN tag=$(echo "$PYTHON_VERSION" | tr -d .) && python=/opt/python/cp${tag%t}-cp$
         "$(python -c 'import os; print(os.path.dirname(os.__file__))')" >/dev/null || true; }
 
 
-# This runs beside the slow layers, so that an image with the wrong compilers fails early.
+# This runs in parallel with the slow layers, so that an image with the wrong compilers fails early.
 FROM base AS vbuild-toolchain
 COPY --from=vbuild-programs /vbuild/programs/ /opt/vbuild/
 RUN --mount=type=bind,from=vbuild-settings,source=toolchain,target=/settings vbuild-step check-toolchain
@@ -296,8 +297,8 @@ RUN --mount=type=bind,from=vbuild-settings,source=toolchain,target=/settings \
     --mount=type=bind,from=vbuild-toolchain,source=/vbuild/out,target=/toolchain \
     vbuild-step prepare-compilers
 
-# The Pythons of a variant take turns at its ccache, and reuse each other's objects. The slots are
-# shared on purpose: locks inside them limit the compilers of all builds on this builder.
+# A variant's Pythons take turns using its ccache, and reuse each other's objects. The slots mount
+# is shared on purpose: locks inside it limit the compilers of all builds on this builder.
 # A project that takes its version from git needs VBUILD_VERSION, because .git is not sent.
 ARG VBUILD_VERSION VBUILD_COMMIT VBUILD_DIRTY VBUILD_EPOCH VBUILD_NONCE VBUILD_CACHE_PREFIX
 RUN --mount=type=bind,from=vbuild-sources,target=/source \
@@ -316,7 +317,7 @@ RUN --mount=type=bind,from=vbuild-sources,target=/source \
 FROM scratch AS built
 COPY --from=build /vbuild/out/ /
 
-# What a source archive must hold.
+# The list of the sources that the build read, which an sdist must contain.
 FROM scratch AS vbuild-sources-read
 COPY --from=build /vbuild/out/sources-read.json /
 
@@ -329,14 +330,14 @@ RUN --mount=type=bind,from=build,source=/vbuild/out,target=/built \
     --mount=type=cache,id=vbuild/saxpy/repair/${VBUILD_CACHE_PREFIX}${VBUILD_TARGET},target=/cache/repair,sharing=locked \
     vbuild-step repair
 
-# Where one wheel serves several Pythons, the others are given it in this stage's place.
+# If one wheel serves several Pythons, their builds replace this stage with that wheel.
 FROM scratch AS repaired
 COPY --from=repair /vbuild/out/ /
 
 
 # The requirements come first, so that a new wheel alone reinstalls nothing.
 FROM vbuild-setup AS test
-# Last in the loader's order, so that the libraries which torch brings are found first.
+# Put the toolkit last in the loader's search order, so that torch's libraries are found first.
 RUN printf '\n/usr/local/cuda/lib64\n' >>/etc/ld.so.conf && /sbin/ldconfig
 COPY --from=repaired requirements.txt /wheel-requirements.txt
 RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
@@ -357,13 +358,13 @@ RUN --mount=type=bind,from=repaired,target=/repaired \
 FROM scratch AS wheel
 COPY --from=test /vbuild/out/*.whl /
 
-# The same with its warnings, which `vbuild build` shows even when every step is cached.
+# The wheel with its warnings, which `vbuild build` shows even when every step is cached.
 FROM scratch AS vbuild-checked
 COPY --from=test /vbuild/out/ /
 
 
 # The runtime image has neither git nor a compiler, so requirements that need them are built here.
-# If that fails, the image tries for itself: "image.system_packages" may have given it the means.
+# If that fails, the image tries again itself: "image.system_packages" may provide what is missing.
 FROM vbuild-setup AS vbuild-image-requirements
 COPY --from=repaired requirements.txt /image-requirements.txt
 RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/uv,sharing=locked \
@@ -375,7 +376,7 @@ RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/u
 COPY --from=vbuild-programs /vbuild/programs/ /opt/vbuild/
 RUN vbuild-step pack-requirements
 
-# The runtime image. These two stages are only mounted, so nothing of them ends up in it.
+# These two stages are only mounted into the runtime image, so nothing from them ends up in it.
 FROM scratch AS runtime-tools
 COPY --from=torch /opt/vbuild/bin/uv /bin/
 COPY --from=torch /opt/vbuild/env.sh /opt/vbuild/certificates.pem /
@@ -384,8 +385,8 @@ FROM runtime-tools AS vbuild-runtime-programs
 COPY --from=vbuild-programs /vbuild/programs/lib/ /lib/
 COPY --from=vbuild-toolchain /vbuild/out/stubs/ /stubs/
 
-# Its layers go from those that most images share to those that fewest do.
-# It keeps the base image's CA certificates and its Python, and gets them where it has none.
+# The runtime image. Its layers are ordered from the most widely shared to the least.
+# It uses the base image's CA certificates and Python, and installs them if they are missing.
 FROM ${FINAL_BASE_IMAGE} AS runtime-base
 USER root
 RUN --mount=type=bind,from=runtime-tools,target=/opt/vbuild \
@@ -406,7 +407,7 @@ RUN --mount=type=bind,from=runtime-tools,target=/opt/vbuild --mount=type=secret,
     uv venv -q --allow-existing --no-python-downloads --python "$PYTHON_VERSION" /opt/venv
 ENV PATH=/opt/venv/bin:${PATH} VIRTUAL_ENV=/opt/venv
 
-# The home folder is open to all, so that libraries can keep their caches there under any --user.
+# The home folder is world-writable, so that libraries can keep caches there under any --user.
 RUN echo app:x:10001:10001::/home/app:/bin/sh >>/etc/passwd && echo app:x:10001: >>/etc/group && \
     mkdir -p /home/app && chmod 1777 /home/app
 
@@ -422,7 +423,7 @@ RUN --mount=type=cache,id=vbuild/saxpy/uv/${VBUILD_FAMILY},target=/root/.cache/u
 
 RUN --mount=type=bind,from=vbuild-runtime-programs,target=/opt/vbuild python -IS -B /opt/vbuild/lib install-governor
 
-# The package is one layer, which images that differ only below this line share.
+# The package is one layer, shared by all images that differ only in the stages below.
 FROM runtime-base AS vbuild-runtime-package
 RUN --mount=type=bind,from=wheel,target=/wheel \
     --mount=type=bind,from=vbuild-runtime-programs,target=/opt/vbuild \
@@ -442,10 +443,10 @@ RUN --mount=type=bind,from=wheel,target=/wheel \
     --mount=type=bind,from=vbuild-runtime-programs,target=/opt/vbuild \
     /opt/venv/bin/python -IS -B /opt/vbuild/lib check-image
 
-# This copies an empty folder, so that the image exists only if its modules load in it.
+# Copying an empty folder from the check makes the image build only if its modules load in it.
 FROM runtime-config-1 AS runtime
 COPY --from=vbuild-image-check /vbuild/out/ /
 
 
-# Last, so that a build which names no stage gives the wheel.
+# This stage is last, so that a build without --target outputs the wheel.
 FROM wheel

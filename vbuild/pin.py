@@ -15,7 +15,11 @@ def base_images(manifest: Manifest) -> list[str]:
     """Return the base images of every profile, except those already named with a digest."""
     if manifest.converted:
         hint = "Run `vbuild init` to convert it."
-        raise InputError("has no place for digests", where=manifest.source.name, hint=hint)
+        raise InputError(
+            "is a file of bake variables, which cannot hold digests",
+            where=manifest.source.name,
+            hint=hint,
+        )
     profiles = [from_source(manifest.source, manifest.path, p) for p in manifest.document.profiles]
     images = {
         image

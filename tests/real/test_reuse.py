@@ -100,7 +100,7 @@ HABITS = {
     "a file made too late to be shipped": (
         _AFTER_THE_LINK.format(command="echo LATE = 1 >mod/late.py"),
         "",
-        bump("mod/plain.py", "shipped mod/late.py, which the last build left"),
+        bump("mod/plain.py", "shipped mod/late.py, a leftover from the last build"),
     ),
     "the version as a flag": (_PASSES_THE_VERSION, "", readers.new_version("other arguments")),
     "a step behind a guard": (_GUARDED, "", bump("mod/plain.py", KEPT)),

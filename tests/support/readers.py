@@ -121,7 +121,7 @@ _CMAKE_EDITS = [
     bump("vendor/sub/two.c", KEPT),
     bump("tools/generator.c", KEPT),
     bump("vendor/external/external.c", "read vendor/external/external.c, and the build did not"),
-    bump("feature.h", "read feature.h, in a compile whose result is gone"),
+    bump("feature.h", "read feature.h, in a compile whose output was deleted"),
     bump("help.txt", "ld read help.txt"),
     bump("table.txt", "read table.txt, and the build did not"),
     bump("default.txt", "cmake read default.txt"),
@@ -205,7 +205,7 @@ def meson(root):
         bump("csrc/value.h", KEPT),
         bump("subprojects/sub/one.c", KEPT),
         bump("pch/common.h", KEPT),
-        bump("feature.h", "read feature.h, in a compile whose result is gone"),
+        bump("feature.h", "read feature.h, in a compile whose output was deleted"),
         bump("help.txt", "sed read help.txt"),
         bump("table.txt", "read table.txt, and the build did not"),
     ]

@@ -45,7 +45,7 @@ def test_a_published_file_is_never_replaced(tmp_path, vbuild):
     before = snapshot(tmp_path / "site")
     assert "Added 0 of 3" in vbuild("index", "one", "--out-dir=site").err
     write_release(write_release(tmp_path / "two", "2.0"), "1.0", ["cpu"], text="other bytes")
-    assert "other bytes under this name" in vbuild("index", "two", "--out-dir=site", code=1).err
+    assert "a different file of this name" in vbuild("index", "two", "--out-dir=site", code=1).err
     assert snapshot(tmp_path / "site") == before
 
 

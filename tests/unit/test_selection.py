@@ -115,7 +115,10 @@ def test_gpus_given_as_a_build_argument_replace_the_manifests_everywhere(project
 @pytest.mark.parametrize("name", ["PYTHON_VERSION", "TORCH_CUDA_ARCH_LIST"])
 def test_the_manifests_build_arguments_cannot_change_a_target(name, project, vbuild):
     project.configure(build_args={name: "3.10"})
-    assert f"build_args.{name}: is part of the target" in vbuild("list", code=2).err
+    assert (
+        f"build_args.{name}: is part of the target, and cannot be overridden"
+        in vbuild("list", code=2).err
+    )
 
 
 def test_exclude_takes_a_variants_name(project, vbuild):

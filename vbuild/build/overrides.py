@@ -43,7 +43,11 @@ def check_build_args(arguments: Collection[str], declared: Collection[str]) -> N
     for name in arguments:
         if name in TARGET_ARGUMENTS:
             hint = f"Choose it with --{TARGET_ARGUMENTS[name]}."
-            raise InputError("is part of the target", where=f"--build-arg {name}", hint=hint)
+            raise InputError(
+                "is part of the target, and cannot be overridden",
+                where=f"--build-arg {name}",
+                hint=hint,
+            )
         if name not in declared and not (
             name.upper().endswith("_PROXY") or name.startswith("BUILDKIT_")
         ):

@@ -125,7 +125,7 @@ def explain(
         code = re.search(r"exit code: \d+", cause)
         end = f"ended with {code[0]}" if code else "ran out of memory"
         said = f"`{redact(step.instruction)[:200]}` in the stage {step.stage} {end}"
-    error = SolveError(said or "docker ended without a word", hint=hint)
+    error = SolveError(said or "docker failed with no error message", hint=hint)
     error.step = step
     return error
 

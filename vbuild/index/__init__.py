@@ -80,7 +80,7 @@ def _place(
 
 def _published(wheel: Wheel, where: str) -> BuildError:
     return BuildError(
-        f"the index has other bytes under this name, in {where}, so nothing was written",
+        f"the index already has a different file of this name, in {where}, so nothing was written",
         where=shown(wheel.path),
         hint="A published file must never change. Give the new wheel a new version.",
     )

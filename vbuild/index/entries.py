@@ -88,7 +88,7 @@ def read_wheels(folders: Sequence[Path]) -> list[Wheel]:
         for wheel in map(_read_wheel, paths):
             if (twin := found.setdefault(wheel.path.name, wheel)).sha256 != wheel.sha256:
                 raise InputError(
-                    f"has the name of {shown(twin.path)}, but other bytes",
+                    f"has the name of {shown(twin.path)}, but different content",
                     where=shown(wheel.path),
                     hint="Remove one of them.",
                 )

@@ -27,7 +27,9 @@ def add_pipelines(data: dict[str, Any], root: Path, asked: str | None) -> list[t
         path = next((path for path in paths if not path.exists()), paths[-1])
         render["github"] = os.path.relpath(path, root)
         findings.append(("ci", f"`vbuild render` writes {render['github']}"))
-        findings.append(("pypi", 'gets only wheels without a label: see "wheel.label"'))
+        findings.append(
+            ("pypi", 'accepts only wheels without a label such as +cu129: see "wheel.label"')
+        )
         if source := _own_source():
             data["ci"]["install"] = source
         else:

@@ -44,13 +44,19 @@ def check_variant(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
     if settings.wheel.pin_torch and not variant.torch:
         raise variant.error("wheel.pin_torch", "no torch is named", 'Set "torch", or remove this.')
     if settings.setup.files and not settings.setup.run:
-        raise variant.error("setup.files", "nothing is run on them", 'Add "run" beside "files".')
+        raise variant.error(
+            "setup.files", "no script is run on these files", 'Add "run" beside "files".'
+        )
     for key in ("stage", "wheel_dir"):
         if getattr(settings, key) and not settings.dockerfile:
             raise variant.error(key, "is for a Dockerfile of your own", 'Name it in "dockerfile".')
     for name, key in {**TARGET_ARGUMENTS, GPU_ARGUMENT: "gpu_archs"}.items():
         if name in settings.build_args and not settings.dockerfile:
-            raise variant.error(f"build_args.{name}", "is part of the target", f'Use "{key}".')
+            raise variant.error(
+                f"build_args.{name}",
+                "is part of the target, and cannot be overridden",
+                f'Use "{key}".',
+            )
     if not variant.cuda and (*variant.key, "gpu_archs") in variant.source.spans:
         hint = 'Remove it, or add "cuda".' if variant.has_own_name else "Remove it."
         kind = "a variant without CUDA" if variant.has_own_name else "the CPU variant"
@@ -61,7 +67,7 @@ def check_variant(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
     for name, image in variant.images.items():
         if image.setup.files and not image.setup.run:
             hint = 'Add "run" beside "files".'
-            raise variant.image_error(name, "setup.files", "nothing is run on them", hint)
+            raise variant.image_error(name, "setup.files", "no script is run on these files", hint)
     _check_builder_arch(variant, variant.arch)
     if variant.release:
         _check_cuda(variant, variant.release, variant.arch)

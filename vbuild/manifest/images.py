@@ -19,7 +19,11 @@ def merged_images(
     done: Data = {UNNAMED: settings.get("image", {})}
     for name in named:
         if "." in name and name.replace(".", "_") in named:
-            raise error("images", f"bake takes {name} for the name with _", "Rename one of them.")
+            raise error(
+                "images",
+                f"{name} collides with another name, as bake writes . as _",
+                "Rename one of them.",
+            )
         chain = [name]
         while chain[-1] not in done:
             parent = named[chain[-1]].get("from") or UNNAMED

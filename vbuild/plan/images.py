@@ -104,7 +104,6 @@ def _checked_names(target: Target, image: Image) -> Iterator[str]:
             raise variant.source.error(
                 key,
                 f'"{pattern}" cannot be a tag' + (f': it gives "{tag}"' if tag != pattern else ""),
-                "A tag has up to 128 letters, digits, _, . and -, and starts with none of the "
-                "last two.",
+                "A tag has up to 128 letters, digits, _, . and -, and cannot start with . or -.",
             )
         yield f"{repository}:{tag}"

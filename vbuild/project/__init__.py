@@ -190,7 +190,11 @@ def read_project(manifest: Manifest) -> Project:
     if document.package_dir is not None:
         folder = manifest.folder(("package_dir",), document.package_dir)
         if not folder.is_relative_to(context):
-            raise source.error(("package_dir",), "is outside the context", 'Widen "context".')
+            raise source.error(
+                ("package_dir",),
+                "is outside the context",
+                'Set "context" to a folder that holds it.',
+            )
     # A Dockerfile of the project's own may build anything.
     needs_package = _is_built_by_vbuild(manifest, None)
     if needs_package and not is_package(folder):
@@ -228,7 +232,9 @@ def _read_other(manifest: Manifest, context: Path, key: str) -> tuple[str, Packa
         raise source.error(where, "is missing", "Add the folder of its pyproject.toml or setup.py.")
     folder = context if entry.package_dir is None else manifest.folder(where, entry.package_dir)
     if not folder.is_relative_to(context):
-        raise source.error(where, "is outside the context", 'Widen "context".')
+        raise source.error(
+            where, "is outside the context", 'Set "context" to a folder that holds it.'
+        )
     if needs_package and not is_package(folder):
         hint = "If it is a submodule, run `git submodule update --init`."
         raise source.error(where, f"{entry.package_dir} has no pyproject.toml or setup.py", hint)

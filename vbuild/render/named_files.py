@@ -15,7 +15,9 @@ def named_paths(manifest: Manifest, project: Project, key: Key, names: Sequence[
         if not path.exists():
             raise error(key, f"there is no {name}", f"Paths are relative to {manifest.root}.")
         if not path.is_relative_to(project.context):
-            raise error(key, f"{name} is outside the context", 'Widen "context".')
+            raise error(
+                key, f"{name} is outside the context", 'Set "context" to a folder that holds it.'
+            )
         if "\n" in name or "\r" in name:
             raise error(key, f"{name!r} has a line break", "Name its folder.")
     return [path.relative_to(project.context).as_posix() for path in paths]

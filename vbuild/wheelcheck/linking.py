@@ -95,7 +95,12 @@ def check_needed(
                 )
             elif not observed:
                 message = f"{name} needs {library}, which one of its requirements must bring"
-                yield Finding("libraries", message, "Check that in an install.", is_risk=True)
+                yield Finding(
+                    "libraries",
+                    message,
+                    "Install the wheel in a clean environment, and check that it imports.",
+                    is_risk=True,
+                )
     if from_toolkit and not (observed or contents.uses_torch or _requires_nvidia(required)):
         message = f"it needs {some(list(from_toolkit))}, but requires no package that has them"
         yield Finding("cuda-libs", message, CUDA_LIBS_HINT, is_risk=True)

@@ -30,9 +30,7 @@ def join_results(folder: Path) -> list[str]:
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError("is not a build's result", where=shown(path), hint=hint) from error
     if not (lists := group_by_list(pushed)):
-        raise InputError(
-            "names no image of one architecture among several", where=shown(folder), hint=hint
-        )
+        raise InputError("lists no per-architecture images to join", where=shown(folder), hint=hint)
     if alone := [name for name, images in lists.items() if len(images) < 2]:
         raise InputError(f"has only one architecture of {alone[0]}", where=shown(folder), hint=hint)
     from vbuild.engine import joining

@@ -33,7 +33,7 @@ def in_compile_order(group: Sequence[Job]) -> list[Job]:
         circle = " \u2192 ".join(map(run.project.name_of, error.args[1]))
         raise run.manifest.source.error(
             ("packages",),
-            f"each of these needs the one before it to be built: {circle}",
+            f"the build requirements form a cycle: {circle}",
             "Take one out of the other's build requirements.",
         ) from None
     return sorted(group, key=lambda job: order.index(job.target.package))
@@ -107,4 +107,4 @@ def check_passed(job: Job, group: Sequence[Job], lines: Iterable[str], passed: s
     for name in resolve(job.run, job.target, lines, built_beside(job, group))[1]:
         other = maker_of(name, job, group)[0]
         if other not in passed and other.result.status != "ok":
-            raise SkippedError(f"it is held back, because {other.target.name} has not passed")
+            raise SkippedError(f"it is held back until {other.target.name} passes its checks")

@@ -75,7 +75,9 @@ class RenderedStrategy:
     def _repair(self, job: Job, group: Sequence[Job]) -> None:
         family, folder = family_of(job, group), job.folder / REPAIRED_STAGE
         if shared := wheel.shared_wheel(job, family[: family.index(job)]):
-            job.note(f"{shared.name} serves this Python too, so it is only tested")
+            job.note(
+                f"{shared.name} serves this Python too, so it is tested and not compiled again"
+            )
             job.repaired_wheel = shared
             compiler_caches.export_caches(job, self.requests, ccache=job is family[-1])
             return

@@ -60,7 +60,7 @@ def wheel_request(job: Job, requests: Requests, shared: Path | None) -> Request:
     secrets = {**request.secrets, RUN_SECRET: job.limits().as_secret()}
     if not shared:
         return replace(request, secrets=secrets)
-    job.note(f"{shared.name} serves this Python too, so it is only tested")
+    job.note(f"{shared.name} serves this Python too, so it is tested and not compiled again")
     contexts = {**request.contexts, "repaired": as_context(shared, job.new_folder("shared"))}
     return replace(request, secrets=secrets, contexts=contexts)
 

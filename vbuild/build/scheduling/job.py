@@ -142,10 +142,12 @@ class Job:
                     raise TimeLimitError("stopped by --time-limit") from error
                 if monitor.manifest_needed:
                     raise ManifestNeededError(
-                        "the build could not be given the manifest"
+                        "the build reads the manifest, and failed with that file too"
                     ) from error
                 if monitor.restart_needed:
-                    raise RestartNeededError("the build could not start again") from error
+                    raise RestartNeededError(
+                        "the compile needed a clean start too many times"
+                    ) from error
                 error.message = redact(error.message)
                 log.write(f"error: {error}\n")
                 if isinstance(error, SolveError):
@@ -158,7 +160,7 @@ class Job:
                 monitor.close()
                 self.compile_log_clipped |= monitor.compile_log_clipped
         for failure in monitor.failed_imports:
-            self.warn(f"no layers come from --cache-from: {failure}")
+            self.warn(f"could not import layers from --cache-from: {failure}")
 
     def new_folder(self, name: str) -> Path:
         (self.folder / name).mkdir()

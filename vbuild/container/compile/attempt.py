@@ -117,7 +117,7 @@ class Attempt:
             send(Note(f"rebuilding: {changed}"))
             send(Note("keeping the build folder, and copying the edits into the last wheel"))
         else:
-            send(Note(f"{changed}, which the last build did not read, so its wheel stands"))
+            send(Note(f"{changed}, which the last build did not read, so the last wheel is reused"))
         return True
 
     def _why_clean(self, record: Record | None) -> str | None:
@@ -127,7 +127,7 @@ class Attempt:
         if not (self._last.files and self._settings.incremental):
             return None
         if not self._last.record:
-            return "the last attempt left no record that can be trusted"
+            return "the last build failed, was stopped or was not observed"
         if path := self._cargo.changed_input():
             return f"a crate that the project depends on read {self._change.shown(path)}"
         return "a setting, a tool or a symbolic link has changed"
@@ -214,7 +214,7 @@ class Attempt:
         if why_clean:
             send(Note(f"starting in a clean build folder: {why_clean}"))
         elif self._kept and self._state.prepared != self._last.prepared:
-            raise RestartError('"before_build" exported or installed something else')
+            raise RestartError('"before_build" exported or installed something different this time')
         elif self._kept:
             send(Note("keeping the build folder"))
 

@@ -170,4 +170,4 @@ def install_requirements(requirements: list[str]) -> None:
     print(done.stderr, end="", flush=True)
     if done.returncode:
         why = done.stderr.strip().splitlines()[-12:]
-        raise StepError("\n".join(["could not install what the backend asks for:", *why]))
+        raise StepError("\n".join(["could not install the backend's extra requirements:", *why]))

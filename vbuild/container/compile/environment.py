@@ -135,7 +135,9 @@ def before_build(
     arguments = "before_build", printer, script
     run_shell(f'{save}eval "$2"', failure, env, folder, *arguments, wrap=wrap, log=log)
     if not dump.exists():
-        raise StepError('"before_build" lost its exports\nDo not use exec or trap EXIT in it.')
+        raise StepError(
+            'could not read what "before_build" exported\nDo not use exec or trap EXIT in it.'
+        )
     exported: dict[str, str] = json.loads(dump.read_bytes())
     dump.unlink()
     trace.without_shortcut(exported)

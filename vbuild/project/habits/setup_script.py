@@ -178,6 +178,6 @@ class _Script:
             for constant, text in self._texts:
                 if _FIXED_GPU.search(text):
                     self._habits.chooses_gpus = True
-                    text = 'gives nvcc GPUs of its own choice, so "wheel.device_code" is "any"'
+                    text = 'has a fixed list of GPUs for nvcc, so "wheel.device_code" is "any"'
                     self._remark(constant, text, settled=True)
                     return

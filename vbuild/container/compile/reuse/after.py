@@ -24,7 +24,7 @@ def reasons_to_distrust(
         if path not in new.contents or old.digest != new.contents[path].digest
     }
     for path in (changed & (last.altered | new.altered)) - last.script_files - new.script_files:
-        yield f"the build changes {change.shown(path)}, and did so otherwise this time"
+        yield f"the build changes {change.shown(path)}, with a different result this time"
     # For the build tools, a file that a script generates counts as a source.
     for path in changed & (last.script_files | new.script_files):
         for action in new.readers(path):
@@ -65,7 +65,7 @@ def _out_of_order(last: Record, new: Record, seen: Observation, change: Change) 
     known = last.script_files | last.actions[BACKEND].reads.keys()
     for path in sorted((made - known).intersection(seen.actions[BACKEND].reads)):
         if os.path.isfile(path) and digest_of(path) in shipped:
-            yield f"the backend shipped {change.shown(path)}, which the last build left"
+            yield f"the backend shipped {change.shown(path)}, a leftover from the last build"
     compiled = {
         path: key
         for key, action in last.actions.items()
@@ -92,7 +92,7 @@ def _unexplained_members(last: Record, new: Record, change: Change) -> Iterator[
     moved = {os.path.basename(path) for path in change.moved}
     for name in sorted(last.shipped.keys() ^ new.shipped.keys()):
         if os.path.basename(name) not in moved:
-            yield f"{name} came or went, though no source of that name did"
+            yield f"{name} was added or removed, and no source of that name was"
     for name, digest in new.shipped.items():
         is_listing = name.startswith(".dist-info/") and name.count("/") == 1
         if is_listing and name != ".dist-info/METADATA" and digest != last.shipped.get(name):

@@ -82,7 +82,7 @@ def unsafe_reads(record: Record, paths: Iterable[str], change: Change) -> Iterat
         readers = [a for a in record.readers(path) if not is_safe(a, path, record)]
         # Name the tools first. The backend may have read the file too, but only to copy it.
         for action in sorted(readers, key=lambda action: not action.is_native):
-            aside = ", in a compile whose result is gone" if action.role is Role.COMPILE else ""
+            aside = ", in a compile whose output was deleted" if action.role is Role.COMPILE else ""
             yield f"{action.program} read {name}{aside}"
 
 
