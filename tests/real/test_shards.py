@@ -56,7 +56,7 @@ def test_two_shards_fill_a_folder_for_a_build_that_runs_its_own_generator(tmp_pa
     project, folder = with_generator(projects.cmake(tmp_path / "project")), tmp_path / "cache"
     for number in (1, 2):
         done = shard(project, number, 2, f"--cache-to=type=local,dest={folder}")
-        assert "takes 4 of 8 files" in done.err and counts(done) == (0, 4 + 2)
+        assert "takes 4 of 8 files" in done.err and sum(counts(done)) == 4 + 2
     done = build(project, f"--cache-from=type=local,src={folder}")
     assert counts(done) == (10, 0) and value_of(done.wheel) == 41
     assert "warning" not in done.err
@@ -116,6 +116,60 @@ def test_other_backends_can_be_sharded(make, tmp_path):
     assert done.target["sha256"] == cold(project, tmp_path)
 
 
+ODD_SETUP = """
+import os, tempfile
+from setuptools.command.build_ext import build_ext
+def build_extensions(self, original=build_ext.build_extensions):
+    with tempfile.NamedTemporaryFile("w", suffix=".c") as probe:
+        print("int main(void) { return 0; }", file=probe, flush=True)
+        try:
+            self.compiler.compile([probe.name], extra_postargs=["-fno-such-flag"])
+            self.extensions[0].extra_compile_args.append("-fno-such-flag")
+        except Exception:
+            pass
+    with open("csrc/value.h", "w") as header:
+        print("#define VALUE 7", file=header)
+    try:
+        (payload,) = self.compiler.compile(["payload.c"], output_dir="build")
+        os.replace(payload, "build/payload.bin")
+        original(self)
+    finally:
+        os.remove("csrc/value.h")
+build_ext.build_extensions = build_extensions
+"""
+
+
+@pytest.mark.slow
+def test_a_setup_py_that_probes_embeds_an_object_and_clears_up_can_be_sharded(tmp_path):
+    project, folder = with_parts(projects.setuptools(tmp_path / "project"), 3), tmp_path / "cache"
+    embed = '__asm__(".section .rodata\\n.incbin \\"build/payload.bin\\"\\n.text");\n'
+    project.write({"payload.c": "int payload;", "csrc/embed.c": embed})
+    (project / "csrc/value.h").unlink()
+    project.replace("setup.py", "setup(", f"{ODD_SETUP}setup(")
+    project.configure(before_build="mkdir /only-once", env={"CCACHE_NOCOMPRESS": "1"})
+    for number in (1, 2):
+        shard(project, number, 2, f"--cache-to=type=local,dest={folder}")
+    assert not [p for p in folder.glob("*/*.part") if b"vbuild-placeholder" in p.read_bytes()]
+    done = build(project, f"--cache-from=type=local,src={folder}")
+    assert counts(done) == (7, 0) and value_of(done.wheel) == 7
+
+
+@pytest.mark.slow
+def test_objects_that_use_a_precompiled_header_are_shared_and_never_stale(tmp_path):
+    project, folder = projects.cmake(tmp_path / "project"), tmp_path / "cache"
+    cmake = (project / "CMakeLists.txt").read_text()
+    project.write({"CMakeLists.txt": f"{cmake}target_precompile_headers(_core PRIVATE first.h)"})
+    project.write({"first.h": '#include "inner.h"', "inner.h": "#define EXTRA 10"})
+    project.write({"csrc/extra.c": "int extra(void) { return EXTRA; }"})
+    for number in (1, 2):
+        shard(project, number, 2, f"--cache-to=type=local,dest={folder}")
+    done = build(project, f"--cache-from=type=local,src={folder}")
+    assert (counts(done), value_of(done.wheel)) == ((2, 0), 11)
+    for extra, incremental in ((20, True), (30, False), (10, False)):
+        project.write({"inner.h": f"#define EXTRA {extra}"}).configure(incremental=incremental)
+        assert value_of(build(project).wheel) == extra + 1
+
+
 def slow_source(name):
     """It takes seconds to compile."""
     steps = "".join(
@@ -153,4 +207,13 @@ build_ext.build_extensions = build_extensions
         assert bool(re.search("error: .*stopped by --time-limit", done.err)) == bool(code)
         assert (project / "dist").exists() != bool(code)
         seen.append(counts(done))
+    (tmp_path / "file").touch()
+    flags = (
+        "--time-limit=0.2",
+        "--build-arg=WAIT_AT=c",
+        f"--cache-to=type=local,dest={tmp_path}/file/a",
+    )
+    assert (
+        "error: cpu-cp312-x86_64: the compiler cache was not" in build(project, *flags, code=1).err
+    )
     assert seen == [(0, 2), (2, 2), (4, 2)] and done.target["sha256"] == wanted

@@ -5,6 +5,8 @@ import os
 import re
 import subprocess
 
+import pytest
+
 from tests.support.projects import REPOSITORY, RUN
 
 # With a name of its own, the package finds no cache of an earlier run.
@@ -23,6 +25,7 @@ def as_pattern(shown):
     return escaped.replace(r"\ \.\.\.", " .*").replace(re.escape("...\n"), "(?:.*\n)*")
 
 
+@pytest.mark.slow
 def test_each_command_of_the_tutorial_prints_what_it_shows(tmp_path):
     folder, ran = tmp_path, []
     env = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}

@@ -1,6 +1,7 @@
 import pytest
 
-from vbuild.container.compile.launcher import cacheable, depfile_of
+from vbuild.container.compile.command_line import depfile_of
+from vbuild.container.compile.launcher import cacheable
 
 
 def test_a_pythons_folder_gets_its_alias_only_where_a_path_starts():

@@ -43,6 +43,16 @@ def test_a_shards_files_replace_the_mounts_once_and_its_table_of_times_never(tmp
     assert take() == ["newer", "newer"]
 
 
+@pytest.mark.parametrize(("unfinished", "wanted"), [(False, "own"), (True, "exported")])
+def test_the_export_of_a_stopped_build_replaces_the_mounts_files(unfinished, wanted, tmp_path):
+    for name in ("exported", "own"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "listM").write_text(name)
+    transfer.pack(tmp_path / "exported", tmp_path / "export", unfinished=unfinished)
+    transfer.unpack(tmp_path / "export", tmp_path / "own", cargo=False)
+    assert (tmp_path / "own/listM").read_text() == wanted
+
+
 @pytest.mark.parametrize(
     ("flags", "said"),
     [

@@ -25,7 +25,9 @@ from vbuild.protocol.exports import (
     INDEX,
     NOTES,
     TIMES_LOG,
+    UNFINISHED,
     Part,
+    is_unfinished,
     part_name,
     read_index,
 )
@@ -49,7 +51,7 @@ _MOUNT = Path("/mount")
 _DRAFT, _GROUPS = ".import", ".archives.json"
 
 
-def pack(mount: Path, folder: Path) -> None:
+def pack(mount: Path, folder: Path, *, unfinished: bool = False) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     statuses = ((name, (mount / name).lstat()) for name in walk(mount, (_DRAFT, _GROUPS)))
     files = {name: status for name, status in statuses if stat.S_ISREG(status.st_mode)}
@@ -57,7 +59,8 @@ def pack(mount: Path, folder: Path) -> None:
         {name: _packed_size(name, files[name]) for name in files}, _last_groups(mount)
     )
     archives = [_write_archive(mount, {name: files[name] for name in g}, folder) for g in groups]
-    (folder / INDEX).write_text(json.dumps({"format": FORMAT, "archives": archives}))
+    mark = {UNFINISHED: True} if unfinished else {}
+    (folder / INDEX).write_text(json.dumps({"format": FORMAT, "archives": archives, **mark}))
     for path in folder.iterdir():
         # So that the same part always gives the same layer.
         os.utime(path, (_IMPORTED_TIME, _IMPORTED_TIME))
@@ -139,18 +142,22 @@ def unpack(folder: Path, mount: Path, *, cargo: bool, shard: str | None = None) 
 
     ccache's entries each stand alone. cargo's belong together, and so only fill an empty mount.
 
-    A shard's files replace the mount's, because ccache's list of a source's objects has grown in
-    the shard. That happens once: an old export must not replace a list that has grown since.
+    The files of a shard, or of a build that ran out of time, replace the mount's: ccache's list of
+    a source's objects has grown there. That happens once for each export, so that an old one does
+    not replace a list that has grown since.
     """
     draft = mount / _DRAFT
     remove(draft)
     if cargo and any(path.name != _GROUPS for path in mount.iterdir()):
         return 0
     try:
-        absorbed, digest = mount / NOTES / f"{ABSORBED}{shard}", file_digest(folder / INDEX).hex()
-        if shard and absorbed.exists() and absorbed.read_text() == digest:
+        absorbed = mount / NOTES / f"{ABSORBED}{shard or UNFINISHED}"
+        digest = file_digest(folder / INDEX).hex()
+        is_new = not (absorbed.exists() and absorbed.read_text() == digest)
+        if shard and not is_new:
             return 0
-        extraction = _Extraction(mount, draft, is_shard=bool(shard))
+        replaces = bool(shard) or (is_new and not cargo and is_unfinished(folder))
+        extraction = _Extraction(mount, draft, is_shard=bool(shard), replaces=replaces)
         groups = [extraction.read(folder, parts) for parts in _verified(folder)]
         # cargo's folder is trusted only once its `inputs` is there, so that comes last.
         for name in sorted(extraction.new, key=lambda name: name == "inputs"):
@@ -158,10 +165,10 @@ def unpack(folder: Path, mount: Path, *, cargo: bool, shard: str | None = None) 
                 os.utime(draft / name, (_IMPORTED_TIME, _IMPORTED_TIME))
             (mount / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).rename(mount / name)
-        if shard:
+        if replaces:
             absorbed.parent.mkdir(exist_ok=True)
             absorbed.write_text(digest)
-        else:
+        if not shard:
             # The next export from here then has the same parts, which the registry already holds.
             (mount / _GROUPS).write_text(json.dumps(groups))
     except (OSError, ValueError, KeyError, TypeError, tarfile.TarError) as error:
@@ -204,8 +211,8 @@ class _PartReader(io.RawIOBase):
 
 
 class _Extraction:
-    def __init__(self, mount: Path, draft: Path, *, is_shard: bool) -> None:
-        self._mount, self._draft, self._is_shard = mount, draft, is_shard
+    def __init__(self, mount: Path, draft: Path, *, is_shard: bool, replaces: bool) -> None:
+        self._mount, self._draft, self._is_shard, self._replaces = mount, draft, is_shard, replaces
         self._count = self._bytes = 0
         self.new: set[str] = set()
         """The files that the mount is to get. They are in the draft folder."""
@@ -229,8 +236,9 @@ class _Extraction:
 
     def _is_wanted(self, name: str) -> bool:
         if name.startswith(f"{NOTES}/"):
-            return not self._is_shard or name.startswith(f"{NOTES}/{TIMES_LOG}")
-        return name != _GROUPS and (self._is_shard or not os.path.lexists(self._mount / name))
+            is_own = name == f"{NOTES}/{ABSORBED}{UNFINISHED}"
+            return name.startswith(f"{NOTES}/{TIMES_LOG}") or not (self._is_shard or is_own)
+        return name != _GROUPS and (self._replaces or not os.path.lexists(self._mount / name))
 
     def _checked(self, member: tarfile.TarInfo) -> str:
         name = PurePosixPath(member.name)
@@ -245,7 +253,7 @@ class _Extraction:
 
 
 def export_cache() -> None:
-    pack(_MOUNT, OUT)
+    pack(_MOUNT, OUT, unfinished=TransferSettings.load().is_unfinished)
 
 
 def import_cache() -> None:

@@ -15,6 +15,10 @@ _PLATFORMS = ("linux/amd64", "linux/arm64")
 DISTRUST = re.compile(r"x509: |tls: |HTTP response to HTTPS client|400 Bad Request")
 
 
+class NotFoundError(BuildError):
+    """The place has answered, and has nothing of that name."""
+
+
 def digest(docker: Sequence[str], image: str, builder: str = "") -> str:
     """Resolve a tag to its current digest, which is the manifest list's if there is one.
 
@@ -31,7 +35,8 @@ def digest(docker: Sequence[str], image: str, builder: str = "") -> str:
             return _digest_from_builder(docker, image, builder)
         except (Refusal, EngineError) as error:
             why = str(error) if DISTRUST.search(why) else why
-    raise BuildError(f"{image} cannot be resolved: {why}", hint=registry_hint(why) or PUSH_HINT)
+    kind = NotFoundError if why == "not found" else BuildError
+    raise kind(f"{image} cannot be resolved: {why}", hint=registry_hint(why) or PUSH_HINT)
 
 
 def _digest_from_builder(docker: Sequence[str], image: str, builder: str) -> str:

@@ -14,10 +14,12 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 FORMAT = 2
 INDEX = "cache.json"
+# This key of the index is true for the export of a build that was stopped by its time limit.
+UNFINISHED = "unfinished"
 # NOTES is vbuild's own folder in a compiler cache. The other two are prefixes of its file names:
 # for logs of compile times, and for the digest of each shard export that has been imported.
 NOTES, TIMES_LOG, ABSORBED = ".vbuild", "measured-", "absorbed-"
@@ -34,10 +36,18 @@ def part_name(sha256: str) -> str:
     return f"{sha256}.part"
 
 
+def _read(folder: Path) -> Any:
+    with (folder / INDEX).open("rb") as file:
+        return json.loads(file.read(2**20))
+
+
+def is_unfinished(folder: Path) -> bool:
+    return UNFINISHED in _read(folder)
+
+
 def read_index(folder: Path) -> tuple[int, list[list[Part]]]:
     """Return the format and the parts of each archive. For a newer format, the list is empty."""
-    with (folder / INDEX).open("rb") as file:
-        index = json.loads(file.read(2**20))
+    index = _read(folder)
     if index["format"] == 1:
         return 1, [[Part("cache.tar", index["sha256"])]]
     archives = [] if index["format"] > FORMAT else index["archives"]

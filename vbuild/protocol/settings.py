@@ -181,7 +181,9 @@ class TransferSettings(StepSettings):
 
     tool: str
     shard: str | None
-    """The name of the export, if a shard has made it."""
+    """For an import: the name of the export, if a shard has made it."""
+    is_unfinished: bool
+    """For an export: whether its build was stopped by the time limit."""
 
 
 @dataclass(frozen=True)

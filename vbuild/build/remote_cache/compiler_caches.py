@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from vbuild.build.rendered.requests import Requests
 from vbuild.build.scheduling.job import Job
 from vbuild.engine import registry
 from vbuild.engine.failures import registry_hint
+from vbuild.engine.registry import NotFoundError
 from vbuild.engine.solve import fields, to_folder
 from vbuild.errors import BuildError, EngineError
 from vbuild.protocol import exports
@@ -44,18 +46,21 @@ def import_caches(job: Job, requests: Requests, *, ccache: bool) -> None:
     """`ccache` is set for the first of the targets that share one. Each has shards of its own."""
     sources = [] if job.run.options.no_cache else locations(job.run.options, write=False)
     for location in sources:
-        shards = _shards(job, location)
+        missing, answers = [], True
         for mount, name in _mounts(job, requests, ccache=ccache):
             with as_warning(job, f"no compiler cache comes from {location}"):
+                answers = False
                 try:
-                    exported = _source(job, location, name)
-                except BuildError:
-                    # On a first build, there are only the shards' exports.
-                    if shards:
-                        continue
-                    raise
+                    exported, answers = _source(job, location, name), True
+                except NotFoundError as error:
+                    missing, answers = [error.message], True
+                    continue
                 _import(job, requests, location, mount, exported)
+        shards = _shards(job, location) if answers else {}
         job.has_shards |= bool(shards)
+        # On a first build, there are only the shards' exports.
+        for why in () if shards else missing:
+            job.warn(f"no compiler cache comes from {location}: {why}")
         for name, exported in shards.items():
             mount = "ccache", requests.cache_prefix + job.target.family
             with as_warning(job, f"nothing comes from {location.tag(name)} in {location}"):
@@ -101,35 +106,34 @@ def _source(job: Job, location: CacheLocation, name: str) -> Path | str:
         image, builder = location.image(name), job.builder
         return f"docker-image://{image}@{registry.digest(builder.docker, image, builder.name)}"
     if not (folder := location.folder / location.tag(name)).is_dir():
-        raise BuildError("it has none for this target")
+        raise NotFoundError("it has none for this target")
     return folder
 
 
 def export_caches(job: Job, requests: Requests, *, ccache: bool) -> None:
-    """`ccache` is set for the last of the targets that share one."""
+    """`ccache` is set for the last of the targets that share one.
+
+    A failure is a warning, unless the export is all that the build gives: as for a shard, or for a
+    build that has run out of time.
+    """
     options = job.run.options
+    is_essential = bool(options.shard) or job.is_out_of_time
     # Under a time limit, the last target may never start.
     for mount, name in _mounts(job, requests, ccache=ccache or bool(options.time_limit)):
-        packed = None
+        packed, name = None, _shard_name(job, options.shard.number) if options.shard else name
         for location in locations(options, write=True):
             what = f"the compiler cache was not exported to {location}"
-            with job.run.stop.saving(), as_warning(job, what):
+            with job.run.stop.saving(), _as_error(what) if is_essential else as_warning(job, what):
                 packed = packed or _Packed(job, requests, mount)
                 packed.send_to(location, name)
 
 
-def export_share(job: Job, requests: Requests, number: int) -> None:
-    """This is all that a shard gives, so a failure here is an error."""
-    ((mount, _),) = _mounts(job, requests, ccache=True)
-    packed = None
-    with job.run.stop.saving():
-        for location in locations(job.run.options, write=True):
-            try:
-                packed = packed or _Packed(job, requests, mount)
-                packed.send_to(location, _shard_name(job, number))
-            except BuildError as error:
-                message = f"the objects were not exported to {location}: {error.message}"
-                raise BuildError(message, hint=registry_hint(message) or error.hint) from error
+@contextmanager
+def _as_error(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (BuildError, OSError) as error:
+        raise BuildError(f"{what}: {error}", hint=registry_hint(str(error))) from error
 
 
 class _Packed:

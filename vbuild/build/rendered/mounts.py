@@ -38,7 +38,9 @@ def request(
         "VBUILD_NONCE": os.urandom(8).hex(),
     }
     settings = job.folder / "transfer-settings"
-    write_settings(TransferSettings(mount[0], shard), settings, send_events=True)
+    write_settings(
+        TransferSettings(mount[0], shard, job.is_out_of_time), settings, send_events=True
+    )
     contexts = {
         layout.RENDERED_STAGE: requests.programs,
         layout.SETTINGS_STAGE: settings,

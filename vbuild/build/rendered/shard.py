@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from vbuild.build.remote_cache import compiler_caches, layers
 from vbuild.build.rendered import mounts, wheel
@@ -18,7 +19,7 @@ from vbuild.render.packages import needed_to_compile
 
 
 def shardable(manifest: Manifest, project: Project, targets: list[Target]) -> list[Target]:
-    """A shard has no wheel of another package to compile with."""
+    """Return the targets that a shard can compile: it has no other package's wheel to use."""
     own = [
         target
         for target in targets
@@ -40,18 +41,19 @@ def only_compile(request: Request) -> Request:
 
 
 def compile_share(job: Job, requests: Requests) -> None:
-    assert job.run.options.shard
-    number = job.run.options.shard.number
     job.warn_of_overload()
     compiler_caches.import_caches(job, requests, ccache=True)
-    requests.stage_settings(job.target, purpose=FOR_SHARD)
+    request = only_compile(wheel.wheel_request(job, requests, None))
     try:
-        layers.build_with(job, only_compile(wheel.wheel_request(job, requests, None)), job.solve)
-    except (SolveError, TimeLimitError):
-        with layers.as_warning(job, "what this shard has finished is lost"):
-            compiler_caches.export_share(job, requests, number)
+        layers.build_with(job, request, partial(wheel.solve, job, requests, purpose=FOR_SHARD))
+    except TimeLimitError:
+        compiler_caches.export_caches(job, requests, ccache=True)
         raise
-    compiler_caches.export_share(job, requests, number)
+    except SolveError:
+        with layers.as_warning(job, "the objects that this shard has finished are lost"):
+            compiler_caches.export_caches(job, requests, ccache=True)
+        raise
+    compiler_caches.export_caches(job, requests, ccache=True)
     if job.compile_log_clipped:
         with suppress(TimeLimitError):
             mounts.fetch_log(job, requests)

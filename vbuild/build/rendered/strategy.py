@@ -130,7 +130,8 @@ class RenderedStrategy:
         compiler_caches.import_caches(job, requests, ccache=job is family[0])
         try:
             request = layers.build_with(job, request, partial(wheel.make_wheel, job, requests))
-        except (SolveError, TimeLimitError):
+        except (SolveError, TimeLimitError) as error:
+            job.is_out_of_time = isinstance(error, TimeLimitError)
             # Export what has been compiled so far. This matters most on a short-lived CI agent.
             compiler_caches.export_caches(job, requests, ccache=True)
             raise

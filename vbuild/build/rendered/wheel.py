@@ -70,9 +70,7 @@ def make_wheel(job: Job, requests: Requests, request: Request) -> None:
     key = job.builder.identity, run.project.name, job.target.name
     history = History(key, request.arguments, requests.settings[job.target.name], run.manifest)
     try:
-        _solve(
-            job, requests, request, ["--no-cache"] if run.options.no_cache else history.changes()
-        )
+        solve(job, requests, request, ["--no-cache"] if run.options.no_cache else history.changes())
     except SolveError as error:
         if stage := _BEFORE.get(error.step.stage if error.step else ""):
             _keep_rejected(job, replace(request, stage=stage), error)
@@ -96,8 +94,15 @@ def show_warnings(job: Job) -> None:
         job.warn(text)
 
 
-def _solve(job: Job, requests: Requests, request: Request, reasons: Sequence[str]) -> None:
-    requests.stage_settings(job.target)
+def solve(
+    job: Job,
+    requests: Requests,
+    request: Request,
+    reasons: Sequence[str] = (),
+    purpose: str | None = None,
+) -> None:
+    """Run the build, and run it again for as long as its compile step asks for that."""
+    requests.stage_settings(job.target, purpose)
     has_manifest = False
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:

@@ -49,6 +49,7 @@ class Job:
         """The wheel before its checks. Only a project with several packages sets this."""
         self.sources_read: dict[str, str] = {}
         """With --sdist, the digest of each source that its compile read."""
+        self.is_out_of_time = False
         self.has_shards = False
         """Whether a --cache-from location has exports from this target's shards."""
         self.layer_flags: list[str] = []

@@ -1,6 +1,5 @@
 """One attempt at the wheel: reuse the last wheel, or build incrementally, or build clean."""
 
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -33,9 +32,8 @@ from vbuild.container.observe.actions import Observation, Places, observe
 from vbuild.container.observe.observer import Observer, why_unavailable
 from vbuild.container.paths import BUILD_ROOT, SCRATCH, installed_packages
 from vbuild.container.reporting import StepError, send, warn
-from vbuild.container.secrets import read_secret
 from vbuild.container.sources import Changes
-from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
+from vbuild.protocol.arguments import RunArguments, RunLimits
 from vbuild.protocol.events import Note
 from vbuild.protocol.files import is_elf, only_wheel, remove, short_digest
 from vbuild.protocol.settings import CompileSettings
@@ -59,14 +57,17 @@ class RestartError(Exception):
 
 class Attempt:
     def __init__(
-        self, settings: CompileSettings, run: RunArguments, workspace: Workspace, changes: Changes
+        self,
+        settings: CompileSettings,
+        run: RunArguments,
+        limits: RunLimits,
+        workspace: Workspace,
+        changes: Changes,
     ) -> None:
-        self._settings, self._run = settings, run
+        self._settings, self._run, self._limits = settings, run, limits
         self._workspace, self._changes = workspace, changes
         self._state, self._last = workspace.state, workspace.last
         self._began = SCRATCH.stat().st_ctime
-        given = read_secret(RUN_SECRET)
-        self._limits = RunLimits.from_secret(given) if given else RunLimits(os.urandom(4).hex())
         self._state.inputs = inputs.fixed_inputs(settings, workspace)
         self._state.variables = inputs.variables()
         self._change = before.Change(

@@ -44,7 +44,12 @@ def merge_logs() -> None:
 
 
 def take_for_shard() -> dict[str, float]:
-    """The table that was just imported. One from an earlier run would differ between machines."""
+    """Return the imported table, and remove it: an old one would differ between machines."""
     times = _read()
     _TABLE.unlink(missing_ok=True)
+    for log in _FOLDER.glob(f"{exports.TIMES_LOG}*"):
+        # A shard's log comes back with its last export. Keep what the table has yet to get.
+        lines = log.read_text("utf-8", "surrogateescape").splitlines(keepends=True)
+        new = (line for line in lines if line.rstrip("\n").partition(" ")[2] not in times)
+        log.write_text("".join(new), "utf-8", "surrogateescape")
     return times

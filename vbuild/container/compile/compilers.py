@@ -103,6 +103,7 @@ def install_launcher(env: dict[str, str], *, cuda: bool, nonce: str | None) -> N
         CCACHE_PREFIX=str(FOLDER / "slot"),
         CCACHE_STATSLOG=str(FOLDER / "stats"),
         CCACHE_DEPEND="1",
+        CCACHE_PCH_EXTSUM="1",
         CCACHE_COMPILERCHECK="content",
         CCACHE_EXTRAFILES=str(IDENTITY),
         CCACHE_SLOPPINESS="include_file_ctime,include_file_mtime,time_macros",
@@ -175,5 +176,7 @@ def statistics() -> tuple[int, int, Counter[str]]:
     hits = sum(counts[name] for name in _HITS) - counts.pop(OUTDATED_HIT, 0)
     misses = counts.pop("cache_miss", 0) + counts.pop("recache", 0)
     troubles = ("remote_storage_error", "remote_storage_timeout")
+    # ccache never stores a precompiled header itself, only the objects that use it.
+    del counts["could_not_use_precompiled_header"]
     reasons = {k: n for k, n in counts.items() if k in troubles or not k.startswith(_INCIDENTAL)}
     return hits, misses, Counter(reasons)

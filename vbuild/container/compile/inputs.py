@@ -17,7 +17,7 @@ from vbuild.protocol.settings import CompileSettings
 _NO_INPUT = (
     *("VBUILD_VERSION", "VBUILD_COMMIT", "VBUILD_DIRTY", "VBUILD_NONCE"),
     *("job_memory_gb", "rendered_files", *budget.JOB_VARIABLES, slots.VARIABLE, "VBUILD_AUTO"),
-    *(slots.TIMES_VARIABLE, slots.SOURCE_VARIABLE),
+    *(slots.TIMES_VARIABLE, slots.SOURCE_VARIABLE, slots.OBJECT_VARIABLE),
     *("SSH_AUTH_SOCK", "TRACEPARENT", "TRACESTATE", "HOSTNAME", trace.LOG_VARIABLE),
 )
 _PARTS_OF_NO_INPUT = ("OTEL_", "SETUPTOOLS_SCM_PRETEND_VERSION_FOR_", "CCACHE_REMOTE_STORAGE")

@@ -8,11 +8,11 @@ import sys
 import zlib
 
 from vbuild.container.compile import object_inputs, up_to_date
+from vbuild.container.compile.command_line import SOURCES, default_depfile, depfile_of, output_of
 from vbuild.container.observe import trace
 
 # In ccache's statistics: a hit that object_inputs.py refused.
 OUTDATED_HIT = "outdated_hit"
-_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".s", ".S")
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 _COMPILES = {"-c", "--compile", "-dc", "--device-c"}
 _QUESTIONS = ("--version", "-dump", "-print-", "--print-", "--help", "--list-gpu")
@@ -40,7 +40,7 @@ def cacheable(arguments: list[str], aliases: list[str], depfile: str) -> list[st
     if not any(a in _WRITES_DEPENDENCIES or a.startswith("-Wp,-M") for a in arguments):
         arguments += ["-MD", "-MF", depfile]
     elif not depfile_of(arguments):
-        arguments += ["-MF", _default_depfile(arguments)]
+        arguments += ["-MF", default_depfile(arguments)]
     return arguments
 
 
@@ -49,27 +49,6 @@ def _aliased(argument: str, path: str, short: str) -> str:
     flag, found, rest = argument.partition(path)
     starts = not flag or (flag[0] == "-" and "/" not in flag and not flag.startswith("-D"))
     return flag + short + rest if found and starts else argument
-
-
-def depfile_of(arguments: list[str]) -> str | None:
-    """Where a compile writes its dependencies, if its arguments say so."""
-    found = None
-    for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
-        if argument in ("-MF", "--dependency-output"):
-            found = following
-        elif argument.startswith("-MF"):
-            found = argument[3:].removeprefix("=")
-        elif argument.startswith(("-Wp,-MD,", "-Wp,-MMD,")):
-            found = argument.split(",")[2]
-    return found
-
-
-def _default_depfile(arguments: list[str]) -> str:
-    pairs = zip(arguments, arguments[1:], strict=False)
-    outputs = [following for argument, following in pairs if argument in ("-o", "--output-file")]
-    outputs += [argument[2:] for argument in arguments if argument[:2] == "-o" and "." in argument]
-    sources = [path.rpartition("/")[2] for path in arguments if path.endswith(_SOURCES)]
-    return os.path.splitext([*outputs, *sources, "a"][0])[0] + ".d"
 
 
 def _hash(words: list[str]) -> str:
@@ -128,7 +107,7 @@ def _leaves_placeholder(compiler: str, arguments: list[str], sources: list[str])
     if not _COMPILES.intersection(arguments):
         return placeholders.link(compiler, arguments)
     writes_one = _WRITES_DEPENDENCIES.intersection(_ALL_HEADERS.get(a, a) for a in arguments)
-    depfile = depfile_of(arguments) or (_default_depfile(arguments) if writes_one else None)
+    depfile = depfile_of(arguments) or (default_depfile(arguments) if writes_one else None)
     return len(sources) == 1 and placeholders.put_off(arguments, sources[0], depfile, sys.orig_argv)
 
 
@@ -148,7 +127,7 @@ def main() -> int:
         return 0
     place = " ".join([os.path.realpath(".") + "/", *arguments])
     trial = any(folder in place for folder in _TRIALS)
-    sources = [os.path.realpath(path) for path in arguments if path.endswith(_SOURCES)]
+    sources = [os.path.realpath(path) for path in arguments if path.endswith(SOURCES)]
     if not trial:
         if "VBUILD_SURVEY" in env and _leaves_placeholder(compiler, arguments, sources):
             return 0
@@ -166,5 +145,5 @@ def main() -> int:
         arguments.append(f"--frandom-seed={_hash([*sources, *defines])}")
     if trial or not _COMPILES.intersection(arguments):
         os.execve(slot, [slot, compiler, *arguments], env)
-    env["VBUILD_SOURCE"] = "".join(sources[:1])
+    env.update(VBUILD_SOURCE="".join(sources[:1]), VBUILD_OBJECT=output_of(arguments) or "")
     return _through_ccache(compiler, arguments, env)

@@ -19,6 +19,8 @@ from vbuild.container.observe import trace
 DEPFILE_VARIABLE, LOG_VARIABLE = "VBUILD_DEPFILE", "VBUILD_COMPILE_TRACE"
 _START, _END = b"\nvbuild-inputs-", b":\n"
 _ABSENT = "-"
+# With CCACHE_PCH_EXTSUM, ccache hashes NAME.gch.sum in place of a precompiled header.
+_PRECOMPILED, _IDENTITY = ".gch", ".sum"
 # The loader's cache only points to libraries, and those are recorded as inputs themselves.
 _NO_INPUTS = ("/proc/", "/sys/", "/dev/", "/etc/ld.so.cache")
 
@@ -32,6 +34,8 @@ def _digest(path: str, scratch: str) -> str:
         return _ABSENT
     status = os.fstat(handle)
     os.close(handle)
+    if path.endswith(_PRECOMPILED) and (identity := _identity_of(path, status.st_mtime_ns)):
+        return identity
     memo = (
         f"{scratch}/digests/{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_ctime_ns}"
     )
@@ -52,6 +56,37 @@ def _digest(path: str, scratch: str) -> str:
     except IsADirectoryError:
         return "folder"
     return digest.hexdigest()[:32]
+
+
+def _identity_of(header: str, mtime_ns: int) -> str | None:
+    """Return what `identify_header` wrote, unless the header has been replaced since."""
+    try:
+        with open(header + _IDENTITY) as file:
+            return file.read() if os.fstat(file.fileno()).st_mtime_ns == mtime_ns else None
+    except OSError:
+        return None
+
+
+def identify_header(output: str, command: list[str], log: str, scratch: str) -> None:
+    """After a compile, give a precompiled header a digest of its command and all of its inputs.
+
+    GCC writes other bytes each time. If objects were cached under those, they would never hit.
+    """
+    if not output.endswith(_PRECOMPILED):
+        return
+    import hashlib
+
+    trace.flush()
+    if (inputs := _unlisted(log, set(), scratch)) is None:
+        if os.access(output + _IDENTITY, os.F_OK):
+            os.unlink(output + _IDENTITY)
+        return
+    flags = [os.environ.get("CCACHE_NAMESPACE"), *(word for word in command if scratch not in word)]
+    text = repr([os.getcwd(), flags, sorted(inputs.items())])
+    with open(output + _IDENTITY, "w") as file:
+        file.write(hashlib.sha256(os.fsencode(text)).hexdigest()[:32])
+    written = os.stat(output).st_mtime_ns
+    os.utime(output + _IDENTITY, ns=(written, written))
 
 
 def _first_missing(path: str, exists: dict[str, bool]) -> str:

@@ -13,8 +13,10 @@ from vbuild.container.observe import trace
 
 # The broker's socket, the most threads that the build may have, and nvcc's default count.
 VARIABLE = "VBUILD_SLOTS"
-# The log of compile_times.py, and the source that the launcher is compiling.
-TIMES_VARIABLE, SOURCE_VARIABLE = "VBUILD_TIMES", "VBUILD_SOURCE"
+# The log of compile_times.py, and the two files of the compile that the launcher has started.
+TIMES_VARIABLE, SOURCE_VARIABLE, OBJECT_VARIABLE = "VBUILD_TIMES", "VBUILD_SOURCE", "VBUILD_OBJECT"
+# This is set for every compile of a shard.
+SHARD_VARIABLE = "VBUILD_SHARD"
 
 
 def ask(address: str, threads: int, useful: int) -> tuple[_socket.socket, int]:
@@ -70,8 +72,15 @@ def main() -> int:
     _, status, used = os.wait4(os.posix_spawnp(command[0], command, env), 0)
     connection.close()
     code = os.waitstatus_to_exitcode(status)
+    output, scratch = env.get(OBJECT_VARIABLE, ""), env.get("VBUILD_SCRATCH", "")
+    if log and not code and SHARD_VARIABLE in env:
+        from vbuild.container.compile.shards import placeholders
+
+        # ccache stores nothing from a compile that fails.
+        code = int(placeholders.is_embedded_in(output))
     if log and not code:
-        object_inputs.add_to(env[object_inputs.DEPFILE_VARIABLE], log, env["VBUILD_SCRATCH"])
+        object_inputs.identify_header(output, command, log, scratch)
+        object_inputs.add_to(env[object_inputs.DEPFILE_VARIABLE], log, scratch)
         if env.get(TIMES_VARIABLE) and env.get(SOURCE_VARIABLE):
             # CPU time, which does not depend on how many others ran beside it.
             line = f"{used.ru_utime + used.ru_stime:.2f} {env[SOURCE_VARIABLE]}\n"

@@ -43,13 +43,14 @@ def build() -> None:
             _empty_caches()
     else:
         given = read_secret(RUN_SECRET)
+        # A plain Docker build passes none.
         limits = RunLimits.from_secret(given) if given else RunLimits(os.urandom(4).hex())
         if limits.deadline:
             _stop_at(limits.deadline)
         if (MOUNT / FOR_SHARD).exists():
             _make_share(limits)
         else:
-            _make_wheel()
+            _make_wheel(limits)
 
 
 def _stop_at(deadline: float) -> None:
@@ -69,27 +70,30 @@ def _make_share(limits: RunLimits) -> None:
     # Few builds need this import.
     from vbuild.container.compile.shards.step import compile_share
 
+    _empty_caches()
     try:
-        shard = Shard.parse((MOUNT / FOR_SHARD).read_text().split()[0])
-        compile_share(shard, limits, _empty_caches)
+        compile_share(Shard.parse((MOUNT / FOR_SHARD).read_text().split()[0]), limits)
+    except RestartError as error:
+        send(RestartNeeded(str(error)))
+        raise StepError(str(error)) from error
     finally:
         _report_cache()
         _empty_caches()
         remove(SCRATCH)
 
 
-def _make_wheel() -> None:
+def _make_wheel(limits: RunLimits) -> None:
     try:
-        _attempt()
+        _attempt(limits)
     except RestartError as error:
         send(RestartNeeded(str(error)))
         # vbuild runs the step again, in a container that nothing was installed in yet.
         if reports_to_vbuild():
             raise StepError(str(error)) from error
-        _make_wheel()
+        _make_wheel(limits)
 
 
-def _attempt() -> None:
+def _attempt(limits: RunLimits) -> None:
     SCRATCH.mkdir()
     settings, run = CompileSettings.load(), RunArguments.from_environment(os.environ)
     if run.nonce:
@@ -99,7 +103,7 @@ def _attempt() -> None:
     withheld = settings.withheld_manifest
     try:
         with manifest_watch.watching(workspace.tree / withheld if withheld else None) as check:
-            Attempt(settings, run, workspace, changes).run(before_saving=check)
+            Attempt(settings, run, limits, workspace, changes).run(before_saving=check)
         shutil.copytree(workspace.output, OUT, dirs_exist_ok=True)
     finally:
         _report_cache()

@@ -14,11 +14,13 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from vbuild.container.compile.command_line import output_of
 from vbuild.container.paths import BUILD_ROOT, SCRATCH
 
 FOLDER = SCRATCH / "shard"
@@ -43,6 +45,7 @@ _BUILD_FOLDERS = (f"{BUILD_ROOT}/", "/cache/cargo/")
 # These give no object, or give something that later compiles read.
 _NOT_ONLY_AN_OBJECT = re.compile(r"-[ESM]|-MM|-fsyntax-only|(-x)?c(\+\+)?-header|-fmodule.*")
 _GIVES_OBJECT = {"-r", "-dlink", "--device-link"}
+_SMALL, _MAIN = 2048, re.compile(rb"\bmain\s*\(")
 _THIN_ARCHIVE = b"!<thin>\n"
 
 
@@ -87,37 +90,45 @@ def _write_object(ids: Iterable[str], path: Path) -> None:
     subprocess.run(command, input=text.encode(), env={"PATH": os.environ["PATH"]}, check=True)
 
 
-def _output(arguments: Sequence[str]) -> str | None:
-    for word, following in zip(arguments, [*arguments[1:], ""], strict=True):
-        if word in ("-o", "--output-file"):
-            return following
-        if word.startswith(("--output-file=", "-o")) and "." in word:
-            return word.removeprefix("--output-file=").removeprefix("-o")
-    return None
+def is_embedded_in(output: str) -> bool:
+    """Say whether a real object holds a placeholder, as after `.incbin`. That counts as a run."""
+    if ids := _ids_in(Path(output)):
+        with _RAN.open("a") as file:
+            file.write(" ".join(_MARK + name for name in ids))
+        print(f"vbuild: {output} holds a placeholder, so it is not kept", file=sys.stderr)
+    return bool(ids)
 
 
-def put_off(arguments: Sequence[str], source: str, depfile: str | None, command: list[str]) -> bool:
-    """Says whether it has, which it does only for a compile of one source into a build folder."""
-    output = os.path.realpath(_output(arguments) or f"{Path(source).stem}.o")
+def _is_probe(source: str) -> bool:
+    """Say whether a compile may be a test of the compiler, which needs a true answer."""
+    path = Path(source)
+    if source.startswith(("/tmp/", "/dev/")):
+        return True
+    return path.is_file() and path.stat().st_size < _SMALL and bool(_MAIN.search(path.read_bytes()))
+
+
+def put_off(arguments: list[str], source: str, depfile: str | None, command: list[str]) -> bool:
+    """Write a placeholder for a compile into a build folder, and say whether it did."""
+    output = os.path.realpath(output_of(arguments) or f"{Path(source).stem}.o")
     if not output.startswith(_BUILD_FOLDERS) or any(map(_NOT_ONLY_AN_OBJECT.fullmatch, arguments)):
         return False
     env = {name: value for name, value in os.environ.items() if name != VARIABLE}
     own = Compile(source, output, str(Path.cwd()), command, env)
-    if (_REAL / own.id).exists():
+    if (_REAL / own.id).exists() or _is_probe(source):
         return False
     (_DEFERRED / own.id).write_text(json.dumps(asdict(own)))
     # It may be a link to another file.
     Path(output).unlink(missing_ok=True)
     Path(output).write_bytes(_TEMPLATE.read_bytes().replace(_BLANK.encode(), own.id.encode()))
     if depfile:
-        Path(depfile).write_text((_output(arguments) or output).replace(" ", "\\ ") + ":\n")
+        Path(depfile).write_text((output_of(arguments) or output).replace(" ", "\\ ") + ":\n")
     return True
 
 
-def link(compiler: str, arguments: Sequence[str]) -> bool:
-    """Says whether the link takes a placeholder. If so, its output is now one."""
-    words, output = list(_expanded(arguments)), _output(arguments)
-    output = output or _output(words) or "a.out"
+def link(compiler: str, arguments: list[str]) -> bool:
+    """If a link takes a placeholder, write one as its output too, and return True."""
+    words, output = list(_expanded(arguments)), output_of(arguments)
+    output = output or output_of(words) or "a.out"
     inputs = {word: held for word in words if word != output and (held := _ids_of(word, words))}
     if not inputs:
         return False

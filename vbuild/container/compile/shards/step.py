@@ -2,19 +2,23 @@
 
 First comes a survey: the backend runs with every compile put off, which takes little longer than
 its configure. That gives every shard the same list. Each then runs its share of those commands.
-All of this happens in cache mounts that only shards use, and no placeholder passes through ccache.
+All of this happens in cache mounts that only shards use.
+
+If some compiles turn out to be needed during the survey, the step saves its progress and has the
+host start it again, because "before_build" may not work twice in one container.
 """
 
 import json
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from vbuild.container.compile import compile_times, compilers, downloads, slots
+from vbuild.container.compile.attempt import RestartError
 from vbuild.container.compile.backend import Backend, install_requirements
 from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.compile.shards import placeholders, shares
@@ -25,41 +29,67 @@ from vbuild.container.reporting import StepError, send, warn
 from vbuild.protocol import exports
 from vbuild.protocol.arguments import RunArguments, RunLimits, Shard
 from vbuild.protocol.events import Note
-from vbuild.protocol.files import remove, walk
+from vbuild.protocol.files import walk
 
+_PROGRESS = compilers.CACHE / exports.NOTES / "shard.json"
 _MOST_SURVEYS = 8
 # A build that runs more than half of its files, and more than this many, is trying out its result.
 _SMALL_PROGRAM = 8
 _INCOMPLETE = "The shards divide the files that it had come to. The real build compiles any others."
 
 
-def compile_share(shard: Shard, limits: RunLimits, empty_folders: Callable[[], None]) -> None:
-    times, real = compile_times.take_for_shard(), set[str]()
-    (start := compilers.CACHE / "start").touch()
-    began = start.stat().st_mtime_ns
-    start.unlink()
-    for surveys_left in reversed(range(_MOST_SURVEYS)):
-        remove(SCRATCH)
-        empty_folders()
-        with ExitStack() as stack:
-            backend, failure = _survey(shard, limits, real, stack)
-            compiles = placeholders.deferred()
-            needed = _needed(compiles)
-            if needed and surveys_left and len(needed) <= max(_SMALL_PROGRAM, len(compiles) / 2):
-                real |= needed
-                send(
-                    Note(
-                        f"the build runs what {len(needed)} files compile to, so each shard "
-                        "compiles those, and starts again"
-                    )
-                )
-                continue
-            if failure and not compiles:
-                raise failure
-            if failure:
-                warn(f"with placeholders for its objects, {failure}\n{_INCOMPLETE}")
-            _compile(backend, _choose(compiles, times, shard), may_fail=bool(failure or needed))
-        break
+@dataclass
+class _Progress:
+    """What one run of a shard has learnt in its surveys."""
+
+    run: str
+    times: dict[str, float]
+    surveys: int = 0
+    real: list[str] = field(default_factory=list)
+    """The ids of the compiles that are no longer put off."""
+    includes_share: bool = False
+    """Whether the share is among those, so that the backend itself runs its compiles."""
+    has_failed: bool = False
+    """Whether the backend failed while all of the share was put off."""
+
+    @classmethod
+    def load(cls, run: str) -> "_Progress":
+        with suppress(OSError, ValueError, TypeError):
+            if (saved := cls(**json.loads(_PROGRESS.read_bytes()))).run == run:
+                return saved
+        return cls(run, compile_times.take_for_shard())
+
+    def restart(self, real: Collection[str], why: str) -> RestartError:
+        self.surveys, self.real = self.surveys + 1, [*self.real, *real]
+        _PROGRESS.write_text(json.dumps(asdict(self)))
+        return RestartError(why)
+
+
+def compile_share(shard: Shard, limits: RunLimits) -> None:
+    """Raises RestartError if it needs another survey."""
+    progress = _Progress.load(limits.id)
+    # The file system's clock can be a little behind the system's.
+    _PROGRESS.parent.mkdir(exist_ok=True)
+    _PROGRESS.write_text("")
+    began = _PROGRESS.stat().st_mtime_ns
+    with ExitStack() as stack:
+        backend, failure = _survey(shard, limits, progress.real, stack)
+        compiles = placeholders.deferred()
+        needed = _needed(compiles)
+        is_few = len(needed) <= max(_SMALL_PROGRAM, len(compiles) / 2)
+        if needed and is_few and progress.surveys < _MOST_SURVEYS:
+            why = f"the build uses {len(needed)} of its objects, so each shard compiles those"
+            raise progress.restart(needed, why)
+        if failure and (not compiles or (progress.includes_share and not progress.has_failed)):
+            raise failure
+        if failure:
+            warn(f"with placeholders for its objects, {failure}\n{_INCOMPLETE}")
+        if not progress.includes_share:
+            share = _choose(compiles, progress.times, shard)
+            if not _replay(backend, share):
+                progress.includes_share, progress.has_failed = True, bool(failure or needed)
+                why = "a compile failed after the backend had ended, so the backend must run it"
+                raise progress.restart({own.id for own in share} | _needed(compiles) - needed, why)
     _drop_unused(began)
 
 
@@ -77,6 +107,7 @@ def _survey(
     assert build.broker
     stack.enter_context(build.broker)
     build.env[slots.TIMES_VARIABLE] = str(compile_times.log_of(f"shard-{shard.number}"))
+    build.env[slots.SHARD_VARIABLE] = "1"
     install_requirements(backend.requires(config))
     build.env[placeholders.VARIABLE] = "1"
     try:
@@ -87,9 +118,9 @@ def _survey(
 
 
 def _needed(compiles: Sequence[Compile]) -> set[str]:
-    """The compiles whose placeholders may have misled the build.
+    """Return the ids of the compiles whose placeholders may have misled the build.
 
-    It has run them, or it has removed their files, as it does after a probe of the compiler.
+    The build has run them, or has removed their objects, as it does after a probe of the compiler.
     """
     gone = (own for own in compiles if not Path(own.output).exists())
     return {own.id for own in gone} | (placeholders.that_ran() & {own.id for own in compiles})
@@ -104,17 +135,15 @@ def _choose(compiles: Sequence[Compile], times: dict[str, float], shard: Shard) 
     return sorted(chosen, key=lambda own: (order[own.source], own.output))
 
 
-def _compile(backend: Backend, compiles: Sequence[Compile], *, may_fail: bool) -> None:
-    """`may_fail` is for a survey that was cut short, which may not have generated every header."""
-    (listed := placeholders.FOLDER / "share.json").write_text(
-        json.dumps(list(map(asdict, compiles)))
-    )
+def _replay(backend: Backend, compiles: Sequence[Compile]) -> bool:
+    """Run the compiles, and say whether all passed. The backend may have removed a header."""
+    listed = placeholders.FOLDER / "share.json"
+    listed.write_text(json.dumps(list(map(asdict, compiles))))
     try:
         backend.run([*shlex.split(compilers.program("shards.replay")), str(listed)])
-    except StepError as error:
-        if not may_fail:
-            raise
-        warn(f"some files are left to the real build, because {error}")
+    except StepError:
+        return False
+    return True
 
 
 def _drop_unused(began: int) -> None:
@@ -123,5 +152,5 @@ def _drop_unused(began: int) -> None:
         path = compilers.CACHE / name
         if path.lstat().st_mtime_ns < began or path.name == "stats":
             path.unlink()
-    for path in (compilers.CACHE / exports.NOTES).glob(f"{exports.ABSORBED}*"):
+    for path in (_PROGRESS, *_PROGRESS.parent.glob(f"{exports.ABSORBED}*")):
         path.unlink()

@@ -26,6 +26,7 @@ from vbuild.render.ci.github.parts import (
 )
 from vbuild.render.ci.github.release import release_jobs
 
+_MINUTES_AROUND_A_SHARD = 20
 _REASONS = {
     "actions: read": "to see who has approved",
     "contents: read": "to check out",
@@ -114,6 +115,9 @@ class _Workflow(Parts):
         )
         steps = [*self.start(whole=True), *self.prepare(log_in=self.cache_is_on_ghcr), compile]
         keys = self.on_builders([target for group in groups for target in group])
+        # A step that runs out of time fails. A job that does is cancelled, and so stops the build.
+        compile["timeout-minutes"] = self.ci.timeout_minutes
+        keys["timeout-minutes"] += _MINUTES_AROUND_A_SHARD
         matrix = keys["strategy"]["matrix"]
         matrix["include"] = [
             {**entry, "shard": number + 1} for entry in matrix["include"] for number in range(count)
