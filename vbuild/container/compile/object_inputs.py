@@ -74,13 +74,13 @@ def identify_header(output: str, command: list[str], log: str, scratch: str) -> 
     """
     if not output.endswith(_PRECOMPILED):
         return
-    import hashlib
-
     trace.flush()
     if (inputs := _unlisted(log, set(), scratch)) is None:
         if os.access(output + _IDENTITY, os.F_OK):
             os.unlink(output + _IDENTITY)
         return
+    import hashlib
+
     flags = [os.environ.get("CCACHE_NAMESPACE"), *(word for word in command if scratch not in word)]
     text = repr([os.getcwd(), flags, sorted(inputs.items())])
     with open(output + _IDENTITY, "w") as file:

@@ -73,11 +73,6 @@ def main() -> int:
     connection.close()
     code = os.waitstatus_to_exitcode(status)
     output, scratch = env.get(OBJECT_VARIABLE, ""), env.get("VBUILD_SCRATCH", "")
-    if log and not code and SHARD_VARIABLE in env:
-        from vbuild.container.compile.shards import placeholders
-
-        # ccache stores nothing from a compile that fails.
-        code = int(placeholders.is_embedded_in(output))
     if log and not code:
         object_inputs.identify_header(output, command, log, scratch)
         object_inputs.add_to(env[object_inputs.DEPFILE_VARIABLE], log, scratch)
@@ -86,6 +81,12 @@ def main() -> int:
             line = f"{used.ru_utime + used.ru_stime:.2f} {env[SOURCE_VARIABLE]}\n"
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
             os.write(os.open(env[TIMES_VARIABLE], flags, 0o644), os.fsencode(line))
+    # This comes last, so that its imports are not logged as inputs of the compile.
+    if log and not code and SHARD_VARIABLE in env:
+        from vbuild.container.compile.shards import placeholders
+
+        # ccache stores nothing from a compile that fails.
+        code = int(placeholders.is_embedded_in(output))
     if code < 0:
         print(f"{command[0]}: died due to signal {-code}", file=sys.stderr)
     return 128 - code if code < 0 else code
