@@ -21,13 +21,15 @@ def measure(folder: Path) -> None:
 
     # This makes the layers with the tools and the requirements, which no run below then pays for.
     run(VBUILD, "shell", "--python=3.12", "--", "true", cwd=project)
-    cache = folder / "cache"
+    # A machine's speed drifts, so a cold build comes both before and after the shards.
+    cache, before = folder / "cache", build("--no-cache")
     shards = [
         build(f"--shard={number}/{SHARDS}", f"--cache-to=type=local,dest={cache}")
         for number in range(1, SHARDS + 1)
     ]
-    final, cold = build(f"--cache-from=type=local,src={cache}"), build("--no-cache")
+    final, after = build(f"--cache-from=type=local,src={cache}"), build("--no-cache")
     assert results[-2]["cache_misses"] == 0 and results[-2]["sha256"] == results[-1]["sha256"]
     header("cold, s", "each shard, s", "the final build, s", "slowest shard and final, of cold")
-    row(cold, ", ".join(f"{time:.0f}" for time in shards), final, (max(shards) + final) / cold)
+    listed = (", ".join(f"{time:.0f}" for time in times) for times in ((before, after), shards))
+    row(*listed, final, (max(shards) + final) / ((before + after) / 2))
     run(VBUILD, "cache", "prune", cwd=project)

@@ -1,4 +1,6 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +11,8 @@ from tests import rig  # noqa: F401
 @pytest.fixture(autouse=True)
 def own_state(tmp_path_factory, monkeypatch):
     """Keep each test from the user's locks, logs and settings."""
-    state = tmp_path_factory.mktemp("state")
+    # pytest's own mktemp lists every earlier folder to find the next number.
+    state = Path(tempfile.mkdtemp(prefix="state-", dir=tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("XDG_CACHE_HOME", str(state))
     monkeypatch.setenv("VBUILD_LOCK_DIR", str(state / "locks"))
     for name in list(os.environ):

@@ -2,7 +2,13 @@
 
 import re
 
+import yaml
+
 _TOKEN = re.compile(r"\\\\|\\\$|\$\$|\$\{[^}]*\}?|\$[A-Za-z]\w*")
+
+
+def read_yaml(text):
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 def interpolate(text):

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -8,6 +9,13 @@ import pytest
 
 from tests.support import projects
 from vbuild import cli
+
+
+@pytest.fixture(scope="session", autouse=True)
+def rare_garbage_collection():
+    """Each test is a short command, but together they keep a heap that is slow to search."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)

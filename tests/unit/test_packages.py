@@ -4,9 +4,9 @@ import json
 import subprocess
 
 import pytest
-import yaml
 
 from tests.support import buildkite, pypi
+from tests.support.buildkite import read_yaml
 from vbuild.manifest import load_manifest
 from vbuild.plan import all_targets
 from vbuild.project import read_project
@@ -81,7 +81,7 @@ def test_a_package_that_cannot_work_is_refused(entry, said, project, vbuild):
 
 def test_a_job_builds_its_packages_and_each_steps_wheels_are_fetched_apart(project, vbuild):
     add(project, "a").configure(ci={"after": "true"})
-    pipeline = yaml.safe_load(vbuild("pipeline", "--all").out)
+    pipeline = read_yaml(vbuild("pipeline", "--all").out)
     steps = {step["key"]: buildkite.script(step) for step in buildkite.commands_steps(pipeline)}
     assert list(steps) == ["check", "build-cu129-cp312-x86_64", "build-cpu-cp312-x86_64", "publish"]
     assert steps["publish"].count("--step build-") == 2
@@ -98,7 +98,7 @@ def test_a_pipeline_pushes_and_uploads_only_the_packages_that_are_meant_to(proje
     assert "--package" not in vbuild("pipeline", "--cpu", "--profile=nightly").out
     assert "a.com/a" not in vbuild("build", "--cpu", "--push", "--dry-run").out
     vbuild("render")
-    script = yaml.safe_load((project / "w.yml").read_text())["jobs"]["pypi"]["steps"][1]["run"]
+    script = read_yaml((project / "w.yml").read_text())["jobs"]["pypi"]["steps"][1]["run"]
     (wheels := project / "wheels").mkdir()
     for name in (f"{project.name}-1", f"{project.name}-1+cpu", "our_a-1", "our_b-1"):
         (wheels / f"{name}-py3-none-any.whl").touch()

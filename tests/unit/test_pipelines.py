@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
-import yaml
 
 from tests.support import buildkite, projects
+from tests.support.buildkite import read_yaml
 from vbuild.build.release_tag import check_version
 from vbuild.build.scopes import in_scope
 from vbuild.dockerfile import cache_mounts, parse
@@ -19,14 +19,14 @@ PUBLISHING = {"image": {"repository": "example.com/mod"}, "test": {"gpu_command"
 
 
 def steps_of(vbuild, *flags):
-    pipeline = yaml.safe_load(vbuild("pipeline", *flags).out)
+    pipeline = read_yaml(vbuild("pipeline", *flags).out)
     return {step["key"]: step for step in buildkite.commands_steps(pipeline)}
 
 
 def jobs_of(project, vbuild):
     project.configure(render={"github": WORKFLOW})
     vbuild("render")
-    return yaml.safe_load((project / WORKFLOW).read_text())["jobs"]
+    return read_yaml((project / WORKFLOW).read_text())["jobs"]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_large_matrices_stay_within_the_services_limits(project, vbuild):
     steps = steps_of(vbuild, "--all")
     built = " ".join(buildkite.script(s) for key, s in steps.items() if key.startswith("build"))
     assert len(steps) <= 500 and built.count("-cp312-") == 280
-    matrix = yaml.safe_load(vbuild("pipeline", "--all", "--format=github").out)["include"]
+    matrix = read_yaml(vbuild("pipeline", "--all", "--format=github").out)["include"]
     assert len(matrix) <= 256 and sum(len(job["arguments"].split()) for job in matrix) == 280
 
 
@@ -195,7 +195,7 @@ def test_a_project_in_a_subfolder_has_its_workflow_at_the_top(tmp_path, vbuild, 
     monkeypatch.chdir(inner.root)
     vbuild("init", "--ci=github")
     vbuild("render")
-    workflow = yaml.safe_load((tmp_path / "repository" / WORKFLOW).read_text())
+    workflow = read_yaml((tmp_path / "repository" / WORKFLOW).read_text())
     assert workflow["defaults"]["run"]["working-directory"] == "python"
     assert "python/dist/*.whl" in str(workflow["jobs"]["build"])
 

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-import yaml
 
 from tests.support import buildkite
+from tests.support.buildkite import read_yaml
 from tests.support.fuzz import FULL
 from vbuild.build.rendered.known_steps import words_for
 from vbuild.dockerfile import cache_mounts, parse
@@ -106,7 +106,7 @@ def test_the_pipeline_passes_the_schema_and_the_key_rules(project, vbuild):
     project.write({"pipeline.yml": text})
     check = [sys.executable, "-m", "check_jsonschema", "--builtin-schema=vendor.buildkite"]
     subprocess.run([*check, "pipeline.yml"], check=True)
-    pipeline = yaml.safe_load(text)
+    pipeline = read_yaml(text)
     steps = {step["key"]: step for step in buildkite.commands_steps(pipeline)}
     keys = [*(s["key"] for s in pipeline["steps"] if "group" in s), *steps]
     assert len(set(keys)) == len(keys) == 4 + 1 + 16 * 2 + 2
@@ -145,7 +145,7 @@ def test_the_github_matrix(project, vbuild):
 
 def test_pythons_that_share_a_wheel_are_one_step(project, vbuild):
     project.configure(python=["3.12", "3.13", "3.14t"], wheel={"abi": "abi3"})
-    steps = buildkite.commands_steps(yaml.safe_load(vbuild("pipeline", "--cpu").out))
+    steps = buildkite.commands_steps(read_yaml(vbuild("pipeline", "--cpu").out))
     assert [step["commands"][-1] for step in steps[1:]] == [
         "vbuild build cpu-cp312-x86_64 cpu-cp313-x86_64",
         "vbuild build cpu-cp314t-x86_64",

@@ -5,9 +5,9 @@ import random
 import subprocess
 
 import pytest
-import yaml
 
 from tests.support import buildkite
+from tests.support.buildkite import read_yaml
 from vbuild.container import transfer
 from vbuild.container.compile.shards import shares
 
@@ -85,7 +85,7 @@ def test_shards_that_may_not_write_the_cache_use_artifacts(
     branch, cache, to, source, project, vbuild
 ):
     project.configure(ci={"shards": 2, "cache": cache})
-    pipeline = yaml.safe_load(vbuild("pipeline", "--cpu").out)
+    pipeline = read_yaml(vbuild("pipeline", "--cpu").out)
     steps = {step["key"]: step for step in buildkite.commands_steps(pipeline)}
 
     def words(key):
@@ -107,7 +107,7 @@ def test_shards_that_may_not_write_the_cache_use_artifacts(
 def test_the_workflow_has_a_job_for_each_shard_within_githubs_limit(project, vbuild):
     project.configure(ci={"shards": 3}, render={"github": "w.yml", "pipeline": False})
     vbuild("render")
-    jobs = yaml.safe_load((project / "w.yml").read_text())["jobs"]
+    jobs = read_yaml((project / "w.yml").read_text())["jobs"]
     matrix = jobs["shards"]["strategy"]["matrix"]["include"]
     assert [job["shard"] for job in matrix] == [1, 2, 3] * 2 and jobs["shards"]["continue-on-error"]
     assert jobs["build"]["needs"] == ["check", "shards"]

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-import yaml
 
 from tests.support import buildkite, pypi, vllm
+from tests.support.buildkite import read_yaml
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_the_guides_manifest_renders_both_pipelines(release, vbuild):
     for schema, name in files.items():
         check = [sys.executable, "-m", "check_jsonschema", f"--builtin-schema=vendor.{schema}"]
         subprocess.run([*check, release / name], check=True)
-    pipeline, workflow = (yaml.safe_load((release / name).read_text()) for name in files.values())
+    pipeline, workflow = (read_yaml((release / name).read_text()) for name in files.values())
     steps = {step["key"]: step for step in buildkite.commands_steps(pipeline)}
     pushed = "".join(buildkite.script(steps[key]) for key in steps if key.startswith("push"))
     matrix = workflow["jobs"]["images"]["strategy"]["matrix"]["include"]

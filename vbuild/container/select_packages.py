@@ -35,7 +35,7 @@ def select_packages() -> None:
     (file,) = (OUT / "settings").glob("*-requirements.txt")
     resolved = local_wheels.resolve(
         [*own, *file.read_text("utf-8").splitlines()],
-        os.environ["VBUILD_DISTRIBUTIONS"].split(),
+        {*own, *os.environ["VBUILD_DISTRIBUTIONS"].split()},
         wheel_of,
         local_wheels.linux_markers(python_version(), platform.machine()),
     )
