@@ -33,10 +33,13 @@ def start_up(_: Path) -> None:
 
 
 def _peak_mb(project: Path) -> int:
-    """Of the largest process, be it vbuild or docker."""
+    """Return the peak memory of a build's largest process, which is vbuild or docker."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     child = subprocess.Popen([VBUILD, "build", "--python=3.12"], cwd=project, **quiet)
-    return os.wait4(child.pid, 0)[2].ru_maxrss * 1024 // 10**6
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit("The build whose memory was measured failed.")
+    return usage.ru_maxrss * 1024 // 10**6
 
 
 def many_files(folder: Path) -> None:

@@ -71,7 +71,7 @@ class Verdict:
                 names = [change.what for change in changes if change.kind == kind]
                 yield f"{verb} [{kind}] {some(names, _MOST_CHANGES_SHOWN)}"
         if not (comparison.lost or comparison.gained):
-            yield "it has lost and gained nothing"
+            yield "nothing was lost or gained"
         by_growth = sorted(comparison.sizes.items(), key=lambda item: -abs(item[1][1] - item[1][0]))
         for name, (old, new) in by_growth[:_MOST_CHANGES_SHOWN]:
             yield f"{'grew' if new > old else 'shrank'} {name}, from {size(old)} to {size(new)}"

@@ -62,7 +62,7 @@ def test_the_steps_build_publish_and_keep_pull_requests_from_the_cache(tmp_path,
     logs = run_pipeline(project, tmp_path / "pull", pull_request=True)
     assert list(logs) == ["check", key] and "--- cpu-cp312-x86_64: build\n" in logs[key]
     logs = run_pipeline(project, tmp_path / "main", pull_request=False)
-    assert "no compiler cache comes from" in logs[key]
+    assert "no compiler cache was imported from" in logs[key]
     assert "--cache-from" not in logs["push-cpu-cp312-x86_64"]
     (wheel,) = (tmp_path / "main/artifacts/dist").glob("*.whl")
     assert value_of(wheel) == 1

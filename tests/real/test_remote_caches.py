@@ -23,7 +23,10 @@ def second():
 def test_a_registry_carries_layers_and_objects_to_an_empty_engine(tmp_path, registry, second):
     project = projects.cmake(tmp_path)
     done = build(project, f"--cache-from={registry}", f"--cache-to=type=registry,ref={registry}")
-    assert "warning: no compiler cache comes from" in done.err and done.target["cache_misses"] == 2
+    assert (
+        "warning: no compiler cache was imported from" in done.err
+        and done.target["cache_misses"] == 2
+    )
     done = build(project.set_value(2), f"--cache-from={registry}", env=second.env)
     assert (done.target["cache_hits"], done.target["cache_misses"], value_of(done.wheel)) == (
         1,

@@ -110,7 +110,7 @@ def test_other_backends_can_be_sharded(make, tmp_path):
     project, folder = make(tmp_path / "project"), tmp_path / "cache"
     for number in (1, 2):
         done = shard(project, number, 2, f"--cache-to=type=local,dest={folder}")
-        assert "with placeholders" not in done.err
+        assert "while the shard was listing" not in done.err
     done = build(project, f"--cache-from=type=local,src={folder}")
     assert done.target["cache_hits"] and not done.target["cache_misses"]
     assert done.target["sha256"] == cold(project, tmp_path)

@@ -206,7 +206,7 @@ def test_what_a_wheel_has_lost_and_gained(wheel, vbuild):
     lost, gained = (str(verdict[key]) for key in ("lost", "gained"))
     assert "data.txt" in lost and "sm_90" in lost and "sm_100" in gained and "numpy" in gained
     assert "dist-info" not in lost and "sm_80" not in lost + gained and "six" not in lost
-    assert "lost and gained nothing" in vbuild("audit", new, "--against", new).out
+    assert "nothing was lost or gained" in vbuild("audit", new, "--against", new).out
 
 
 @pytest.mark.parametrize(

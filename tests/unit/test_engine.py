@@ -291,4 +291,4 @@ def test_either_form_of_a_kill_for_memory_is_the_commands_own_failure(error):
 def test_a_context_that_the_library_cannot_read_does_not_stop_a_build(tmp_path, monkeypatch):
     builder = probe(tmp_path, monkeypatch, "docker")
     assert (builder.identity, builder.capacity.cpus) == ("abc", 6)
-    assert "cannot be read" in builder.capacity.notes[0]
+    assert "could not be parsed" in builder.capacity.notes[0]

@@ -59,7 +59,7 @@ def test_the_export_of_a_stopped_build_replaces_the_mounts_files(unfinished, wan
         ("--shard=0/2", "is not a shard"),
         ("--shard=3/2", "is not a shard"),
         ("--shard=1/2", "needs --cache-to or --ccache-remote"),
-        ("--shard=1/2 --cache-to=a.com/c --push", "cannot go with --push"),
+        ("--shard=1/2 --cache-to=a.com/c --push", "cannot be used with --push"),
         ("--shard=1/2 --cache-to=a.com/c -f setup.py", "Dockerfile of your own"),
         ("--time-limit=nan", "must be over 0"),
     ],
@@ -113,4 +113,4 @@ def test_the_workflow_has_a_job_for_each_shard_within_githubs_limit(project, vbu
     assert jobs["build"]["needs"] == ["check", "shards"]
     assert "--shard" in json.dumps(jobs["shards"]) and "--shard" not in json.dumps(jobs["build"])
     project.configure(ci={"shards": 100}, cpu_archs=["x86_64", "aarch64"])
-    assert "gives 400 jobs" in vbuild("render", code=2).err
+    assert "needs 400 shard jobs" in vbuild("render", code=2).err

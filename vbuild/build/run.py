@@ -154,7 +154,7 @@ def _check_clean(context: Context) -> None:
         raise InputError(
             f"{context.folder} is not a commit of a git checkout",
             where="--require-clean",
-            hint="Build from one, or leave the flag out.",
+            hint="Commit the project to git, or leave out --require-clean.",
         )
     if changed := context.revision.changed:
         more = f" and {len(changed) - 5} more" if len(changed) > 5 else ""

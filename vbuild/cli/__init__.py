@@ -18,7 +18,7 @@ COMMANDS = (
     *("init", "list", "render", "build", "shell", "test", "audit", "index", "pipeline"),
     *("lint", "graph", "pin", "cache", "status", "doctor"),
 )
-# They take host locks, or talk to Docker.
+# These commands take host locks or talk to Docker, so they need POSIX.
 _NEED_UNIX = ("build", "shell", "test", "index", "pin", "cache", "status", "doctor")
 
 
@@ -42,7 +42,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
-            # click would end with 1, which here means that a check failed.
+            # click would exit with 1, which in vbuild means that a build or a check failed.
             _leave_closed_pipe()
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -75,7 +75,7 @@ def _exit_on_signal(number: int, _: FrameType | None) -> NoReturn:
 def main() -> NoReturn:
     # Start-up is mostly imports, which make many objects and no garbage. This saves a fifth of it.
     gc.set_threshold(200_000)
-    # Or pydantic would read the metadata of every installed package.
+    # Without this, pydantic reads the metadata of every installed package to find plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit_on_signal)

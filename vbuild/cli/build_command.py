@@ -44,7 +44,7 @@ def _check_shard(values: dict[str, Any]) -> None:
     for name in (*_IMPLY_IMAGE, "sdist", "no_cache"):
         if values[name]:
             flag = name.replace("_", "-")
-            raise click.UsageError(f"--shard only fills a cache, so it cannot go with --{flag}.")
+            raise click.UsageError(f"--shard makes no wheel, so it cannot be used with --{flag}.")
     if not (values["cache_to"] or values["ccache_remote"]):
         raise click.UsageError("--shard needs --cache-to or --ccache-remote, for its objects.")
 
@@ -57,10 +57,10 @@ def _attestation(name: str, what: str) -> common.Decorator:
 def _check_alone(context: click.Context, name: str) -> None:
     for other in context.command.params:
         source = context.get_parameter_source(other.name or "")
-        # For click 8.2, no targets are given on the command line too.
+        # click 8.2 reports an empty list of targets as given on the command line.
         given = source is ParameterSource.COMMANDLINE and context.params.get(other.name or "")
         if given and other.name != name:
-            raise click.UsageError(f"--{name} cannot go with {other.get_error_hint(context)}.")
+            raise click.UsageError(f"--{name} cannot be used with {other.get_error_hint(context)}.")
 
 
 @click.command("build")
@@ -214,5 +214,5 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     if run.stop.signal:
         sys.exit(128 + run.stop.signal)
     codes = {result.error.exit_code for result in results if result.error}
-    # A script that runs a build again for as long as it runs out of time must see a real failure.
+    # A real failure outranks the time limit, or a script that retries on timeouts would never end.
     sys.exit(max(codes - {TimeLimitError.exit_code} or codes, default=0))

@@ -1,4 +1,4 @@
-"""What the commands share: options, the manifest, and the two streams."""
+"""What the commands share: options, loading the manifest, and writing to stdout and stderr."""
 
 from __future__ import annotations
 

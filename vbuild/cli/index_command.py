@@ -18,7 +18,7 @@ def _url(context: click.Context, option: click.Parameter, text: str | None) -> s
     if parts.scheme not in ("http", "https") or not parts.hostname or set(text) & {*"?# \t\r\n"}:
         raise click.BadParameter("write it as https://HOST/FOLDER, without a query")
     if "@" in parts.netloc:
-        raise click.BadParameter("it would publish a login")
+        raise click.BadParameter("it contains a login, which the index would make public")
     return text
 
 

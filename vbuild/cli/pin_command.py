@@ -24,7 +24,7 @@ def command(check: bool, update: bool, mirror: str | None, manifest: Path | None
     from vbuild.plan import mirrored
 
     if check and update:
-        raise click.UsageError("--check writes nothing, so it cannot go with --update.")
+        raise click.UsageError("--check writes nothing, so it cannot be used with --update.")
     loaded = common.load(manifest)
     images, old = base_images(loaded), loaded.document.digests
     client.check_buildx(docker := client.find_docker())

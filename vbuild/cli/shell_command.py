@@ -10,7 +10,7 @@ _COMMAND = "vbuild.shell.command"
 
 
 class _WithCommand(click.Command):
-    """click drops the `--`, and could then not tell a target from a command."""
+    """Splits off the command after `--`. click would drop the `--` and take it for a target."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         at = args.index("--") if "--" in args else len(args)

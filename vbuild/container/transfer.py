@@ -1,7 +1,7 @@
-"""A cache mount as archives, and back. Only the standard library is here.
+"""Packs a cache mount into archives, and unpacks them. It uses only the standard library.
 
 An exported cache is a folder with `cache.json` and the files that it names. protocol/exports.py
-has the formats.
+describes the formats.
 """
 
 import hashlib
@@ -38,16 +38,17 @@ MAX_GIB = 100
 MAX_MEMBERS = 5_000_000
 # With room for a layer's own headers, this is at most 1 GB.
 PART_BYTES = 990 * 10**6
-# Files this small include ccache's counters and manifests, which change with every build. Kept
-# together, they leave the parts with the objects alone.
+# Small files get archives of their own. They include ccache's counters and manifests, which change
+# with every build and would otherwise change the archives of the objects too.
 _SMALL_BYTES = 2**18
 # An image can have about 125 layers.
 _MOST_ARCHIVES, _MOST_LAYERS = 64, 120
-# Older than any source, so cargo rebuilds the project's own crates. Newer than the time that
-# cargo gives the files of a published crate, so it keeps those.
+# Imported files get this time. It is older than any source, so cargo rebuilds the project's own
+# crates. It is newer than the time that cargo gives a published crate's files, so it keeps those.
 _IMPORTED_TIME = 1262304000
 _MOUNT = Path("/mount")
-# In the mount: an import under way, and the files of each archive of the last export or import.
+# Two names in the mount: the folder of an import in progress, and the list of which file was in
+# which archive at the last export or import.
 _DRAFT, _GROUPS = ".import", ".archives.json"
 
 
@@ -68,7 +69,7 @@ def pack(mount: Path, folder: Path, *, unfinished: bool = False) -> None:
 
 
 def _packed_size(name: str, status: os.stat_result) -> int:
-    """At most, with its headers and its padding."""
+    """Return an upper bound for a file's size in a tar archive, with headers and padding."""
     return status.st_size + len(os.fsencode(name)) + 4 * tarfile.BLOCKSIZE
 
 
@@ -79,7 +80,7 @@ def _last_groups(mount: Path) -> list[list[str]]:
 
 
 def _grouped(sizes: dict[str, int], last: list[list[str]]) -> list[list[str]]:
-    """The files of each archive. One that was large enough the last time keeps its files."""
+    """Divide the files into archives. Large archives of the last export keep their files."""
     room, loose = PART_BYTES - 2 * tarfile.RECORDSIZE, dict(sizes)
     enough = min(room // 2, max(room // 16, sum(sizes.values()) // _MOST_ARCHIVES))
     groups = []
@@ -121,7 +122,7 @@ class _PartWriter(io.RawIOBase):
 
 
 def _write_archive(mount: Path, files: dict[str, os.stat_result], folder: Path) -> list[str]:
-    """Returns the SHA-256 of each part. Only a file too large for one part makes several."""
+    """Write an archive, and return each part's SHA-256. Only a huge file needs several parts."""
     writer = _PartWriter(folder)
     with tarfile.open(fileobj=writer, mode="w|") as archive:
         for name, status in files.items():
@@ -138,13 +139,14 @@ def _mode(mode: int) -> int:
 
 
 def unpack(folder: Path, mount: Path, *, cargo: bool, shard: str | None = None) -> int:
-    """Add the files that the mount lacks, and count them.
+    """Add the files that the mount lacks, and return their number.
 
-    ccache's entries each stand alone. cargo's belong together, and so only fill an empty mount.
+    ccache's entries are independent of each other. cargo's files belong together, so they are
+    imported only into an empty mount.
 
-    The files of a shard, or of a build that ran out of time, replace the mount's: ccache's list of
-    a source's objects has grown there. That happens once for each export, so that an old one does
-    not replace a list that has grown since.
+    The files of a shard, or of a build that ran out of time, replace those in the mount, because
+    their ccache manifests list more objects. Each such export is applied only once, so that it
+    cannot overwrite a manifest that has grown since.
     """
     draft = mount / _DRAFT
     remove(draft)
@@ -215,10 +217,10 @@ class _Extraction:
         self._mount, self._draft, self._is_shard, self._replaces = mount, draft, is_shard, replaces
         self._count = self._bytes = 0
         self.new: set[str] = set()
-        """The files that the mount is to get. They are in the draft folder."""
+        """The files to move from the draft folder into the mount."""
 
     def read(self, folder: Path, parts: Sequence[Part]) -> list[str]:
-        """Returns the names of all of one archive's files."""
+        """Extract the wanted files of one archive, and return the names of all its files."""
         names = []
         stream = _PartReader([folder / part.name for part in parts])
         with tarfile.open(fileobj=stream, mode="r|") as archive:
@@ -248,7 +250,7 @@ class _Extraction:
         if self._bytes > MAX_GIB * 2**30 or self._count > MAX_MEMBERS:
             raise StepError(f"it is over the limit of {MAX_GIB} GiB or {MAX_MEMBERS} files")
         if any((self._mount / parent).is_symlink() for parent in name.parents):
-            raise ValueError(f"{member.name} lies behind a link")
+            raise ValueError(f"{member.name} would be written through a symbolic link")
         return str(name)
 
 

@@ -66,7 +66,7 @@ def limit_by_daemon(capacity: Capacity, address: str) -> bool:
             connection.connect(address.removeprefix("unix://"))
             peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     except OSError as error:
-        capacity.notes.append(f"{address} does not say who listens: {error}")
+        capacity.notes.append(f"the process behind {address} is unknown: {error}")
         return False
     if not (pid := struct.unpack("3i", peer)[0]):
         capacity.notes.append("the engine's process, and so its cgroup, cannot be seen from here")

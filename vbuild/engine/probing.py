@@ -41,7 +41,7 @@ def probe(name: str) -> list[Builder]:
         return [replace(_builder(docker, buildx, found, n), skipped=skipped) for n in working]
     except Refusal as error:
         if name and "no builder" in str(error):
-            hint = "`docker buildx ls` lists those there are."
+            hint = "`docker buildx ls` lists the builders."
             raise InputError(f'there is no builder "{name}"', hint=hint) from error
         raise client.unreachable(str(error)) from error
 
@@ -140,5 +140,5 @@ def _if_readable(
     try:
         return query(docker, call)
     except Unreadable as error:
-        capacity.notes.append(f"an answer of Docker's cannot be read: {error}")
+        capacity.notes.append(f"Docker's output could not be parsed: {error}")
         return None

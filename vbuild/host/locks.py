@@ -15,6 +15,7 @@ from vbuild.host.claims import Claim, lock_file, new_claim
 from vbuild.host.queue import Waiter
 from vbuild.host.stop import Stop
 
+# Every release of vbuild on a host must use the same name for a lock, so names cannot be reworded.
 _BUILDS = "a place among the builds"
 
 

@@ -1,4 +1,4 @@
-"""Stopping on a signal or at a time. Every wait polls this, so each thread cleans up itself."""
+"""Stops a run on a signal or at a deadline. Every wait polls it, so each thread can clean up."""
 
 import signal
 import threading
@@ -31,7 +31,7 @@ class Stop:
 
     @contextmanager
     def saving(self) -> Iterator[None]:
-        """Under a time limit, only a signal stops this thread while it saves its work."""
+        """Let this thread export its work past the time limit. Only a signal still stops it."""
         if self.deadline:
             self._saving.add(threading.get_ident())
         try:
@@ -45,7 +45,7 @@ class Stop:
             self.signal, self.requested = self.signal or number, True
 
         numbers = [signal.SIGINT, signal.SIGTERM]
-        # Under nohup it is ignored, and must stay so.
+        # Under nohup, SIGHUP is ignored and must stay so.
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             numbers.append(signal.SIGHUP)
         if threading.current_thread() is not threading.main_thread():

@@ -17,7 +17,7 @@ for (const place of document.querySelectorAll("var")) place.textContent = here;
 
 
 def render(shelves: Mapping[Shelf, Mapping[str, Entry]]) -> Iterator[tuple[str, str]]:
-    """Each page's path and text, with the innermost first."""
+    """Yield each page's path and text. A page comes before any page that links to it."""
     projects: dict[str, list[str]] = {}
     for (label, project), by_name in sorted(shelves.items()):
         projects.setdefault(label, []).append(project)

@@ -45,7 +45,7 @@ def check_variant(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
         raise variant.error("wheel.pin_torch", "no torch is named", 'Set "torch", or remove this.')
     if settings.setup.files and not settings.setup.run:
         raise variant.error(
-            "setup.files", "no script is run on these files", 'Add "run" beside "files".'
+            "setup.files", "has no effect without a script", 'Add "run" beside "files".'
         )
     for key in ("stage", "wheel_dir"):
         if getattr(settings, key) and not settings.dockerfile:
@@ -67,7 +67,7 @@ def check_variant(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
     for name, image in variant.images.items():
         if image.setup.files and not image.setup.run:
             hint = 'Add "run" beside "files".'
-            raise variant.image_error(name, "setup.files", "no script is run on these files", hint)
+            raise variant.image_error(name, "setup.files", "has no effect without a script", hint)
     _check_builder_arch(variant, variant.arch)
     if variant.release:
         _check_cuda(variant, variant.release, variant.arch)

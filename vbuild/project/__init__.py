@@ -216,7 +216,7 @@ def read_project(manifest: Manifest) -> Project:
     for number, key in enumerate(others, 1):
         if names[number] in names[:number]:
             hint = '"packages" lists only the others, each once. Check its "package_dir".'
-            raise source.error(("packages", key), f"is {names[number]} a second time", hint)
+            raise source.error(("packages", key), f"lists {names[number]} a second time", hint)
     return Project(names[0], context, package, others)
 
 

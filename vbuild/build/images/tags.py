@@ -112,8 +112,9 @@ def _check_settings(run: Run, target: Target, image: Image) -> None:
     if not _patterns(run, target, image):
         raise error(image.name, "tags", "is empty", "Name a tag, or remove the key.")
     if not (image.base or target.settings.dockerfile):
-        hint = "Name one."
-        raise target.variant.error("runtime_image", "the catalog has none for this release", hint)
+        hint = "Set it to the base image that the runtime image should use."
+        problem = "vbuild has no default for this CUDA release"
+        raise target.variant.error("runtime_image", problem, hint)
     for values in (settings.labels, settings.env, settings.build_args):
         for text in values.values():
             run.expand(target, text)

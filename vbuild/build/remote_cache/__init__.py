@@ -1,1 +1,1 @@
-"""`--cache-from` and `--cache-to`. Whatever fails here is only a warning."""
+"""`--cache-from` and `--cache-to`. A failure here is a warning, unless it loses a shard's work."""

@@ -24,12 +24,13 @@ from vbuild.protocol.files import file_digest
 from vbuild.render.layout import EXPORT_LABEL
 from vbuild.render.settings import uses_rust
 
-# A registry cannot be asked which shards there are. The search ends after this many that are not.
+# The shards in a registry are found by trying their tags. The search ends after this many misses.
 _SHARDS_TRIED = 4
+_NOT_IMPORTED = "no compiler cache was imported from {}"
 
 
 def _mounts(job: Job, requests: Requests, *, ccache: bool) -> Iterator[tuple[tuple[str, str], str]]:
-    """Each mount's tool and scope, and its name in an exported cache."""
+    """Yield each cache mount as (tool, scope), with its name in an exported cache."""
     project, target, options = job.run.project, job.target, job.run.options
     scopes = {"ccache": target.family} if ccache else {}
     if uses_rust(project, target.variant) and not options.shard:
@@ -43,28 +44,37 @@ def _shard_name(job: Job, number: int) -> str:
 
 
 def import_caches(job: Job, requests: Requests, *, ccache: bool) -> None:
-    """`ccache` is set for the first of the targets that share one. Each has shards of its own."""
+    """Fill a target's compiler caches from each `--cache-from`, shards included.
+
+    Several targets share one ccache mount, and `ccache` is true for the first of them. Shards are
+    imported for every target.
+    """
     sources = [] if job.run.options.no_cache else locations(job.run.options, write=False)
     for location in sources:
-        missing, answers = [], True
-        for mount, name in _mounts(job, requests, ccache=ccache):
-            with as_warning(job, f"no compiler cache comes from {location}"):
-                answers = False
-                try:
-                    exported, answers = _source(job, location, name), True
-                except NotFoundError as error:
-                    missing, answers = [error.message], True
-                    continue
-                _import(job, requests, location, mount, exported)
-        shards = _shards(job, location) if answers else {}
-        job.has_shards |= bool(shards)
-        # On a first build, there are only the shards' exports.
-        for why in () if shards else missing:
-            job.warn(f"no compiler cache comes from {location}: {why}")
-        for name, exported in shards.items():
-            mount = "ccache", requests.cache_prefix + job.target.family
-            with as_warning(job, f"nothing comes from {location.tag(name)} in {location}"):
-                _import(job, requests, location, mount, exported, name)
+        # If the location does not answer at all, one warning covers its mounts and shards.
+        with as_warning(job, _NOT_IMPORTED.format(location)):
+            _import_from(job, requests, location, ccache=ccache)
+
+
+def _import_from(job: Job, requests: Requests, location: CacheLocation, *, ccache: bool) -> None:
+    missing = None
+    for mount, name in _mounts(job, requests, ccache=ccache):
+        try:
+            exported = _source(job, location, name)
+        except NotFoundError as error:
+            missing = error.message
+            continue
+        with as_warning(job, _NOT_IMPORTED.format(location)):
+            _import(job, requests, location, mount, exported)
+    shards = _shards(job, location)
+    job.has_shards |= bool(shards)
+    # A missing cache is no surprise if there are shards: that is how a first build starts.
+    if missing and not shards:
+        job.warn(f"{_NOT_IMPORTED.format(location)}: {missing}")
+    for name, exported in shards.items():
+        mount = "ccache", requests.cache_prefix + job.target.family
+        with as_warning(job, f"{location.tag(name)} was not imported from {location}"):
+            _import(job, requests, location, mount, exported, name)
 
 
 def _import(
@@ -80,7 +90,7 @@ def _import(
 
 
 def _shards(job: Job, location: CacheLocation) -> dict[str, Path | str]:
-    """Each shard's export, by its name. A shard takes only its own, to go on where it stopped."""
+    """Find the shards' exports, by name. A shard looks only for its own, to resume from it."""
 
     def look(number: int) -> Path | str | None:
         try:
@@ -102,23 +112,25 @@ def _shards(job: Job, location: CacheLocation) -> dict[str, Path | str]:
 
 def _source(job: Job, location: CacheLocation, name: str) -> Path | str:
     if not location.folder:
-        # By digest: for a tag, an engine would take the image that it once had.
+        # Name it by digest. Given a tag, the engine would use the image that it pulled last time.
         image, builder = location.image(name), job.builder
         return f"docker-image://{image}@{registry.digest(builder.docker, image, builder.name)}"
     if not (folder := location.folder / location.tag(name)).is_dir():
-        raise NotFoundError("it has none for this target")
+        raise NotFoundError("the folder has no cache for this target")
     return folder
 
 
 def export_caches(job: Job, requests: Requests, *, ccache: bool) -> None:
-    """`ccache` is set for the last of the targets that share one.
+    """Export a target's compiler caches to each `--cache-to`.
 
-    A failure is a warning, unless the export is all that the build gives: as for a shard, or for a
-    build that has run out of time.
+    Several targets share one ccache mount, and `ccache` is true for the last of them.
+
+    A failure is a warning, unless the export is the build's only result. That is so for a shard,
+    and for a build that has run out of time.
     """
     options = job.run.options
     is_essential = bool(options.shard) or job.is_out_of_time
-    # Under a time limit, the last target may never start.
+    # Under a time limit the last target may never start, so every target exports.
     for mount, name in _mounts(job, requests, ccache=ccache or bool(options.time_limit)):
         packed, name = None, _shard_name(job, options.shard.number) if options.shard else name
         for location in locations(options, write=True):
@@ -137,7 +149,7 @@ def _as_error(what: str) -> Iterator[None]:
 
 
 class _Packed:
-    """A mount's archives, which are in a layer on the builder."""
+    """A cache mount, packed into archives that stay on the builder until they are sent."""
 
     def __init__(self, job: Job, requests: Requests, mount: tuple[str, str]) -> None:
         self._job, self._folder = job, job.folder / f"exported-{mount[0]}"
@@ -154,7 +166,7 @@ class _Packed:
             self._push(location.image(name))
 
     def _push(self, image: str) -> None:
-        """A part that has not changed gives the same layer, which the registry does not ask for."""
+        """Push a layer for each part. The registry already has the layers of unchanged parts."""
         labels = {
             "project": self._job.run.project.name,
             "mount": self._request.arguments["VBUILD_MOUNT"],
@@ -164,7 +176,7 @@ class _Packed:
         self._send(self._parts, output, flags)
 
     def _copy_to(self, folder: Path) -> None:
-        """The index changes last, so the folder always holds a whole cache."""
+        """Copy the missing parts and then the index, so that the folder is always complete."""
         missing = [part for part in self._parts if not _is_intact(part, folder)]
         self._send(missing, to_folder(self._folder))
         folder.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,10 @@ from vbuild.errors import BuildError, EngineError
 
 @contextmanager
 def as_warning(job: Job, what: str) -> Iterator[None]:
-    """Also for a lost connection. If the builder is gone, the next step that needs it says so."""
+    """Turn a failure into a warning that starts with `what`.
+
+    That includes a lost connection: if the builder is gone, the next step that needs it fails.
+    """
     try:
         yield
     except (BuildError, EngineError) as error:
@@ -35,7 +38,7 @@ def _layers_name(job: Job) -> str:
 
 
 def build_with(job: Job, request: Request, build: Callable[[Request], None]) -> Request:
-    """Build with the imported layers, or without if they are damaged. Return what worked."""
+    """Build with the imported layers, or without them if that fails. Return the request used."""
     options, name = job.run.options, _layers_name(job)
     sources = [] if options.no_cache else locations(options, write=False)
     for location in [
@@ -59,7 +62,7 @@ def build_with(job: Job, request: Request, build: Callable[[Request], None]) -> 
 
 
 def _has_layers(location: CacheLocation, name: str) -> bool:
-    """buildx ends the build over an index that it cannot read."""
+    """Say whether a folder has this target's layers. An unreadable index would fail the build."""
     try:
         return f'"{location.tag(name)}"' in Path(f"{location.folder}/layers/index.json").read_text()
     except (OSError, ValueError):
@@ -67,7 +70,7 @@ def _has_layers(location: CacheLocation, name: str) -> bool:
 
 
 def export(job: Job, request: Request) -> None:
-    """A second build, all from the cache: the wheel does not wait for it, or depend on it."""
+    """Export the layers in a second, fully cached build, which cannot delay or fail a wheel."""
     for location in [] if job.builder.has_classic_store else locations(job.run.options, write=True):
         flags = [*request.flags, location.layers(_layers_name(job), write=True)]
         with (

@@ -11,7 +11,7 @@ from vbuild.errors import InputError
 from vbuild.host import state
 from vbuild.manifest.values import split_image
 
-# ECR takes a layer cache in no other form. BuildKit's default from 0.21.
+# Amazon ECR accepts a layer cache only in this form. It is the default from BuildKit 0.21 on.
 _AS_AN_IMAGE = {"image-manifest": "true", "oci-mediatypes": "true"}
 
 
@@ -21,7 +21,7 @@ class CacheLocation:
     repository: str
     prefix: str
     more: Mapping[str, str]
-    """The other fields, for BuildKit."""
+    """The remaining fields of the flag, which are passed on to BuildKit."""
 
     def tag(self, name: str) -> str:
         tag = f"{self.prefix}-{name}"
@@ -50,7 +50,7 @@ def read_location(text: str, *, write: bool) -> CacheLocation:
     flag, key = ("--cache-to", "dest") if write else ("--cache-from", "src")
     given = read_fields(text, flag) if "=" in text else {"type": "registry", "ref": text}
     kind, tag = given.pop("type", ""), given.pop("tag", "")
-    # vbuild makes each failure a warning itself, and has to see it for that.
+    # vbuild turns each failure into a warning itself, so BuildKit must not hide it.
     given.pop("ignore-error", None)
     if kind == "local" and (folder := given.pop(key, "")):
         return CacheLocation(Path(folder).resolve(), "", tag or "cache", given)

@@ -19,7 +19,7 @@ from vbuild.render.packages import needed_to_compile
 
 
 def shardable(manifest: Manifest, project: Project, targets: list[Target]) -> list[Target]:
-    """Return the targets that a shard can compile: it has no other package's wheel to use."""
+    """Return the targets that can be sharded. A shard has no wheels of other packages to use."""
     own = [
         target
         for target in targets

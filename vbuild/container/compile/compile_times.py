@@ -1,7 +1,7 @@
-"""How long each source takes to compile. Shards divide their work by this.
+"""How long each source takes to compile. Shards divide their work by these times.
 
-The times are kept in the compiler cache, so they travel with it. A compile adds a line to a log.
-Only a real build merges the logs into the table, which therefore stays the same for all shards.
+The times are kept in the compiler cache, so they are exported with it. Each compile adds a line to
+a log. Only a full build merges the logs into the table, so all shards see the same table.
 """
 
 import json
@@ -44,11 +44,11 @@ def merge_logs() -> None:
 
 
 def take_for_shard() -> dict[str, float]:
-    """Return the imported table, and remove it: an old one would differ between machines."""
+    """Return the imported table and delete it, since leftovers would differ between machines."""
     times = _read()
     _TABLE.unlink(missing_ok=True)
     for log in _FOLDER.glob(f"{exports.TIMES_LOG}*"):
-        # A shard's log comes back with its last export. Keep what the table has yet to get.
+        # The shard's earlier log was imported too. Keep only the lines that the table lacks.
         lines = log.read_text("utf-8", "surrogateescape").splitlines(keepends=True)
         new = (line for line in lines if line.rstrip("\n").partition(" ")[2] not in times)
         log.write_text("".join(new), "utf-8", "surrogateescape")

@@ -1,6 +1,6 @@
 """Send a compiler's call through ccache: `launcher COMPILER ARGUMENT...`.
 
-This starts for each compile, so it imports next to nothing.
+This program starts for each compile, so it imports as little as it can.
 """
 
 import os
@@ -11,7 +11,7 @@ from vbuild.container.compile import object_inputs, up_to_date
 from vbuild.container.compile.command_line import SOURCES, default_depfile, depfile_of, output_of
 from vbuild.container.observe import trace
 
-# In ccache's statistics: a hit that object_inputs.py refused.
+# The line added to ccache's statistics for a hit that object_inputs.py has rejected.
 OUTDATED_HIT = "outdated_hit"
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 _COMPILES = {"-c", "--compile", "-dc", "--device-c"}
@@ -21,17 +21,19 @@ _ALL_HEADERS = {
     "-MMD": "-MD",
     "--generate-nonsystem-dependencies-with-compile": "--generate-dependencies-with-compile",
 }
-# Where CMake and meson try the compiler out, in folders with random names.
+# CMake and meson test the compiler in these folders. Their names are random, so nothing is cached.
 _TRIALS = ("/CMakeScratch/", "/CMakeTmp", "/CompilerId", "/meson-private/")
 
 
 def cacheable(arguments: list[str], aliases: list[str], depfile: str) -> list[str]:
-    """A compile's arguments, made fit for ccache's depend mode.
+    """Rewrite a compile's arguments for ccache's depend mode.
 
-    ccache's other mode hashes `nvcc -E`, which shows one GPU's pass alone: an edit to host code
-    or to another GPU's code under `#if __CUDA_ARCH__` would get the old object. Depend mode
-    hashes the files themselves, and needs the compiler to list them all. It hashes the command
-    too, so each Python's folders get one name, and what does not include them is shared.
+    ccache's other mode hashes the output of `nvcc -E`, which covers only one GPU. An edit to host
+    code, or to another GPU's code under `#if __CUDA_ARCH__`, would then get the old object. Depend
+    mode hashes the files themselves, so the compiler has to list them all.
+
+    It also hashes the command line. So `aliases` gives the folders of every Python the same names,
+    and an object that includes no Python header is shared between Pythons.
     """
     arguments = [_ALL_HEADERS.get(argument, argument) for argument in arguments]
     for alias in aliases:
@@ -45,7 +47,7 @@ def cacheable(arguments: list[str], aliases: list[str], depfile: str) -> list[st
 
 
 def _aliased(argument: str, path: str, short: str) -> str:
-    """Only where a path starts: CMake names an object after the whole path of its source."""
+    """Replace `path` only at the start of a path: CMake names an object after its source's path."""
     flag, found, rest = argument.partition(path)
     starts = not flag or (flag[0] == "-" and "/" not in flag and not flag.startswith("-D"))
     return flag + short + rest if found and starts else argument
@@ -56,7 +58,7 @@ def _hash(words: list[str]) -> str:
 
 
 def _note(scratch: str, compiler: str, arguments: list[str], env: dict[str, str]) -> None:
-    """Write down a call that calls.py wants to see. One write keeps the line whole."""
+    """Log a call for calls.py to check. A single write keeps parallel calls from interleaving."""
     is_nvcc = compiler.endswith("nvcc.real")
     if is_nvcc or any("native" in a or "Host" in a or a.startswith("-L") for a in arguments):
         before, after = (
@@ -74,7 +76,7 @@ def _run(command: list[str], env: dict[str, str]) -> int:
 
 def _through_ccache(compiler: str, arguments: list[str], env: dict[str, str]) -> int:
     scratch = env["VBUILD_SCRATCH"]
-    # These reach nvcc through no file and no argument.
+    # nvcc reads these from the environment, so ccache would leave them out of its key.
     flags = [env.get(f"NVCC_{name}", "") for name in ("PREPEND_FLAGS", "APPEND_FLAGS", "CCBIN")]
     env["CCACHE_NAMESPACE"] = _hash(flags)
     if compiler.endswith("nvcc.real"):
@@ -101,14 +103,14 @@ def _through_ccache(compiler: str, arguments: list[str], env: dict[str, str]) ->
 
 
 def _leaves_placeholder(compiler: str, arguments: list[str], sources: list[str]) -> bool:
-    """In a shard's survey. Only that pays for this import."""
+    """In a shard's survey, write a placeholder in place of the output, and say whether it did."""
     from vbuild.container.compile.shards import placeholders
 
     if not _COMPILES.intersection(arguments):
         return placeholders.link(compiler, arguments)
     writes_one = _WRITES_DEPENDENCIES.intersection(_ALL_HEADERS.get(a, a) for a in arguments)
     depfile = depfile_of(arguments) or (default_depfile(arguments) if writes_one else None)
-    return len(sources) == 1 and placeholders.put_off(arguments, sources[0], depfile, sys.orig_argv)
+    return len(sources) == 1 and placeholders.defer(arguments, sources[0], depfile, sys.orig_argv)
 
 
 def main() -> int:
@@ -140,7 +142,7 @@ def main() -> int:
         and len(sources) == 1
         and not seeded
     ):
-        # Or its process id would be in the names of kernels, which `strip` leaves alone.
+        # Without a seed, nvcc puts its process id into kernel names, which `strip` keeps.
         defines = [argument for argument in arguments if argument.startswith("-D")]
         arguments.append(f"--frandom-seed={_hash([*sources, *defines])}")
     if trial or not _COMPILES.intersection(arguments):

@@ -1,7 +1,7 @@
-"""Run one compiler once there is room for it: `slots COMPILER ARGUMENT...`.
+"""Run one compiler once a compile slot is free: `slots COMPILER ARGUMENT...`.
 
-It asks its build's broker for the room, which it has until its process ends. See slot_broker.py.
-This starts for each compile, so it imports next to nothing.
+It asks the build's broker (slot_broker.py) for the slot, and holds it until the compiler ends. This
+program starts for each compile, so it imports as little as it can.
 """
 
 import _socket
@@ -11,30 +11,33 @@ import sys
 from vbuild.container.compile import object_inputs
 from vbuild.container.observe import trace
 
-# The broker's socket, the most threads that the build may have, and nvcc's default count.
+# This variable holds the broker's socket, the build's thread limit and nvcc's default threads.
 VARIABLE = "VBUILD_SLOTS"
-# The log of compile_times.py, and the two files of the compile that the launcher has started.
+# These name the log of compile_times.py, and the current compile's source and object.
 TIMES_VARIABLE, SOURCE_VARIABLE, OBJECT_VARIABLE = "VBUILD_TIMES", "VBUILD_SOURCE", "VBUILD_OBJECT"
 # This is set for every compile of a shard.
 SHARD_VARIABLE = "VBUILD_SHARD"
 
 
 def ask(address: str, threads: int, useful: int) -> tuple[_socket.socket, int]:
-    """Wait for room for `threads`. Returns the connection, and how many it may run."""
+    """Wait for `threads` slots, and return the connection and the number granted.
+
+    If more are idle, the broker grants up to `useful`.
+    """
     connection = _socket.socket(_socket.AF_UNIX)
     try:
         connection.connect(address)
         connection.send(f"{threads} {useful}".encode())
         return connection, int(connection.recv(16) or threads)
     except OSError:
-        # A compiler that the build has left running outlives the broker.
+        # The broker has ended: a compiler that the build left running can outlive it.
         return connection, threads
 
 
 def without_threads(command: list[str], default: int, most: int) -> tuple[list[str], int]:
-    """An nvcc command less its threads, and their number within the budget.
+    """Split an nvcc command into the rest of it and its `--threads` value, capped at `most`.
 
-    ccache has made its key by now, and the count does not change what nvcc writes.
+    It is safe to change the count: ccache has made its key by now, and nvcc's output is the same.
     """
     threads, rest = default, []
     words = iter(command)
@@ -59,7 +62,7 @@ def main() -> int:
     gpus = set()
     if command[0].endswith("nvcc.real"):
         command, threads = without_threads(command, int(nvcc_threads), int(most))
-        # nvcc can give each GPU a thread. When one kernel was edited, the other cores are idle.
+        # nvcc can use a thread for each GPU. That helps when only one kernel is being compiled.
         gpus = {w.partition("arch=")[2].partition(",")[0] for w in command if "arch=compute_" in w}
     connection, threads = ask(address, threads, max(threads, len(gpus)))
     if threads > 1:
@@ -77,7 +80,7 @@ def main() -> int:
         object_inputs.identify_header(output, command, log, scratch)
         object_inputs.add_to(env[object_inputs.DEPFILE_VARIABLE], log, scratch)
         if env.get(TIMES_VARIABLE) and env.get(SOURCE_VARIABLE):
-            # CPU time, which does not depend on how many others ran beside it.
+            # Record CPU time, which does not depend on how busy the machine was.
             line = f"{used.ru_utime + used.ru_stime:.2f} {env[SOURCE_VARIABLE]}\n"
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
             os.write(os.open(env[TIMES_VARIABLE], flags, 0o644), os.fsencode(line))

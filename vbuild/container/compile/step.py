@@ -54,7 +54,7 @@ def build() -> None:
 
 
 def _stop_at(deadline: float) -> None:
-    """The container ends with this process. ccache has stored each object that was finished."""
+    """End the container at `deadline`. ccache keeps every object that was finished by then."""
 
     def stop() -> None:
         send(CacheStatistics(*compilers.statistics()[:2]))
@@ -87,7 +87,7 @@ def _make_wheel(limits: RunLimits) -> None:
         _attempt(limits)
     except RestartError as error:
         send(RestartNeeded(str(error)))
-        # vbuild runs the step again, in a container that nothing was installed in yet.
+        # vbuild runs the step again in a fresh container. Under plain Docker, retry in this one.
         if reports_to_vbuild():
             raise StepError(str(error)) from error
         _make_wheel(limits)

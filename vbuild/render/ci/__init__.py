@@ -1,1 +1,4 @@
-"""CI pipelines. They name targets, so no image or version stands twice."""
+"""Renders the CI pipelines.
+
+A pipeline refers to targets by name, so it repeats no image or version from the manifest.
+"""

@@ -1,4 +1,4 @@
-"""Buildkite's steps for some targets."""
+"""Renders the Buildkite pipeline."""
 
 import re
 import shlex
@@ -12,12 +12,13 @@ from vbuild.render.ci import common
 from vbuild.render.ci.common import IMAGE_RESULTS, SHARD_FOLDER, UNTRUSTED_SCOPE, OwnStep, Plan
 
 _MOST_JOBS = 500
-# A pull request from a fork can be on a branch of any name.
+# The branch name alone proves nothing: a fork's pull request can come from a branch of any name.
 _PUBLISHES = (
     "build.pull_request.id == null && "
     "(build.branch == pipeline.default_branch || build.tag != null)"
 )
-# The same in shell. A branch's build need not know of its pull request, so a branch is not trusted.
+# The same condition in shell. Other branches are untrusted, because a build of a branch may not
+# know that it belongs to a pull request.
 _IS_TRUSTED = (
     '[ "${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "${BUILDKITE_TAG:-}" ] || '
     '[ "${BUILDKITE_BRANCH:-}" = "${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; }'
@@ -34,7 +35,7 @@ _LOST_AGENT: list[dict[str, object]] = [
     {"signal_reason": "agent_stop"},
 ]
 _DOWNLOAD = "buildkite-agent artifact download 'dist/*.whl' ."
-# With no flag in "$@", the shards could not write the shared cache either.
+# An empty "$@" means an untrusted build, whose shards uploaded their objects as artifacts.
 _TAKE_SHARDS = """\
 if [ $# = 0 ]; then
   for key in {keys}; do
@@ -45,12 +46,12 @@ fi"""
 
 
 def _key(*parts: str) -> str:
-    """The server takes no dots, though its schema does."""
+    """Return a step key. Buildkite's server rejects dots, though its schema allows them."""
     return "-".join(parts).replace(".", "_")
 
 
 def escaped(command: str) -> str:
-    """Shell that reaches the agent as it is, after the upload has replaced variables."""
+    """Escape a command, so that `pipeline upload` does not substitute its variables."""
     if re.search(r"(?<!\\)(\\\\)*\\\$", command):
         # The upload has no way to write a backslash before a dollar, so printf makes them.
         octal = command.replace("\\", r"\0134").replace("$", r"\0044")
@@ -64,9 +65,9 @@ class _Pipeline:
         self._builds = common.by_wheel(plan.targets)
         self._pushes = common.grouped(plan.pushed, lambda target: (target.group, target.python))
         self._tests = common.by_group(plan.gpu_tested, _MOST_JOBS // 4)
-        # Three more are the check, the publishing and the join.
         self._sharded = plan.sharded(_MOST_JOBS // 2)
         self._numbers = range(1, self._ci.shards + 1)
+        # The three single jobs are the check, the publishing and the join.
         fixed = len(self._tests) + 2 * len(plan.own_steps) + 3
         fixed += len(self._sharded) * self._ci.shards
         if len(self._builds) + len(self._pushes) + fixed > _MOST_JOBS:
@@ -156,7 +157,7 @@ class _Pipeline:
             ],
             depends_on="check",
             artifact_paths=[f"{SHARD_FOLDER}/*/*"],
-            # A shard that fails costs only time.
+            # If a shard fails, the build step compiles its files instead.
             soft_fail=True,
         )
 
@@ -211,20 +212,21 @@ class _Pipeline:
         )
 
     def _wheels(self) -> list[str]:
-        """The steps after which the wheels may be published."""
+        """Return the keys of the steps that must pass before the wheels are published."""
         return [*dict.fromkeys(self._built_by.values()), *self._gates]
 
     def _with_wheels(self) -> list[str]:
         targets = [target for target in self._plan.targets if target.makes_wheel]
         downloads = [_DOWNLOAD] if targets else []
         if any(target.package for target in targets):
-            # Several steps upload a pure package's wheel, and the agent refuses such a name.
+            # Several steps upload a pure package's wheel, and the agent refuses to download an
+            # ambiguous name. So name each step.
             keys = dict.fromkeys(self._built_by[target.name] for target in targets)
             downloads = [f"{_DOWNLOAD} --step {key}" for key in keys]
         return ['export VBUILD_RELEASE_TAG="${BUILDKITE_TAG:-}"', *downloads]
 
     def _own(self, own: OwnStep, arch: str) -> list[dict[str, Any]]:
-        """One of "ci.steps", after the block step that asks for its approval."""
+        """Return the step for one of "ci.steps", preceded by a block step if it needs approval."""
         plan, keys, key = self._plan, own.keys, job_name(own.keys.name)
         pushes = [_key("push", job[0].name) for job in self._pushes]
         phases = {
@@ -233,7 +235,7 @@ class _Pipeline:
             PUBLISH: ["publish"] if plan.runs_after else self._wheels(),
         }
         needs = (need for name in keys.after for need in phases.get(name, [job_name(name)]))
-        # A step that is left out counts as passed, so those after it need the condition too.
+        # Buildkite treats a skipped step as passed, so the steps after it need the condition too.
         when = {"if": _PUBLISHES} if own.only_when_publishing else {}
         order: dict[str, Any] = {"depends_on": list(dict.fromkeys(needs)), **when}
         steps = []

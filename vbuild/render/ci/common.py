@@ -1,4 +1,4 @@
-"""What every pipeline does, whichever service runs it: its jobs, commands and publishing."""
+"""What the GitHub and Buildkite pipelines share: their jobs, commands and rules for publishing."""
 
 import os
 import shlex
@@ -16,9 +16,10 @@ from vbuild.plan import Image, Target, all_targets, wheel_maker
 from vbuild.project import Project
 from vbuild.render.packages import partners
 
-# Where each pushed image's --json is kept, for the step that joins the architectures.
+# Each push saves its --json output in this folder, for the step that joins the architectures.
 IMAGE_RESULTS = "dist/images"
-# A build that may not write the shared cache hands its shards' objects on as artifacts, from here.
+# An untrusted build may not write the shared cache. Its shards export their objects to this folder,
+# which is uploaded as an artifact.
 SHARD_FOLDER = "dist/shards"
 UNTRUSTED_SCOPE = "untrusted"
 
@@ -35,7 +36,7 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
         return True
 
     def represent_text(self, text: str) -> object:
-        """A script is written line by line."""
+        """Write a multi-line string as a YAML block, so that a script stays readable."""
         return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
 
 
@@ -47,7 +48,10 @@ def as_yaml(document: object) -> str:
 
 
 def install_commands(source: str) -> list[str]:
-    """`source` is a shell word. vbuild goes into the empty folder $vbuild_env."""
+    """Return the commands that install vbuild into the empty folder $vbuild_env.
+
+    `source` is the argument for `pip install`, already quoted for the shell.
+    """
     return [
         _FIND_PYTHON,
         'if [ -n "$python" ]; then "$python" -m venv "$vbuild_env"\n'
@@ -66,7 +70,10 @@ def grouped(targets: Iterable[Target], key: Callable[[Target], Hashable]) -> lis
 
 
 def by_wheel(targets: Sequence[Target]) -> list[list[Target]]:
-    """Targets that share a wheel are one job, or each would compile it. Packages go along."""
+    """Group the targets into jobs, so that each wheel is compiled once.
+
+    A target of another package goes into the job of the main package's target.
+    """
 
     def main_of(target: Target) -> Target:
         return partners(target, targets).get(None, target) if target.package else target
@@ -75,7 +82,10 @@ def by_wheel(targets: Sequence[Target]) -> list[list[Target]]:
 
 
 def by_group(targets: Sequence[Target], most: int) -> list[list[Target]]:
-    """The Pythons of a variant share their kernels. Beyond `most` jobs, variants share one too."""
+    """Group the targets into a job for each variant and architecture, or into `most` jobs.
+
+    The Pythons of a variant stay together because they share their compiled kernels.
+    """
     groups = grouped(targets, lambda target: target.group)
     if len(groups) <= most:
         return groups
@@ -85,7 +95,7 @@ def by_group(targets: Sequence[Target], most: int) -> list[list[Target]]:
 
 
 def names_of(targets: Sequence[Target]) -> list[str]:
-    """The name of the main package's target selects those of the other packages too."""
+    """Return the names that select `targets`. A main package's name selects the others too."""
     mains = {(target.group, target.python) for target in targets if not target.package}
     return [t.name for t in targets if not (t.package and (t.group, t.python) in mains)]
 
@@ -101,15 +111,15 @@ class Plan:
         return [] if path in places_in(root) else [f"--manifest={os.path.relpath(path, root)}"]
 
     def flags(self) -> list[str]:
-        """With these, a command reads the manifest as it was read here."""
+        """Return the flags that make a command read the same manifest and profile."""
         profile = self.manifest.profile
         return [*self._naming(), *([f"--profile={profile}"] if profile else [])]
 
     def selecting(self, targets: Sequence[Target]) -> list[str]:
-        """The arguments with which a command takes these targets."""
+        """Return the command-line arguments that select these targets."""
         words = names_of(targets)
         if self.manifest.converted:
-            # Such a file has a target only once these have asked for it.
+            # A file in another project's format has no targets until these flags ask for them.
             words += dict.fromkeys(f"--cuda={target.cuda_version}" for target in targets)
             words += dict.fromkeys(f"--python={target.python}" for target in targets)
         return [*words, *self.flags()]
@@ -122,7 +132,11 @@ class Plan:
         return list(map(shlex.join, commands))
 
     def caches(self, cache: str) -> tuple[list[str], str]:
-        """Those to read, and the one to write. A profile's targets have the release's names."""
+        """Return the caches to read and the cache to write.
+
+        A profile's targets have the same names as the release's, so a profile writes to its own
+        tag.
+        """
         if not (profile := self.manifest.profile):
             return [cache], cache
         repository, tag, _ = split_image(cache)
@@ -131,7 +145,7 @@ class Plan:
 
     @cached_property
     def gpu_tested(self) -> list[Target]:
-        """The GPU queue has one CPU architecture, which is x86_64 unless no target has that."""
+        """The targets to test on the GPU queue, which is taken to be x86_64 if any target is."""
         cuda = [t for t in self.targets if t.variant.cuda and t.makes_wheel]
         if "gpu" not in self.ci.queues:
             return []
@@ -147,29 +161,29 @@ class Plan:
         return [target for target in cuda if target.arch == "x86_64"] or cuda
 
     def sharded(self, room: int) -> list[list[Target]]:
-        """The targets of each set of shard jobs. `room` is how many jobs the service has left."""
+        """Return the groups of targets to shard. `room` is the most shard jobs allowed."""
         mains = (t for t in self.targets if self.ci.shards > 1 and not t.settings.dockerfile)
         groups = grouped(mains, lambda target: target.group)
         if len(groups) * self.ci.shards > room:
             raise self.manifest.source.error(
                 ("ci", "shards"),
-                f"gives {len(groups) * self.ci.shards} jobs, and the pipeline has room for {room}",
-                "Lower it.",
+                f"needs {len(groups) * self.ci.shards} shard jobs, but the limit is {room}",
+                "Use fewer shards.",
             )
         return groups
 
     @property
     def shard_time_limit(self) -> str:
-        """A shard that the service ends would export nothing. Its job does a little more too."""
+        """The flag that stops a shard in time to export its objects before the job times out."""
         return f"--time-limit={self.ci.timeout_minutes * 0.9:g}"
 
     def test_flags(self, targets: Sequence[Target]) -> list[str]:
-        """There is no runtime image for a Dockerfile of the project's own."""
+        """Test a project's own Dockerfile on the host, since it has no runtime image."""
         return ["--host"] if any(target.settings.dockerfile for target in targets) else []
 
     @cached_property
     def _release(self) -> list[Target]:
-        """The targets whose names this pipeline must not publish under."""
+        """The release's targets, if this is a profile that must not publish under their names."""
         manifest = self.manifest
         if not manifest.profile or manifest.document.profiles[manifest.profile].publish:
             return []
@@ -177,7 +191,7 @@ class Plan:
 
     @cached_property
     def _pushed_images(self) -> dict[str, list[Image]]:
-        """By target."""
+        """The images that the pipeline pushes, by target name."""
         taken = {name for t in self._release for image in t.images for name in _names(t, image)}
         return {
             t.name: [
@@ -191,13 +205,16 @@ class Plan:
         return [target for target in self.targets if self._pushed_images[target.name]]
 
     def images_to_push(self, targets: Sequence[Target]) -> list[tuple[str, str]]:
-        """The values of --package and --image-name for each command. Either may be empty."""
+        """Return --package and --image-name for each push command. Either may be empty."""
         pairs = ((t.package or "", i.name) for t in targets for i in self._pushed_images[t.name])
         return list(dict.fromkeys(pairs))
 
     @property
     def for_pypi(self) -> list[str] | None:
-        """Where there are several distributions: the main one, and those that ask to go there."""
+        """The distributions to upload to PyPI, or None if the project has only one.
+
+        They are the main one, and each package that explicitly asks for no label.
+        """
         if not self._project.others:
             return None
         asking = (
@@ -208,7 +225,10 @@ class Plan:
         )
 
     def warnings(self) -> Iterator[str]:
-        """`vbuild build` refuses two images of one name, but each job sees only its own."""
+        """Warn of two images with one name.
+
+        `vbuild build` refuses that, but it cannot see it here, since each job builds only its own.
+        """
         owners: dict[tuple[str, str], Target] = {}
         for target in self.pushed:
             for image in self._pushed_images[target.name]:
@@ -239,7 +259,7 @@ class Plan:
 
     @cached_property
     def own_steps(self) -> list["OwnStep"]:
-        """Those of "ci.steps" that this pipeline has, in order. One may follow what it lacks."""
+        """The "ci.steps" in order. A step is left out if the pipeline lacks a phase it needs."""
         phases = {WHEELS: {WHEELS}}
         # A profile's pipeline must not promote what it has built as if it were a release.
         if not self._release:
@@ -274,7 +294,7 @@ class Plan:
 class OwnStep(NamedTuple):
     keys: CiStep
     follows: frozenset[str]
-    """The parts of vbuild's own pipeline that it waits for, directly or through other steps."""
+    """The phases of the pipeline that the step waits for, directly or through other steps."""
 
     @property
     def only_when_publishing(self) -> bool:

@@ -1,1 +1,1 @@
-"""`--shard`: compile a share of a target's files, into the compiler cache alone."""
+"""`--shard`: compile a share of a target's files. The only result is a filled compiler cache."""

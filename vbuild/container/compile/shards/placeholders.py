@@ -1,8 +1,10 @@
-"""In a shard's survey, the launcher puts off each compile, and writes a placeholder instead.
+"""Placeholder objects, which let a shard list a build's compiles without running them.
 
-A placeholder is a real object with no code of the project's. It holds the compile's id, so it can
-be found inside an archive or a library. A link that takes one gives a placeholder too. If one is
-ever run or loaded, it writes its ids down and exits, and step.py then knows what must be real.
+During that listing (the survey), the launcher records each compile and writes a placeholder as its
+output. A placeholder is a valid object with none of the project's code. It contains the compile's
+id, so it can be found inside an archive or a library. Linking one gives another placeholder. If the
+build runs or loads one, it logs its ids and exits, which tells step.py that those files must really
+be compiled.
 """
 
 from __future__ import annotations
@@ -26,7 +28,7 @@ from vbuild.container.paths import BUILD_ROOT, SCRATCH
 FOLDER = SCRATCH / "shard"
 _DEFERRED, _REAL, _RAN = FOLDER / "deferred", FOLDER / "real", FOLDER / "ran"
 _TEMPLATE, _COMPILER = FOLDER / "template.o", FOLDER / "compiler"
-# It is set in the launcher's environment during the survey.
+# This variable is set in the launcher's environment during the survey.
 VARIABLE = "VBUILD_SURVEY"
 _MARK, _BLANK = "vbuild-placeholder:", "0" * 24
 _IDS = re.compile(f"{_MARK}([0-9a-f]{{{len(_BLANK)}}})".encode())
@@ -40,9 +42,9 @@ __attribute__((constructor)) static void report(void) {{
 }}
 __attribute__((weak)) int main(void) {{ return 0; }}
 """
-# Where a build keeps its objects. One that goes elsewhere is a probe of the compiler.
+# A build keeps its objects in these folders. An object that goes elsewhere is a compiler probe.
 _BUILD_FOLDERS = (f"{BUILD_ROOT}/", "/cache/cargo/")
-# These give no object, or give something that later compiles read.
+# With these flags a compile writes no object, or writes something that later compiles read.
 _NOT_ONLY_AN_OBJECT = re.compile(r"-[ESM]|-MM|-fsyntax-only|(-x)?c(\+\+)?-header|-fmodule.*")
 _GIVES_OBJECT = {"-r", "-dlink", "--device-link"}
 _SMALL, _MAIN = 2048, re.compile(rb"\bmain\s*\(")
@@ -55,7 +57,7 @@ class Compile:
     output: str
     folder: str
     command: list[str]
-    """The launcher's own."""
+    """The launcher's whole command line."""
     env: dict[str, str]
 
     @property
@@ -65,7 +67,7 @@ class Compile:
 
 
 def prepare(compiler: str, real: Iterable[str]) -> None:
-    """`real` are the ids of the compiles that must not be put off."""
+    """Set up a survey. `real` holds the ids of the compiles that must not be deferred."""
     _DEFERRED.mkdir(parents=True)
     _REAL.mkdir()
     for name in real:
@@ -86,12 +88,12 @@ def that_ran() -> set[str]:
 def _write_object(ids: Iterable[str], path: Path) -> None:
     text = _SOURCE.format(ids=" ".join(_MARK + name for name in ids), ran=_RAN)
     command = [_COMPILER.read_text(), "-xc", "-fPIC", "-c", "-", "-o", str(path)]
-    # Under the observer, and in a job of make's, this must not come back to the launcher.
+    # The environment is emptied, so that this call does not go through the launcher again.
     subprocess.run(command, input=text.encode(), env={"PATH": os.environ["PATH"]}, check=True)
 
 
 def is_embedded_in(output: str) -> bool:
-    """Say whether a real object holds a placeholder, as after `.incbin`. That counts as a run."""
+    """Say whether a real object contains a placeholder, as after `.incbin`, and log it as used."""
     if ids := _ids_in(Path(output)):
         with _RAN.open("a") as file:
             file.write(" ".join(_MARK + name for name in ids))
@@ -107,7 +109,7 @@ def _is_probe(source: str) -> bool:
     return path.is_file() and path.stat().st_size < _SMALL and bool(_MAIN.search(path.read_bytes()))
 
 
-def put_off(arguments: list[str], source: str, depfile: str | None, command: list[str]) -> bool:
+def defer(arguments: list[str], source: str, depfile: str | None, command: list[str]) -> bool:
     """Write a placeholder for a compile into a build folder, and say whether it did."""
     output = os.path.realpath(output_of(arguments) or f"{Path(source).stem}.o")
     if not output.startswith(_BUILD_FOLDERS) or any(map(_NOT_ONLY_AN_OBJECT.fullmatch, arguments)):
@@ -150,7 +152,7 @@ def link(compiler: str, arguments: list[str]) -> bool:
 
 
 def _expanded(arguments: Iterable[str]) -> Iterator[str]:
-    """With the words of each response file."""
+    """Yield the arguments, with each response file replaced by its contents."""
     words = iter(arguments)
     for word in words:
         if word in ("--options-file", "-optf"):
@@ -162,13 +164,13 @@ def _expanded(arguments: Iterable[str]) -> Iterator[str]:
 
 
 def _is_code(word: str) -> bool:
-    """An object, an archive or a source: what may need a symbol that a placeholder lacks."""
+    """Say whether an argument names code, which may need a symbol that a placeholder lacks."""
     is_source = word.endswith((".c", ".cc", ".cpp", ".cxx", ".cu"))
     return not word.startswith("-") and (is_source or word.endswith((".o", ".a", ".rlib")))
 
 
 def _ids_of(word: str, words: Sequence[str]) -> set[str]:
-    """Those in the files that one word of a link names."""
+    """Return the placeholder ids in the files that one argument of a link command names."""
     names = re.split("[,=]", word)
     if word.startswith("-l"):
         pairs = zip(words, [*words[1:], ""], strict=True)
@@ -180,7 +182,7 @@ def _ids_of(word: str, words: Sequence[str]) -> set[str]:
 
 def _ids_in(path: Path) -> set[str]:
     with suppress(OSError, ValueError):
-        # What is older than the survey, such as torch's libraries, can hold none.
+        # A file that is older than the survey, such as a library of torch, has no placeholder.
         if path.is_file() and path.stat().st_ctime >= _TEMPLATE.stat().st_ctime:
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
                 if data[: len(_THIN_ARCHIVE)] != _THIN_ARCHIVE:

@@ -1,4 +1,4 @@
-"""Run the compiles that the survey put off: `replay FILE`, with a JSON list of them.
+"""`replay FILE` runs the compiles that the survey deferred. FILE is a JSON list of them.
 
 They go through the launcher and the compile slots, as they would have under the backend.
 """
@@ -20,7 +20,7 @@ def main() -> int:
 
     def run(own: dict[str, Any]) -> tuple[str, int, bytes]:
         env = {**own["env"], LOG_VARIABLE: os.environ[LOG_VARIABLE]}
-        # The backend may have cleared its objects away.
+        # The backend may have deleted its build directory.
         for folder in (Path(own["folder"]), Path(own["output"]).parent):
             folder.mkdir(parents=True, exist_ok=True)
         done = subprocess.run(own["command"], cwd=own["folder"], env=env, capture_output=True)

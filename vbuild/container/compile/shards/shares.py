@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from statistics import median
 
-# Seconds, for a kind of file that no build has timed. A bad guess costs only balance.
+# The assumed seconds for a kind of file that no build has timed. A bad guess only makes the shards
+# uneven.
 _GUESSES = {".cu": 10.0, ".c": 1.0, ".s": 0.1, ".S": 0.1}
 _CPP_GUESS = 4.0
 
 
 def costs(sources: Iterable[str], times: Mapping[str, float]) -> dict[str, float]:
-    """The seconds of each source. One that is compiled twice is listed twice, and counts twice."""
+    """Estimate the compile seconds of each source. One that is listed twice counts twice."""
     counts = Counter(sources)
     by_kind: dict[str, list[float]] = {}
     for source in counts.keys() & times.keys():
@@ -25,9 +26,9 @@ def costs(sources: Iterable[str], times: Mapping[str, float]) -> dict[str, float
 
 
 def share(seconds: Mapping[str, float], number: int, count: int) -> list[str]:
-    """The sources of shard `number`, from 1, with the slowest first.
+    """Return the sources of shard `number` (counted from 1), slowest first.
 
-    Each source in turn goes to the shard that has the least so far.
+    Each source in turn goes to the shard that has the least work so far.
     """
     loads, own = [(0.0, shard) for shard in range(1, count + 1)], []
     for source in sorted(seconds, key=lambda source: (-seconds[source], source)):

@@ -1,11 +1,12 @@
 """The compile step of a shard.
 
-First comes a survey: the backend runs with every compile put off, which takes little longer than
-its configure. That gives every shard the same list. Each then runs its share of those commands.
-All of this happens in cache mounts that only shards use.
+It starts with a survey: the backend runs with every compile deferred, which takes little longer
+than its configure step. That gives every shard the same list of compiles, and each then runs its
+share of them. All of this happens in cache mounts that only shards use.
 
-If some compiles turn out to be needed during the survey, the step saves its progress and has the
-host start it again, because "before_build" may not work twice in one container.
+The backend may need some real objects during the survey, for example to run a code generator. The
+step then saves its progress and asks the host to start it again, because "before_build" may not
+work twice in one container.
 """
 
 import json
@@ -33,9 +34,10 @@ from vbuild.protocol.files import walk
 
 _PROGRESS = compilers.CACHE / exports.NOTES / "shard.json"
 _MOST_SURVEYS = 8
-# A build that runs more than half of its files, and more than this many, is trying out its result.
+# A build that runs more than half of its objects, and more than this many, is taken to be testing
+# its result rather than running a small generator. Those objects stay deferred.
 _SMALL_PROGRAM = 8
-_INCOMPLETE = "The shards divide the files that it had come to. The real build compiles any others."
+_INCOMPLETE = "The shards divide the files listed until then. The final build compiles the rest."
 
 
 @dataclass
@@ -46,11 +48,11 @@ class _Progress:
     times: dict[str, float]
     surveys: int = 0
     real: list[str] = field(default_factory=list)
-    """The ids of the compiles that are no longer put off."""
+    """The ids of the compiles that the next survey must really run."""
     includes_share: bool = False
-    """Whether the share is among those, so that the backend itself runs its compiles."""
+    """Whether `real` includes this shard's share, so that the backend runs those compiles."""
     has_failed: bool = False
-    """Whether the backend failed while all of the share was put off."""
+    """Whether the backend had failed already, while the whole share was still deferred."""
 
     @classmethod
     def load(cls, run: str) -> "_Progress":
@@ -66,9 +68,9 @@ class _Progress:
 
 
 def compile_share(shard: Shard, limits: RunLimits) -> None:
-    """Raises RestartError if it needs another survey."""
+    """Compile this shard's files into ccache. Raise RestartError if another survey is needed."""
     progress = _Progress.load(limits.id)
-    # The file system's clock can be a little behind the system's.
+    # Take the start time from a file, because file times can lag behind the system clock.
     _PROGRESS.parent.mkdir(exist_ok=True)
     _PROGRESS.write_text("")
     began = _PROGRESS.stat().st_mtime_ns
@@ -83,7 +85,7 @@ def compile_share(shard: Shard, limits: RunLimits) -> None:
         if failure and (not compiles or (progress.includes_share and not progress.has_failed)):
             raise failure
         if failure:
-            warn(f"with placeholders for its objects, {failure}\n{_INCOMPLETE}")
+            warn(f"while the shard was listing the compiles, {failure}\n{_INCOMPLETE}")
         if not progress.includes_share:
             share = _choose(compiles, progress.times, shard)
             if not _replay(backend, share):

@@ -1,4 +1,4 @@
-"""GitHub Actions."""
+"""Renders the GitHub Actions workflow."""
 
 from vbuild.render.ci.github.workflow import github_matrix, render_workflow
 

@@ -1,4 +1,4 @@
-"""The jobs of "ci.steps"."""
+"""Renders the project's own steps, from "ci.steps", as GitHub jobs."""
 
 from collections.abc import Collection
 from typing import Any
@@ -9,14 +9,14 @@ from vbuild.render.ci.github import scripts
 from vbuild.render.ci.github.parts import IS_NO_FORK, IS_TRUSTED, TAG, TOKEN, Job, Parts, run_step
 
 
-def own_jobs(parts: Parts, there: Collection[str]) -> dict[str, Job]:
-    """`there` are the names of vbuild's own jobs."""
+def own_jobs(parts: Parts, existing: Collection[str]) -> dict[str, Job]:
+    """Return the jobs of "ci.steps". `existing` names the jobs that vbuild has added already."""
     phases = {
         WHEELS: parts.gates,
-        IMAGES: [name for name in ("images", "join-images") if name in there],
+        IMAGES: [name for name in ("images", "join-images") if name in existing],
         PUBLISH: [
             *parts.gates,
-            *(n for n in ("publish", "release", "pages", "pypi") if n in there),
+            *(n for n in ("publish", "release", "pages", "pypi") if n in existing),
         ],
     }
     return {job_name(own.keys.name): _job(parts, own, phases) for own in parts.plan.own_steps}
@@ -26,12 +26,13 @@ def _job(parts: Parts, own: OwnStep, phases: dict[str, list[str]]) -> Job:
     keys = own.keys
     listed = (need for name in keys.after for need in phases.get(name, [job_name(name)]))
     needs = list(dict.fromkeys(listed))
-    # A runner of the project's own must not run a stranger's code.
+    # A self-hosted runner must not run the code of a fork's pull request.
     queue = keys.queue or parts.ci.queues.get("x86_64")
     condition = IS_TRUSTED if own.only_when_publishing else IS_NO_FORK if queue else ""
     if PUBLISH in own.follows:
-        # The release's jobs are skipped on a branch, and by default so is all that follows them.
-        # A job that ran out of time counts as cancelled, and not as failed.
+        # On a branch the release jobs are skipped, and by default GitHub then skips every job after
+        # them. So the condition lists what must have passed. A job that timed out counts as
+        # cancelled, not as failed.
         direct = [name for name in needs if name not in ("release", "pages", "pypi")]
         passed = " && ".join(f"needs.{name}.result == 'success'" for name in direct)
         ended = "!cancelled() && !failure() && !contains(needs.*.result, 'cancelled')"

@@ -1,4 +1,4 @@
-"""What the jobs of the GitHub workflow are made of: conditions, steps and the frame of a job."""
+"""The building blocks of the GitHub workflow: conditions, steps and a job's common keys."""
 
 import os
 import re
@@ -72,7 +72,7 @@ class Parts:
         **more: Any,
     ) -> Job:
         if any(step.get("run") == scripts.LOG_IN for step in steps):
-            # A runner of the project's own would keep the token for its next job.
+            # A self-hosted runner would keep the token for its next job.
             steps = [
                 *steps,
                 run_step("Log out of ghcr.io", scripts.LOG_OUT, env=None, **{"if": "always()"}),
@@ -111,11 +111,14 @@ class Parts:
         }
 
     def path(self, name: str) -> str:
-        """For an action, which knows no working directory."""
+        """Return a path from the repository's root, since actions ignore `working-directory`."""
         return os.path.normpath(f"{self.root}/{name}")
 
     def start(self, *, whole: bool = False) -> list[Step]:
-        """`whole` is for a build, whose version may come from the tags."""
+        """Return the steps that check out and install vbuild.
+
+        `whole` fetches all history, because a build may take its version from the tags.
+        """
         history = {"fetch_depth": 0} if whole else {}
         source = self.ci.install
         install = run_step(
@@ -123,7 +126,7 @@ class Parts:
             *([] if source else [scripts.INSTALL_UNLESS_THERE]),
             'vbuild_env=$(mktemp -d "$RUNNER_TEMP/vbuild.XXXXXX")',
             *common.install_commands('"$VBUILD_INSTALL"'),
-            # That command alone, so that the job's `python` stays the runner's.
+            # Only `vbuild` goes on PATH, so that the job's `python` stays the runner's.
             'mkdir "$vbuild_env/path" && ln -s ../bin/vbuild "$vbuild_env/path/"',
             'echo "$vbuild_env/path" >>"$GITHUB_PATH"',
             env={"VBUILD_INSTALL": source or "${{ vars.VBUILD_INSTALL }}"},
@@ -134,7 +137,7 @@ class Parts:
         return [checkout, install]
 
     def command(self, name: str, *lines: str, **env: str) -> Step:
-        """A step that starts with "ci.before"."""
+        """Return a step that runs "ci.before" and then `lines`, with the secrets that they use."""
         named = set(re.findall(r"\w+", "\n".join([*self.ci.before, *lines])))
         secrets = {key: f"${{{{ secrets.{key} }}}}" for key in self.ci.secrets if key in named}
         return run_step(name, *self.ci.before, *lines, env={**env, **secrets})
@@ -164,7 +167,7 @@ class Parts:
         """Put every job's wheels into `dist`."""
         path = "${{ runner.temp }}/wheels"
         download = use("actions/download-artifact", pattern="wheels-*", path=path)
-        # A job without a checkout lacks the folder in which its steps run.
+        # A job without a checkout has to create its working directory.
         make = run_step("Make the folder", f"mkdir -p -- {shlex.quote(self.root)}")
         folder = [] if self.root == "." else [{**make, "working-directory": "."}]
         return [download, *folder, run_step("Gather the wheels", scripts.GATHER, *more)]

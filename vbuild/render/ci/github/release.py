@@ -12,7 +12,10 @@ def release_jobs(parts: Parts) -> dict[str, Job]:
 
 
 def _keep_for_pypi(parts: Parts) -> list[str]:
-    """A pure package has no label even if it was never meant for PyPI."""
+    """Return the commands that delete the wheels that are not for PyPI.
+
+    The label is not enough to tell: a pure package has none, whether or not it is meant for PyPI.
+    """
     if (names := parts.plan.for_pypi) is None:
         return [scripts.DROP_LABELLED]
     others = " ".join(f"! -iname '{name.replace('-', '[._]')}-*'" for name in names)

@@ -1,4 +1,4 @@
-"""The shell of the GitHub workflow's steps. Every value reaches it through a variable."""
+"""The shell scripts of the GitHub workflow. Values reach them only as environment variables."""
 
 PREPARE_RUNNER = """\
 if [ "$RUNNER_ENVIRONMENT" = github-hosted ]; then
@@ -30,7 +30,8 @@ SHARD_TO_FOLDER = (
 
 SHARDS_FROM_FOLDER = 'if [ -d {folder} ]; then flags+=(--cache-from "type=local,src={folder}"); fi'
 
-# A hosted runner is new for each job, and there the layers of the shared cache can be used.
+# An untrusted build gets its own cache scope on a self-hosted runner. A hosted runner is new for
+# each job, so it needs none, and can then use the shared cache's layers.
 KEEP_APART = """\
 if [ "$TRUSTED" != true ] && [ "$RUNNER_ENVIRONMENT" != github-hosted ]; then
   export VBUILD_CACHE_SCOPE={scope}
@@ -47,7 +48,7 @@ for image in "${{images[@]}}"; do
   {command}
 done"""
 
-# GitHub creates an environment that does not exist, with no reviewers, and would just go on.
+# If the environment does not exist, GitHub creates it with no reviewers and runs the job anyway.
 CHECK_APPROVAL = """\
 approved=$(gh api "repos/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID/approvals" --jq \\
   'any(.[]; .state == "approved" and
@@ -57,8 +58,8 @@ if [ "$approved" = false ]; then
   exit 1
 fi"""
 
-# Two jobs can make one name: for a pure package, or with a Dockerfile that gives no label. RECORD
-# has the hash of every member.
+# Two jobs can make wheels of the same name: for a pure package, or with a Dockerfile that adds no
+# label. They must have the same RECORD, which holds the hash of every file.
 GATHER = """\
 mkdir -p dist
 while IFS= read -r -d '' wheel; do
@@ -75,8 +76,8 @@ for wheel in dist/*.whl; do
   unzip -p "$wheel" "$(cut -d- -f1,2 <<<"${wheel##*/}").dist-info/METADATA" >"$wheel.metadata"
 done"""
 
-# A release may be frozen once it is published, so it is a draft until it has its files. A second
-# run uploads only what is missing, and never replaces a file.
+# A published release may be immutable, so it stays a draft until it has all its files. A second run
+# uploads only what is missing, and never replaces a file.
 RELEASE = """\
 tag=$GITHUB_REF_NAME
 flags=(--draft --verify-tag --generate-notes)
@@ -115,7 +116,8 @@ site push --quiet "$origin" HEAD:refs/heads/gh-pages"""
 # PyPI refuses a version with a label.
 DROP_LABELLED = "find dist -name '*+*.whl' -delete"
 
-# Without "ci.install". The name `vbuild` on PyPI is another program.
+# The start of the install step if "ci.install" is not set. It cannot fall back to PyPI, where
+# `vbuild` is another program.
 INSTALL_UNLESS_THERE = """\
 if [ -z "$VBUILD_INSTALL" ]; then
   if command -v vbuild >/dev/null; then exit 0; fi

@@ -1,4 +1,4 @@
-"""A whole GitHub Actions workflow, and the matrix for a workflow of the project's own."""
+"""Renders a whole GitHub Actions workflow, or only the matrix for a project's own workflow."""
 
 import re
 import shlex
@@ -39,7 +39,7 @@ _REASONS = {
 
 
 def _check_no_expression(plan: Plan) -> None:
-    """GitHub would put its value into a script, and that may be a stranger's text."""
+    """Refuse `${{ }}`: GitHub pastes its value into the script, and an outsider may control it."""
     for key, value in plan.ci.model_dump().items():
         if "${{" in str(value):
             raise plan.manifest.source.error(
@@ -63,8 +63,8 @@ class _Workflow(Parts):
         jobs |= own_jobs(self, jobs.keys())
         group = f"vbuild-{plan.project}-${{{{ github.ref }}}}"
         if any(own.keys.approve for own in plan.own_steps):
-            # A run that waits for its approval would hold up the next. So only those jobs that
-            # publish take turns.
+            # With one concurrency group for the workflow, a run that waits for approval would block
+            # the next run. So only the jobs that publish are serialized.
             for name in jobs.keys() & {"images", "join-images", "publish"}:
                 each = "-${{ matrix.name }}" if name == "images" else ""
                 steps = jobs[name].pop("steps")
@@ -115,7 +115,8 @@ class _Workflow(Parts):
         )
         steps = [*self.start(whole=True), *self.prepare(log_in=self.cache_is_on_ghcr), compile]
         keys = self.on_builders([target for group in groups for target in group])
-        # A step that runs out of time fails. A job that does is cancelled, and so stops the build.
+        # The step must time out before the job does. A failed step is tolerated, but a job that
+        # times out is cancelled, which would skip the build.
         compile["timeout-minutes"] = self.ci.timeout_minutes
         keys["timeout-minutes"] += _MINUTES_AROUND_A_SHARD
         matrix = keys["strategy"]["matrix"]
@@ -127,7 +128,7 @@ class _Workflow(Parts):
             [*steps, {"if": "${{ !cancelled() }}", **upload}],
             self._build_permissions(),
             needs=["check"],
-            # A shard that fails costs only time.
+            # If a shard fails, the build job compiles its files instead.
             **{"continue-on-error": True, **keys},
         )
 
@@ -174,7 +175,7 @@ class _Workflow(Parts):
             TARGETS="${{ matrix.targets }}",
             TRUSTED=f"${{{{ {IS_TRUSTED} }}}}",
         )
-        # Where variants share jobs, a test's job need not have the name of its build's.
+        # If variants had to share jobs, the build's artifact may have another variant's name.
         has_own_build = len({target.group for target in plan.targets}) <= MOST_JOBS
         steps = [
             *self.start(whole=True),
@@ -253,7 +254,8 @@ class _Workflow(Parts):
 def render_workflow(plan: Plan, path: Path) -> str:
     _check_no_expression(plan)
     text = common.as_yaml(_Workflow(plan, path).document())
-    # YAML's writer has no comments. No script is indented as little as these keys are.
+    # PyYAML cannot write comments, so they are added to the text. These patterns cannot match
+    # inside a script, which is indented further.
     for action, pin in catalog.GITHUB_ACTIONS.items():
         for start in ("    - ", "      "):
             line = f"\n{start}uses: {action}@{pin.split()[0]}"
