@@ -21,7 +21,7 @@ jobs:
     name: Check
     if: github.event_name != 'push' || github.ref_type == 'tag' || github.ref_name == github.event.repository.default_branch
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 240
     permissions:
       contents: read # to check out
     steps:
@@ -144,7 +144,7 @@ jobs:
     - build
     if: github.event_name != 'pull_request' && github.ref_type == 'tag'
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 240
     permissions:
       contents: write # to publish in this repository
     outputs:
@@ -194,7 +194,7 @@ jobs:
     needs:
     - release
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 240
     permissions:
       contents: write # to publish in this repository
     concurrency:
@@ -264,7 +264,7 @@ jobs:
     needs:
     - index
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 240
     permissions:
       pages: write # to deploy the site
       id-token: write # to prove where this comes from
@@ -278,7 +278,7 @@ jobs:
     - release
     if: needs.release.outputs.pypi == 'true'
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 240
     permissions:
       id-token: write # to prove where this comes from
     environment: pypi

@@ -9,8 +9,10 @@ import zipfile
 import pytest
 
 from tests.support.fuzz import fatbin_of, mangle_bytes
+from vbuild.protocol.gpu import GpuArch, parse_list
 from vbuild.wheelcheck import archive as wheels
 from vbuild.wheelcheck import fatbin, packing
+from vbuild.wheelcheck.checks import Expected, check_wheel
 from vbuild.wheelcheck.elf import read_binary
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
@@ -154,8 +156,10 @@ def test_a_member_never_writes_outside(name, wheel, vbuild):
 
 def test_what_is_no_wheel_or_unpacks_past_the_limit(wheel, vbuild, monkeypatch):
     path = wheel()
-    monkeypatch.setattr(wheels, "MAX_UNPACKED_GIB", 1e-6)
-    assert "more than the limit" in problems(vbuild, path, code=2)
+    for limit, value in (("MAX_UNPACKED_GIB", 1e-6), ("MAX_MEMBERS", 2)):
+        with monkeypatch.context() as patch:
+            patch.setattr(wheels, limit, value)
+            assert "the limit" in problems(vbuild, path, code=2)
     path.write_text("not a zip")
     assert "not a valid zip" in problems(vbuild, path, code=2)
 
@@ -265,6 +269,7 @@ def test_a_weak_symbol_is_no_requirement(wheel, vbuild, tmp_path):
 def test_only_a_real_copy_of_nvidias_library_is_refused(wheel, vbuild):
     assert not problems(vbuild, wheel(at="mod/libnccl_helper.so"), code=0)
     assert not problems(vbuild, wheel(at="nvidia/libnccl.so.2", name="nvidia_nccl_cu12"), code=0)
+    assert not problems(vbuild, wheel(at="mod/libcupti.so.12"), code=0)
     assert "must stay outside" in problems(vbuild, wheel(at="mod/libnccl.so.2"))
     extra = wheel(at="mod.libs/libgomp-12345678.so.1", requires=["torch; extra == 'torch'"])
     assert not warnings(vbuild, extra)
@@ -300,3 +305,56 @@ def test_only_data_after_a_binary_is_a_payload(tail, size, tmp_path):
     compile_to(path := tmp_path / "core.so", "")
     path.write_bytes(path.read_bytes() + tail)
     assert read_binary(path).payload_size == size
+
+
+@pytest.mark.parametrize(
+    ("found", "wanted", "is_covered"),
+    [
+        ("8.0", "8.6", True),
+        ("8.6", "8.0", False),
+        ("8.0", "9.0", False),
+        ("9.0", "9.0a", False),
+        ("9.0a", "9.0a", True),
+        ("9.0", "9.0+PTX", False),
+        ("9.0+PTX", "9.0", False),
+        ("9.0 9.0+PTX", "9.0+PTX", True),
+    ],
+)
+def test_which_device_code_covers_a_requested_gpu(found, wanted, is_covered):
+    """In `found`, +PTX stands for the PTX alone."""
+    assert fatbin.covers(parse_list(found), GpuArch.parse(wanted)) == is_covered
+
+
+def test_a_command_must_find_the_wheels_own_library(wheel, vbuild):
+    def add_command(folder):
+        (scripts := folder / "mod-1.0.data/scripts").mkdir(parents=True)
+        link = ["-nostartfiles", "-Wl,--no-as-needed", f"-L{folder}", "-l:core.so"]
+        command = ["g++", "-o", scripts / "tool", "-xc++", "-", *link]
+        subprocess.run(command, input=b'extern "C" void _start() {}', check=True)
+
+    found = problems(vbuild, wheel(more=add_command))
+    assert found.startswith("[rpath] the program mod-1.0.data/scripts/tool will not find core.so")
+
+
+def test_the_tag_must_match_the_modules_the_wheel_file_and_the_manifest(wheel, vbuild):
+    path = wheel(python="cp311-cp311", at="core.cpython-312-x86_64-linux-gnu.so")
+    assert "is for cp312 alone, but the wheel's ABI is cp311" in problems(vbuild, path)
+    renamed = shutil.copy(path, path.with_name(path.name.replace("cp311", "cp312")))
+    assert problems(vbuild, renamed).startswith("[tag] WHEEL has other tags")
+    findings = check_wheel(path, Expected(abi="abi3"))[1]
+    assert '"wheel.abi" says abi3' in str(findings.problems)
+    assert "holds no binary" in problems(vbuild, wheel(more=lambda f: (f / "core.so").unlink()))
+
+
+def test_a_cuda_runtime_of_another_major_release(linked, vbuild):
+    path = linked("libcudart.so.13", version="1.0+cu129")
+    assert "needs libcudart.so.13, but the variant is CUDA 12" in problems(vbuild, path)
+
+
+def test_a_comparison_has_tags_outside_libraries_and_sizes(wheel, linked, vbuild):
+    old = wheel("char table[100000] = {1};", python="cp311-cp311")
+    new = linked("libcudart.so.13", python="cp312-cp312")
+    (verdict,) = vbuild("audit", "--json", new, "--against", old).json["wheels"]
+    assert "cp311" in str(verdict["lost"]) and "libcudart.so.13" in str(verdict["gained"])
+    (resized,) = verdict["resized"]
+    assert resized["path"] == "core.so" and resized["old_bytes"] > 100_000 > resized["bytes"]

@@ -127,3 +127,31 @@ def test_a_flag_is_held_against_the_selected_variants_only(project, vbuild):
     assert "the command line, for the variant cu130: nvcc 13.0 cannot compile for 7.0" in error
     project.configure(cuda={"12.9": {}, "13.0": {"gpu_archs": ["5.0"]}})
     assert "versions.json:1" in vbuild(*command, "--cuda=12.9", code=2).err
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_each_shell_has_a_script_for_completion(shell, vbuild, monkeypatch):
+    monkeypatch.setenv("_VBUILD_COMPLETE", f"{shell}_source")
+    assert f"_VBUILD_COMPLETE={shell}_complete" in vbuild().out
+
+
+@pytest.mark.parametrize("name", ["JOBS", "MAX_BUILDS", "LOCK_TIMEOUT", "PROGRESS"])
+def test_an_option_for_the_machine_is_read_from_the_environment(name, project, vbuild, monkeypatch):
+    monkeypatch.setenv(f"VBUILD_{name}", "wrong")
+    assert f"--{name.lower().replace('_', '-')}" in vbuild("build", "--dry-run", code=2).err
+
+
+def test_debug_shows_a_traceback(tmp_path):
+    done = subprocess.run([*VBUILD, "--debug", "list"], cwd=tmp_path, capture_output=True)
+    assert done.returncode and b"Traceback" in done.stderr
+
+
+@pytest.mark.parametrize(("no_color", "has_color"), [("", True), ("1", False)])
+def test_no_color_is_honoured_on_a_terminal(no_color, has_color, tmp_path):
+    screen, terminal = os.openpty()
+    env = {**os.environ, "NO_COLOR": no_color}
+    subprocess.run([*VBUILD, "list"], cwd=tmp_path, stderr=terminal, env=env)
+    said = os.read(screen, 2**16)
+    os.close(screen)
+    os.close(terminal)
+    assert b"error" in said and (b"\x1b[" in said) == has_color

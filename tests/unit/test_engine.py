@@ -2,17 +2,30 @@
 
 import base64
 import json
+import os
+import re
 import socket
 import sys
+import time
 import tracemalloc
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
+from vbuild import doctor
 from vbuild.build.scheduling.builders import assign_builders
+from vbuild.engine import joining
 from vbuild.engine.builder import Builder
-from vbuild.engine.capacity import Capacity, count_cpuset, limit_by_daemon, limit_by_pod
+from vbuild.engine.capacity import (
+    Capacity,
+    count_cpuset,
+    limit_by_container,
+    limit_by_daemon,
+    limit_by_pod,
+)
 from vbuild.engine.discovery import find_builders
 from vbuild.engine.events import EventReader, Step
 from vbuild.engine.failures import SolveError, explain
@@ -108,9 +121,14 @@ def test_memory_does_not_grow_with_a_log_that_has_no_line_end():
     assert peak < 2**20
 
 
-def test_limits_of_containers_and_pods():
+def test_limits_of_containers_and_pods(tmp_path, monkeypatch):
     limit_by_pod(capacity := Capacity(), 'limits.cpu="2500m" limits.memory="8Gi"')
     assert (capacity.cpus, capacity.memory, count_cpuset("0-3,8")) == (2, 8 * 2**30, 5)
+    fake_docker(
+        tmp_path, monkeypatch, """echo '[{"HostConfig": {"NanoCpus": 3e9, "Memory": 99}}]'"""
+    )
+    limit_by_container(capacity := Capacity(), [str(tmp_path / "docker")], "buildkit")
+    assert (capacity.cpus, capacity.memory) == (3, 99)
 
 
 def test_each_architecture_goes_to_its_own_builder(project):
@@ -269,6 +287,7 @@ def test_windows_is_sent_to_wsl(project, vbuild, monkeypatch):
             "no answer in time",
         ),
         ("DeadlineExceeded: context deadline exceeded", "timed out on its own work"),
+        ("network bridge not found", "Try --network host"),
         ("failed to resolve source metadata for a: not found", "Check the image's name"),
     ],
 )
@@ -292,3 +311,47 @@ def test_a_context_that_the_library_cannot_read_does_not_stop_a_build(tmp_path, 
     builder = probe(tmp_path, monkeypatch, "docker")
     assert (builder.identity, builder.capacity.cpus) == ("abc", 6)
     assert "could not be parsed" in builder.capacity.notes[0]
+
+
+def test_a_builder_is_remembered_for_an_hour_or_until_doctor_runs(
+    tmp_path, monkeypatch, vbuild, own_state
+):
+    def cpus_after_a_change_to(count):
+        inspection.write_text(re.sub(r'cpu="\d+', f'cpu="{count}', inspection.read_text()))
+        return find_builders([])[0].capacity.cpus
+
+    inspection = tmp_path / "inspection"
+    probe(tmp_path, monkeypatch, "kubernetes")
+    assert cpus_after_a_change_to(5) == 3
+    monkeypatch.chdir(tmp_path)
+    vbuild("doctor")
+    assert cpus_after_a_change_to(7) == 5
+    for path in own_state.rglob("*"):
+        os.utime(path, (0, time.time() - 3601))
+    assert cpus_after_a_change_to(7) == 7
+
+
+def test_a_buildkit_that_is_too_old_is_refused(tmp_path, monkeypatch):
+    assert probe(tmp_path, monkeypatch, "kubernetes", [WORKING.replace("0.25.0", "0.12.0")])
+    with pytest.raises(EngineError, match=r"BuildKit v0\.11\.6, which is too old"):
+        probe(tmp_path, monkeypatch, "kubernetes", [WORKING.replace("0.25.0", "0.11.6")])
+
+
+def test_a_shell_needs_a_local_engine(project, tmp_path, monkeypatch, vbuild):
+    probe(tmp_path, monkeypatch, "kubernetes", [NODE.format(name="n", platforms="linux/amd64")])
+    fake_docker(tmp_path, monkeypatch, "echo 'Cannot connect to the Docker daemon' >&2; exit 1")
+    assert "no local engine answers" in vbuild("shell", "--cpu", code=3).err
+
+
+def test_a_manifest_list_is_pushed_with_the_engines_authorities(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (folder := tmp_path / "docker/certs.d/example.com:5000").mkdir(parents=True)
+    (folder / "ca.crt").write_text("an authority")
+    assert list(joining._authorities("example.com:5000")) == ["an authority"]
+    assert not list(joining._authorities("example.com"))
+
+
+@pytest.mark.parametrize(("free", "status"), [(49, "warning"), (51, "ok")])
+def test_doctor_warns_below_50_gib_of_disk(free, status, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: Mock(free=free * 2**30))
+    assert doctor._disk(replace(HERE, data_folder="/var/lib/docker")).status == status

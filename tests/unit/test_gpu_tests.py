@@ -1,5 +1,6 @@
 """`vbuild test --host`. nvidia-smi is a script here, and the wheel's device code is made up."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -123,3 +124,35 @@ def test_which_code_runs_on_which_gpu(code, gpu, cuda, fits):
     else:
         with pytest.raises(EngineError):
             check_fit(*arguments)
+
+
+def test_the_newest_wheel_is_tested_with_the_plain_command_if_there_is_no_other(
+    machine, project, vbuild
+):
+    project.configure(test={"command": "python -c 'from mod import NEWEST'"})
+    for wheel in (project / "dist").iterdir():
+        os.utime(wheel, (0, 0))
+    files = {"mod/__init__.py": "NEWEST = True", "mod/kernel.ptx": ".target sm_80\n"}
+    pypi.write_wheel(project / "dist", project.name, "0.9+cu129", files)
+    assert "0.9+cu129" in vbuild("test", *OWN_PACKAGES, "--json").json["targets"][0]["wheel"]
+
+
+def test_a_failure_does_not_stop_the_other_targets(machine, project, vbuild):
+    project.configure(test={"gpu_command": "false", "command": "true"})
+    said = vbuild("test", "--all", *OWN_PACKAGES, "--json", code=1).json
+    assert [target["status"] for target in said["targets"]] == ["failed", "ok"]
+    said = vbuild("test", "--cpu", *OWN_PACKAGES, "--json").json
+    assert (said["gpu"], said["gpu_arch"], said["driver"]) == (None, None, None)
+
+
+def test_a_fresh_environment_has_the_variants_torch(
+    machine, project, vbuild, tmp_path, monkeypatch
+):
+    (index := tmp_path / "index").mkdir()
+    for version in ("2.9.1+cpu", "2.10.0+cpu"):
+        pypi.write_wheel(index, "torch", version, {"torch/__init__.py": f"print('{version}')"})
+    project.configure(torch="2.9", test={"command": "[ $(python -c 'import torch') = 2.9.1+cpu ]"})
+    monkeypatch.setenv("VBUILD_TEST_ON_HOST", "1")
+    with pypi.serve(index) as host:
+        done = vbuild("test", "--cpu", f"--torch-index-url=http://{host}", "--json")
+    assert done.json["targets"][0]["status"] == "ok"

@@ -1,12 +1,16 @@
+import getpass
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
+from vbuild import caches
 from vbuild.build.rendered import staging
 from vbuild.build.scheduling.output import copy_atomically
 from vbuild.errors import BuildError
@@ -14,6 +18,8 @@ from vbuild.host import state
 from vbuild.host.claims import live_claims, lock_folder, new_claim, stake
 from vbuild.host.locks import Locks
 from vbuild.host.stop import Stop, Stopped
+from vbuild.manifest import load_manifest
+from vbuild.project import read_project
 
 
 def locks(timeout=0, on_wait=print):
@@ -176,3 +182,47 @@ def test_the_main_context_has_one_path_unless_a_running_build_has_other_files_th
         assert not use("other", "two") and stable.read_text() == "one"
     with use("later", "two"):
         assert stable.read_text() == "two"
+
+
+def test_a_cache_folder_has_many_readers_or_one_writer(tmp_path):
+    with (
+        locks().cache_folder(tmp_path, write=False),
+        locks().cache_folder(tmp_path, write=False),
+        pytest.raises(BuildError, match=f"the cache in {tmp_path}"),
+    ):
+        locks().cache_folder(tmp_path, write=True).__enter__()
+
+
+def test_logs_and_rejected_wheels_are_kept_for_30_days():
+    paths = {}
+    for kind, days in itertools.product(("logs", "rejected"), (29, 31)):
+        paths[kind, days] = state.folder(kind, str(days))
+        os.utime(paths[kind, days], (0, time.time() - days * 86400))
+    with state.work_folder():
+        assert [key for key in paths if paths[key].exists()] == [("logs", 29), ("rejected", 29)]
+
+
+def test_status_lists_each_lock_as_json(vbuild):
+    with locks().build(3):
+        said = vbuild("status", "--json").json
+    (lock,) = said["locks"]
+    assert said["format"] == 1 and lock.pop("since") == pytest.approx(time.time(), abs=60)
+    assert (
+        lock.items()
+        >= {
+            "lock": "a place among the builds",
+            "waiting": False,
+            "target": "target",
+            "limit": 3,
+            "pid": os.getpid(),
+            "user": getpass.getuser(),
+            "folder": str(Path.cwd()),
+        }.items()
+    )
+
+
+def test_a_prune_removes_the_source_archives_unless_its_globs_leave_them_out(project, monkeypatch):
+    monkeypatch.setattr(caches, "_remove_archives", lambda _: 5)
+    read = read_project(load_manifest())
+    removed = [caches.prune(read, [], globs, 0, print)[-1] for globs in ([], ["sou*"], ["build/*"])]
+    assert removed == [5, 5, 0]

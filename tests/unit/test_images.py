@@ -141,3 +141,20 @@ def test_a_base_image_follows_the_argument_that_it_is_made_from(like_vllm, vbuil
     like_vllm.configure(cuda={"12.9": {"runtime_image": "ours:1"}}, image={})
     assert base(flag) == "ours:1"
     assert "FINAL_BASE_IMAGE stays ours:1" in vbuild("build", "--dry-run", flag).err
+
+
+def test_placeholders_in_an_images_labels_and_environment(project, vbuild):
+    project.configure(image={"labels": {"a.version": "v{version}"}, "env": {"AT": "{commit}"}})
+    commit = project.commit().git("rev-parse", "HEAD").strip()
+    assert given(vbuild, "a.version", "--image") == ["vVERSION"]
+    assert given(vbuild, "VBUILD_IMAGE_ENV_AT", "--image")[-1] == commit
+
+
+def test_an_own_dockerfiles_image_has_its_stage_and_arguments(like_vllm, vbuild):
+    vbuild("init", "--target=build", "--wheel-dir=/elsewhere")
+    assert json.loads((like_vllm / "versions.json").read_text())["wheel_dir"] == "/elsewhere"
+    like_vllm.replace("docker/Dockerfile", "WORKDIR", "ARG AT\nWORKDIR")
+    like_vllm.configure(images={"a": {"stage": "csrc-build", "build_args": {"AT": "{commit}"}}})
+    commit = like_vllm.commit().git("rev-parse", "HEAD").strip()
+    assert given(vbuild, "--target", "--image")[-1] == "csrc-build"
+    assert given(vbuild, "=AT", "--image") == [commit]

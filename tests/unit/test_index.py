@@ -1,7 +1,10 @@
 """What `vbuild index` writes, and what it refuses."""
 
+import hashlib
 import json
 import shutil
+import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -89,3 +92,14 @@ def test_a_profiles_wheel_is_not_filed_under_the_releases_url(project, vbuild):
     assert "has no wheel for cu129-" in vbuild("index", "dist", "--out-dir=site", code=1).err
     done = vbuild("index", "dist", "--out-dir=site", "--profile=nightly")
     assert done.out == "site/cpu.nightly/\nsite/cu129.nightly/\n"
+
+
+def test_a_linked_wheel_offers_metadata_only_if_that_file_is_beside_it(tmp_path, vbuild):
+    dist = write_release(tmp_path / "dist", "1.0", ["cpu", "cu129"])
+    with zipfile.ZipFile(wheel := dist / "mod-1.0+cpu-py3-none-any.whl") as archive:
+        Path(f"{wheel}.metadata").write_bytes(archive.read("mod-1.0+cpu.dist-info/METADATA"))
+    said = vbuild("index", "dist", "--out-dir=site", "--base-url=https://a.com", "--json").json
+    pages = [(tmp_path / f"site/{label}/mod/index.html").read_text() for label in ("cpu", "cu129")]
+    assert ["data-core-metadata" in page for page in pages] == [True, False]
+    entry = said["wheels"][0]
+    assert entry["new"] and entry["sha256"] == hashlib.sha256(wheel.read_bytes()).hexdigest()

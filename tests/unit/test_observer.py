@@ -1,13 +1,16 @@
 """The real observer, on shell commands. tests/real/test_reuse.py has it watch real builds."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
-from vbuild.container.compile import object_inputs
+from vbuild.container.compile import cargo, object_inputs
 from vbuild.container.observe import observer, trace
 from vbuild.container.observe.actions import Phase, Places, Role, observe
 
@@ -120,3 +123,29 @@ def test_an_object_depends_on_what_its_compiler_did_not_list(
     (watch.tree / edited).parent.mkdir(parents=True, exist_ok=True)
     (watch.tree / edited).write_text("edited")
     assert object_inputs.are_unchanged(inputs, scratch) == is_valid
+
+
+def test_a_change_of_the_root_folder_is_a_blind_spot(watch):
+    assert not watch("cat a").blind_spots
+    program = "import os\ntry: os.chroot('/')\nexcept OSError: pass"
+    (spot,) = watch(shlex.join([sys.executable, "-ISc", program])).blind_spots
+    assert spot.endswith("changed its root folder")
+
+
+def test_a_dependency_crate_stays_built_until_a_source_that_it_read_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(cargo, "TARGET", tmp_path)
+    monkeypatch.setattr(cargo, "BUILD", built := tmp_path / "build")
+    actions = {
+        "own": Mock(reads=["/src/own.rs"], looks=[], lists=[]),
+        "dependency": Mock(reads=["/src/config.h"], looks=[], lists=[]),
+    }
+    seen = Mock(crates={"own": "/src", "dependency": "/registry/dependency"}, actions=actions)
+
+    def survives(own, config):
+        built.mkdir(exist_ok=True)
+        folder = cargo.Folder(Path("/src"), {"/src/own.rs": own, "/src/config.h": config})
+        folder.open("settings", keep=True)
+        folder.close(seen)
+        return built.exists()
+
+    assert [survives("a", "a"), survives("b", "a"), survives("b", "b")] == [False, True, False]

@@ -1,13 +1,15 @@
 """Several packages in one manifest."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
 from tests.support import buildkite, pypi
 from tests.support.buildkite import read_yaml
-from vbuild.manifest import load_manifest
+from tests.support.projects import REPOSITORY
+from vbuild.manifest import load_manifest, merging
 from vbuild.plan import all_targets
 from vbuild.project import read_project
 from vbuild.render.settings import target_settings
@@ -153,3 +155,25 @@ def test_init_finds_the_members_of_a_workspace(project, vbuild, monkeypatch):
         {"our-b": {"package_dir": "../b"}},
     )
     assert built(vbuild) == ["cpu-cp312-x86_64", "our-b-cpu-cp312-x86_64"]
+
+
+def test_a_package_can_ask_for_device_code_and_a_label_and_stay_out_of_an_image(project):
+    add(project, "a", gpu_archs=["9.0"], wheel={"label": True})
+    add(project, "b", wheel={"device_code": "any"}).configure(image={"packages": ["b"]})
+    first, second = (settings_of(f"{key}-cu129-cp312-x86_64") for key in "ab")
+    assert (first.check.device_code, second.check.device_code) == ("all", "any")
+    assert (first.repair.labels_pure_wheel, second.repair.labels_pure_wheel) == (True, False)
+    assert settings_of("cu129-cp312-x86_64").install.image_requires == ["our-b"]
+
+
+def test_a_package_is_built_beside_an_own_dockerfile_only_if_it_asks(project, vbuild):
+    project.write({"Dockerfile": "FROM scratch\n"}).configure(cpu={"dockerfile": "Dockerfile"})
+    add(project, "a")
+    add(project, "b", targets=["cpu"])
+    assert built(vbuild, "--cpu") == ["cpu-cp312-x86_64", "b-cpu-cp312-x86_64"]
+
+
+def test_the_manuals_list_of_what_a_package_takes_is_the_codes():
+    row = re.search(r"\| takes \|.*", (REPOSITORY / "docs/large-projects.md").read_text())[0]
+    partly = (f"{key}.{inner}" for key, own in merging._PARTLY_INHERITED.items() for inner in own)
+    assert sorted(re.findall(r"`(.+?)`", row)) == sorted([*merging._INHERITED, *partly])

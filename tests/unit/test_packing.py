@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from vbuild.container import sources
+from vbuild.container.compile import startup_hook
 from vbuild.project.context import Context
 from vbuild.project.packs import write_packs
 from vbuild.protocol.files import PACKS, ZIP_EPOCH
@@ -78,3 +79,17 @@ def test_a_large_source_is_streamed_and_travels_alone(tmp_path):
     tracemalloc.stop()
     assert peak < 2**23 and (tmp_path / "tree/large").stat().st_size == 2**25
     assert [name for name in files if files[name].pack == files["large"].pack] == ["large"]
+
+
+def test_a_backend_writes_its_wheel_uncompressed_and_other_archives_as_it_likes(
+    tmp_path, monkeypatch
+):
+    # This makes pytest put the method back afterwards.
+    monkeypatch.setattr(zipfile.ZipFile, "open", zipfile.ZipFile.open)
+    (tmp_path / "output").mkdir()
+    startup_hook._store_uncompressed(zipfile, str(tmp_path / "output"))
+    for name, kind in (("output/a.whl", zipfile.ZIP_STORED), ("a.zip", zipfile.ZIP_DEFLATED)):
+        with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("file", "text")
+        with zipfile.ZipFile(tmp_path / name) as archive:
+            assert (archive.getinfo("file").compress_type, archive.read("file")) == (kind, b"text")

@@ -6,13 +6,16 @@ import sys
 
 import pytest
 
-from tests.support import buildkite, projects
+from tests.support import buildkite, github, projects
 from tests.support.buildkite import read_yaml
 from vbuild.build.release_tag import check_version
 from vbuild.build.scopes import in_scope
 from vbuild.dockerfile import cache_mounts, parse
 from vbuild.errors import BuildError
 from vbuild.render.ci.common import install_commands
+from vbuild.report.buildkite import BuildkiteDisplay
+from vbuild.report.results import TargetResult
+from vbuild.report.rows import Row
 
 WORKFLOW = ".github/workflows/wheels.yml"
 PUBLISHING = {"image": {"repository": "example.com/mod"}, "test": {"gpu_command": "true"}}
@@ -152,6 +155,10 @@ def test_the_install_passes_over_a_python_that_is_too_old(tmp_path):
     script = script.replace('"$python" -m venv "$vbuild_env"', 'echo "$python"; exit')
     none = subprocess.run(["/bin/sh", "-ec", script], env={"PATH": str(tmp_path)}, **run)
     assert none.returncode == 1 and "needs Python 3.10 or newer" in none.stderr
+    (uv := tmp_path / "uv").write_text('#!/bin/sh\necho uv "$1"; exit 9\n')
+    uv.chmod(0o755)
+    through_uv = subprocess.run(["/bin/sh", "-ec", script], env={"PATH": str(tmp_path)}, **run)
+    assert through_uv.stdout == "uv venv\n"
     (tmp_path / "python3.11").symlink_to(os.path.realpath(sys.executable))
     found = subprocess.run(["/bin/sh", "-ec", script], env={"PATH": str(tmp_path)}, **run)
     assert found.stdout == "python3.11\n"
@@ -245,3 +252,118 @@ def test_a_job_that_nobody_has_approved_fails(answer, status, project, vbuild):
 def test_a_step_that_cannot_run_is_refused(steps, said, project, vbuild):
     project.configure(ci={"steps": steps})
     assert said in vbuild("render", code=2).err
+
+
+BOTH_ARCHS = {"cpu_archs": ["aarch64", "x86_64"], "cpu": None}
+QUEUES = {"x86_64": "intel", "aarch64": "arm", "gpu": "h100"}
+
+
+def test_each_job_runs_on_its_queue_and_has_the_time_limit(project, vbuild):
+    ci = {
+        "queues": QUEUES,
+        "timeout_minutes": 77,
+        "after": "true",
+        "steps": [{"name": "a", "run": "x"}],
+    }
+    project.configure(**PUBLISHING, **BOTH_ARCHS, ci=ci)
+    steps, jobs = steps_of(vbuild, "--all"), jobs_of(project, vbuild)
+    on_arm = [key for key, step in steps.items() if step["agents"]["queue"] == "arm"]
+    assert on_arm == ["build-cu129-cp312-aarch64", "push-cu129-cp312-aarch64"]
+    assert [key for key in steps if key.startswith("test")] == ["test-cu129-cp312-x86_64"]
+    runners = {
+        name: [entry["runner"] for entry in jobs[name]["strategy"]["matrix"]["include"]]
+        for name in ("build", "gpu-test")
+    }
+    assert runners == {"build": ["arm", "intel"], "gpu-test": ["h100"]}
+    assert [jobs[name]["runs-on"] for name in ("step-a", "publish")] == ["intel", "ubuntu-24.04"]
+    assert {step["timeout_in_minutes"] for step in steps.values()} == {77}
+    assert {job["timeout-minutes"] for job in jobs.values()} == {77}
+    project.configure(cpu_archs=["aarch64"])
+    assert "test-cu129-cp312-aarch64" in steps_of(vbuild, "--all")
+
+
+@pytest.mark.parametrize(("source", "runs"), [("us/project", True), ("stranger/project", False)])
+def test_a_fork_runs_nothing_on_a_gpu_or_on_a_steps_own_runner(source, runs, project, vbuild):
+    jobs = jobs_of(project.configure(**PUBLISHING, ci={"queues": QUEUES, "steps": STEPS}), vbuild)
+    context = {
+        "github.event_name": "pull_request",
+        "github.repository": "us/project",
+        "github.event.pull_request.head.repo.full_name": source,
+    }
+    assert {github.evaluate(jobs[name]["if"], context) for name in ("gpu-test", "step-smoke")} == {
+        runs
+    }
+
+
+def test_a_release_that_runs_again_replaces_no_file_and_skips_pypi_without_wheels(
+    project, vbuild, tmp_path
+):
+    script = jobs_of(project, vbuild)["release"]["steps"][-1]["run"]
+    github.Runner(None, tmp_path, "")
+    env = {
+        "PATH": f"{tmp_path}/bin:{os.environ['PATH']}",
+        "STORE": str(tmp_path),
+        "GH_REPO": "r",
+        "GITHUB_REF_NAME": "v1",
+        "GITHUB_OUTPUT": str(output := tmp_path / "output"),
+    }
+
+    def release(name, text):
+        project.write({f"dist/{name}": text})
+        return subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=env).returncode
+
+    assert release("mod-1+cpu.whl", "first") == 0 and not output.exists()
+    assert release("mod-1.whl", "first") == 0 and output.read_text() == "pypi=true\n"
+    assert release("mod-1.whl", "first") == 0 and release("mod-1.whl", "second") == 1
+    assert (tmp_path / "www/r/releases/download/v1/mod-1.whl").read_text() == "first"
+
+
+@pytest.mark.parametrize(("trusted", "writes"), [("true", True), ("false", False)])
+def test_a_workflow_reads_the_repositorys_cache_by_default(trusted, writes, project, vbuild):
+    (build,) = (s for s in jobs_of(project, vbuild)["build"]["steps"] if s.get("name") == "Build")
+    env = {"GITHUB_REPOSITORY": "Us/Project", "TARGETS": "cpu", "TRUSTED": trusted}
+    said = subprocess.check_output(
+        ["bash", "-ec", f'vbuild() {{ echo "$@"; }}\n{build["run"]}'], env=env, text=True
+    )
+    assert "--cache-from ghcr.io/us/project/vbuild-cache" in said
+    assert ("--cache-to" in said) == writes
+
+
+@pytest.mark.parametrize("tag", ["v1.0", ""])
+def test_a_projects_commands_get_the_tag_or_nothing(tag, project, vbuild):
+    show = 'echo "[${VBUILD_RELEASE_TAG?}]"'
+    project.configure(ci={"after": show, "steps": [{"name": "a", "run": show}]})
+    steps, jobs = steps_of(vbuild, "--cpu"), jobs_of(project, vbuild)
+    context = {"github.ref_type": "tag" if tag else "branch", "github.ref_name": tag or "main"}
+    for name in ("publish", "step-a"):
+        command = ["bash", "-ec", f"buildkite-agent() {{ :; }}\n{buildkite.script(steps[name])}"]
+        env = {"BUILDKITE_TAG": tag} if tag else {}
+        assert subprocess.check_output(command, env=env, text=True) == f"[{tag}]\n"
+        assert github.expand(jobs[name]["steps"][-1]["env"]["VBUILD_RELEASE_TAG"], context) == tag
+
+
+def test_a_profile_that_may_publish_has_the_later_steps(project, vbuild):
+    project.configure(**PUBLISHING, ci={"steps": STEPS}, profiles={"p": {"publish": True}})
+    assert {"step-promote", "step-last"} < steps_of(vbuild, "--profile=p").keys()
+
+
+def test_buildkite_retries_only_for_a_lost_agent_and_publishes_one_build_at_a_time(project, vbuild):
+    project.configure(ci={"after": "true"})
+    steps = steps_of(vbuild)
+    reasons = [
+        (r.get("exit_status"), r["signal_reason"]) for r in steps["check"]["retry"]["automatic"]
+    ]
+    assert reasons == [(-1, "none"), (None, "agent_stop")]
+    assert (steps["publish"]["concurrency"], steps["publish"]["concurrency_group"]) == (
+        1,
+        f"{project.name}/publish",
+    )
+
+
+def test_buildkite_unfolds_the_stage_that_failed(capsys):
+    row = Row(TargetResult("cpu", status="failed", error=BuildError("no")), "build")
+    display = BuildkiteDisplay([row])
+    display.output(row, "a line")
+    display.finished(row)
+    said = "".join(capsys.readouterr())
+    assert said.startswith("--- cpu: build\n") and "a line\n^^^ +++\n" in said

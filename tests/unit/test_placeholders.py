@@ -1,16 +1,7 @@
 """Names that a manifest's values may hold: placeholders, and the names of checks."""
 
-from vbuild.manifest import load_manifest, placeholders
-from vbuild.plan import all_targets
-from vbuild.project import read_project
-from vbuild.render.arguments import target_arguments
-from vbuild.render.settings import target_settings
-
-
-def first_target(project):
-    manifest = load_manifest(project.root)
-    target, read = all_targets(manifest)[0], read_project(manifest)
-    return target, target_arguments(manifest, read, target), target_settings(manifest, read, target)
+from tests.support.targets import first_target
+from vbuild.manifest import placeholders
 
 
 def test_placeholders_work_in_values_and_never_in_shell_text(project):
@@ -57,3 +48,28 @@ def test_a_near_miss_warns_and_an_image_that_cannot_be_is_refused(project, vbuil
 def test_a_waiver_must_name_a_check(project, vbuild):
     project.configure(wheel={"allow": ["execstack"]})
     assert 'Did you mean "exec-stack"' in vbuild("list", code=2).err
+
+
+def test_the_value_of_each_placeholder(project):
+    project.configure(cuda={"12.8": {"torch": ["2.9.1", "2.10.0"], "gpu_archs": "8.0 9.0+PTX"}})
+    project.configure(config_settings={"a": "{torch}"}, build_args={"B": "{python}"})
+    target, _, settings = first_target(project)
+    assert {name: target.expand(f"{{{name}}}") for name in placeholders.NAMES} == {
+        "variant": "cu128-torch2.9",
+        "cuda": "12.8",
+        "cuda_version": "12.8.1",
+        "cuda_tag": "cu128",
+        "torch": "2.9.1",
+        "python": "3.12",
+        "python_tag": "cp312",
+        "arch": "x86_64",
+        "gpu_archs": "8.0 9.0+PTX",
+        "gpu_archs_cmake": "80-real;90",
+        "gpu_archs_numbers": "80;90",
+        "gpu_archs_nvcc": "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90 "
+        "-gencode=arch=compute_90,code=compute_90",
+    }
+    assert (settings.compile.config_settings, settings.compile.build_args) == (
+        {"a": ["2.9.1"]},
+        {"B": "3.12"},
+    )

@@ -132,3 +132,25 @@ def test_the_projects_rust_toolchain_wins(name, text, arguments, project, vbuild
     assert "--component=rust-src" in vbuild("build", "--dry-run").out
     project.write({name: "[toolchain]\nchannel = 'stable; reboot'"})
     assert "does not name a toolchain" in vbuild("build", "--dry-run", code=2).err
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "[tool.setuptools_scm]\ntag_regex = '^r(?P<version>.*)'\nlocal_scheme = 'no-local-version'",
+        "[tool.hatch.version]\nsource = 'vcs'\ntag-pattern = '^r(?P<version>.*)'\n"
+        "raw-options.local_scheme = 'no-local-version'",
+    ],
+    ids=["scm", "hatch"],
+)
+def test_the_version_follows_the_projects_options_and_the_release_tag(table, project, vbuild):
+    project.replace("pyproject.toml", "version = '1.0'", f"dynamic = ['version']\n{table}")
+    project.commit().git("tag", "r2.5")
+    project.commit()
+    assert "VBUILD_VERSION=2.6.dev1 " in vbuild("build", "--dry-run").out
+    assert "asks for 2.5" in vbuild("build", "--dry-run", "--release-tag=v2.5", code=1).err
+
+
+def test_a_pyproject_over_the_limit_is_refused(project, vbuild):
+    project.write({"pyproject.toml": "#" * (4 * 2**20 + 1)})
+    assert "limit of 4 MiB" in vbuild("render", code=2).err

@@ -1,9 +1,12 @@
 import io
 import subprocess
 import sys
+from dataclasses import fields
 
 import pytest
 
+from vbuild.build.access import Access
+from vbuild.build.options import Options
 from vbuild.engine.events import EventReader, Step
 from vbuild.protocol import events, redact
 from vbuild.protocol.redact import Redactor, mounted_secrets
@@ -57,3 +60,18 @@ def test_the_program_ends_at_the_mark_with_the_commands_status():
         child.stdin.write(b"one\nno line end::end::7\n")
         child.stdin.flush()
         assert child.wait(10) == 7 and child.stdout.read() == b"one\nno line end"
+
+
+def test_a_netrc_secret_adds_to_the_logins_of_urls(tmp_path):
+    (tmp_path / "netrc").write_text("machine b.com login you password other-one")
+    options = {field.name: () for field in fields(Options)}
+    options |= {
+        "index_url": "https://me:hunter22@a.com",
+        "secret": [f"id=netrc,src={tmp_path}/netrc"],
+    }
+    netrc = Access(Options(**options)).secrets["netrc"]
+    assert "machine a.com" in netrc and "hunter22" in netrc and "machine b.com" in netrc
+
+
+def test_a_password_of_under_six_characters_is_not_masked():
+    assert Redactor(["abc12", "abc123"])("abc12 abc123") == "abc12 ***"

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import threading
+import time
 from dataclasses import fields
 from functools import partial
 from unittest.mock import Mock
@@ -11,6 +12,7 @@ import pytest
 
 from vbuild.build.options import Options
 from vbuild.build.remote_cache.layers import as_warning
+from vbuild.build.rendered.other_packages import in_compile_order, maker_of
 from vbuild.build.rendered.wheel import shared_wheel
 from vbuild.build.run import Run
 from vbuild.build.scheduling.compile_wait import CompileWait
@@ -20,7 +22,7 @@ from vbuild.build.scheduling.publishing import blockers
 from vbuild.build.scheduling.scheduler import Step, run_jobs
 from vbuild.engine.builder import Builder
 from vbuild.engine.capacity import Capacity
-from vbuild.errors import BuildError, EngineError
+from vbuild.errors import BuildError, EngineError, InputError, TimeLimitError
 from vbuild.host.claims import live_claims, new_claim, stake
 from vbuild.host.locks import Locks
 from vbuild.host.stop import Stop
@@ -221,3 +223,73 @@ def test_a_connection_that_is_lost_during_an_export_is_a_warning():
     with as_warning(job, "the layers were not exported"):
         raise EngineError("the connection broke")
     job.warn.assert_called_once_with("the layers were not exported: the connection broke")
+
+
+def test_the_wait_for_a_compile_slot_never_times_out(monkeypatch):
+    wait = waiting_for_mounts(monkeypatch, said := [])
+    wait.acquired()
+    wait.for_slot(True)
+    for _ in range(100):
+        wait.poll()
+    assert "slot" in said[-1]
+    wait.end()
+
+
+@pytest.mark.parametrize(("limit", "minutes"), [(50, 45), (330, 320)])
+def test_a_time_limit_leaves_a_tenth_or_ten_minutes_for_the_export(limit, minutes, jobs):
+    deadline = jobs(time_limit=limit)[0].run.compile_deadline
+    assert deadline == pytest.approx(time.time() + 60 * minutes, abs=20)
+
+
+@pytest.fixture
+def solve(project, monkeypatch):
+    """Returns a function that sets what a job does in place of running BuildKit."""
+    builder = Builder("here", "docker", [], ["linux/amd64"], Capacity(), "here", {})
+    monkeypatch.setattr("vbuild.engine.discovery._remembered", lambda *_: [builder])
+    return partial(monkeypatch.setattr, Job, "solve")
+
+
+@pytest.mark.parametrize(("second", "code"), [(TimeLimitError, 4), (BuildError, 1)])
+def test_exit_code_4_is_only_for_a_build_with_no_other_failure(second, code, solve, vbuild):
+    def fail(job, *_):
+        raise TimeLimitError("late") if job.target.variant.cuda else second("no")
+
+    solve(fail)
+    said = vbuild("build", "--all", "--keep-going", "--json", code=code).json
+    assert [target["status"] for target in said["targets"]] == ["failed"] * 2
+
+
+def test_no_source_archive_is_made_unless_every_target_has_passed(solve, vbuild):
+    solve(Mock(side_effect=BuildError("no")))
+    said = vbuild("build", "--cpu", "--sdist", "--progress=plain", code=1).err
+    assert "there is no source archive, because not every target has passed" in said
+
+
+def test_packages_that_need_each_other_to_compile_are_refused(project, jobs):
+    project.write({"lib/pyproject.toml": "[project]\nname = 'part'\n"})
+    part = {"package_dir": "lib", "build_requires": [project.name]}
+    made = jobs({"python": "3.12", "packages": {"part": part}})
+    assert [job.target.package for job in in_compile_order(made[::-1])] == [None, "part"]
+    with pytest.raises(InputError, match="form a cycle"):
+        in_compile_order(jobs({"python": "3.12", "build_requires": ["part"]}))
+
+
+def test_a_required_package_that_is_not_built_for_the_variant_is_an_error(project, jobs):
+    project.write({"lib/pyproject.toml": "[project]\nname = 'part'\n"})
+    part = {"package_dir": "lib", "targets": ["cu129"]}
+    made = jobs({"python": "3.12", "cuda": {"12.9": {}}, "packages": {"part": part}})
+    (cpu,) = (job for job in made if not job.target.variant.cuda)
+    with pytest.raises(BuildError, match="requires part, which has no wheel for cpu-x86_64"):
+        maker_of("part", cpu, [cpu])
+
+
+def test_versioneer_in_a_shallow_clone_without_a_tag_is_refused(
+    project, solve, vbuild, tmp_path, monkeypatch
+):
+    solve(Mock(side_effect=BuildError("it must not get here")))
+    project.pyproject(["setuptools", "versioneer"], "setuptools.build_meta")
+    project.replace("pyproject.toml", "version = '1.0'", "dynamic = ['version']")
+    project.commit().git("tag", "v1.0")
+    project.commit().git("clone", "--depth=1", project.root.as_uri(), tmp_path / "shallow")
+    monkeypatch.chdir(tmp_path / "shallow")
+    assert "git fetch --unshallow" in vbuild("build", "--cpu", code=2).err

@@ -125,3 +125,17 @@ def test_exclude_takes_a_variants_name(project, vbuild):
     project.configure(exclude=["cu129"])
     (target,) = vbuild("list", "--all", "--json").json["targets"]
     assert target["variant"] == "cpu"
+
+
+def test_an_own_dockerfile_gets_the_arguments_that_it_declares(project, vbuild, monkeypatch):
+    text = "FROM scratch\nARG torch_version SOURCE_DATE_EPOCH VBUILD_INDEX_URL\n"
+    project.write({"Dockerfile": text}).configure(dockerfile="Dockerfile", torch="2.9.1")
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "1700000000")
+    out = vbuild("build", "--dry-run", "--index-url=https://a.com/simple").out
+    assert "=torch_version=2.9.1 " in out and "=SOURCE_DATE_EPOCH=1700000000 " in out
+    assert "=VBUILD_INDEX_URL=https://a.com/simple " in out and "PYTHON_VERSION" not in out
+
+
+def test_a_profile_selects_all_its_variants(project, vbuild):
+    project.configure(profiles={"all-of-them": {}})
+    assert len(vbuild("list", "--json", "--profile=all-of-them").json["targets"]) == 2

@@ -3,13 +3,17 @@
 import json
 import random
 import subprocess
+from unittest.mock import Mock
 
 import pytest
 
 from tests.support import buildkite
 from tests.support.buildkite import read_yaml
+from vbuild.build.remote_cache import compiler_caches
+from vbuild.build.remote_cache.locations import read_location
 from vbuild.container import transfer
 from vbuild.container.compile.shards import shares
+from vbuild.errors import BuildError
 
 
 def test_the_shares_cover_each_file_once_in_any_order_and_are_even():
@@ -114,3 +118,34 @@ def test_the_workflow_has_a_job_for_each_shard_within_githubs_limit(project, vbu
     assert "--shard" in json.dumps(jobs["shards"]) and "--shard" not in json.dumps(jobs["build"])
     project.configure(ci={"shards": 100}, cpu_archs=["x86_64", "aarch64"])
     assert "needs 400 shard jobs" in vbuild("render", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("shards", "exported", "found"),
+    [(1, [1, 5, 9], [1, 5, 9]), (1, [1, 6], [1]), (12, [12, 16, 21], [12, 16])],
+)
+def test_a_registry_is_searched_until_four_shards_in_a_row_are_missing(
+    shards, exported, found, monkeypatch
+):
+    def source(job, location, name):
+        if (number := int(name.rpartition("-")[2])) not in exported:
+            raise BuildError("not found")
+        return number
+
+    monkeypatch.setattr(compiler_caches, "_source", source)
+    job = Mock(**{"run.options.shard": None, "run.manifest.document.ci.shards": shards})
+    location = read_location("example.com/cache", write=False)
+    assert list(compiler_caches._shards(job, location).values()) == found
+
+
+def test_shards_skip_own_dockerfiles_and_packages_that_need_another_to_compile(project, vbuild):
+    project.write(
+        {"Dockerfile": "FROM scratch\n", "lib/pyproject.toml": "[project]\nname = 'part'"}
+    )
+    project.configure(
+        cuda={"12.9": {"dockerfile": "Dockerfile"}},
+        packages={"part": {"package_dir": "lib"}},
+        build_requires=["part"],
+    )
+    said = vbuild("build", "--all", "--shard=1/2", "--cache-to=a.com/c", "--dry-run", "--json").json
+    assert [target["name"] for target in said["targets"]] == ["part-cpu-cp312-x86_64"]

@@ -1,10 +1,13 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
+from vbuild.container.compile.environment import config_settings
 from vbuild.container.runtime import governor
 from vbuild.doctor import collection, hashing
 from vbuild.protocol import limits
@@ -117,3 +120,30 @@ def test_doctor_warns_of_a_policy_that_drops_caches():
     assert "idle for 48 h" in collection([{**idle, "max used space": "488.3MiB"}]).message
     assert "only 20.0 GiB" in collection([{"all": "true", "keep bytes": "20GiB"}]).message
     assert collection([{"keep duration": "1440h0m0s"}, {"max used space": "200GiB"}]).status == "ok"
+
+
+def test_meson_gets_the_job_count_and_a_projects_own_comes_after_it():
+    settings = Mock(backend="mesonpy", config_settings={"compile-args": ["-j1"]})
+    assert config_settings(settings, Path("/work"), 6)["compile-args"] == ["-j6", "-j1"]
+
+
+def test_the_governor_lists_the_values_that_it_has_set():
+    env = governor.governed({"MKL_NUM_THREADS": "7"}, 4, 8)
+    assert "OMP_NUM_THREADS=4" in env["VBUILD_AUTO"] and "MKL" not in env["VBUILD_AUTO"]
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a compiler")
+@pytest.mark.parametrize(
+    ("library", "setter"),
+    [("libmkl_rt.so", "MKL_Set_Num_Threads"), ("libopenblas.so", "openblas_set_num_threads")],
+)
+def test_the_serving_call_shrinks_the_pools_of_blas_libraries(library, setter, tmp_path):
+    source = f"int count = 8; void {setter}(int n) {{ count = n; }}"
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / library]
+    subprocess.run(command, input=source.encode(), check=True)
+    program = (
+        f"import ctypes; blas = ctypes.CDLL('{tmp_path / library}')\n"
+        "from vbuild.container.runtime import governor\n"
+        "governor.single_thread(); print(ctypes.c_int.in_dll(blas, 'count').value)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], env={}) == b"1\n"

@@ -7,6 +7,7 @@ import tarfile
 
 import pytest
 
+from vbuild.build.remote_cache.locations import read_location
 from vbuild.container import transfer
 from vbuild.container.reporting import StepError
 
@@ -60,9 +61,10 @@ def test_a_newer_format_and_the_limits(folders, monkeypatch):
     with pytest.raises(StepError, match="needs a newer vbuild"):
         transfer.unpack(*folders, cargo=False)
     format_1(folders[0], *((str(n), tarfile.REGTYPE) for n in range(3)))
-    monkeypatch.setattr(transfer, "MAX_MEMBERS", 2)
-    with pytest.raises(StepError, match="over the limit"):
-        transfer.unpack(*folders, cargo=False)
+    for limit, value in (("MAX_MEMBERS", 2), ("MAX_GIB", 1e-6)):
+        with monkeypatch.context() as patch, pytest.raises(StepError, match="over the limit"):
+            patch.setattr(transfer, limit, value)
+            transfer.unpack(*folders, cargo=False)
 
 
 def export(mount, folder):
@@ -104,3 +106,8 @@ def test_a_damaged_part_imports_nothing(folders, tmp_path):
     with pytest.raises(StepError, match="checksum"):
         transfer.unpack(folders[0], other, cargo=False)
     assert not list(other.iterdir())
+
+
+def test_a_tag_in_the_reference_replaces_the_word_cache():
+    names = [read_location(ref, write=True).image("mod") for ref in ("a.com/c", "a.com/c:pr")]
+    assert names == ["a.com/c:cache-mod", "a.com/c:pr-mod"]

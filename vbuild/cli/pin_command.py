@@ -7,7 +7,9 @@ from vbuild.cli import common
 
 
 @click.command("pin")
-@click.option("--check", is_flag=True, help="Write nothing, and exit 1 if a tag has moved.")
+@click.option(
+    "--check", is_flag=True, help="Write nothing, and exit 1 if a tag has moved or is not pinned."
+)
 @click.option("--update", is_flag=True, help="Record the new digest of each tag that has moved.")
 @common.mirror_option
 @common.manifest_option

@@ -138,6 +138,7 @@ def test_fix_never_makes_a_deadlock():
         ("/var/lib/apt", "rm -rf /tmp/x /var/lib/apt/lists/*", True),
         ("/root/.cache/pip", '["python3", "-m", "pip", "cache", "purge"]', True),
         ("/root/.cache/uv", "rm -fr ~/.cache", True),
+        ("/root/.cache/uv", "uv cache clean", True),
         ("/root/.ccache", "ccache -C", True),
         ("/root/.ccache", "ccache -z && ccache --cleanup", False),
         ("/root/.cache/uv", "uv cache clean numpy", False),

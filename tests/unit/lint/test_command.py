@@ -107,6 +107,12 @@ def test_json_is_one_object(vbuild, write):
     found = json.loads(vbuild("lint", "--json", "--diff").stdout)
     assert (found["format"], found["findings"][0]["code"], found["fixed"]) == (1, "VB101", [])
     assert found["diff"].startswith("--- a/Dockerfile")
+    (finding,) = found["findings"]
+    assert (found["files"], found["errors"]) == (1, [])
+    assert (finding["rule"], finding["fixable"]) == ("unlocked-cache", True)
+    assert "sharing=locked" in finding["hint"]
+    (error,) = json.loads(vbuild("lint", "--json", "missing").stdout)["errors"]
+    assert error.keys() == {"where", "message", "hint"} and error["where"] == "missing"
     found = json.loads(vbuild("lint", "--json", "--fix").stdout)
     assert (found["findings"], found["fixed"]) == ([], [{"file": "Dockerfile", "locks": 1}])
 
@@ -198,3 +204,9 @@ def test_the_manual_has_every_rule():
 
     page = (ROOT / "docs/lint.md").read_text()
     assert [rule for rule in Rule if f"| {rule.value} |" not in page] == []
+
+
+def test_a_dockerfile_in_utf_16_gets_a_warning(vbuild, write):
+    write("Dockerfile", "FROM base\n".encode("utf-16"))
+    result = vbuild("lint")
+    assert result.exit_code == 0 and "UTF-16" in result.stderr

@@ -180,3 +180,18 @@ def test_a_build_of_a_dockerfile_without_a_stage(write):
     write("docker/Dockerfile", "ARG CUDA_VERSION\n")
     write("build.sh", build("CUDA_VERSION=13.0.3", "OTHER=1"))
     assert places() == [("VB204", 1)]
+
+
+def test_a_manifest_elsewhere_can_be_named(write, vbuild):
+    write("docker/Dockerfile", DOCKERFILE)
+    write("release.json", json.dumps(MANIFEST))
+    write("build.sh", build("UNDECLARED=1"))
+    assert vbuild("lint").exit_code == 0
+    assert "VB204" in vbuild("lint", "--manifest=release.json").stdout
+
+
+def test_a_dockerfile_that_is_both_at_the_root_and_beside_the_script_is_not_guessed(found, write):
+    write("ci/build.sh", build("UNDECLARED=1"))
+    assert places() == [("VB204", 1)]
+    write("ci/docker/Dockerfile", DOCKERFILE)
+    assert places() == []

@@ -78,7 +78,9 @@ class _Pipeline:
         self._gates = [_key("test", job[0].name) for job in self._tests]
 
     def steps(self) -> list[dict[str, Any]]:
-        plan, arch = self._plan, self._plan.targets[0].arch
+        plan = self._plan
+        # The steps that compile nothing run on x86_64, unless no target does.
+        arch = "x86_64" if any(t.arch == "x86_64" for t in plan.targets) else plan.targets[0].arch
         variants: dict[str, list[dict[str, Any]]] = {}
         for job in self._sharded:
             shards = (self._shard(job, number) for number in self._numbers)

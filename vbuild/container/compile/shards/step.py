@@ -131,7 +131,11 @@ def _needed(compiles: Sequence[Compile]) -> set[str]:
 def _choose(compiles: Sequence[Compile], times: dict[str, float], shard: Shard) -> list[Compile]:
     seconds = shares.costs((own.source for own in compiles), times)
     order = {source: at for at, source in enumerate(shares.share(seconds, *shard))}
-    how = "by the times of an earlier build" if times.keys() & seconds else "by their number"
+    how = (
+        "by the times of an earlier build"
+        if times.keys() & seconds
+        else "by their number and language"
+    )
     send(Note(f"shard {shard} takes {len(order)} of {len(seconds)} files, divided {how}"))
     chosen = (own for own in compiles if own.source in order)
     return sorted(chosen, key=lambda own: (order[own.source], own.output))

@@ -37,8 +37,7 @@ def _job(parts: Parts, own: OwnStep, phases: dict[str, list[str]]) -> Job:
         passed = " && ".join(f"needs.{name}.result == 'success'" for name in direct)
         ended = "!cancelled() && !failure() && !contains(needs.*.result, 'cancelled')"
         condition = f"${{{{ {ended} && {passed} && {condition} }}}}"
-    more: dict[str, Any] = {"timeout-minutes": parts.ci.timeout_minutes}
-    more |= {"runs-on": queue} if queue else {}
+    more: dict[str, Any] = {"runs-on": queue} if queue else {}
     permissions, steps = {"contents": "read"}, []
     if keys.approve:
         more["environment"], permissions["actions"] = keys.name, "read"

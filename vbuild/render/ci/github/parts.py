@@ -18,7 +18,6 @@ Job = dict[str, Any]
 
 MOST_JOBS = 256
 _HOSTED = {"x86_64": "ubuntu-24.04", "aarch64": "ubuntu-24.04-arm"}
-_SHORT_MINUTES = 30
 _ON_DEFAULT_BRANCH = "github.ref_name == github.event.repository.default_branch"
 IS_TRUSTED = (
     f"github.event_name != 'pull_request' && (github.ref_type == 'tag' || {_ON_DEFAULT_BRANCH})"
@@ -82,7 +81,7 @@ class Parts:
             **({"needs": list(needs)} if needs else {}),
             **({"if": condition} if condition else {}),
             "runs-on": _HOSTED["x86_64"],
-            "timeout-minutes": _SHORT_MINUTES,
+            "timeout-minutes": self.ci.timeout_minutes,
             "permissions": permissions,
             **more,
             "steps": list(steps),
@@ -106,7 +105,6 @@ class Parts:
         ]
         return {
             "runs-on": "${{ matrix.runner }}",
-            "timeout-minutes": self.ci.timeout_minutes,
             "strategy": {"fail-fast": False, "matrix": {"include": entries}},
         }
 

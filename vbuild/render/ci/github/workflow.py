@@ -118,7 +118,7 @@ class _Workflow(Parts):
         # The step must time out before the job does. A failed step is tolerated, but a job that
         # times out is cancelled, which would skip the build.
         compile["timeout-minutes"] = self.ci.timeout_minutes
-        keys["timeout-minutes"] += _MINUTES_AROUND_A_SHARD
+        keys["timeout-minutes"] = self.ci.timeout_minutes + _MINUTES_AROUND_A_SHARD
         matrix = keys["strategy"]["matrix"]
         matrix["include"] = [
             {**entry, "shard": number + 1} for entry in matrix["include"] for number in range(count)
