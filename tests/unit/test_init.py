@@ -182,3 +182,10 @@ def test_a_name_in_a_dict_of_arguments(project, vbuild):
     project.write({"setup.py": "metadata = dict(name='Mod')\nsetup(**metadata)"})
     manifest, _ = init(project, vbuild)
     assert "name" not in manifest and manifest["test"]["import"] == ["mod", "*"]
+
+
+def test_init_says_that_it_does_not_read_cibuildwheels_settings(project, vbuild):
+    (project / "versions.json").unlink()
+    project.pyproject(["setuptools"], "setuptools.build_meta", "[tool.cibuildwheel]\nskip = 'pp*'")
+    done = vbuild("init")
+    assert "[tool.cibuildwheel] is not read" in done.out + done.err

@@ -131,3 +131,36 @@ def test_mangled_manifests_are_refused_or_read_and_never_crash(tmp_path):
             outcomes.add(False)
             assert error.where.startswith("m:"), text
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        ({"exclude": ["cp312-*"]}, '"cp312-*" matches no target'),
+        ({"exclude": ["*-cp313-*"], "profiles": {"p": {"python": "3.13"}}}, None),
+        ({"exclude": ["cpu"]}, None),
+        ({"gpu_archs": "8.0", "cuda": {"12.9": {"gpu_archs": "9.0"}}}, "gpu_archs: has no effect"),
+        ({"gpu_archs": "8.0", "cuda": {"12.9": {"gpu_archs": {"aarch64": "9.0"}}}}, None),
+        ({"builder_image": "a", "cuda": {}, "cpu": {"builder_image": "b"}}, "has no effect"),
+        ({"builder_image": "a", "cpu": {"builder_image": "b"}}, None),
+        ({"test": {"command": "pytest {project}/tests"}}, "only cibuildwheel replaces {project}"),
+        ({"test": {"command": "pytest ${project}/tests"}}, None),
+    ],
+)
+def test_a_setting_that_would_be_ignored_gets_a_warning(settings, warning, project, vbuild):
+    project.configure(**settings)
+    said = vbuild("list").err
+    assert warning in said if warning else not said
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"test": {"requires": ["-r", "a.txt"]}}, 'test.requires: "-r" is not a requirement'),
+        ({"build_requires": ["--no-deps"]}, '"--no-deps" is not a requirement'),
+        ({"manylinux": "manylinux2014"}, '"2_17" for manylinux2014'),
+    ],
+)
+def test_cibuildwheels_forms_are_refused_before_the_compile(settings, said, project, vbuild):
+    project.configure(**settings)
+    assert said in vbuild("build", "--dry-run", code=2).err

@@ -264,7 +264,7 @@ def _describe(
     yield "python", f"{' '.join(data['python'])} (the project allows {allowed or 'none'})"
     yield (
         "imports",
-        " ".join(found.imports) or "unsure: the checks load every compiled module",
+        " ".join(found.imports) or "every compiled module (no import package was found)",
     )
     if found.undeclared_requirements:
         yield (
@@ -274,6 +274,8 @@ def _describe(
     for remark in found.habits.remarks:
         if "cuda" in data or not remark.about_cuda:
             yield "found" if remark.is_settled else "check", f"{remark.place}: {remark.text}"
+    if package.table("tool", "cibuildwheel"):
+        yield "check", "[tool.cibuildwheel] is not read: vbuild's docs/migrating.md maps its keys"
     wanted = found.torch_versions(data["python"], data["cpu_archs"][0])
     for version in torch:
         if not wanted.contains(version, prereleases=True):

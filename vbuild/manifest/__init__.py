@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vbuild.errors import InputError
-from vbuild.manifest import bake_variables
+from vbuild.manifest import bake_variables, no_effect
 from vbuild.manifest.checks import check_variant
 from vbuild.manifest.models import Document
 from vbuild.manifest.source import Key, Source, read_source
@@ -114,7 +114,7 @@ def from_source(
         there = f"There is: {', '.join(document.profiles) or 'none'}."
         raise source.error(("profiles",), f'there is no profile "{profile}"', there)
     variants = read_variants(source, document, by_arch, profile, dict(flags or {}))
-    warnings: list[str] = []
+    warnings = list(no_effect.warnings(source, document, variants))
     flag_errors = {}
     for number, variant in enumerate(variants):
         if not pythons_of(variant, document) and variant.package:

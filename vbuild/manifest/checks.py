@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import TypeVar
 
 from vbuild.manifest import catalog, placeholders
@@ -17,6 +18,7 @@ T = TypeVar("T")
 # key to use instead.
 TARGET_ARGUMENTS = {"PYTHON_VERSION": "python", "CUDA_VERSION": "cuda", "TORCH_VERSION": "torch"}
 GPU_ARGUMENT = "TORCH_CUDA_ARCH_LIST"
+_OF_CIBUILDWHEEL = re.compile(r"(?<!\$)\{(project|package)\}(?=/|\s|$)")
 _CUDA_IN_IMAGE = re.compile(r"cuda[-_:]?([0-9]{2})[._]([0-9])")
 
 
@@ -139,6 +141,10 @@ def _warnings(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
             where = variant.source.where(variant.image_key(name, "entrypoint"))
             words = json.dumps(image.entrypoint[0].split())
             yield f"{where}: this is taken as one program's name. Did you mean {words}?"
+    for key in ("before_build", "test.command", "test.gpu_command"):
+        if found := _OF_CIBUILDWHEEL.search(attrgetter(key)(settings) or ""):
+            message = f"only cibuildwheel replaces {found[0]}. Here, write a relative path"
+            yield variant.warning(key, message)
     yield from placeholders.near_misses(variant)
     if variant.torch and not settings.torch_index_url:
         yield from _missing_torch(variant, variant.torch, exclude)

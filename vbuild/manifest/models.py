@@ -40,7 +40,8 @@ class Tools(Model):
     )
     ccache: v.ToolVersion = Field(
         catalog.TOOLS["ccache"],
-        description="The version of ccache to download, if the image has none of 4.12.3 or newer.",
+        description="The version of ccache to download, if the image has none of 4.12.3 or newer. "
+        "vbuild must know its checksum.",
     )
     cmake: v.ToolVersion = Field(
         catalog.TOOLS["cmake"], description="The version of CMake, unless the project requires one."
@@ -75,8 +76,8 @@ class Wheel(Model):
     )
     device_code: Literal["all", "any", "optional"] = Field(
         "all",
-        description="What a CUDA wheel must hold: code for `all` of `gpu_archs`, for `any` GPU, "
-        "or maybe none.",
+        description="`all`: a CUDA wheel must have code for each of `gpu_archs`. `any`: for at "
+        "least one GPU. `optional`: it may have none.",
     )
     max_size_mb: float | None = Field(
         None, gt=0, allow_inf_nan=False, description="A larger wheel, in MiB, fails its checks."

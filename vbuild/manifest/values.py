@@ -70,7 +70,8 @@ def split_image(image: str) -> tuple[str, str, str]:
 def _manylinux(value: str) -> str:
     match = re.fullmatch(r"(?:manylinux_?)?2[._]([0-9]{1,2})", value.strip())
     if not match:
-        raise ValueError(f'"{value}" is not a manylinux policy such as "2_28"')
+        alias = ', or "2_17" for manylinux2014' if "2014" in value else ""
+        raise ValueError(f'"{value}" is not a manylinux policy such as "2_28"{alias}')
     return f"2_{match[1]}"
 
 

@@ -11,6 +11,11 @@ from vbuild.text import read_text, shown
 
 _INCLUDE = re.compile(r"(?:-r\s*|--requirement[=\s]\s*)(.+)")
 _UNSUPPORTED = ("-c", "--constraint", "-e", "--editable", ".", "/")
+# These work on pip's command line, as in cibuildwheel's lists, but not in a requirements file.
+_COMMAND_LINE_ONLY = {
+    *("-r", "--requirement", "--no-deps", "-U", "--upgrade", "--force-reinstall"),
+    *("--no-build-isolation", "--no-cache-dir", "--user"),
+}
 _CREDENTIALS = re.compile(r"https?://(?![^/@\s]*\$\{)[^/@\s]+@")
 
 
@@ -51,6 +56,13 @@ def _expand(lines: Iterable[tuple[str, str]], folder: Path, seen: set[Path]) -> 
                 where=where,
                 hint='For a package of this repository, list its folder under "packages", and '
                 'require it by name. Install anything else in "setup", which can be given files.',
+            )
+        elif line.strip() in _COMMAND_LINE_ONLY:
+            raise InputError(
+                f'"{line}" is not a requirement',
+                where=where,
+                hint='Each entry is a line of a requirements file, such as "pytest" or "-r FILE". '
+                "Leave out the options of pip's command line.",
             )
         else:
             yield line.strip()
