@@ -94,6 +94,13 @@ def test_a_test_that_hangs_is_ended(tmp_path):
     assert "it ran for over 0.05 minutes" in error and "begun" in error
 
 
+@pytest.mark.slow
+def test_an_import_that_hangs_is_ended(tmp_path):
+    project = projects.setuptools(tmp_path).configure(test={"timeout_minutes": 0.05})
+    error = build(project.write({"mod/__init__.py": "while True: pass"}), code=1).target["error"]
+    assert "still loading after the 0.05 minutes" in error
+
+
 def test_variants_compile_together_and_a_true_conflict_names_its_holder(tmp_path):
     both = {**projects.CUDA, "cpu": {}, "before_build": "echo HOLDING; sleep 600"}
     project = projects.setuptools(tmp_path / "one", both)
@@ -124,11 +131,12 @@ def test_variants_compile_together_and_a_true_conflict_names_its_holder(tmp_path
 
 def test_the_job_count_reaches_every_tool_and_rebuilds_nothing(tmp_path):
     names = "$MAX_JOBS $CMAKE_BUILD_PARALLEL_LEVEL $CARGO_BUILD_JOBS $MAKEFLAGS $NVCC_THREADS"
+    names += " $CCACHE_MAXSIZE"
     project = projects.setuptools(tmp_path).write(
         {"setup.py": f'import os; os.system("echo JOBS {names}")\n{projects.SETUP_PY}'}
     )
     small = {"VBUILD_CPUS": "8", "VBUILD_MEMORY": "6g"}
-    assert "JOBS 3 3 3 -j3 1" in build(project, env=small).err
+    assert "JOBS 3 3 3 -j3 1 20G" in build(project, env=small).err
     assert not steps_run(build(project, "--jobs=1").err)
     done = build(project.set_value(2), env={**small, "MAX_JOBS": "5"})
     assert "JOBS 5 5 5 -j5 1" in done.err and "MAX_JOBS asks for 5 compilers" in done.err

@@ -56,13 +56,16 @@ def test_torchs_companions_match_it_and_come_from_its_index(tmp_path):
             pypi.write_wheel(
                 tmp_path / folder, "torchvision", version + label, {}, [f"torch=={torch}"]
             )
+        for name in ("torchaudio", "torchcodec", "xformers"):
+            pypi.write_wheel(tmp_path / folder, name, f"1.0{label}", {})
+    companions = ["torchvision", "torchaudio", "torchcodec", "xformers"]
     for version, torch in (("1.0", "2.9.1"), ("2.0", "2.10.0")):
         pypi.write_wheel(
-            tmp_path / "other", "kernels", version, {}, [f"torch=={torch}", "torchvision"]
+            tmp_path / "other", "kernels", version, {}, [f"torch=={torch}", *companions]
         )
     project = projects.setuptools(tmp_path / "project").write({"mod/__init__.py": "import torch"})
     project.pyproject(["setuptools", "torch==2.4.0", "torchvision"], "setuptools.build_meta")
-    listing = "echo {}: $(uv pip freeze -q | grep -E '^(torch|kernels)')".format
+    listing = "echo {}: $(uv pip freeze -q | grep -E '^(torch|kernels|xformers)')".format
     with pypi.serve(tmp_path / "torch") as torch, pypi.serve(tmp_path / "other") as other:
         project.configure(
             torch="2.9.1",
@@ -76,7 +79,10 @@ def test_torchs_companions_match_it_and_come_from_its_index(tmp_path):
         project.configure(test={"requires": ["six"], "import": ["*", "mod.later"]})
         assert "[libraries] mod.later loads here only" in build(project, env=env, code=1).err
     assert "build: torch==2.9.1+cpu torchvision==0.24.1+cpu\n" in said
-    assert "test: kernels==1.0 torch==2.9.1+cpu torchvision==0.24.1+cpu\n" in said
+    assert (
+        "test: kernels==1.0 torch==2.9.1+cpu torchaudio==1.0+cpu torchcodec==1.0+cpu "
+        "torchvision==0.24.1+cpu xformers==1.0+cpu\n"
+    ) in said
     assert "[torch-pin] mod._core imports torch, but the wheel does not require torch" in said
 
 

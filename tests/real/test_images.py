@@ -8,7 +8,7 @@ import pytest
 from tests.support import projects
 from tests.support.projects import REPOSITORY
 from tests.support.registries import fetch
-from tests.support.running import build, docker, image, vbuild
+from tests.support.running import CPU_BUILDER, build, docker, image, vbuild
 
 THREADS = "echo ${OMP_NUM_THREADS-unset} ${MKL_NUM_THREADS-unset} ${OPENBLAS_NUM_THREADS-unset}"
 
@@ -47,6 +47,9 @@ def test_the_example_imports_as_any_user_in_an_image_without_tools(variant, exam
     assert run(name, "python", "-c", program, flags=["--user=4321"]).startswith("4321 ")
     kinds = r"\( -name gcc -o -name nvcc -o -name uv -o -name 'saxpy*.whl' -o -name gpu.cu \)"
     assert run(name, "sh", "-c", f"find / -xdev ! -type d {kinds}", flags=["--user=0"]) == ""
+    assert run(name, "sh", "-c", "readlink -f /opt/venv/bin/python").startswith(
+        "/opt/python/cpython"
+    )
     labels = json.loads(docker("inspect", "-f", "{{json .Config.Labels}}", name).stdout)
     assert labels["org.opencontainers.image.version"].startswith("1.0.0+c")
 
@@ -119,6 +122,31 @@ def test_an_image_that_lacks_a_library_is_not_tagged(tmp_path):
     docker("rmi", project.name)
 
 
+@pytest.mark.slow
+def test_a_base_with_python_and_dnf_keeps_its_python_and_programs_are_checked_too(tmp_path):
+    """That base is the builder image, with a Python on its PATH. Only `tool` needs libyaml."""
+    tool = (
+        "char* yaml_get_version_string(void); int main(void) { return !yaml_get_version_string(); }"
+    )
+    project = projects.setuptools(tmp_path).write({"tool.c": tool})
+    base = f"{project.name}-base:1"
+    recipe = f"FROM {image(CPU_BUILDER)}\nENV PATH=/opt/python/cp312-cp312/bin:$PATH\n"
+    docker("buildx", "build", "-t", image(base), "-", input=recipe)
+    project.replace("setup.py", "setup(", 'setup(data_files=[("bin", ["tool"])], ').configure(
+        system_packages=["libyaml-devel"],
+        before_build="cc tool.c -lyaml -o tool",
+        wheel={"external_libs": ["libyaml*"]},
+    )
+    error = build(project, f"-t{project.name}", code=1).target["error"]
+    assert "tool needs libyaml-0.so.2, which the image lacks" in error
+    project.configure(runtime_image=base, image={"system_packages": ["libyaml"]})
+    build(project, f"-t{project.name}")
+    assert run(project.name, "rpm", "-q", "libyaml").startswith("libyaml-0")
+    python = run(project.name, "sh", "-c", "tool && readlink /opt/venv/bin/python")
+    assert python.startswith("/opt/python/cp312-cp312/bin/python")
+    docker("rmi", project.name, image(base))
+
+
 def push_base(name, word, platform="linux/amd64"):
     recipe = f"FROM --platform=linux/amd64 {image('busybox')} AS base\nRUN echo {word} > /word\n"
     flags = ["--network=none", "--provenance=false", f"--platform={platform}", "--push", "-t", name]
@@ -143,6 +171,7 @@ def test_a_pin_holds_when_its_tag_moves(tmp_path, registry):
             docker("rmi", name)
 
     push_base(f"{registry}/base:1", "first")
+    assert "not pinned" in vbuild(tmp_path, "pin", "--check", mirror, code=1).out
     vbuild(tmp_path, "pin", mirror)
     assert (tmp_path / "versions.json").read_bytes().startswith(text[:-5].encode("utf-8-sig"))
     vbuild(tmp_path, "pin", "--check", mirror)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support import projects
+from tests.support import projects, pypi
 from tests.support.projects import REPOSITORY
 from tests.support.running import bake, build, docker, member, steps_run, vbuild
 
@@ -96,7 +96,8 @@ def test_packages_get_each_others_wheels_and_an_edit_rebuilds_one(tmp_path):
     # From the repository's root, `mod` is also a folder of sources, which has no compiled module.
     plugin = {"package_dir": "packages/plugin", "test": {"command": "python -c 'import plugin'"}}
     project.configure(packages={"plugin": plugin, "helper": {"package_dir": "packages/helper"}})
-    first = build(project)
+    # The other packages are at 0.7.
+    first = build(project, "--release-tag=v1.0")
     assert "NO COMPILER" not in first.err
     wheel = by_name(first)["helper-cpu-cp312-x86_64"]["wheel"]
     assert wheel.endswith("_helper-0.7-py3-none-any.whl")
@@ -137,6 +138,7 @@ def test_a_workspace_from_init_to_an_index_and_a_failing_member(tmp_path):
     done = build(top, "--all", "--sdist")
     assert len(done.targets) == 8 and len(list((top / "dist").glob("*.whl"))) == 5
     assert len(list((top / "dist").glob("*.tar.gz"))) == 2
+    assert json.loads(done.out)["package_sdists"]
     vbuild(top, "index", "dist", "--out-dir", tmp_path / "site")
     for label in ("cpu", "other"):
         assert len(list((tmp_path / "site" / label).glob("*/*.whl"))) == 3
@@ -157,7 +159,7 @@ def test_images_that_differ_late_share_the_package_and_each_is_checked(tmp_path)
             ".gitignore": "dist/\n*.key\n",
             "data/a b.txt": "a",
             "data/secret.key": "b",
-            "tool.sh": "pip --version >/pip",
+            "tool.sh": "pip --version >/pip; uv --version",
         }
     )
     add_user = "echo server:x:2000:2000::/home/server:/bin/sh >>/etc/passwd"
@@ -175,6 +177,8 @@ def test_images_that_differ_late_share_the_package_and_each_is_checked(tmp_path)
     made = build(project, "--image").target["images"]
     script = "touch new; echo $HOME $PWD $A $(ls data) $(cut -d' ' -f1 /pip)"
     assert run(made["late"][0], "sh", "-c", script) == "/home/server /srv/my app 1 a b.txt pip"
+    script = "stat -c %u . data/*; command -v pip uv || echo neither"
+    assert run(made["late"][0], "sh", "-c", script).split() == ["2000", "0", "neither"]
     plain, late = (inspect(made[name][0])["RootFS"]["Layers"] for name in images)
     again = build(project, "--image-name=late", "--progress=plain")
     assert not [step for step in steps_run(again.err) if "RUN" in step]
@@ -182,6 +186,33 @@ def test_images_that_differ_late_share_the_package_and_each_is_checked(tmp_path)
     assert plain[:-2] == late[: len(plain) - 2]
     docker("rmi", *made["plain"], *made["late"])
 
+    project.write({"mod/__init__.py": "import os; assert os.environ.get('A') != 'breaks it'"})
+    project.configure(images={"late": {"env": {"A": "breaks it"}}})
+    assert "AssertionError" in build(project, "--image", code=1).err
+    project.configure(images={"late": {"workdir": "/srv"}})
+    (name,) = build(project, "--image").target["images"]["late"]
+    assert run(name, "stat", "-c", "%u", ".") == "0"
+    docker("rmi", name)
+
     project.configure(images={"late": {"user": "nobody-here"}})
     assert 'the image has no user "nobody-here"' in build(project, "--image", code=1).err
     assert not docker("images", "-q", project.name).stdout
+
+
+@pytest.mark.slow
+def test_a_package_includes_another_folders_header_and_replaces_the_indexs_wheel(tmp_path):
+    project = projects.setuptools(tmp_path / "project").write({"shared/part.h": "#define PART 7"})
+    part = pure_package(project, "part")
+    setup = "from setuptools import *\nsetup(ext_modules=[Extension('_part', ['part.c'])])"
+    source = '#include "../../shared/part.h"\nint part = PART;'
+    project.write({"packages/part/setup.py": setup, "packages/part/part.c": source})
+    (index := tmp_path / "index").mkdir()
+    pypi.write_wheel(index, "third_party", "1.0", {}, [part])
+    pypi.write_wheel(index, part.replace("-", "_"), "9.0", {"part.py": "WORD = 'from the index'"})
+    test = {
+        "requires": ["third-party", part],
+        "command": "python -c 'import part; print(part.WORD * 2)'",
+    }
+    project.configure(packages={"part": {"package_dir": "packages/part"}}, test=test)
+    with pypi.serve(index) as host:
+        assert "oneone" in build(project, f"--extra-index-url=http://{host}").err

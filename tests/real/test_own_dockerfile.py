@@ -3,8 +3,10 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support import projects
-from tests.support.running import build, docker, image, value_of, vbuild
+from tests.support.running import build, docker, image, start, value_of, vbuild
 from vbuild.wheelcheck import packing
 
 VARIABLES = {
@@ -87,3 +89,57 @@ RUN false
     next(project.root.glob("*.whl")).unlink()
     packing.retag(wheel, "linux_x86_64", project.root)
     assert build(project).wheel.read_bytes() == wheel.read_bytes()
+
+
+@pytest.mark.slow
+def test_an_own_dockerfile_gets_locks_masked_output_and_exported_layers(tmp_path):
+    project, cache = projects.Project(tmp_path / "own"), tmp_path / "cache"
+    for name in "ab":
+        shutil.copy(build(projects.setuptools(tmp_path / name)).wheel, project.root)
+    text = f"""\
+FROM {image("busybox")}
+COPY *.whl /wheels/
+RUN --mount=type=cache,id={project.name},target=/var/cache/apt --mount=type=secret,id=token \\
+    mkdir /var/cache/apt/busy && sleep 3 && rmdir /var/cache/apt/busy && \\
+    echo {project.name} has $(cat /run/secrets/token)
+"""
+    project.write({"Dockerfile": text}).configure(dockerfile="Dockerfile", wheel_dir="/wheels")
+    flags = "--secret=id=token,env=TOKEN", f"--cache-to=type=local,dest={cache}"
+    # Without a lock on the mount, one of two builds at once finds the other's folder there.
+    other = project.checkout(tmp_path / "other").replace("Dockerfile", " has ", " also has ")
+    beside = start(other, "build")
+    done = build(project, *flags, env={"TOKEN": "hunter22"})
+    beside.finish()
+    assert "has ***" in done.err and "hunter22" not in done.err
+    wheels = sorted((project / "dist").iterdir())
+    assert len(wheels) == 2 and done.wheel == wheels[0]
+    assert [path.name for path in cache.iterdir()] == ["layers"]
+
+
+@pytest.mark.slow
+def test_an_own_dockerfile_takes_a_place_among_the_builds_on_the_chosen_builder(tmp_path):
+    one, other = (projects.Project(tmp_path / name) for name in ("one", "other"))
+    for project in (one, other):
+        text = f"FROM {image('busybox')}\nRUN echo HOLDING $((6 * 7)) {project.name}; sleep 600\n"
+        project.write({"Dockerfile": text}).configure(dockerfile="Dockerfile", wheel_dir="/")
+    assert "no-such-one" in vbuild(one, "build", env={"VBUILD_BUILDER": "no-such-one"}, code=2).err
+    holder = start(one, "build")
+    try:
+        holder.await_line("HOLDING 42")
+        error = build(other, "--max-builds=1", "--lock-timeout=1", code=1).target["error"]
+        assert f"a place among the builds, held by process {holder.child.pid}" in error
+    finally:
+        holder.child.terminate()
+    holder.finish(143)
+
+
+@pytest.mark.slow
+def test_a_packages_wheel_from_its_own_dockerfile_does_not_wait_for_the_others(tmp_path):
+    project, part = (projects.setuptools(tmp_path / name) for name in ("top", "top/part"))
+    wheel = build(part).wheel
+    shutil.copy(wheel, part.root)
+    part.write({"Dockerfile": "FROM scratch\nCOPY part/*.whl /wheels/\n"})
+    own = {"package_dir": "part", "dockerfile": "part/Dockerfile", "wheel_dir": "/wheels"}
+    project.configure(packages={"part": own}, before_build="false")
+    build(project, code=1)
+    assert [path.name for path in (project / "dist").iterdir()] == [wheel.name]

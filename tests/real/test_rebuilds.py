@@ -246,14 +246,14 @@ def test_prune_takes_only_this_projects_caches(tmp_path):
     ours, theirs = (projects.setuptools(tmp_path / name) for name in "ab")
     theirs.replace("pyproject.toml", theirs.name, f"{ours.name}-more")
 
-    def names(project):
-        return {
-            c["name"] for c in json.loads(vbuild(project, "cache", "list", "--json").out)["caches"]
-        }
+    def names(project, *globs):
+        listed = json.loads(vbuild(project, "cache", "list", "--json", *globs).out)
+        return {cache["name"] for cache in listed["caches"]}
 
     for one in [start(project, "build") for project in (ours, theirs)]:
         one.finish()
     before = names(theirs)
+    assert names(ours, "ccache/*") == {"ccache/cpu-x86_64"}
     vbuild(ours, "cache", "prune", "build/*")
     assert "ccache/cpu-x86_64" in names(ours) and "build/cpu-cp312-x86_64" not in names(ours)
     vbuild(ours, "cache", "prune")
@@ -261,3 +261,10 @@ def test_prune_takes_only_this_projects_caches(tmp_path):
     done = build(ours.set_value(3))
     assert counts(done) == [(0, 2)] and value_of(done.wheel) == 3
     assert "=> deps" not in done.err and "=> deps" not in build(theirs).err
+
+
+@pytest.mark.slow
+def test_a_compile_that_ccache_cannot_cache_gets_a_warning_with_the_reason(tmp_path):
+    project = projects.setuptools(tmp_path).configure(env={"CFLAGS": "-save-temps"})
+    said = build(project).err
+    assert "ccache could not cache 2 of the compiles: unsupported compiler option" in said

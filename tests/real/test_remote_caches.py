@@ -128,3 +128,19 @@ def test_cargos_folder_travels_and_is_never_stale(tmp_path, registry, second):
     project.replace("part/src/lib.rs", "= 1", "= 2")
     done = build(project, f"--cache-from={registry}", env=second.env)
     assert "files of cargo-target" in done.err and value_of(done.wheel) == 2
+
+
+@pytest.mark.slow
+def test_an_export_that_fails_is_a_warning(tmp_path):
+    project = projects.setuptools(tmp_path / "project")
+    (tmp_path / "file").touch()
+    done = build(project, f"--cache-to=type=local,dest={tmp_path}/file/cache")
+    assert "warning: the compiler cache was not exported" in done.err and done.wheel.exists()
+
+
+@pytest.mark.slow
+def test_an_untrusted_scope_imports_the_shared_caches_objects(tmp_path):
+    project, cache = projects.setuptools(tmp_path / "project"), tmp_path / "cache"
+    build(project, f"--cache-to=type=local,dest={cache}")
+    done = build(project, "--cache-scope=untrusted", f"--cache-from=type=local,src={cache}")
+    assert (done.target["cache_hits"], done.target["cache_misses"]) == (2, 0)

@@ -167,6 +167,28 @@ def test_what_the_first_release_wrote_and_exported_still_works(tmp_path, release
 
 
 @pytest.mark.slow
+def test_the_first_release_warns_of_a_newer_cache_and_builds_cold(tmp_path, release):
+    project, cache = projects.setuptools(tmp_path / "project"), tmp_path / "cache"
+    build(project, f"--cache-to=type=local,dest={cache}")
+    vbuild(project, "cache", "prune")
+    done = build(project, f"--cache-from=type=local,src={cache}", **release)
+    assert "warning: no compiler cache" in done.err and done.target["cache_misses"] == 2
+
+
+@pytest.mark.slow
+def test_plain_docker_takes_another_python_and_a_block_can_mask_its_secrets(tmp_path):
+    more = "RUN {{ credentials() }} . /opt/vbuild/env.sh && blanked cat /run/secrets/token"
+    project = with_blocks(tmp_path / "project", more)
+    project.replace("own/base.j2", "/token", f"/token # {project.name}")
+    vbuild(project.configure(python=["3.12", "3.13"], secrets=["token"]), "render")
+    (tmp_path / "token").write_text("hunter22\n")
+    flags = f"--secret=id=token,src={tmp_path}/token", "--build-arg=PYTHON_VERSION=3.13"
+    said = plain_build(project.root, CPU_BUILDER, tmp_path / "out", *flags).stderr
+    assert "***" in said and "hunter22" not in said and list(tmp_path.glob("out/*-cp313-*.whl"))
+    assert "own/cpu-x86_64" in vbuild(project, "cache", "list").out
+
+
+@pytest.mark.slow
 def test_a_new_vbuild_reinstalls_nothing(tmp_path):
     (index := tmp_path / "index").mkdir()
     pypi.write_wheel(index, "torch", "2.9.0", {"torch/version.py": "cuda = None\n"})

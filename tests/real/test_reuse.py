@@ -85,6 +85,14 @@ _FINDS_PACKAGES = """\
 from setuptools import Extension, find_namespace_packages, setup
 setup(packages=find_namespace_packages(), ext_modules=[Extension("mod.a", ["csrc/a.c"])])
 """
+_SKIPS_A_COMMAND = """\
+import os, subprocess
+from setuptools import Extension, setup
+from setuptools_scm import get_version
+if get_version() == "1.1":
+    subprocess.check_call(["sh", "-c", "echo OLD = 1 >old.txt"])
+setup(packages=["mod"], ext_modules=[Extension("mod.a", ["csrc/a.c"])])
+"""
 _LEAVES_A_FOLDER = """\
 import os, sys
 if "bdist_wheel" in sys.argv:
@@ -103,6 +111,7 @@ HABITS = {
         bump("mod/plain.py", "shipped mod/late.py, a leftover from the last build"),
     ),
     "the version as a flag": (_PASSES_THE_VERSION, "", readers.new_version("other arguments")),
+    "a command for one version": (_SKIPS_A_COMMAND, "", readers.new_version("did not run sh")),
     "a step behind a guard": (_GUARDED, "", bump("mod/plain.py", KEPT)),
     "a search for packages": (_FINDS_PACKAGES, "", bump("mod/plain.py", KEPT)),
     "a search that finds a tool's folder": (
@@ -164,6 +173,49 @@ def test_a_compile_error_in_a_kept_folder_is_reported_at_once(tmp_path):
     assert value_of(build(project.set_value(4)).wheel) == 4
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [projects.cmake, projects.meson])
+def test_a_python_edit_is_copied_into_the_last_wheel_unless_reuse_is_off(make, tmp_path):
+    project = make(tmp_path)
+    build(project)
+    done = build(project.write({"mod/__init__.py": "value = lambda: 5\n"}))
+    assert "copying the edits into the last wheel" in done.err and value_of(done.wheel) == 5
+    build(project.configure(incremental=False))
+    done = build(project.write({"mod/__init__.py": "value = lambda: 6\n"}))
+    assert KEPT not in done.err and value_of(done.wheel) == 6
+
+
+_GENERATES = """
+add_executable(generate generate.c)
+add_custom_command(OUTPUT stamp BYPRODUCTS made.h DEPENDS generate
+    COMMAND generate COMMAND ${CMAKE_COMMAND} -E touch stamp)
+target_sources(_core PRIVATE ${CMAKE_BINARY_DIR}/stamp)
+target_include_directories(_core PRIVATE ${CMAKE_BINARY_DIR})
+"""
+_WRITES_MADE = (
+    '#include <stdio.h>\nint main(void) { fputs("#define MADE 10", fopen("made.h", "w%s")); }'
+)
+_USES_MADE = """\
+#if __has_include("made.h")
+#include "made.h"
+#else
+#define MADE 0
+#endif
+int extra(void) { return MADE; }
+"""
+
+
+@pytest.mark.slow
+def test_a_generator_that_leaves_an_old_output_or_trips_over_one_gives_a_clean_build(tmp_path):
+    project = projects.cmake(tmp_path).write({"CMakeLists.txt": projects.CMAKE + _GENERATES})
+    build(project.write({"generate.c": _WRITES_MADE % "", "csrc/extra.c": _USES_MADE}))
+    # With "x", fopen fails if the file exists.
+    done = build(project.write({"generate.c": _WRITES_MADE % "x"}))
+    assert "the build failed in the kept folder" in done.err and value_of(done.wheel) == 11
+    done = build(project.write({"generate.c": "int main(void) { return 0; }"}))
+    assert "made.h as it was" in done.err and value_of(done.wheel) == 1
+
+
 _TRACES_ITSELF = """\
 import ctypes, os
 if not (child := os.fork()):
@@ -179,6 +231,7 @@ def test_a_build_that_cannot_be_observed_starts_clean_and_stores_no_object(tmp_p
         done = build(project.set_value(value))
         assert "uses ptrace itself" in done.err and "the build cannot be observed" in done.err
         assert value_of(done.wheel) == value and not done.target["cache_hits"]
+    assert "the source archive cannot be checked" in build(project, "--sdist", code=1).err
 
 
 def _repository(root, files, *submodules):

@@ -170,6 +170,31 @@ def test_objects_that_use_a_precompiled_header_are_shared_and_never_stale(tmp_pa
         assert value_of(build(project).wheel) == extra + 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "warns"),
+    [
+        ("nm $(find build -name part0.o) | grep part0", True),
+        ("cd build/lib* && python -c 'import mod'", False),
+    ],
+    ids=["reads an object", "runs its own code"],
+)
+def test_a_build_that_placeholders_break_is_still_divided(command, warns, tmp_path):
+    project, folder = with_parts(projects.setuptools(tmp_path / "project"), 10), tmp_path / "cache"
+    after = f"""
+import subprocess
+from setuptools.command.build_ext import build_ext
+def run(self, original=build_ext.run):
+    original(self)
+    subprocess.run({command!r}, shell=True, check=True)
+build_ext.run = run
+"""
+    project.replace("setup.py", "setup(", f"{after}setup(")
+    done = shard(project, 1, 2, f"--cache-to=type=local,dest={folder}")
+    assert ("warning: while the shard was listing the compiles" in done.err) == warns
+    assert "takes 6 of 12 files" in done.err and counts(done) == (0, 6)
+
+
 def slow_source(name):
     """It takes seconds to compile."""
     steps = "".join(

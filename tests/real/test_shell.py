@@ -2,13 +2,15 @@
 
 import json
 import os
+import subprocess
 import tarfile
+from contextlib import suppress
 
 import pytest
 
 from tests import rig
 from tests.support import projects
-from tests.support.running import build, value_of, vbuild
+from tests.support.running import VBUILD, build, value_of, vbuild
 
 IN_THE_SHELL = """
 test "$FROM_BEFORE_BUILD $(cat /run/secrets/token) $PWD" = "yes hunter22 /build/src"
@@ -74,6 +76,39 @@ def test_an_sdist_must_hold_what_the_build_read(tmp_path):
     (unpacked,) = (tmp_path / "unpacked").iterdir()
     (unpacked / "versions.json").write_text(json.dumps(projects.CPU))
     assert value_of(build(unpacked).wheel) == 1
+
+
+@pytest.mark.slow
+def test_an_sdist_needs_what_before_build_wrote_and_not_what_it_read(tmp_path):
+    project = projects.setuptools(tmp_path).configure(before_build="cp value.in csrc/value.h")
+    (project / "csrc/value.h").rename(project / "value.in")
+    error = build(project, "--sdist", code=1).target["error"]
+    assert "csrc/value.h" in error and "value.in" not in error
+
+
+@pytest.mark.slow
+def test_a_terminal_gets_live_rows_and_an_interactive_shell(tmp_path):
+    def on_terminal(*words, typed=b""):
+        screen, terminal = os.openpty()
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+        env = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
+        with subprocess.Popen([*VBUILD, *words], cwd=project.root, env=env, **streams) as child:
+            os.close(terminal)
+            said = b""
+            # Once the command has ended, a read fails with EIO.
+            with suppress(OSError):
+                while block := os.read(screen, 2**16):
+                    said += block
+                    if typed and b"/build/src#" in said:
+                        typed = typed[os.write(screen, typed) :]
+        os.close(screen)
+        return child.returncode, said
+
+    project = projects.setuptools(tmp_path)
+    status, said = on_terminal("build")
+    assert status == 0 and b"\x1b[2K" in said and b"cpu-cp312-x86_64" in said
+    status, said = on_terminal("shell", typed=b"test -t 0 && echo $((6 * 7)); exit 3\n")
+    assert status == 3 and b"42" in said
 
 
 @pytest.mark.slow

@@ -92,6 +92,35 @@ def test_libraries_programs_payloads_and_tests_inside_the_package(tmp_path):
     assert "needs libgone.so" in error and '"wheel.external_libs"' in error
 
 
+@pytest.mark.slow
+def test_a_program_that_needs_a_wrapper_to_find_its_library_warns(tmp_path):
+    """The library has the name of one of torch's, so it is never bundled."""
+    library = projects.Project(tmp_path / "library")
+    command = "echo 'int own(void) { return 0; }' | cc -shared -fPIC -xc - -o libc10.so"
+    subprocess.run(command, shell=True, cwd=library.root, check=True)
+    files = {"own/libc10.so": (library / "libc10.so").read_bytes()}
+    pypi.write_wheel(library.root, "own", "1.0", files)
+    project = projects.setuptools(tmp_path / "project")
+    project.pyproject(["setuptools", "own"], "setuptools.build_meta", "dependencies = ['own']")
+    project.replace("setup.py", "setup(", 'setup(package_data={"mod": ["tool"]}, ')
+    project.write({"tool.c": "int own(void);\nint main(void) { return own(); }"})
+    link = "cc tool.c -L/opt/venv/lib/python3.12/site-packages/own -lc10 -o mod/tool"
+    project.configure(before_build=link)
+    with pypi.serve(library.root) as host:
+        said = build(project, f"--extra-index-url=http://{host}").err
+    assert "warning: [libraries] mod/tool needs libc10.so" in said
+
+
+@pytest.mark.slow
+def test_with_pypi_a_library_that_still_comes_from_the_toolkit_fails(tmp_path):
+    project = projects.cuda(tmp_path).configure(wheel={"cuda_libs": "pypi"})
+    project.write({"mod/__init__.py": "import ctypes; ctypes.CDLL('libnvjpeg.so.12')"})
+    error = build(project, code=1).target["error"]
+    assert (
+        "[cuda-libs] it takes libnvjpeg" in error and 'though "wheel.cuda_libs" is "pypi"' in error
+    )
+
+
 # As cffi's `lib` objects do, it claims to be a module and has no __dict__.
 ODD_MODULE = """\
 import sys
