@@ -19,7 +19,7 @@ lint: $(VENV)
 	$(BIN)/vbuild render --check
 
 unit: $(VENV)
-	$(BIN)/pytest -n 2 tests/unit
+	$(BIN)/pytest -n 2 --dist worksteal tests/unit
 
 test: lint unit
 	$(WITH_RIG) pytest -n 2 --dist loadfile tests/real
