@@ -93,6 +93,13 @@ if get_version() == "1.1":
     subprocess.check_call(["sh", "-c", "echo OLD = 1 >old.txt"])
 setup(packages=["mod"], ext_modules=[Extension("mod.a", ["csrc/a.c"])])
 """
+_NAMES_THE_VERSION = """\
+import subprocess
+from setuptools import Extension, setup
+from setuptools_scm import get_version
+subprocess.check_call(["echo", get_version()])
+setup(packages=["mod"], ext_modules=[Extension("mod.a", ["csrc/a.c"])])
+"""
 _LEAVES_A_FOLDER = """\
 import os, sys
 if "bdist_wheel" in sys.argv:
@@ -110,7 +117,8 @@ HABITS = {
         "",
         bump("mod/plain.py", "shipped mod/late.py, a leftover from the last build"),
     ),
-    "the version as a flag": (_PASSES_THE_VERSION, "", readers.new_version("other arguments")),
+    "the version as a flag": (_PASSES_THE_VERSION, "", readers.new_version("by another command")),
+    "the version as an argument": (_NAMES_THE_VERSION, "", readers.new_version("other arguments")),
     "a command for one version": (_SKIPS_A_COMMAND, "", readers.new_version("did not run sh")),
     "a step behind a guard": (_GUARDED, "", bump("mod/plain.py", KEPT)),
     "a search for packages": (_FINDS_PACKAGES, "", bump("mod/plain.py", KEPT)),

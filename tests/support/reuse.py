@@ -15,9 +15,11 @@ def _start(project, *flags, env):
 
 
 def check_outcome(done, edit):
+    reasons = _CLEAN.findall(done.err)
+    # No build has failed here, and one that starts again must not be taken for a failed one.
+    assert not any("the last build failed" in reason for reason in reasons), (edit.name, reasons)
     if edit.says is None:
         return
-    reasons = _CLEAN.findall(done.err)
     if edit.says not in (KEPT, STANDS):
         assert any(re.search(edit.says, reason) for reason in reasons), (edit.name, reasons)
         return

@@ -101,6 +101,9 @@ class Attempt:
         try:
             with self._services:
                 self._build(why_clean)
+        except RestartError:
+            self._state.restarted_run = self._limits.id
+            raise
         finally:
             before_saving()
             workspace.save()
@@ -122,10 +125,14 @@ class Attempt:
         return True
 
     def _why_clean(self, record: Record | None) -> str | None:
-        """Return why the build must start clean, or None. A first build needs no reason."""
+        """Return why the build must start clean, or None.
+
+        A first build needs no reason, and a restart has given its reason already.
+        """
         if record:
             return next(before.reasons_to_clean(record, self._change, self._kept_folders), None)
-        if not (self._last.files and self._settings.incremental):
+        is_restart = self._last.restarted_run == self._limits.id
+        if is_restart or not (self._last.files and self._settings.incremental):
             return None
         if not self._last.record:
             return "the last build failed, was stopped or was not observed"

@@ -29,6 +29,8 @@ class State:
     """The requirements that the backend asked for."""
     record: Record | None = None
     """None if the build failed, or was not observed."""
+    restarted_run: str | None = None
+    """The id of the run, if it discarded this attempt in order to start again."""
     native_flags: dict[str, str] = field(default_factory=dict)
     link_folders: list[str] = field(default_factory=list)
     called_compiler: bool = False
