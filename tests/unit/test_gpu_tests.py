@@ -1,7 +1,8 @@
-"""`vbuild test --host`. nvidia-smi is a script here, and the wheel's device code is made up."""
+"""`vbuild test`. nvidia-smi is a script here, and the wheel's device code is made up."""
 
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,7 @@ def test_an_interpreters_own_commands_see_the_wheel_and_it_stays_unchanged(
             ("Tesla T4, 580.65.06, 7.5",),
             "no code for this GPU: Tesla T4 is 7.5, and it holds compute_80",
         ),
+        (("Tesla V100, 470.82.01, 7.0",), "Update to driver 575 or newer"),
         (("NVIDIA H100, 535.1, 9.0",), "PTX of CUDA 12.9.1 takes driver 575 or newer"),
     ],
 )
@@ -156,3 +158,51 @@ def test_a_fresh_environment_has_the_variants_torch(
     with pypi.serve(index) as host:
         done = vbuild("test", "--cpu", f"--torch-index-url=http://{host}", "--json")
     assert done.json["targets"][0]["status"] == "ok"
+
+
+HOOK_FAILED = "error running prestart hook #0: exit status 1, stderr: Auto-detected mode as legacy"
+
+
+@pytest.fixture
+def refused(machine, vbuild, tmp_path, monkeypatch):
+    """What `vbuild test` says on a GeForce with driver 570, if `docker run` fails like this."""
+    machine("NVIDIA GeForce RTX 4090, 570.86, 8.9")
+    monkeypatch.setattr("vbuild.testing.runner.check_fit", lambda *_: None)
+    docker = ["sh", "-c", f"cat {tmp_path}/error >&2; exit 125"]
+    monkeypatch.setattr(
+        "vbuild.testing.in_container.throwaway_image", lambda *_: nullcontext((docker, "image"))
+    )
+
+    def run(error):
+        (tmp_path / "error").write_text(
+            f"docker: Error response from daemon: {error}\n\n"
+            "Run 'docker run --help' for more information\n"
+        )
+        said = vbuild("test", code=3).err
+        assert "run --help" not in said
+        return said
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("condition", "cure"),
+    [
+        ("cuda>=12.9", "Update to driver 575 or newer"),
+        ("cuda>=13.4", "Update to driver 615 or newer"),
+        ("brand=tesla", "Update to a driver that NVIDIA_REQUIRE_CUDA allows"),
+    ],
+)
+def test_an_image_that_refuses_the_driver_is_named_as_the_cause(condition, cure, refused):
+    reason = f"nvidia-container-cli: requirement error: unsatisfied condition: {condition}, please"
+    said = refused(f"{HOOK_FAILED}\n{reason}")
+    assert f"RTX 4090 with driver 570.86, here or for your users: it requires {condition}\n" in said
+    assert reason in said and cure in said and "Toolkit" not in said
+
+
+def test_the_toolkit_is_called_missing_only_if_it_did_not_answer(refused):
+    reason = "nvidia-container-cli: initialization error: driver/library version mismatch"
+    said = refused(f"{HOOK_FAILED}\n{reason}")
+    assert reason in said and "is installed" not in said
+    said = refused('could not select device driver "" with capabilities: [[gpu]]')
+    assert "Check that the NVIDIA Container Toolkit is installed" in said

@@ -45,5 +45,7 @@ def why_no_gpus(docker: Sequence[str], image: str) -> str | None:
         flags = ["--rm", "--gpus=all", "--network=none", "--entrypoint=true"]
         ask(docker, "run", *flags, image)
     except Refusal as error:
-        return str(error).splitlines()[0].removeprefix("docker: ")
+        # Keep every line: NVIDIA's hook gives its reason after the first.
+        lines = [line for line in str(error).splitlines() if line and "run --help" not in line]
+        return "\n  ".join(lines).removeprefix("docker: ")
     return None

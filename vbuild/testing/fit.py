@@ -1,5 +1,6 @@
 """Whether a wheel can run on a GPU and its driver."""
 
+import re
 from collections.abc import Collection
 
 from vbuild.errors import EngineError
@@ -20,14 +21,23 @@ def _release(version: str) -> Release:
 _DRIVERS = {_release(version): series for version, series in catalog.DRIVERS.items()}
 
 
+def _driver_series(needed: Release) -> int:
+    return max((series for known, series in _DRIVERS.items() if known <= needed), default=0)
+
+
+def _driver_for(needed: Release) -> str:
+    series = _driver_series(needed)
+    return f"driver {series} or newer" if needed in _DRIVERS else f"a driver newer than {series}"
+
+
 def _lacking_driver(gpu: Gpu, needed: Release) -> str | None:
     """Describe the driver that this CUDA release needs, or return None if the GPU's will do."""
-    series = max((series for known, series in _DRIVERS.items() if known <= needed), default=0)
     own = gpu.driver.partition(".")[0]
-    is_old = gpu.cuda < needed if gpu.cuda else own.isdecimal() and int(own) < series
-    if not is_old:
-        return None
-    return f"driver {series} or newer" if needed in _DRIVERS else f"a driver newer than {series}"
+    if gpu.cuda:
+        is_old = gpu.cuda < needed
+    else:
+        is_old = own.isdecimal() and int(own) < _driver_series(needed)
+    return _driver_for(needed) if is_old else None
 
 
 def check_fit(gpu: Gpu, cuda: str, code: Collection[GpuArch]) -> None:
@@ -40,7 +50,8 @@ def check_fit(gpu: Gpu, cuda: str, code: Collection[GpuArch]) -> None:
     if needed := _lacking_driver(gpu, (release[0], 0)):
         raise EngineError(
             f"the driver is too old: CUDA {release[0]} needs {needed}, and this is {gpu.driver}",
-            hint="Update the driver, or test a variant for an older CUDA release.",
+            hint=f"Update to {_driver_for(release)}, which NVIDIA's images for CUDA {cuda} also "
+            "accept. Or test a variant for an older CUDA release.",
         )
     if not code or fatbin.covers(code, gpu.arch):
         return
@@ -56,6 +67,31 @@ def check_fit(gpu: Gpu, cuda: str, code: Collection[GpuArch]) -> None:
             f"holds {held}. To compile PTX of CUDA {cuda} takes {needed}, and this is {gpu.driver}",
             hint=f'Update the driver, or add "{gpu.arch}" to "gpu_archs" and build again.',
         )
+
+
+def explain_refusal(gpu: Gpu, said: str) -> EngineError:
+    """Return the error for a container that did not start with the GPU. `said` is Docker's error.
+
+    NVIDIA's images ask for a newer driver than the wheel needs. Their exceptions depend on the
+    GPU's brand and the driver's series, so only the Container Toolkit can give the verdict.
+    """
+    unmet = re.search(r"unsatisfied condition: ([^,\n]+)", said)
+    if not unmet:
+        cure = "Correct what the NVIDIA Container Toolkit reports above"
+        if "nvidia-container-cli:" not in said:
+            cure = "Check that the NVIDIA Container Toolkit is installed and set up for Docker"
+        return EngineError(
+            f"Docker cannot give a container the GPU: {said}",
+            hint=f"{cure}, or test without Docker: --host.",
+        )
+    cuda = re.match(r"cuda *>= *(\d+\.\d+)", unmet[1])
+    driver = _driver_for(_release(cuda[1])) if cuda else "a driver that NVIDIA_REQUIRE_CUDA allows"
+    return EngineError(
+        f"the runtime image does not start on {gpu.name} with driver {gpu.driver}, here or for "
+        f"your users: it requires {unmet[1]}\n  Docker says: {said}",
+        hint=f'Update to {driver}. To support this driver, set "runtime_image" to a base that '
+        "accepts it: see docs/gpu-tests.md. To test only the wheel, use --host.",
+    )
 
 
 def _compiles_for(ptx: GpuArch, gpu: GpuArch) -> bool:

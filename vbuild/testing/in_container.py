@@ -14,12 +14,15 @@ from vbuild.build.run import Run
 from vbuild.build.scheduling.job import Job
 from vbuild.engine import containers
 from vbuild.engine.solve import Request
-from vbuild.errors import BuildError, EngineError
+from vbuild.errors import BuildError
 from vbuild.protocol.settings import SEND_EVENTS
+from vbuild.testing.fit import explain_refusal
+from vbuild.testing.gpus import Gpu
 from vbuild.testing.subjects import Subject
 
 
-def test_in_container(run: Run, subject: Subject) -> None:
+def test_in_container(run: Run, subject: Subject, gpu: Gpu | None) -> None:
+    """Run the test. `gpu` is None for a CPU target."""
     target = subject.target
     if target.settings.dockerfile or not target.runtime_image:
         key = "dockerfile" if target.settings.dockerfile else "runtime_image"
@@ -46,12 +49,9 @@ def test_in_container(run: Run, subject: Subject) -> None:
     # torch's workers share tensors through /dev/shm, which has 64 MB by default.
     flags = ["--shm-size=2g"]
     with throwaway_image(run, prepare) as (docker, image):
-        if target.variant.cuda:
+        if gpu:
             if why := containers.why_no_gpus(docker, image):
-                raise EngineError(
-                    f"Docker cannot give a container the GPU: {why}",
-                    hint="Install the NVIDIA Container Toolkit, or test without Docker: --host.",
-                )
+                raise explain_refusal(gpu, why)
             flags.append("--gpus=all")
             flags += ["--env=CUDA_VISIBLE_DEVICES"] if "CUDA_VISIBLE_DEVICES" in os.environ else []
         if run_container(run, docker, flags, [image, subject.wheel.name], interactive=False):

@@ -93,4 +93,4 @@ def _test(
     if on_host:
         test_on_host(run, subject, contents, interpreter)
     else:
-        test_in_container(run, subject)
+        test_in_container(run, subject, gpu)
