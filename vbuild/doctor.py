@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -127,21 +128,29 @@ def _jobs(capacity: Capacity, job_memory_gb: float, nvcc_threads: int) -> Findin
 
 
 def _disk(builder: Builder) -> Finding:
+    if builder.is_desktop:
+        return Finding("ok", "disk", "in Docker Desktop's virtual machine, and not measured")
     if not builder.data_folder:
         return Finding("ok", "disk", "on the builder's machine, and not measured")
-    folder = Path(builder.data_folder)
-    # Only root can enter the engine's folder, but its parent is usually on the same disk.
-    for path in (folder, *folder.parents):
-        try:
-            free = shutil.disk_usage(path).free
-            break
-        except OSError:
-            continue
-    found = f"{size(free)} free for {folder}"
-    if free < _ENOUGH_DISK:
-        hint = f"CUDA builds want {size(_ENOUGH_DISK)}. Try `docker system prune`."
+    folders = [Path(builder.data_folder)]
+    # With the containerd store, images and build caches are in containerd's folder.
+    has_containerd_store = builder.is_engine and not builder.has_classic_store
+    if has_containerd_store and (store := images.containerd_folder(builder.docker)):
+        folders.insert(0, store)
+    free = {folder: _free_bytes(folder) for folder in folders}
+    found = ", and ".join(f"{size(room)} free for {folder}" for folder, room in free.items())
+    if free[folders[0]] < _ENOUGH_DISK:
+        hint = f"CUDA builds want {size(_ENOUGH_DISK)} for {folders[0]}. Try `docker system prune`."
         return Finding("warning", "disk", found, hint)
     return Finding("ok", "disk", found)
+
+
+def _free_bytes(folder: Path) -> int:
+    # Only root can enter the engine's folder, but its parent is usually on the same disk.
+    for path in (folder, *folder.parents):
+        with suppress(OSError):
+            return shutil.disk_usage(path).free
+    return 0
 
 
 def collection(rules: Sequence[dict[str, str]], *, is_desktop: bool = False) -> Finding:

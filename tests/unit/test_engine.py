@@ -17,7 +17,7 @@ import pytest
 
 from vbuild import doctor
 from vbuild.build.scheduling.builders import assign_builders
-from vbuild.engine import joining
+from vbuild.engine import images, joining
 from vbuild.engine.builder import Builder
 from vbuild.engine.capacity import (
     Capacity,
@@ -354,4 +354,57 @@ def test_a_manifest_list_is_pushed_with_the_engines_authorities(tmp_path, monkey
 @pytest.mark.parametrize(("free", "status"), [(49, "warning"), (51, "ok")])
 def test_doctor_warns_below_50_gib_of_disk(free, status, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: Mock(free=free * 2**30))
-    assert doctor._disk(replace(HERE, data_folder="/var/lib/docker")).status == status
+    builder = replace(HERE, data_folder="/var/lib/docker", has_classic_store=True)
+    assert doctor._disk(builder).status == status
+
+
+@pytest.fixture
+def disk_finding(tmp_path, monkeypatch):
+    """Doctor's finding on a machine whose engine has 90 GiB free, and any other folder 10."""
+    monkeypatch.setattr(images, "_CONTAINERD_SOCKET", tmp_path / "containerd.sock")
+    monkeypatch.setattr(images, "_CONTAINERD_CONFIG", tmp_path / "config.toml")
+    (tmp_path / "containerd.sock").touch()
+    monkeypatch.setattr(
+        "shutil.disk_usage", lambda path: Mock(free=(90 if path == Path("/big") else 10) * 2**30)
+    )
+
+    def find(info, **changes):
+        fake_docker(tmp_path, monkeypatch, f"echo '{json.dumps(info)}'")
+        return doctor._disk(replace(HERE, docker=["docker"], data_folder="/big", **changes))
+
+    return find
+
+
+def test_doctor_measures_the_disk_of_the_containerd_store(disk_finding, tmp_path):
+    info = {"Containerd": {"Address": str(tmp_path / "containerd.sock")}}
+    both = "10.0 GiB free for /var/lib/containerd, and 90.0 GiB free for /big"
+    assert disk_finding(info)[:3] == disk_finding({})[:3] == ("warning", "disk", both)
+    (tmp_path / "config.toml").write_text('root = "/moved"\n[plugins.other]\nroot = "/other"\n')
+    assert disk_finding(info).message.startswith("10.0 GiB free for /moved,")
+    (tmp_path / "containerd.sock").unlink()
+    assert disk_finding({}).message == "90.0 GiB free for /big"
+
+
+@pytest.mark.parametrize(
+    ("info", "changes"),
+    [
+        ({"Containerd": {"Address": "/var/run/docker/containerd/containerd.sock"}}, {}),
+        ({"SecurityOptions": ["name=rootless"]}, {}),
+        ({}, {"has_classic_store": True}),
+        ({}, {"driver": "docker-container"}),
+    ],
+)
+def test_doctor_ignores_a_containerd_that_holds_nothing_of_the_builders(
+    info, changes, disk_finding
+):
+    assert disk_finding(info, **changes)[:3] == ("ok", "disk", "90.0 GiB free for /big")
+
+
+def test_doctor_does_not_take_this_machines_disk_for_docker_desktops(disk_finding):
+    assert "virtual machine, and not measured" in disk_finding({}, is_desktop=True).message
+
+
+def test_untagged_images_are_listed_although_docker_29_hides_them(tmp_path, monkeypatch):
+    body = 'echo exports:new; case " $* " in *" --all "*) echo 0123456789ab ;; esac'
+    fake_docker(tmp_path, monkeypatch, body)
+    assert images.names(["docker"], "label=a=b") == ["exports:new", "0123456789ab"]
