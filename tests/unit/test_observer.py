@@ -1,5 +1,6 @@
 """The real observer, on shell commands. tests/real/test_reuse.py has it watch real builds."""
 
+import errno
 import os
 import shlex
 import shutil
@@ -149,3 +150,36 @@ def test_a_dependency_crate_stays_built_until_a_source_that_it_read_changes(tmp_
         return built.exists()
 
     assert [survives("a", "a"), survives("b", "a"), survives("b", "b")] == [False, True, False]
+
+
+# Stands before libc's `syscall`: prints each call to seccomp, and fails it with $REFUSAL if set.
+_SECCOMP_SPY = r"""
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <linux/seccomp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+long syscall(long number, long mode, long flags, void *filter) {
+    long (*real)(long, ...) = dlsym(RTLD_NEXT, "syscall");
+    if (number != SYS_seccomp) return real(number, mode, flags, filter);
+    errno = atoi(getenv("REFUSAL"));
+    long result = errno ? -1 : real(number, mode, flags, filter);
+    dprintf(1, "spec_allow=%d result=%ld\n", flags == SECCOMP_FILTER_FLAG_SPEC_ALLOW, result);
+    return result;
+}
+"""
+
+
+@pytest.mark.parametrize(("refusal", "result"), [(0, 0), (errno.EINVAL, -1), (errno.ENOSYS, -1)])
+def test_the_filter_leaves_speculation_alone_where_the_kernel_knows_how(
+    refusal, result, watch, tmp_path, monkeypatch, capfd
+):
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "spy.so", "-ldl"]
+    subprocess.run(command, input=_SECCOMP_SPY.encode(), check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "spy.so"))
+    monkeypatch.setenv("REFUSAL", str(refusal))
+    seen = watch("unset LD_PRELOAD; cp a copy; true")
+    assert capfd.readouterr().out == f"spec_allow=1 result={result}\n"
+    assert names(of(seen, "cp").outputs) == ["copy"]

@@ -50,12 +50,13 @@ typedef struct { uint64_t regs[31], sp, pc, pstate; } Registers;
 
 /* Old headers lack these numbers. */
 #if defined(__x86_64__)
-enum { RENAMEAT2 = 316, EXECVEAT = 322, STATX = 332 };
+enum { RENAMEAT2 = 316, EXECVEAT = 322, STATX = 332, SECCOMP = 317 };
 #else
-enum { RENAMEAT2 = 276, EXECVEAT = 281, STATX = 291 };
+enum { RENAMEAT2 = 276, EXECVEAT = 281, STATX = 291, SECCOMP = 277 };
 #endif
 enum { IO_URING_SETUP = 425, OPENAT2 = 437, FACCESSAT2 = 439 };
 enum { EVENT_SECCOMP = 7, OPTION_EXITKILL = 1 << 20 };
+enum { SET_MODE_FILTER = 1, FILTER_FLAG_SPEC_ALLOW = 1 << 2 };
 enum { SYSCALL_STOP = SIGTRAP | 0x80 };
 
 #define REQUEST "/vbuild-observer/"
@@ -419,8 +420,11 @@ static void install_filter(void) {
     code[length++] = RETURN(SECCOMP_RET_ERRNO | ENOSYS);
     code[length++] = RETURN(SECCOMP_RET_ALLOW);
     struct sock_fprog filter = {length, code};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
-        fail("seccomp is not available");
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) fail("seccomp is not available");
+    /* Without this flag, Linux before 5.16 takes the filter for a sandbox, and turns on speculation
+     * mitigations for every compiler. Linux before 4.17 may not know the flag. */
+    if (!syscall(SECCOMP, (long)SET_MODE_FILTER, (long)FILTER_FLAG_SPEC_ALLOW, &filter)) return;
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter)) fail("seccomp is not available");
 }
 
 static pid_t start(char **command) {
