@@ -51,3 +51,20 @@ def test_the_catalog_is_compared_with_a_list_of_wheels():
     changed = [*names[:-1], "torch-3.0.0-cp315-cp315-manylinux_2_28_x86_64.whl"]
     lacking, newer = differences(published(changed))
     assert "on aarch64" in lacking and "PyPI has torch 3.0.0" in newer
+
+
+def test_every_cuda_release_has_its_driver():
+    assert catalog.CUDA.keys() <= catalog.DRIVERS.keys()
+    assert [catalog.DRIVERS[release] for release in ("13.3", "13.4", "13.5")] == [610, 615, 620]
+
+
+def test_cuda_13_5_needs_only_a_builder_image_and_its_gpus_are_checked(project, vbuild):
+    project.configure(cuda={"13.5": {}})
+    assert "no builder for CUDA 13.5" in vbuild("list", code=2).err
+    own = {"builder_image": "ours/builder:13.5"}
+    project.configure(cuda={"13.5": {**own, "gpu_archs": "10.7f"}})
+    assert not vbuild("list").err
+    target = next(t for t in all_targets(load_manifest(project.root)) if t.variant.cuda)
+    assert target.runtime_image == "nvidia/cuda:13.5.0-base-ubuntu24.04"
+    project.configure(cuda={"13.5": {**own, "gpu_archs": "7.0"}})
+    assert "nvcc 13.5 cannot compile for 7.0" in vbuild("list", code=2).err

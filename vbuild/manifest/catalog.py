@@ -35,9 +35,11 @@ class CudaRelease:
     accepts: str
     suffixes: str
     gpu_archs: dict[str, str]
+    has_builder: bool = True
+    """False if no builder image is known, so that a manifest must name one."""
 
     def builder_image(self, arch: str) -> str | None:
-        if arch not in self.gpu_archs:
+        if not self.has_builder or arch not in self.gpu_archs:
             return None
         return str(_DATA["cuda_builder_image"][arch]).format(release=self.release)
 
