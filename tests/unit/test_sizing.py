@@ -79,14 +79,15 @@ def test_the_users_value_wins_and_ours_is_not_taken_for_theirs():
 @pytest.mark.parametrize(
     ("env", "cpus", "expected"),
     [
-        ({}, 4, "4 4 4"),
+        ({}, 4, "4 - -"),
         ({}, 8, "- - -"),
-        ({"VBUILD_WORKERS": "3", "LOCAL_WORLD_SIZE": "8"}, 8, "2 2 2"),
-        ({"LOCAL_WORLD_SIZE": "16"}, 8, "1 1 1"),
-        ({"VBUILD_WORKERS": "0"}, 4, "4 4 4"),
+        ({"VBUILD_WORKERS": "3", "LOCAL_WORLD_SIZE": "8"}, 8, "2 - -"),
+        ({"LOCAL_WORLD_SIZE": "16"}, 8, "1 - -"),
+        ({"VBUILD_WORKERS": "0"}, 4, "4 - -"),
         ({"OMP_NUM_THREADS": "7"}, 4, "7 - -"),
-        ({"MKL_NUM_THREADS": "7"}, 4, "4 7 4"),
-        ({"OMP_NUM_THREADS": "7", "VBUILD_AUTO": "OMP_NUM_THREADS=7"}, 4, "4 4 4"),
+        ({"MKL_NUM_THREADS": "7"}, 4, "4 7 -"),
+        ({"OMP_NUM_THREADS": "7", "VBUILD_AUTO": "OMP_NUM_THREADS=7"}, 4, "4 - -"),
+        ({"OMP_NUM_THREADS": "7", "VBUILD_AUTO": "OMP_NUM_THREADS=7"}, 8, "- - -"),
         ({"VBUILD_GOVERNOR": "0"}, 4, "- - -"),
     ],
 )

@@ -41,6 +41,8 @@ def install_governor() -> None:
     source = source.replace("from vbuild.protocol import limits", "from . import limits")
     (package / "__init__.py").write_text(source, "utf-8")
     shutil.copyfile(limits.__file__, package / "limits.py")
+    hook = "import vbuild_governor; vbuild_governor.govern_python()\n"
+    (site / "vbuild_governor.pth").write_text(hook, "utf-8")
     _ENTRYPOINT.parent.mkdir(parents=True, exist_ok=True)
     # -S skips `site`, which would run every package's .pth files at each start.
     _ENTRYPOINT.write_text(
