@@ -26,8 +26,9 @@ RUN --mount=type=secret,id=ca set -e; \\
     /opt/python/cp312-cp312/bin/python -m venv /opt/tools; \\
     /opt/tools/bin/pip install auditwheel patchelf cmake uv; \\
     for tool in auditwheel patchelf cmake uv; do ln -sf /opt/tools/bin/$tool /usr/bin/; done; \\
-    [ -e /opt/python/cp39-cp39 ] || ln -s cp312-cp312 /opt/python/cp39-cp39; \\
-    curl -fsSL {ccache} | tar -xz --strip-components=1 -C /usr/local/bin
+    mkdir -p /opt/vbuild/ccache; \\
+    curl -fsSL {ccache} | tar -xz --strip-components=1 -C /opt/vbuild/ccache; \\
+    ln -s /opt/vbuild/ccache/ccache /usr/local/bin/
 """
 
 

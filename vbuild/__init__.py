@@ -1,3 +1,3 @@
 """Checked manylinux wheels for CUDA, C++ and Rust packages."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

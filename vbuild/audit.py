@@ -14,7 +14,7 @@ from vbuild.wheelcheck import WheelError, checks
 from vbuild.wheelcheck.compare import Comparison, compare
 from vbuild.wheelcheck.contents import Contents, unpack
 from vbuild.wheelcheck.device_code import names_of
-from vbuild.wheelcheck.findings import Finding, Findings, explain, some
+from vbuild.wheelcheck.findings import Finding, Findings, Mode, explain, some
 from vbuild.wheelcheck.policy import policy_names
 
 _NO_WHEEL = "file"
@@ -48,7 +48,7 @@ class Verdict:
 
     def __str__(self) -> str:
         code = f" ({' '.join(self.device_code)})" if self.device_code else ""
-        details = [explain(self.findings.problems)]
+        details = [explain(self.findings.problems, has_manifest=False)]
         details += [
             f"warning: {text}".replace("\n", "\n  ") for text in self.findings.warning_texts()
         ]
@@ -122,8 +122,10 @@ def audit_wheel(
     cuda = f"{label[1]}.{label[2]}" if label else ""
     expected = checks.Expected(manylinux, cuda=cuda, device_code="any", external_libs=external_libs)
     try:
-        contents, findings = checks.check_wheel(wheel, expected)
+        contents, findings = checks.check_wheel(wheel, expected, Mode.AUDIT)
     except WheelError as error:
         problem = Finding(_NO_WHEEL, str(error), "Check that this is the file you meant.")
         return Verdict(wheel, Findings(problems=[problem]))
+    for own in (findings.problems, findings.warnings):
+        own[:] = [found._replace(hint=found.audit_hint or found.hint) for found in own]
     return Verdict(wheel, findings, contents, compare(old, contents) if old else None)

@@ -14,6 +14,7 @@ from vbuild.host.flock import LockFile
 from vbuild.host.locks import Locks
 from vbuild.host.stop import Stop
 from vbuild.project import Project
+from vbuild.protocol.files import remove, walk
 from vbuild.render.layout import EXPORT_LABEL, cache_id
 
 
@@ -110,14 +111,11 @@ def _remove_archives(project: Project) -> int:
 
     A running build is not affected, because it has its own links to the archives that it uses.
     """
-    stores = [*state.folder("sources").glob(f"{project.name}@*")]
-    # Where release 0.1.0 kept them.
-    stores += state.folder("sources").glob(state.key(project.context))
     size = 0
-    for store in stores:
+    for store in state.folder("sources").glob(f"{project.name}@*"):
         with LockFile(store) as mutex:
             mutex.lock()
+            size += sum((store / name).stat().st_size for name in walk(store))
             for path in store.iterdir():
-                size += path.stat().st_size
-                path.unlink()
+                remove(path)
     return size

@@ -1,8 +1,12 @@
 """Read text files in the encodings that editors use, and write files atomically."""
 
 import codecs
+import io
 import os
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import IO
 
 from vbuild.errors import InputError
 
@@ -84,15 +88,38 @@ def read_text(path: Path, limit_mb: int = 1) -> str:
     return _with_lf(text)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace a file in one step, keeping its mode and any link that leads to it."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+def write_atomically(path: Path, content: bytes | Path) -> None:
+    """Replace a file in one step, with these bytes or with a copy of that file."""
+    write_together({path: content})
+
+
+def write_together(files: Mapping[Path, bytes | Path]) -> None:
+    """Replace files, keeping their modes and any link that leads to them.
+
+    All are written under other names first. So if the disk is full, none of them changes.
+    """
+    drafts: dict[Path, Path] = {}
     try:
-        draft.write_bytes(data)
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
+        for name, content in files.items():
+            path = name.resolve()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = drafts[path] = path.with_name(f".vbuild-{os.urandom(4).hex()}.tmp")
+            with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as data:
+                _write_to_disk(draft, data)
+            if path.exists():
+                draft.chmod(path.stat().st_mode)
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, shown(name)) from error
     finally:
-        draft.unlink(missing_ok=True)
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+def _write_to_disk(path: Path, data: IO[bytes]) -> None:
+    with path.open("xb") as file:
+        shutil.copyfileobj(data, file, 2**20)
+        file.flush()
+        # Some file systems report a full disk only now.
+        os.fsync(file.fileno())

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import projects, pypi
-from tests.support.running import build, member, value_of, vbuild
+from tests.support.running import build, value_of, vbuild
 
 
 @pytest.mark.parametrize(
@@ -69,30 +69,6 @@ def test_a_bare_setup_py_in_a_subfolder_with_dynamic_and_listed_requirements(tmp
     project.configure(before_build="python -c 'import iniconfig'")
     done = build(project.configure(build_requires=["-r build.txt"]))
     assert "-2.0+own.cpu-" in done.wheel.name and "+ six==" in done.err
-
-
-def test_the_version_and_the_data_files_come_from_git_in_a_worktree(tmp_path):
-    project = projects.setuptools(tmp_path / "main").write({"mod/data.txt": "listed by git alone"})
-    project.pyproject(
-        ["setuptools", "setuptools-scm"], "setuptools.build_meta", "[tool.setuptools_scm]"
-    )
-    project.replace("pyproject.toml", "version = '1.0'", "dynamic = ['version']")
-    script = "test ! -e .git; echo \"C = '$VBUILD_COMMIT $VBUILD_DIRTY'\" > mod/commit.py"
-    project.configure(before_build=script).commit().git("tag", "v3.4.5")
-    project.git("worktree", "add", tmp_path / "tree")
-    wheel = build(tmp_path / "tree", "--require-clean").wheel
-    assert "-3.4.5+cpu-" in wheel.name and member(wheel, "data.txt")
-    assert f"'{project.git('rev-parse', 'HEAD').strip()} 0'" in member(wheel, "commit.py")
-
-
-def test_a_build_that_calls_no_compiler_is_warned_about(tmp_path):
-    project = projects.setuptools(tmp_path)
-    done = build(
-        project.write({"setup.py": "import setuptools; setuptools.setup(packages=['mod'])"})
-    )
-    assert "CALLED NO COMPILER" in done.err
-    done = build(project.configure(**projects.CUDA), code=1)
-    assert "came out pure Python" in done.err
 
 
 def test_two_variants_never_write_one_file(tmp_path):

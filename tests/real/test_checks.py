@@ -47,10 +47,66 @@ def test_a_project_that_chooses_its_own_gpus_and_links_to_the_driver(tmp_path):
     project = projects.cuda(tmp_path).replace("CMakeLists.txt", "\ninstall", own + "install")
     project.write({"csrc/extra.c": "#include <cuda.h>\nint extra(void) { return cuInit(0); }"})
     assert "no device code for 8.0: it holds sm_90" in rejected(project)
-    with zipfile.ZipFile(build(project.configure(wheel={"device_code": "any"})).wheel) as wheel:
+    assert "no device code for 8.0" in rejected(
+        project.configure(wheel={"device_code": "optional"})
+    )
+    done = build(project.configure(wheel={"device_code": "any"}))
+    assert "warning: [device-code] the wheel has no device code for 8.0" in done.err
+    with zipfile.ZipFile(done.wheel) as wheel:
         assert not [name for name in wheel.namelist() if "libcuda" in name]
         (module,) = (name for name in wheel.namelist() if name.endswith(".so"))
         assert b"libcuda.so.1" in wheel.read(module)
+
+
+def test_what_the_build_saw_to_be_wrong_fails_when_cached_too_until_it_is_waived(tmp_path):
+    project = projects.setuptools(tmp_path).replace("pyproject.toml", "'1.0'", "'0.0.0'")
+    project.replace("setup.py", '.c")))', '.c")), extra_compile_args=["-march=native"])')
+    error = rejected(project)
+    assert "[native-cpu] csrc/extra.c was compiled with -march=native" in error
+    assert 'add "version" and "native-cpu" to "wheel.allow"' in error
+    assert "[native-cpu]" in rejected(project.write({"README.md": "The last wheel is reused.\n"}))
+    done = build(project.configure(wheel={"allow": ["version", "native-cpu"]}))
+    assert done.err.count('"wheel.allow" waives') == 2
+
+
+SKIPS_ITS_EXTENSION = """\
+import subprocess
+from setuptools import setup
+subprocess.run(["gcc", "-c", "csrc/extra.c", "-no-such-option"])
+setup(packages=["mod"])
+"""
+
+
+def test_a_wheel_whose_extension_failed_or_was_never_compiled(tmp_path):
+    project = projects.setuptools(tmp_path).write({"setup.py": SKIPS_ITS_EXTENSION})
+    assert "[contents] the build called a compiler, but the wheel is pure" in rejected(project)
+    downloads = "import shutil; shutil.copy('/usr/lib64/libgomp.so.1', 'mod/libready.so')\n"
+    downloads += (
+        "import setuptools; setuptools.setup(packages=['mod'], package_data={'': ['*.so']})"
+    )
+    error = rejected(project.write({"setup.py": downloads}))
+    assert "[prebuilt] the build called no compiler" in error and 'add "prebuilt"' in error
+
+
+@pytest.mark.slow
+def test_a_pure_wheel_beside_untouched_c_sources_warns_and_fails_for_cuda(tmp_path):
+    project = projects.setuptools(tmp_path / "b")
+    project.write({"setup.py": "import setuptools; setuptools.setup(packages=['mod'])"})
+    assert "came out pure Python" in rejected(
+        project.checkout(tmp_path / "a").configure(**projects.CUDA), "--cuda=12.9"
+    )
+    assert "warning: [contents] the project has csrc/extra.c" in build(project).err
+
+
+@pytest.mark.slow
+def test_a_package_of_cubins_has_the_suffix_that_was_asked_for(tmp_path):
+    variants = {"12.9": {"gpu_archs": ["9.0a"]}, "13.0": {"gpu_archs": ["9.0a"]}}
+    project = projects.Project(tmp_path, {**projects.CUDA, "cuda": variants})
+    setup = "import os, setuptools; os.system('nvcc -cubin -arch=sm_90a k.cu -o mod/k.cubin')\n"
+    setup += "setuptools.setup(packages=['mod'], package_data={'': ['*.cubin']})"
+    project.write({"setup.py": setup, "k.cu": projects.KERNEL, "mod/__init__.py": ""})
+    done = build(project.pyproject(["setuptools"], "setuptools.build_meta"), "--all")
+    assert len(done.targets) == 2 and "warning: [" not in done.err
 
 
 def test_size_contents_and_glibc(tmp_path):

@@ -88,6 +88,33 @@ def test_a_tiny_build_is_not_stuck_behind_a_hundred_slow_compiles(tmp_path):
     running.finish(143)
 
 
+HOLDS_ITS_SLOT = '#!/bin/sh\necho "holding the slot" >&2; exec sleep 600\n'
+PROBES = """\
+import subprocess
+subprocess.run(["gcc", "-c", "csrc/extra.c", "-o", "probe.o"], timeout=60, check=True)
+subprocess.run(["cmake", "-S.", "-B/tmp/probes"], timeout=120, check=True)
+subprocess.run(["gcc", "-shared", "probe.o", "-o", "probe.so"], timeout=60, check=True)
+raise SystemExit("all probes have passed")
+"""
+
+
+def test_probes_and_links_go_past_a_long_compile_and_status_names_its_holder(tmp_path):
+    one_slot = {"VBUILD_CPUS": "1"}
+    hog = projects.setuptools(tmp_path / "hog").write({"slow-cc": HOLDS_ITS_SLOT})
+    (hog / "slow-cc").chmod(0o755)
+    running = start(hog.configure(before_build="export CC=$PWD/slow-cc"), "build", env=one_slot)
+    other = projects.setuptools(tmp_path / "other").write({"setup.py": PROBES})
+    other.write({"CMakeLists.txt": "cmake_minimum_required(VERSION 3.24)\nproject(probes C)"})
+    try:
+        running.await_line("] holding the slot")
+        holds = rf"{running.child.pid} .* holds 1 compile slot"
+        until(lambda: re.search(holds, vbuild(hog, "status").out), 60)
+        assert "all probes have passed" in build(other, env=one_slot, code=1).target["error"]
+    finally:
+        running.child.terminate()
+    running.finish(143)
+
+
 def test_a_test_that_hangs_is_ended(tmp_path):
     test = {"command": "echo begun; sleep 600", "timeout_minutes": 0.05}
     error = build(projects.setuptools(tmp_path).configure(test=test), code=1).target["error"]

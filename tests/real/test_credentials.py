@@ -1,10 +1,13 @@
+import base64
 import gzip
 import json
 import os
 import shutil
 import subprocess
 import tarfile
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import chain
 
 import pytest
@@ -19,7 +22,7 @@ def contents(path):
 
 
 def test_a_password_and_a_secret_reach_the_build_and_nothing_else(tmp_path, own_state):
-    password, token = (f"marker{os.urandom(8).hex()}" for _ in range(2))
+    password, token, in_path = (f"marker{os.urandom(8).hex()}" for _ in range(3))
     private = projects.setuptools(tmp_path / "private").configure(wheel={"label": False})
     (tmp_path / "index").mkdir()
     shutil.copy(build(private).wheel, tmp_path / "index")
@@ -33,9 +36,11 @@ def test_a_password_and_a_secret_reach_the_build_and_nothing_else(tmp_path, own_
     vbuild(project, "render")
     with pypi.serve(tmp_path / "index", f"user:{password}") as host:
         flags = [f"--extra-index-url=http://user:{password}@{host}", "--secret=id=token,env=TOKEN"]
+        flags += [f"--extra-index-url=http://user:{password}@{host}/{in_path}/simple"]
         flags += [f"--tag={project.name}", f"--cache-to=type=local,dest={tmp_path / 'cache'}"]
         env = {"TOKEN": token, "FTP_PROXY": f"http://user:{password}@127.0.0.1:9"}
         done = build(project, *flags, env=env)
+        build(project, *flags, "--provenance=mode=max", env={"TOKEN": token})
         shown = vbuild(project, "build", "--dry-run", *flags, env=env).out
     assert f"+ {private.name}==1.0" in done.err and "*** machine 127.0.0.1" in done.err
     docker("save", "-o", tmp_path / "image.tar", project.name)
@@ -47,7 +52,40 @@ def test_a_password_and_a_secret_reach_the_build_and_nothing_else(tmp_path, own_
     # The exported cache has every layer of the build, and they are being read.
     assert any(b"opt/vbuild/layer-id" in contents(p) for p in files if p.stat().st_size < 2**25)
     for data in chain(map(str.encode, (done.out, done.err, shown)), map(contents, files)):
-        assert password.encode() not in data and token.encode() not in data
+        assert not any(secret.encode() in data for secret in (password, token, in_path))
+    assert any(
+        b"build-arg:VBUILD_EXTRA_INDEX_URL" in contents(p)
+        for p in files
+        if p.stat().st_size < 2**20
+    )
+
+
+def test_each_index_on_one_host_gets_its_own_login_and_no_other(tmp_path):
+    seen = set()
+
+    class Index(BaseHTTPRequestHandler):
+        def do_GET(self):
+            login = base64.b64decode(self.headers.get("Authorization", " ").split(" ")[1]).decode()
+            seen.add((self.path.split("/")[1], login))
+            self.send_error(404 if login or "public" in self.path else 401)
+
+        def log_message(self, *_):
+            pass
+
+    project = projects.setuptools(tmp_path).configure(build_requires=["six"])
+    project.configure(before_build="pip download -q --no-deps -d /tmp iniconfig; exit 3")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Index) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        logins = {"a": "alice:token-of-a@", "b": "bob:token-of-b@", "public": ""}
+        url = f"--extra-index-url=http://{{}}127.0.0.1:{server.server_port}/{{}}/simple".format
+        done = build(project, *(url(login, name) for name, login in logins.items()), code=1)
+        server.shutdown()
+    assert "with status 3" in done.err and "token-of" not in done.err
+    assert {pair for pair in seen if pair[1]} == {
+        ("a", "alice:token-of-a"),
+        ("b", "bob:token-of-b"),
+    }
+    assert ("public", "") in seen
 
 
 @pytest.mark.slow
@@ -82,7 +120,7 @@ def test_an_ssh_key_reaches_the_build_as_an_agent(tmp_path):
 
 
 def test_a_long_secret_that_every_script_prints_is_in_no_output_and_no_history(tmp_path, own_state):
-    token, show = os.urandom(200).hex(), 'echo "$0 prints $(cat /run/secrets/token)"'
+    token, show = os.urandom(200).hex(), '. /run/secrets/token; echo "$0 prints $KEY"'
     project = projects.setuptools(tmp_path)
     backend = f"import os; os.system({show.replace('$0', 'setup.py')!r})\n"
     project.write({"setup.py": backend + projects.SETUP_PY})
@@ -93,7 +131,7 @@ def test_a_long_secret_that_every_script_prints_is_in_no_output_and_no_history(t
         test={"command": f"sleep 600 & {show.replace('$0', 'test')}; exit 3"},
     )
     began = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime())
-    done = build(project, "--secret=id=token,env=TOKEN", env={"TOKEN": token}, code=1)
+    done = build(project, "--secret=id=token,env=TOKEN", env={"TOKEN": f"KEY={token}"}, code=1)
     listed = docker("buildx", "history", "ls", "--format=json").stdout.splitlines()
     # Another test's build may be among them, and the log of one that runs has no end.
     ours = [

@@ -68,6 +68,7 @@ def test_torchs_companions_match_it_and_come_from_its_index(tmp_path):
     listing = "echo {}: $(uv pip freeze -q | grep -E '^(torch|kernels|xformers)')".format
     with pypi.serve(tmp_path / "torch") as torch, pypi.serve(tmp_path / "other") as other:
         project.configure(
+            wheel={"pin_torch": False},
             torch="2.9.1",
             extra_index_urls=[f"http://{other}"],
             before_build=listing("build"),
@@ -75,6 +76,9 @@ def test_torchs_companions_match_it_and_come_from_its_index(tmp_path):
         )
         env = {"VBUILD_TORCH_INDEX_URL": f"http://{torch}"}
         said = build(project, env=env).err
+        unpinned = build(
+            project.checkout(tmp_path / "unpinned").configure(wheel={}), env=env, code=1
+        )
         project.write({"mod/later.py": "import six"})
         project.configure(test={"requires": ["six"], "import": ["*", "mod.later"]})
         assert "[libraries] mod.later loads here only" in build(project, env=env, code=1).err
@@ -83,7 +87,23 @@ def test_torchs_companions_match_it_and_come_from_its_index(tmp_path):
         "test: kernels==1.0 torch==2.9.1+cpu torchaudio==1.0+cpu torchcodec==1.0+cpu "
         "torchvision==0.24.1+cpu xformers==1.0+cpu\n"
     ) in said
-    assert "[torch-pin] mod._core imports torch, but the wheel does not require torch" in said
+    assert "[torch-pin] mod._core imports torch, but the wheel does not require" in unpinned.err
+
+
+@pytest.mark.slow
+def test_a_companion_that_only_pypi_has_for_another_cuda_is_an_error(tmp_path):
+    for name in ("torch", "other"):
+        (tmp_path / name).mkdir()
+    pypi.write_wheel(tmp_path / "torch", "torch", "2.13.0+cu129", habits.STANDIN_TORCH)
+    version = {"torchvision/version.py": "__version__ = '0.28.0+cu130'"}
+    pypi.write_wheel(tmp_path / "other", "torchvision", "0.28.0", version)
+    pypi.write_wheel(tmp_path / "other", "kernels", "1.0", {}, ["torchvision"])
+    pypi.write_wheel(tmp_path / "torch", "torchvision", "0.1+cu129", {})
+    project = projects.cuda(tmp_path / "project").configure(torch="2.13.0")
+    with pypi.serve(tmp_path / "torch") as torch, pypi.serve(tmp_path / "other") as other:
+        project.configure(build_requires=["kernels"], extra_index_urls=[f"http://{other}"])
+        error = build(project, f"--torch-index-url=http://{torch}", code=1).target["error"]
+    assert "torchvision was built for CUDA 13.0, but torch for CUDA 12.9" in error
 
 
 def version_of(project, **env):
@@ -152,7 +172,7 @@ def test_ssh_is_installed_and_the_projects_rust_is_used(tmp_path, monkeypatch):
     with socket.socket(socket.AF_UNIX) as agent:
         agent.bind("agent")
         agent.listen()
-        done = build(project, "--ssh=default=../agent")
+        done = build(project.configure(wheel={"allow": ["native-cpu"]}), "--ssh=default=../agent")
     seen = member(done.wheel, "seen.py")
     assert "1.96.0" in seen and "1.90.0" not in seen and "stand-in ssh, agent at /" in seen
     assert "was compiled with target-cpu=native" in done.err

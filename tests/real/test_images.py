@@ -59,12 +59,17 @@ def test_the_governor_gives_each_limit_its_value(example):
     def threads(*flags):
         return run(example["cpu"], "sh", "-c", THREADS, flags=["--cpuset-cpus=0,1", *flags])
 
-    assert threads("--cpus=1") == threads("--cpus=1.5") == "1 1 1"
+    assert threads("--cpus=1") == threads("--cpus=1.5") == "1 unset unset"
     assert threads() == threads("--cpuset-cpus=0") == "unset unset unset"
     assert run(example["cpu"], "nproc", flags=["--cpuset-cpus=0"]) == "1"
-    assert threads("-eVBUILD_WORKERS=2") == threads("-eLOCAL_WORLD_SIZE=2") == "1 1 1"
+    assert threads("-eVBUILD_WORKERS=2") == threads("-eLOCAL_WORLD_SIZE=2") == "1 unset unset"
     assert threads("--cpus=1", "-eOMP_NUM_THREADS=7") == "7 unset unset"
     assert threads("--cpus=1", "-eVBUILD_GOVERNOR=0") == "unset unset unset"
+    # A launcher such as torchrun chooses its workers' count only if it finds none in os.environ.
+    seen = "import os; print(os.getenv('OMP_NUM_THREADS'), flush=True); "
+    seen += "os.system('printenv OMP_NUM_THREADS')"
+    for flags in (["--cpus=1"], ["--cpus=1", "--entrypoint="]):
+        assert run(example["cpu"], "python", "-c", seen, flags=flags) == "None\n1"
     script = "echo $$ ${LC_CTYPE-none} $(grep SigIgn /proc/self/status); exit 42"
     done = docker("run", "--rm", "--network=none", example["cpu"], "sh", "-c", script, check=False)
     process, locale, _, ignored = done.stdout.split()
@@ -100,6 +105,10 @@ def test_a_second_push_uploads_only_the_package(tmp_path, registry):
     done = build(project, "--push", f"--tag={nowhere}", code=1)
     assert "not pushed" in done.err and "connection refused" in done.err and done.wheel.exists()
     docker("rmi", nowhere, f"{registry}:attested")
+
+    project.configure(image={**settings, "entrypoint": ["python", "-m", "mod.server"]})
+    error = build(project, f"-t{project.name}", code=1).target["error"]
+    assert "entrypoint, python, cannot start" in error and "no module mod.server" in error
 
 
 @pytest.mark.slow

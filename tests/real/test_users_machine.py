@@ -1,5 +1,6 @@
 """A wheel that passes works where the builder's toolkit, libraries and packages are missing."""
 
+import shutil
 import subprocess
 import zipfile
 
@@ -7,16 +8,13 @@ import pytest
 
 from tests import rig
 from tests.support import projects, pypi
-from tests.support.running import CPU_BUILDER, PYTHON, build, docker, image, member, steps_run
-
-
-def as_user(wheel, script, base=None):
-    """Install a wheel with pip, from its own folder alone, and run a script."""
-    install = f"{PYTHON} -m venv /v && . /v/bin/activate"
-    install += f" && pip install -q --no-index -f /w /w/{wheel.name}"
-    command = ["--volume", f"{wheel.parent}:/w:ro", base or image(CPU_BUILDER), "sh", "-c"]
-    return docker("run", "--rm", "--network=none", *command, f"{install} && {script}").stdout
-
+from tests.support.running import (
+    as_user,
+    build,
+    docker,
+    member,
+    steps_run,
+)
 
 MAKES_LIBRARIES = """\
 mkdir -p /opt/a /opt/b
@@ -75,6 +73,7 @@ def test_libraries_programs_payloads_and_tests_inside_the_package(tmp_path):
     project.configure(
         before_build=MAKES_LIBRARIES,
         setup={"run": "touch /opt/from-setup"},
+        wheel={"allow": ["native-cpu"]},
         test={"requires": ["pytest"], "command": "python -m pytest mod/tests"},
     )
     done = build(project)
@@ -93,7 +92,7 @@ def test_libraries_programs_payloads_and_tests_inside_the_package(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_program_that_needs_a_wrapper_to_find_its_library_warns(tmp_path):
+def test_a_program_gets_an_rpath_to_a_required_packages_library(tmp_path):
     """The library has the name of one of torch's, so it is never bundled."""
     library = projects.Project(tmp_path / "library")
     command = "echo 'int own(void) { return 0; }' | cc -shared -fPIC -xc - -o libc10.so"
@@ -107,18 +106,17 @@ def test_a_program_that_needs_a_wrapper_to_find_its_library_warns(tmp_path):
     link = "cc tool.c -L/opt/venv/lib/python3.12/site-packages/own -lc10 -o mod/tool"
     project.configure(before_build=link)
     with pypi.serve(library.root) as host:
-        said = build(project, f"--extra-index-url=http://{host}").err
-    assert "warning: [libraries] mod/tool needs libc10.so" in said
+        wheel = build(project, f"--extra-index-url=http://{host}").wheel
+    shutil.copy(next(library.root.rglob("*.whl")), wheel.parent)
+    assert as_user(wheel, "/v/lib/*/*/mod/tool; echo $?") == "0\n"
 
 
 @pytest.mark.slow
-def test_with_pypi_a_library_that_still_comes_from_the_toolkit_fails(tmp_path):
-    project = projects.cuda(tmp_path).configure(wheel={"cuda_libs": "pypi"})
+def test_a_library_that_still_comes_from_the_toolkit_fails(tmp_path):
+    project = projects.cuda(tmp_path)
     project.write({"mod/__init__.py": "import ctypes; ctypes.CDLL('libnvjpeg.so.12')"})
     error = build(project, code=1).target["error"]
-    assert (
-        "[cuda-libs] it takes libnvjpeg" in error and 'though "wheel.cuda_libs" is "pypi"' in error
-    )
+    assert "[cuda-libs] it takes libnvjpeg" in error and '"cuda_libs": "system"' in error
 
 
 # As cffi's `lib` objects do, it claims to be a module and has no __dict__.

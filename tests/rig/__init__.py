@@ -7,6 +7,7 @@ from .client import docker_config
 from .engine import Engine
 from .host import skip_reason, uses_standins
 from .images import copy_images, old_linux_image
+from .lifecycle import builder_with_cublas
 from .linters import linters
 from .private import private_engine
 from .remote import remote_endpoint
@@ -15,6 +16,7 @@ from .shell import RigError
 __all__ = [
     "Engine",
     "RigError",
+    "builder_with_cublas",
     "copy_images",
     "docker_config",
     "linters",

@@ -26,7 +26,8 @@ def install(root: Path, prefix: str, *specs: str, deps: bool = True) -> Path:
     folder = root / prefix.lstrip("/")
     folder.parent.mkdir(parents=True, exist_ok=True)
     options = ["--yes", "--quiet", "--override-channels", "--channel=conda-forge"]
-    options += [f"--prefix={folder}", f"--relocate-prefix={prefix}"]
+    # A hard link into the package cache would change with each later install, while tar reads it.
+    options += [f"--prefix={folder}", f"--relocate-prefix={prefix}", "--always-copy"]
     if not deps:
         options.append("--no-deps")
     env = {

@@ -9,6 +9,7 @@ from .engine import Engine
 from .linters import LINTERS
 from .newer_docker import NEWER_DOCKER
 from .programs import BUILDX, DOCKER
+from .recipes.cuda import CUBLAS
 from .shell import RigError, remove, say
 from .state import ENGINES, REPOSITORY, SOCKETS, STATE, locked
 
@@ -32,7 +33,7 @@ def up() -> dict[str, str]:
     with locked():
         layers = [layer for image in images.STANDINS.values() for layer in image.layers]
         parts.make_all(
-            [*layers, DOCKER, BUILDX, *downloads.parts()], optional=[LINTERS, NEWER_DOCKER]
+            [*layers, DOCKER, BUILDX, *downloads.parts()], optional=[LINTERS, NEWER_DOCKER, CUBLAS]
         )
         client.install()
         variables |= downloads.publish()
@@ -45,6 +46,13 @@ def up() -> dict[str, str]:
         "VBUILD_NETWORK": "host",
         "VBUILD_CA_BUNDLE": _ca_bundle(),
     }
+
+
+def builder_with_cublas() -> str:
+    """The name of a CUDA 12.9 builder image that has cuBLAS, on any engine."""
+    if not host.uses_standins():
+        return "pytorch/manylinux2_28-builder:cuda12.9"
+    return images.load_with_cublas(_ENGINE)
 
 
 def _start_engine() -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from . import conda
-from .parts import Part
+from .parts import Part, make_one
 from .state import locked
 
 
@@ -17,4 +17,4 @@ LINTERS = Part("linters", _linters)
 def linters() -> Path:
     """The folder with their commands."""
     with locked():
-        return LINTERS.make() / "usr/bin"
+        return make_one(LINTERS) / "usr/bin"

@@ -83,11 +83,21 @@ def make_all(parts: Iterable[Part], *, optional: Iterable[Part] = ()) -> None:
     if missing:
         say(f"making {len(missing)} of {len(wanted)} parts in {STATE}")
         _clear_scratch()
-        with ThreadPoolExecutor(max_workers=4) as pool:
-            list(pool.map(Part.make, missing))
-        _clear_scratch()
+        try:
+            with ThreadPoolExecutor(max_workers=4) as pool:
+                list(pool.map(Part.make, missing))
+        finally:
+            _clear_scratch()
     kept = {*wanted, *(part.path for part in optional)}
     remove(*(path for path in _PARTS.iterdir() if path not in kept))
+
+
+def make_one(part: Part) -> Path:
+    """Make an optional part, when a test first needs it."""
+    try:
+        return part.make()
+    finally:
+        _clear_scratch()
 
 
 def _clear_scratch() -> None:

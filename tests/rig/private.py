@@ -9,6 +9,7 @@ from pathlib import Path
 from .engine import Engine
 from .host import uses_standins
 from .newer_docker import NEWER_DOCKER
+from .parts import make_one
 from .programs import DOCKER
 from .shell import RigError, remove, run
 from .state import ENGINES, locked
@@ -28,7 +29,7 @@ def private_engine(
         raise RigError("a private engine runs only beside the rig's own")
     programs = NEWER_DOCKER if newer else DOCKER
     with locked():
-        programs.make()
+        make_one(programs)
     engine = Engine(Path(tempfile.mkdtemp(prefix="private-", dir=ENGINES)), programs, settings)
     try:
         if tmpfs_size:

@@ -75,6 +75,6 @@ def sha256(path: Path) -> str:
 
 
 def _make_room(path: Path) -> None:
-    # Never write through an old file: conda's are hard links into its package cache.
+    # Never write through an old file, which may be a link.
     path.parent.mkdir(parents=True, exist_ok=True)
     remove(path)

@@ -62,7 +62,8 @@ def _commands():
 def _releases():
     for release in catalog.CUDA.values():
         gpus = (release.gpu_archs.get(arch, "no image") for arch in ("x86_64", "aarch64"))
-        yield release.release, "{} to {}".format(*release.gcc), *gpus
+        name = release.release + ("" if release.has_builder else " (name a `builder_image`)")
+        yield name, "{} to {}".format(*release.gcc), *gpus
 
 
 def _graph():

@@ -157,3 +157,11 @@ def processes(marker):
             continue
         found += [line] if marker in line else []
     return found
+
+
+def as_user(wheel, script, base=None):
+    """Install a wheel with pip, from its own folder alone, and run a script."""
+    install = f"{PYTHON} -m venv /v && . /v/bin/activate"
+    install += f" && pip install -q --no-index -f /w /w/{wheel.name}"
+    command = ["--volume", f"{wheel.parent}:/w:ro", base or image(CPU_BUILDER), "sh", "-c"]
+    return docker("run", "--rm", "--network=none", *command, f"{install} && {script}").stdout

@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 import shutil
 import subprocess
 import zipfile
@@ -14,6 +15,7 @@ from vbuild.wheelcheck import archive as wheels
 from vbuild.wheelcheck import fatbin, packing
 from vbuild.wheelcheck.checks import Expected, check_wheel
 from vbuild.wheelcheck.elf import read_binary
+from vbuild.wheelcheck.findings import Mode, explain
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
 TAG = "manylinux_2_28_x86_64"
@@ -59,6 +61,9 @@ def compile_to(path, source, *flags):
 
 def problems(vbuild, path, *flags, code=1, kind="problems"):
     (verdict,) = vbuild("audit", "--json", path, *flags, code=code).json["wheels"]
+    # `audit` has no manifest, so no hint may name one of its keys.
+    for found in (*verdict["problems"], *verdict["warnings"]):
+        assert not re.search(r'"(wheel|env|manylinux|gpu_archs|assume_gpu)\b', found["hint"])
     return "\n".join(f"[{p['check']}] {p['message']}" for p in verdict[kind])
 
 
@@ -237,7 +242,7 @@ def test_what_loads_here_and_fails_elsewhere(wheel, vbuild):
     assert problems(vbuild, lfs).startswith("[lfs-pointer] weights.bin")
     assert problems(vbuild, wheel("", "-Wl,-z,execstack")).startswith("[exec-stack] core.so")
     assert problems(vbuild, wheel(version="0+unknown")).startswith("[version]")
-    assert warnings(vbuild, wheel(version="0.0.0")).startswith("[version]")
+    assert problems(vbuild, wheel(version="0.0.0")).startswith("[version]")
 
 
 @pytest.mark.parametrize(
@@ -341,7 +346,7 @@ def test_the_tag_must_match_the_modules_the_wheel_file_and_the_manifest(wheel, v
     assert "is for cp312 alone, but the wheel's ABI is cp311" in problems(vbuild, path)
     renamed = shutil.copy(path, path.with_name(path.name.replace("cp311", "cp312")))
     assert problems(vbuild, renamed).startswith("[tag] WHEEL has other tags")
-    findings = check_wheel(path, Expected(abi="abi3"))[1]
+    findings = check_wheel(path, Expected(abi="abi3"), Mode.OWN_DOCKERFILE)[1]
     assert '"wheel.abi" says abi3' in str(findings.problems)
     assert "holds no binary" in problems(vbuild, wheel(more=lambda f: (f / "core.so").unlink()))
 
@@ -358,3 +363,122 @@ def test_a_comparison_has_tags_outside_libraries_and_sizes(wheel, linked, vbuild
     assert "cp311" in str(verdict["lost"]) and "libcudart.so.13" in str(verdict["gained"])
     (resized,) = verdict["resized"]
     assert resized["path"] == "core.so" and resized["old_bytes"] > 100_000 > resized["bytes"]
+
+
+def shipping(files):
+    def write(folder):
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("at", "flags", "name", "is_refused"),
+    [
+        ("mod/libstdc++.so.6", [], "mod", True),
+        ("mod/libown.so", ["-Wl,-soname,libgcc_s.so.1"], "mod", True),
+        ("mod.libs/libibverbs-0123abcd.so.1.14", [], "mod", True),
+        ("mod/libmpi.so.40", [], "mpi_tools", True),
+        ("mod/libmpi.so.12", [], "mpich", False),
+        ("mod/libmpir.so", [], "mod", False),
+    ],
+)
+def test_a_library_that_must_be_the_machines_own(at, flags, name, is_refused, wheel, vbuild):
+    found = problems(vbuild, wheel("", *flags, at=at, name=name), code=int(is_refused))
+    assert found.startswith(f"[libraries] {at} is in the wheel") == is_refused
+
+
+def test_a_library_that_loads_drivers_must_be_left_to_users_by_name(linked, vbuild):
+    path = linked("libibverbs.so.1")
+    assert "loads the machine's drivers" in warnings(vbuild, path)
+    assert "external_libs" in explain(
+        check_wheel(path, Expected(), Mode.OWN_DOCKERFILE)[1].problems
+    )
+    declared = Expected(external_libs=["libibverbs*"])
+    assert not check_wheel(path, declared, Mode.OWN_DOCKERFILE)[1].problems
+
+
+def test_a_requirement_may_bring_a_library(linked, vbuild):
+    assert not warnings(vbuild, linked("librapids_logger.so", requires=["rapids-logger"]))
+    assert not warnings(vbuild, linked("libkvikio.so", requires=["libkvikio-cu12==25.*"]))
+    path = linked("librmm.so", requires=["pylibcudf-cu12"])
+    assert "one of its requirements must bring" in warnings(vbuild, path)
+    assert check_wheel(path, Expected(), Mode.OWN_DOCKERFILE)[1].problems
+    assert "--external-lib" in vbuild("audit", linked("librmm.so"), code=1).out
+
+
+def test_a_library_that_is_linked_by_its_path(wheel, vbuild, tmp_path):
+    compile_to(library := tmp_path / "libengine.so", "")
+    path = wheel("", "-xnone", "-Wl,--no-as-needed", library)
+    assert "has no SONAME" in vbuild("audit", path, code=1).out
+
+
+@pytest.mark.parametrize("pin_is_off", [False, True])
+def test_an_own_dockerfiles_wheel_must_pin_torch_unless_the_manifest_says_not(pin_is_off, linked):
+    path = linked("libtorch_cpu.so", symbol="_ZN3c105ErrorD1Ev", requires=["torch"])
+    findings = check_wheel(path, Expected(any_torch=pin_is_off), Mode.OWN_DOCKERFILE)[1]
+    assert ('add "torch-pin" to "wheel.allow"' in explain(findings.problems)) != pin_is_off
+
+
+def test_a_program_must_be_executable(wheel, vbuild):
+    def add_programs(folder):
+        shipping({"mod/bin/run": "#!/bin/sh\n", "mod/bin/module.py": "#!/usr/bin/python\n"})(folder)
+        command = ["g++", "-o", folder / "mod/tool", "-xc++", "-", "-nostdlib", "-static-pie"]
+        subprocess.run(command, input=b'extern "C" void _start() {}', check=True)
+        (folder / "mod/tool").chmod(0o644)
+
+    assert problems(vbuild, wheel(more=add_programs)).splitlines() == [
+        f"[exec-bit] mod/{name} is a program, but is not executable" for name in ("bin/run", "tool")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "path"),
+    [
+        ("mod.pc", "prefix=/tmp/tmpab12/wheel/platlib\n", "/tmp/tmpab12/wheel/platlib"),
+        ("mod.pc", "Cflags: -I/project/include\n", "/project/include"),
+        ("modTargets.cmake", 'LIBRARIES "m;/opt/rh/x/libq.so"', "/opt/rh/x/libq.so"),
+        ("paths.cmake", 'set(TORCH "/opt/venv/lib/torch")', "/opt/venv/lib/torch"),
+        ("mod.pc", "prefix=${pcfiledir}/../..\nLibs: -L${prefix}/build/lib\n", None),
+        ("modConfig.cmake", "# Made in /build/work\nset(A ${_IMPORT_PREFIX}/tmp/a)", None),
+        ("FindThing.cmake", "find_path(A a.h PATHS /opt/conda/include /home/thing)", None),
+    ],
+)
+def test_a_file_for_other_builds_names_no_path_of_the_builder(name, text, path, wheel, vbuild):
+    found = problems(vbuild, wheel(more=shipping({f"mod/{name}": text})), code=int(bool(path)))
+    assert found.startswith(f"[builder-paths] mod/{name} names {path},") if path else not found
+
+
+@pytest.mark.parametrize(
+    ("target", "requires", "is_there"),
+    [
+        ("mod.cli:main", [], True),
+        ("core:main", [], True),
+        ("mod.tools.cli:main", ["click"], False),
+        ("other:main", [], False),
+        ("other:main", ["other"], True),
+    ],
+)
+def test_an_entry_points_module_must_be_shipped(target, requires, is_there, wheel, vbuild):
+    files = {"mod/__init__.py": "", "mod/cli.py": ""}
+    files["mod-1.0.dist-info/entry_points.txt"] = f"[console_scripts]\ntool = {target}\n"
+    found = problems(vbuild, wheel(more=shipping(files), requires=requires), code=int(not is_there))
+    assert found.startswith("[entry-points] the entry point tool") != is_there
+
+
+# The headers and the notes are those that nvcc 12.9 and 13.0 write.
+@pytest.mark.parametrize(
+    ("abi", "flags", "note", "name"),
+    [
+        (7, 0x5A055A, b"", "sm_90"),
+        (7, 0x5A0D5A, b"", "sm_90a"),
+        (8, 0x600640A, b"", "sm_100a"),
+        (8, 0x6005A04, b"ptxas\0-arch sm_90 -m 64 ", "sm_90"),
+        (8, 0x6005A04, b"ptxas\0-arch sm_90a -m 64 ", "sm_90a"),
+        (8, 0x6006402, b"ptxas\0-arch sm_100f -m 64 ", "sm_100f"),
+    ],
+)
+def test_a_cubins_suffix(abi, flags, note, name):
+    assert fatbin.name_of(fatbin.read_cubin(abi, flags, note)) == name

@@ -111,7 +111,7 @@ def test_cython_and_undeclared_build_requirements(project, vbuild):
             {"env": {"MOD_CUDA_ARCHS": "{gpu_archs_numbers}"}, "gpu_archs": ["8.0", "9.0"]},
         ),
         ("splits-on-semicolons", {"gpu_archs": ["8.0", "9.0"]}),
-        ("fixed-gpus", {"env": {"MOD_WITH_CUDA": "1"}, "wheel": {"device_code": "any"}}),
+        ("fixed-gpus", {"env": {"MOD_WITH_CUDA": "1"}, "gpu_archs": ["8.6"]}),
         ("cmake-option", {"config_settings": {"cmake.define.MOD_CUDA": "ON"}}),
     ],
 )
@@ -169,12 +169,19 @@ def test_what_only_looks_like_a_habit_is_not_listed(tmp_path, monkeypatch, vbuil
     more = 'os.environ["TORCH_CUDA_ARCH_LIST"] = ""\nmacros = [("WITH_CUDA", None)]\nobjects = []'
     project.replace("setup.py", "objects = []", more)
     manifest, said = init(project.write({"CMakeLists.txt": "option(WITH_CUDA x OFF)"}), vbuild)
-    assert manifest["cuda"]["13.0"]["wheel"] == {"device_code": "any"} and "\ncheck " not in said
+    assert manifest["cuda"]["13.0"]["gpu_archs"] == ["8.6"] and "\ncheck " not in said
 
 
 def test_a_gpu_that_the_project_does_not_list_gets_a_warning(tmp_path, monkeypatch, vbuild):
     monkeypatch.chdir((project := habits.make("downloads-a-release", tmp_path / "p")).root)
-    assert "own list lacks 8.6:" in init(project, vbuild, "--gpu-archs=8.6 9.0a")[1]
+    assert "own list lacks 8.6," in init(project, vbuild, "--gpu-archs=8.6 9.0a")[1]
+
+
+def test_a_fixed_list_of_gpus_never_switches_the_check_off(tmp_path, monkeypatch, vbuild):
+    monkeypatch.chdir((project := habits.make("fixed-gpus", tmp_path / "p")).root)
+    manifest, said = init(project, vbuild, "--gpu-archs=8.6 9.0")
+    assert manifest["cuda"]["13.0"]["gpu_archs"] == ["8.6", "9.0"] and "own list lacks 9.0" in said
+    assert "device_code" not in json.dumps(manifest)
 
 
 def test_a_name_in_a_dict_of_arguments(project, vbuild):

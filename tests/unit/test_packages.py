@@ -59,7 +59,7 @@ def test_a_package_takes_the_toolchain_and_not_what_describes_the_main_one(proje
     assert (own.compile.env, own.repair.strip) == ({"A": "1", "B": "2"}, False)
     assert not (own.compile.before_build or own.check.must_contain or own.check.command)
     assert main.install.test_requires == main.install.image_requires == ["our-a"]
-    assert (own.check.device_code, own.repair.labels_pure_wheel) == ("all-or-none", False)
+    assert (own.check.device_code, own.repair.labels_pure_wheel) == ("optional", False)
     project.write({"libs/a/kernel.cu": ""})
     assert settings_of("a-cu129-cp312-x86_64").check.device_code == "all"
 

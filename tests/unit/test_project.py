@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import projects
 from vbuild.build.rendered.staging import stage_named_files
+from vbuild.errors import InputError
 from vbuild.project.context import read_context
 from vbuild.project.packs import write_packs
 from vbuild.protocol.files import walk
@@ -78,10 +79,36 @@ def test_the_version_comes_from_git(table, project, vbuild, tmp_path, monkeypatc
     assert "git fetch --unshallow" in vbuild("build", "--dry-run", code=2).err
 
 
+@pytest.mark.parametrize(
+    ("table", "script"),
+    [
+        ("[tool.setuptools_scm]\nversion_scheme = 'own.module:scheme'", ""),
+        ("[tool.setuptools_scm]\noption_of_a_later_release = true", ""),
+        ("", "setup(use_scm_version={'local_scheme': lambda version: ''})"),
+        ("", "setup(version=setuptools_scm.get_version(version_scheme='post-release'))"),
+    ],
+)
+def test_a_version_that_the_host_could_get_wrong_is_left_to_the_build(
+    table, script, project, vbuild
+):
+    project.pyproject(["setuptools-scm"], "setuptools.build_meta", table)
+    project.replace("pyproject.toml", "version = '1.0'", "dynamic = ['version']")
+    project.write({"setup.py": script}).commit().git("tag", "v2.5")
+    done = vbuild("build", "--dry-run", "--cpu")
+    assert "VBUILD_COMMIT=" in done.out and "VBUILD_VERSION=" not in done.out
+
+
+def test_a_link_out_of_the_context_is_an_error_inside_an_import_package(project, tmp_path):
+    (tmp_path / "weights.bin").write_text("outside")
+    (project / "mod/weights.bin").symlink_to("../../weights.bin")
+    with pytest.raises(InputError, match="which the build cannot see"):
+        packed(project, tmp_path)
+
+
 def test_values_of_the_wrong_kind_in_pyproject_give_no_traceback(project, vbuild):
     more = "import-names = [1]\n[tool.setuptools_scm]\nroot = 1\n"
     project.pyproject(["setuptools-scm"], "setuptools.build_meta", more)
-    project.replace("pyproject.toml", "version = '1.0'", "dynamic = ['version']").commit()
+    project.replace("pyproject.toml", "version = '1.0'", "dynamic = ['version']")
     (project / "versions.json").unlink()
     vbuild("init")
     assert "the version comes from git" in vbuild("build", "--dry-run", code=2).err

@@ -87,6 +87,7 @@ EVENTS = [
     events.StepFailed('"\\'),
     events.CompileStarted(),
     events.SlotWait(True),
+    events.SlotsHeld(2),
     events.CacheStatistics(1, 2),
     events.LogClipped(),
     events.TimeLimitReached(),
@@ -150,4 +151,4 @@ def test_steps_that_run_side_by_side_keep_their_own_last_lines(monitor):
     monitor, other = monitor[0], replace(COMPILE, stage="torch")
     monitor.on_line(COMPILE, "one", is_stderr=False)
     monitor.on_line(other, "two", is_stderr=True)
-    assert [list(monitor.outputs[step].tail) for step in (COMPILE, other)] == [["one"], ["two"]]
+    assert [monitor.outputs[step].excerpt.lines for step in (COMPILE, other)] == [["one"], ["two"]]

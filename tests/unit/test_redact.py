@@ -75,3 +75,26 @@ def test_a_netrc_secret_adds_to_the_logins_of_urls(tmp_path):
 
 def test_a_password_of_under_six_characters_is_not_masked():
     assert Redactor(["abc12", "abc123"])("abc12 abc123") == "abc12 ***"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "USER=ci\nTOKEN=hunter22\n",
+        "export TOKEN='hunter22'  # the registry's\r\n",
+        'TOKEN="hunter22"',
+        "TOKEN=hunter22 # the registry's",
+        "export USER=ci TOKEN=hunter22; OTHER=1",
+        "[default]\r\nsecret_key = hunter22\r\n",
+        "token: hunter22\n",
+        '{"auths": {"example.com": {"user": "ci", "token": "hunter22"}}}',
+    ],
+)
+def test_the_values_of_a_secret_with_names_are_masked(text):
+    assert Redactor([text])("Bearer hunter22 for ci") == "Bearer *** for ci"
+
+
+def test_a_token_in_a_urls_path_or_query_is_masked(tmp_path):
+    urls = "https://a.com/0123456789abcdef/simple/ https://b.com/simple?key=hunter22"
+    (tmp_path / "vbuild-urls").write_text(f"export VBUILD_EXTRA_INDEX_URL='{urls}'\n")
+    assert mounted_secrets(tmp_path)(urls) == "https://a.com/***/ https://b.com/simple?***"

@@ -1,7 +1,9 @@
 import json
 import re
+import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -61,6 +63,69 @@ def test_check_finds_stale_missing_and_left_over_files(project, vbuild):
     assert "docker/Dockerfile.cpu is left over" in out
     vbuild("render")
     assert not (project / "docker/Dockerfile.cpu").exists()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "docker/Dockerfile",
+        "docker/Dockerfile.cpu",
+        "docker/docker-bake.json",
+        ".buildkite/pipeline.yml",
+    ],
+)
+def test_an_edited_file_is_neither_replaced_nor_removed_without_force(name, project, vbuild):
+    vbuild("render")
+    project.write({name: (project / name).read_text() + " \n"}).configure(cpu=None)
+    before = files(project)
+    assert f"edits would be lost in {name}\n" in vbuild("render", code=2).err
+    assert files(project) == before
+    vbuild("render", "--force")
+    vbuild("render", "--check")
+
+
+def test_a_checkout_with_crlf_is_no_edit(project, vbuild):
+    vbuild("render")
+    for name, text in files(project).items():
+        (project / name).write_bytes(text.replace("\n", "\r\n").encode())
+    project.configure(cpu=None)
+    assert "removed docker/Dockerfile.cpu" in vbuild("render").err
+
+
+def test_a_rendered_dockerfile_that_the_manifest_takes_over_stays_with_what_it_needs(
+    project, vbuild
+):
+    vbuild("render")
+    before = files(project)
+    own = {"dockerfile": "docker/Dockerfile", "stage": "wheel", "wheel_dir": "/"}
+    project.configure(cuda={"12.9": own}, cpu=None)
+    vbuild("render", "--force")
+    for name in ("Dockerfile", "Dockerfile.dockerignore", "vbuild.programs"):
+        assert files(project)[Path("docker", name)] == before[Path("docker", name)]
+    project.configure(cuda={"12.9": own, "13.0": {}})
+    assert "also where vbuild would render one" in vbuild("render", "--force", code=2).err
+
+
+@pytest.mark.parametrize("command", ["init", "render"])
+def test_a_write_that_fails_halfway_changes_nothing(command, project, vbuild):
+    vbuild("render")
+    project.configure(python="3.13")
+    if command == "init":
+        (project / "versions.json").unlink()
+    before = {path: path.read_bytes() for path in project.root.rglob("*") if path.is_file()}
+    # As on a full disk, a write ends early. For render, the first files are small enough.
+    limit, usual = (
+        {"init": 50, "render": 15_000}[command],
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "vbuild", command],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, usual[1])),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode and re.search(r"(versions.json|Dockerfile): File too", done.stderr)
+    assert {p: p.read_bytes() for p in project.root.rglob("*") if p.is_file()} == before
 
 
 def test_a_file_of_the_users_is_overwritten_only_by_force(project, vbuild):

@@ -1,5 +1,6 @@
 """Compile slots, with a process for each build's broker, as on a builder."""
 
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -17,7 +18,11 @@ from vbuild.container.compile.slot_pools import Pools, Sizes
 slot_broker._QUIET_SECONDS, slot_broker._TURN_BUSY_SECONDS = 0, float(sys.argv[2])
 slot_broker._TURN_IDLE_SECONDS = 60
 pools = Pools(Path("."), Sizes(*map(int, sys.argv[3:])))
-with slot_broker.Broker(pools, sys.argv[1], lambda waits: print(waits, flush=True)):
+slot_broker._PATIENCE_SECONDS = dict.fromkeys(slot_broker._PATIENCE_SECONDS, 0.1)
+def say(event):
+    if hasattr(event, "is_waiting"):
+        print(event.is_waiting, flush=True)
+with slot_broker.Broker(pools, sys.argv[1], say):
     print("ready", flush=True)
     sys.stdin.read()
 """
@@ -34,11 +39,11 @@ class Build:
     def says(self):
         return self.broker.stdout.readline().strip()
 
-    def ask(self, threads=1, useful=1):
+    def ask(self, threads=1, useful=1, kind=slots.COMPILE):
         connection = slots._socket.socket(slots._socket.AF_UNIX)
         self._stack.callback(connection.close)
         connection.connect(self.name)
-        connection.send(f"{threads} {useful}".encode())
+        connection.send(f"{threads} {useful} {kind}".encode())
         return connection
 
 
@@ -130,3 +135,68 @@ def test_a_lone_nvcc_gets_a_thread_for_each_gpu_within_the_budget(sizes, threads
 def test_compilers_that_start_together_get_a_slot_each_and_no_spare_thread(builds):
     (build,) = builds(1, (2, 2, 8, 0))
     assert [granted(one) for one in [build.ask(1, 2), build.ask(1, 2)]] == [1, 1]
+
+
+def goes_ahead(connection, seconds=10):
+    connection.settimeout(seconds)
+    try:
+        return connection.recv(16) == b"0"
+    except TimeoutError:
+        return False
+
+
+@pytest.mark.parametrize("kind", [slots.PROBE, slots.LINK, slots.SCRIPTED])
+def test_a_probe_or_a_link_does_not_wait_for_a_long_compile_but_only_one_at_a_time(kind, builds):
+    hog, other = builds(2, (4, 1, 8, 0))
+    assert granted(hog.ask())
+    first = other.ask(kind=kind)
+    assert goes_ahead(first)
+    second = other.ask(kind=kind)
+    assert not goes_ahead(second, 0.3)
+    first.close()
+    assert goes_ahead(second)
+
+
+def test_a_probe_passes_its_own_builds_compiles_and_a_link_does_not(builds):
+    (build,) = builds(1, (4, 1, 8, 0))
+    assert granted(build.ask())
+    queued, link = build.ask(), build.ask(kind=slots.LINK)
+    assert goes_ahead(build.ask(kind=slots.PROBE))
+    assert not goes_ahead(link, 0.3) and not goes_ahead(queued, 0.01)
+
+
+def test_a_scripts_parallel_compiles_are_no_probes(builds):
+    hog, other = builds(2, (4, 1, 8, 0))
+    assert granted(hog.ask())
+    both = [other.ask(kind=slots.SCRIPTED) for _ in range(2)]
+    assert not any(goes_ahead(one, 0.3) for one in both)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind"),
+    [
+        ("-c /build/work/CMakeFiles/CMakeScratch/TryCompile-x/src.c", slots.PROBE),
+        ("-o conftest conftest.c", slots.PROBE),
+        ("-shared a.o b.o -o core.so", slots.LINK),
+        ("-c a.c -o build/temp.linux-x86_64-cpython-312/a.o", slots.COMPILE),
+        ("-c probe.cu -o probe.o", slots.SCRIPTED),
+    ],
+)
+def test_the_kind_of_a_call(arguments, kind, monkeypatch):
+    # The tests themselves may run under make.
+    monkeypatch.setattr(slots, "_BUILD_TOOLS", ("ninja",))
+    assert slots.kind_of(arguments.split()) == kind
+
+
+def test_a_build_tools_call_is_a_compile(tmp_path):
+    (tmp_path / "ninja").symlink_to("/bin/sh")
+    ask = f"from {slots.__name__} import kind_of; print(kind_of(['-c', 'a.c']))"
+    command = [tmp_path / "ninja", "-c", '"$@"; true', "sh", sys.executable, "-c", ask]
+    assert subprocess.check_output(command, text=True).strip() == slots.COMPILE
+
+
+def test_a_call_that_outlasts_its_trial_leaves_no_output(monkeypatch, capfd):
+    monkeypatch.setattr(slots, "_TRIAL_SECONDS", 1)
+    assert slots._run_on_trial(["sh", "-c", "echo begun; while :; do :; done"], os.environ) is None
+    assert slots._run_on_trial(["sh", "-c", "echo refused >&2; exit 3"], os.environ)[0] == 3
+    assert capfd.readouterr() == ("", "refused\n")

@@ -8,12 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from vbuild.build import runner
+from vbuild.build.access import hide_urls
 from vbuild.build.rendered.requests import Requests
 from vbuild.build.run import Run
 from vbuild.build.scheduling.job import Job
 from vbuild.engine import containers, images
 from vbuild.engine.solve import PROXY_VARIABLES, Request
 from vbuild.errors import EngineError
+from vbuild.render.arguments import index_arguments
 
 
 @contextmanager
@@ -63,6 +65,8 @@ def run_container(
     flags += [f"--network={run.options.network}"] if run.options.network else []
     with tempfile.TemporaryDirectory() as scratch:
         (secrets := Path(scratch, "secrets")).mkdir()
-        for name, content in run.access.secret_files().items():
+        (target,) = run.targets
+        _, urls = hide_urls({**index_arguments(run.manifest, target), **run.urls_of(target)})
+        for name, content in run.access.secret_files(urls).items():
             (secrets / name).write_bytes(content)
         return containers.run(docker, flags, image_and_command, secrets, interactive=interactive)

@@ -19,7 +19,8 @@ from vbuild.manifest.placeholders import COMMIT
 from vbuild.plan import Image, Target, all_targets, mirrored
 from vbuild.project import Project
 from vbuild.project.context import Context, read_context
-from vbuild.render.arguments import IMAGE_ARGUMENTS
+from vbuild.protocol.files import is_in_import_package
+from vbuild.render.arguments import IMAGE_ARGUMENTS, index_arguments
 from vbuild.text import shown
 
 UPDATE_SUBMODULES = (
@@ -53,7 +54,8 @@ class Run:
             seconds = 60 * (minutes - min(minutes * _SHARE_FOR_EXPORT, _MOST_MINUTES_FOR_EXPORT))
             self.compile_deadline = time.time() + seconds
             self.stop.deadline = self.compile_deadline + min(2, seconds / 20)
-        self.access = Access(self.options)
+        indexes = (index_arguments(self.manifest, target) for target in self.targets)
+        self.access = Access(self.options, indexes)
         self.build_args, self.job_variables = read_build_args(self.options.build_arg)
         self.out_dir = (self.options.out_dir or self.manifest.root / "dist").absolute()
         self._cache_folders = local_folders(self.options)
@@ -75,12 +77,13 @@ class Run:
 
     @cached_property
     def context(self) -> Context:
-        outputs = (self.out_dir, self.manifest.root / "dist", state.root())
-        context = read_context(self.project.context, *outputs, *self._cache_folders)
+        outputs = [self.out_dir, self.manifest.root / "dist", state.root()]
+        outputs += self._cache_folders
+        context = read_context(self.project.context, *outputs, private=self.access.private_files)
         for name in context.empty_submodules:
             path = context.folder / name
             # If the submodule is inside an import package, the wheel would silently lack it.
-            if self.options.require_clean or (path.parent / "__init__.py").exists():
+            if self.options.require_clean or is_in_import_package(context.folder, name):
                 raise InputError(
                     "this submodule is empty", where=shown(path), hint=UPDATE_SUBMODULES
                 )
@@ -129,6 +132,10 @@ class Run:
                 )
             more[COMMIT] = self.commit
         return target.expand(text, **more)
+
+    def urls_of(self, target: Target) -> dict[str, str]:
+        """Return the URLs that the command line and the environment give, by build argument."""
+        return {name: target.expand(url) for name, url in self.access.urls.items()}
 
     def with_mirror(self, arguments: dict[str, str]) -> dict[str, str]:
         return {

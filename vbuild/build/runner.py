@@ -83,6 +83,9 @@ def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
     with state.work_folder() as run.work:
         # Bad input is reported before a missing Docker is.
         strategies = _strategies(run)
+        for target in filter(run.images_of, run.targets):
+            # This raises for an image that would hold a credential.
+            strategies[target.name].dry_run(target)
         assigned = _assign(run, archs_named=archs_named)
         check_abilities(run, assigned)
         for strategy in dict.fromkeys(strategies.values()):

@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -12,7 +13,9 @@ from vbuild.cli import common
     is_flag=True,
     help="Write nothing. Show which files are out of date, and exit 1 if any is.",
 )
-@click.option("--force", is_flag=True, help="Overwrite files that vbuild did not generate.")
+@click.option(
+    "--force", is_flag=True, help="Overwrite files that were edited, or that vbuild did not write."
+)
 @common.manifest_option
 @common.debug_option
 def command(check: bool, force: bool, manifest: Path | None) -> None:
@@ -23,7 +26,7 @@ def command(check: bool, force: bool, manifest: Path | None) -> None:
       vbuild render --check
     """
     from vbuild.project import read_project
-    from vbuild.render import disk, layout, render_files
+    from vbuild.render import disk, render_files
     from vbuild.text import shown
 
     loaded = common.load(manifest)
@@ -39,14 +42,4 @@ def command(check: bool, force: bool, manifest: Path | None) -> None:
         common.say("error", "the rendered files are out of date\n  Run `vbuild render`.")
         sys.exit(1)
     else:
-        disk.apply(differences, force=force)
-        old_folder = layout.folder(loaded) / layout.OLD_PROGRAMS_FOLDER
-        if any(difference.path.parent == old_folder for difference in differences):
-            disk.remove_old_folder(loaded)
-        lines = (
-            f"removed the programs in {shown(old_folder)}"
-            if difference.path.parent == old_folder and difference.new is None
-            else f"{'removed' if difference.new is None else 'wrote'} {shown(difference.path)}"
-            for difference in differences
-        )
-        click.echo("\n".join(dict.fromkeys(lines)), err=True)
+        disk.apply(differences, partial(click.echo, err=True), force=force)

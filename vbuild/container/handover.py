@@ -20,6 +20,7 @@ _FILE = "handover.json"
 _LIBRARIES = "libraries"
 # The repair step writes this JSON list of findings next to its wheel, for the test step.
 FINDINGS_FILE = "findings.json"
+NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".rs", ".f", ".f90")
 _LARGE = 50 * 2**20
 
 
@@ -30,6 +31,12 @@ class Handover:
     native_flags: dict[str, str]
     """Each flag that ties code to the builder's own processor, with a file that it was used for."""
     called_compiler: bool
+    native_source: str
+    """One of the package's sources that a build should compile, or "" if it has none."""
+    tried_to_compile: bool
+    """Whether the build opened such a source, or ran a tool such as CMake or cargo."""
+    lacked_tags: bool
+    """Whether the version may come from git, the build ran git, and there were no tags to find."""
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(json.dumps(asdict(self), sort_keys=True))

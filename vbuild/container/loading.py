@@ -7,15 +7,18 @@ import json
 import mmap
 import os
 import re
+import signal
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import NamedTuple
 
 from vbuild.container.paths import PYTHON, site_packages
 from vbuild.container.reporting import StepError
+from vbuild.protocol.excerpt import Excerpt
 from vbuild.protocol.files import is_elf
 from vbuild.protocol.settings import EVERY_COMPILED_MODULE
 
@@ -28,6 +31,14 @@ class Load(NamedTuple):
 
     what: str
     is_module: bool
+    attributes: tuple[str, ...] = ()
+    own: tuple[str, ...] = ()
+    others: tuple[tuple[str, bool], ...] = ()
+    """probe.py describes these three."""
+
+    @property
+    def is_command(self) -> bool:
+        return bool(self.attributes) and not self.own
 
 
 def installed_files(wheel_name: str) -> tuple[Path, list[str]]:
@@ -78,13 +89,35 @@ def loads_for(site: Path, files: list[str], imports: list[str]) -> list[Load]:
     return list(dict.fromkeys(every))
 
 
+def entry_points(site: Path, files: list[str]) -> dict[Load, str]:
+    """Return a load for each module that has entry points, with words for its first one.
+
+    A command must start with what the wheel requires. A plugin, and a command that needs an extra,
+    may also import other packages.
+    """
+    tops = tuple(sorted({name.partition("/")[0].partition(".")[0] for name in files}))
+    listings = (name for name in files if re.fullmatch(r"[^/]+\.dist-info/entry_points\.txt", name))
+    attributes: dict[Load, tuple[str, ...]] = {}
+    names: dict[Load, str] = {}
+    for listing in listings:
+        for entry in PathDistribution((site / listing).parent).entry_points:
+            if found := re.fullmatch(r"([\w.]+)\s*(?::\s*([\w.]+))?\s*(\[.*\])?\s*", entry.value):
+                is_command = entry.group in ("console_scripts", "gui_scripts") and not found[3]
+                load = Load(found[1], True, own=() if is_command else tops)
+                attributes[load] = (*attributes.get(load, ()), *filter(None, [found[2]]))
+                kind = "the command" if is_command else f"the {entry.group} entry point"
+                names.setdefault(load, f"{kind} {entry.name}")
+    return {load._replace(attributes=own): names[load] for load, own in attributes.items()}
+
+
 def with_stub_driver(folder: Path, stubs: Path | None) -> dict[str, str]:
     """Return an environment in which the CUDA toolkit's stubs replace the GPU driver."""
     folder.mkdir()
     for name in DRIVER_LIBS:
         if stubs and (stubs / name).exists():
             (folder / f"{name}.1").symlink_to(stubs / name)
-    paths = filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(folder)])
+    # An empty entry, as PyTorch's builder has, would make the loader search the current folder.
+    paths = filter(None, [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), str(folder)])
     return {**os.environ, "LD_LIBRARY_PATH": ":".join(paths)}
 
 
@@ -111,18 +144,29 @@ def try_load(
     minutes: float | None = None,
     **options: object,
 ) -> list[str]:
-    """Load one item. Return the last lines of its error, or an empty list if it loads.
+    """Load one item. Return the cause of its failure, or an empty list if it loads.
 
     probe.py describes the options.
     """
-    command = _probe({**load._asdict(), **options})
+    return try_command(_probe({**load._asdict(), **options}), env, user=user, minutes=minutes)
+
+
+def try_command(
+    command: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    user: int | None = None,
+    minutes: float | None = None,
+    folder: str = "/",
+) -> list[str]:
+    """Run a command. Return the cause of its failure, or an empty list if it succeeds."""
     # subprocess has no `user` argument in Python 3.8.
     as_user = None if user is None else partial(os.setuid, user)
     try:
         done = subprocess.run(
             command,
             env=env,
-            cwd="/",
+            cwd=folder,
             preexec_fn=as_user,
             capture_output=True,
             text=True,
@@ -134,4 +178,7 @@ def try_load(
     print(done.stdout + done.stderr, end="", flush=True)
     if not done.returncode:
         return []
-    return done.stderr.strip().splitlines()[-6:] or [f"exit status {done.returncode}"]
+    lines = Excerpt(done.stderr).lines
+    if done.returncode < 0:
+        return [*lines, f"It was ended by {signal.Signals(-done.returncode).name}."]
+    return lines or [f"exit status {done.returncode}"]

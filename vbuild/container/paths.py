@@ -18,8 +18,8 @@ SOURCE = Path("/source")
 # The compile step's folders: a target's cache mount, and a folder that lasts for one attempt.
 BUILD_ROOT = Path("/build")
 SCRATCH = Path("/tmp/vbuild")
-GIT_HISTORY = SCRATCH / "history.git"
-FILE_LIST = SCRATCH / "finder" / "files.json"
+# It holds the .git folder of each of the checkout's repositories, under a number.
+GIT_FOLDERS = SCRATCH / "git"
 
 
 def site_packages() -> Path:

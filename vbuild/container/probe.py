@@ -3,6 +3,9 @@
 This runs on the wheel's own Python. The request is JSON, with these keys:
 
     what, is_module   what to load
+    attributes        names that the module must have, for its entry points
+    own               for a plugin: the wheel's top-level modules. Any other may be missing
+    others            more pairs of `what` and `is_module`, to load into the same process
     torch_first       import torch before it, as the users of a torch extension do
     hidden            top-level modules that are to seem missing
     report            a file to write to: the libraries and modules that are loaded at the end
@@ -42,6 +45,8 @@ def _report(sonames: list[str], preloaded: set[str]) -> dict[str, object]:
         name: vars(ModuleType)["__dict__"].__get__(module).get("__file__")
         for name, module in list(sys.modules.items())
         if name not in preloaded and issubclass(type(module), ModuleType)
+        # multiprocessing gives this program a second name.
+        if module is not sys.modules["__main__"]
     }
     import ctypes
 
@@ -53,14 +58,35 @@ def _report(sonames: list[str], preloaded: set[str]) -> dict[str, object]:
         except OSError:
             continue
     modules = {name: file for name, file in files.items() if isinstance(file, str)}
-    return {"libraries": libraries, "sonames": found, "modules": modules, "home": sys.base_prefix}
+    interpreter = {"home": sys.base_prefix, "program": sys.executable}
+    return {"libraries": libraries, "sonames": found, "modules": modules, **interpreter}
+
+
+def _resolve(name: str, attributes: list[str]) -> None:
+    module = importlib.import_module(name)
+    for attribute in attributes:
+        # Some plugin systems name a data file of the package in place of an attribute.
+        folders = getattr(module, "__path__", ())
+        if not any(os.access(f"{folder}/{attribute}", os.F_OK) for folder in folders):
+            importlib.import_module("operator").attrgetter(attribute)(module)
+
+
+def _lacks_another_package(error: BaseException | None, own: list[str]) -> bool:
+    while error and not isinstance(error, ModuleNotFoundError):
+        error = error.__cause__ or error.__context__
+    return isinstance(error, ModuleNotFoundError) and str(error.name).split(".")[0] not in own
 
 
 def _load(request: dict[str, Any], preloaded: set[str]) -> None:
-    if request["is_module"]:
-        importlib.import_module(request["what"])
-    else:
-        importlib.import_module("ctypes").CDLL(request["what"])
+    for what, is_module in [(request["what"], request["is_module"]), *request["others"]]:
+        try:
+            if is_module:
+                _resolve(what, request["attributes"])
+            else:
+                importlib.import_module("ctypes").CDLL(what)
+        except Exception as error:
+            if not (request["own"] and _lacks_another_package(error, request["own"])):
+                raise
     if "report" in request:
         with open(request["report"], "w", encoding="utf-8") as file:  # noqa: PTH123
             json.dump(_report(request["sonames"], preloaded), file)

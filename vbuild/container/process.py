@@ -13,6 +13,7 @@ from typing import Protocol
 from vbuild.container.relay import relay
 from vbuild.container.reporting import StepError
 from vbuild.container.secrets import redactor
+from vbuild.protocol.excerpt import Excerpt
 
 
 class TimeLimitError(StepError):
@@ -52,11 +53,11 @@ def run_shell(
     minutes: float | None = None,
     log: Path | None = None,
 ) -> None:
-    """Run a user's script. If it fails, the end of its output is part of the error."""
+    """Run a user's script. If it fails, an excerpt of its output is part of the error."""
     command = ["bash", "-e", "-o", "pipefail", "-c", script, *arguments]
     if wrap:
         command, env = wrap(command, env)
-    last: deque[str] = deque(maxlen=15)
+    excerpt = Excerpt()
     reading, writing = os.pipe()
     child = subprocess.Popen(command, env=env, cwd=cwd, stdout=writing, stderr=writing)
     mark, timed_out = os.urandom(8).hex().encode(), threading.Event()
@@ -82,11 +83,12 @@ def run_shell(
             if text:
                 whole.write(text)
                 relay(text)
-                last.append(text.decode(errors="replace").rstrip()[:300])
+                excerpt.read(text.decode(errors="replace"))
             if ended:
                 break
     # Keep draining the pipe: a full one would block such a server, and a closed one would kill it.
     threading.Thread(target=deque, args=[lines, 0], daemon=True).start()
+    last = excerpt.lines
     if timed_out.is_set():
         raise TimeLimitError("\n".join([f"{failure}: it ran for over {minutes:g} minutes", *last]))
     if child.returncode:

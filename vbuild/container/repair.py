@@ -3,11 +3,11 @@
 import json
 import os
 import platform
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from vbuild.container import distributions
+from vbuild.container.build_checks import check_build
 from vbuild.container.handover import FINDINGS_FILE, Handover
 from vbuild.container.paths import BIN, OUT, installed_packages, site_packages, toolkit_libraries
 from vbuild.protocol.arguments import RunArguments
@@ -32,7 +32,7 @@ def build_facts(library_path: str) -> BuildFacts:
         },
         site_packages=site_packages(),
         torch=installed_packages().get("torch", "").partition("+")[0] or None,
-        torch_libraries=lambda: {p.rpartition("/")[2] for p in distributions.files_of(["torch"])},
+        files_of=distributions.files_of,
         toolkit_folders=[toolkit_libraries()],
     )
 
@@ -48,27 +48,9 @@ def repair() -> None:
         results.drop_unused()
     facts = replace(build_facts(handover.library_path), results=results)
     OUT.mkdir(parents=True, exist_ok=True)
-    findings = list(_native_code(handover))
+    findings: list[Finding] = []
     wheel = repair_wheel(only_wheel(_BUILT), OUT, settings, facts, findings.append)
     results.drop_unused()
-    if handover.called_compiler and wheel.name.endswith("-any.whl"):
-        message = "the build called a compiler, but the wheel is pure Python"
-        hint = (
-            "It probably skipped an optional extension that failed to compile: --progress plain "
-            'shows why. To make this an error, name the module in "wheel.must_contain".'
-        )
-        findings.append(Finding("contents", message, hint, is_risk=True))
+    findings += check_build(handover, wheel)
     (OUT / "requirements.txt").write_text(archive.requirements(wheel))
     (OUT / FINDINGS_FILE).write_text(json.dumps(findings))
-
-
-def _native_code(handover: Handover) -> Iterator[Finding]:
-    for flag, source in handover.native_flags.items():
-        yield Finding(
-            "native-cpu",
-            f"{source} was compiled with {flag}, so it may crash on another processor than the "
-            "builder's",
-            "Name the oldest processor that you support, as in -march=x86-64-v2, or turn the "
-            "project's option off.",
-            is_risk=True,
-        )

@@ -30,7 +30,8 @@ def reports_to_vbuild() -> bool:
 
 def send(event: events.Event) -> None:
     if _channel is None:
-        print(f"vbuild: {event.describe()}", flush=True)
+        if not isinstance(event, events.SlotsHeld):
+            print(f"vbuild: {event.describe()}", flush=True)
         return
     sys.stdout.flush()
     data = events.encode(event, redactor())

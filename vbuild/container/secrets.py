@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 
-from vbuild.protocol.redact import SECRETS, Redactor, copy_until, mounted_secrets
+from vbuild.protocol.files import walk
+from vbuild.protocol.redact import NOT_SECRET, SECRETS, Redactor, copy_until, mounted_secrets
 
 
 def read_secret(name: str) -> str:
     """Return a secret, or "" if it was not given. Every secret is optional."""
     path = SECRETS / name
     return path.read_text() if path.is_file() else ""
+
+
+def copies_of_secrets(folder: Path) -> list[str]:
+    """Return the files that equal a secret. Plain Docker cannot keep them out of its context."""
+    secrets = [p for p in SECRETS.glob("*") if p.name not in NOT_SECRET and p.stat().st_size]
+    return [
+        name
+        for name in (walk(folder) if secrets else ())
+        if (folder / name).is_file()
+        and any(filecmp.cmp(secret, folder / name, shallow=False) for secret in secrets)
+    ]
 
 
 @lru_cache

@@ -4,6 +4,8 @@ ninja, make and cargo compare modification times. So a file whose content change
 whatever its original time was, and every other file is left untouched.
 """
 
+from __future__ import annotations
+
 import os
 import tarfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -16,6 +18,7 @@ from vbuild.protocol.files import (
     LINK,
     PACKS,
     content_id,
+    folders_of,
     open_entry,
     stream_digest,
     walk,
@@ -76,6 +79,12 @@ class Source(NamedTuple):
     mode: int
     digest: str
     stamp: str
+    rank: int = 0
+    """Its place in the order of the sources' times. See source_times.py."""
+
+    @property
+    def time(self) -> int:
+        return int(self.stamp.split()[1])
 
     @property
     def is_link(self) -> bool:
@@ -91,6 +100,10 @@ class Changes:
     """The edited files whose mode changed."""
     folders: list[str] = field(default_factory=list)
     """The folders that were added or removed along with the files."""
+    touched: list[str] = field(default_factory=list)
+    """The files that kept their content, but are now newer than a file that they were not."""
+    settled: list[str] = field(default_factory=list)
+    """The files that kept their content, and were committed. They are no longer the newer ones."""
 
 
 def stamp(path: str | Path) -> str:
@@ -119,11 +132,13 @@ def sync(
             if not is_same or name in lost:
                 content.seek(0)
                 write_entry(tree, name, mode, content)
+            if old and is_same and name in lost:
+                os.utime(tree / name, ns=(old.time, old.time), follow_symlinks=False)
             if not is_same:
                 (changes.edited if old else changes.added).append(name)
             if old and old.mode != mode:
                 changes.modes.append(name)
-            files[name] = Source(pack, mode, digest, stamp(tree / name))
+            files[name] = Source(pack, mode, digest, stamp(tree / name), old.rank if old else 0)
     changes.removed = sorted(known.keys() - files.keys())
     for name in changes.removed:
         # Leave the path alone if it is now something new, such as a folder that replaced the file.
@@ -136,8 +151,8 @@ def sync(
 
 def _folders(names: Iterable[str]) -> set[str]:
     innermost = {name.rpartition("/")[0] for name in names} - {""}
-    return {str(folder) for name in innermost for folder in Path(name, "file").parents[:-1]}
+    return {str(folder) for name in innermost for folder in folders_of(f"{name}/file")}
 
 
 def _behind_link(tree: Path, name: str) -> bool:
-    return any((tree / parent).is_symlink() for parent in Path(name).parents[:-1])
+    return any((tree / parent).is_symlink() for parent in folders_of(name))

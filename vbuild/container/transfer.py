@@ -43,8 +43,8 @@ PART_BYTES = 990 * 10**6
 _SMALL_BYTES = 2**18
 # An image can have about 125 layers.
 _MOST_ARCHIVES, _MOST_LAYERS = 64, 120
-# Imported files get this time. It is older than any source, so cargo rebuilds the project's own
-# crates. It is newer than the time that cargo gives a published crate's files, so it keeps those.
+# Imported files get this time. It is newer than the time that cargo gives a published crate's
+# files, so cargo keeps those crates.
 _IMPORTED_TIME = 1262304000
 _MOUNT = Path("/mount")
 # Two names in the mount: the folder of an import in progress, and the list of which file was in

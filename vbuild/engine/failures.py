@@ -87,8 +87,9 @@ class SolveError(BuildError):
 
 def disk_full(builder: Builder) -> BuildError:
     return BuildError(
-        f"a disk is full: the builder's ({builder.data_folder or builder.name}), or this machine's",
-        hint="Free some space, such as with `vbuild cache prune` or `docker system prune`.",
+        f"a disk is full: the builder's ({builder.name}), or this machine's",
+        hint="Free some space, such as with `vbuild cache prune` or `docker system prune`. "
+        "`vbuild doctor` shows how much is free.",
     )
 
 

@@ -1,7 +1,5 @@
 """`vbuild index`: a static package index, with one URL for each variant."""
 
-import os
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +11,7 @@ from vbuild.index import pages
 from vbuild.index.entries import Entry, Shelf, Wheel, read_index, read_wheels
 from vbuild.index.variants import Release, labels_of
 from vbuild.protocol.files import file_digest
-from vbuild.text import shown, write_atomically
+from vbuild.text import shown, write_atomically, write_together
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,7 @@ def update_index(
         for one in placed:
             if shelves[Shelf(one.label, one.wheel.project)][one.wheel.path.name].is_local:
                 _copy(one.wheel, out / one.label / one.wheel.project)
-        for name, text in pages.render(shelves):
-            write_atomically(out / name, text.encode())
+        write_together({out / name: text.encode() for name, text in pages.render(shelves)})
     return placed
 
 
@@ -98,9 +95,4 @@ def _copy(wheel: Wheel, folder: Path) -> None:
     path = folder / wheel.path.name
     write_atomically(path.with_name(f"{path.name}.metadata"), wheel.metadata)
     if not path.exists():
-        draft = folder / f".{os.getpid()}.tmp"
-        try:
-            shutil.copyfile(wheel.path, draft)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_atomically(path, wheel.path)

@@ -29,7 +29,7 @@ from vbuild.project.workspace import find_workspace
 from vbuild.protocol import gpu
 from vbuild.protocol.settings import EVERY_COMPILED_MODULE
 from vbuild.render.layout import HIDDEN_FOLDER
-from vbuild.text import shown
+from vbuild.text import shown, write_atomically
 
 _PYTHON = "3.12"
 _TEST_MINUTES = 30
@@ -86,11 +86,9 @@ class Draft:
         self.findings.append(("targets", " ".join(t.name for t in all_targets(self.manifest))))
 
     def write(self) -> None:
-        try:
-            with self.path.open("x", encoding="utf-8") as file:
-                file.write(self.text)
-        except FileExistsError:
-            raise _exists(self.path) from None
+        if os.path.lexists(self.path):
+            raise _exists(self.path)
+        write_atomically(self.path, self.text.encode())
 
     def _convert(self, path: Path, asked: Asked) -> dict[str, Any]:
         manifest = load_manifest(path, cuda=asked.cuda, python=asked.python)
@@ -225,11 +223,12 @@ def _host_arch(cudas: Sequence[str]) -> str:
 def _cuda_variant(
     version: str, arch: str, gpus: Sequence[str], habits: Habits, on_torch: bool
 ) -> dict[str, Any]:
-    if not (known := catalog.CUDA.get(values.release_of(version))):
+    known = catalog.CUDA.get(values.release_of(version))
+    if not (known and known.has_builder):
         raise InputError(
             f"the catalog has no images for CUDA {version}",
             where="--cuda",
-            hint=f"Start from one of {', '.join(catalog.CUDA)}, and then name your own images.",
+            hint=f"Start from one of {catalog.with_builders()}, and then name your own images.",
         )
     projects_own = [str(one) for one in habits.gpu_archs if known.compiles_for(one)]
     return _given(
@@ -242,7 +241,6 @@ def _cuda_variant(
             "assume_gpu": habits.assume_gpu and on_torch,
             "env": habits.cuda_env,
             "config_settings": habits.config_settings,
-            "wheel": {"device_code": "any"} if habits.chooses_gpus else None,
         }
     )
 
@@ -286,7 +284,10 @@ def _describe(
     if own := {one[:2] for one in found.habits.gpu_archs}:
         written = (name for variant in variants for name in variant.get("gpu_archs", ()))
         if extra := sorted({name for name in written if gpu.GpuArch.parse(name)[:2] not in own}):
-            yield "warning", f"the project's own list lacks {' '.join(extra)}: it may ignore them"
+            yield (
+                "warning",
+                f"the project's own list lacks {' '.join(extra)}, so the build may fail",
+            )
     if "cuda" in data and not any("CUDA" in own.languages for own in (found, *others)):
         yield "warning", 'no .cu file was found: without device code, see "wheel.device_code"'
 

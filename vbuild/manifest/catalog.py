@@ -101,3 +101,8 @@ def gcc_for_torch(version: str) -> str | None:
     """Return the oldest GCC for a torch version, from the catalog's same or last older series."""
     older = [row for row in TORCH.values() if _series(row.version) <= _series(version)]
     return older[-1].gcc if older else None
+
+
+def with_builders() -> str:
+    """List the CUDA releases that have a published builder image, for a message."""
+    return ", ".join(name for name, release in CUDA.items() if release.has_builder)

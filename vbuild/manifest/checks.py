@@ -94,7 +94,7 @@ def _check_cuda(variant: Variant, release: str, arch: str) -> None:
         raise variant.error(
             "builder_image",
             f"the catalog has no builder for CUDA {release} on {arch}",
-            f'Name one in "builder_image". The catalog has CUDA {", ".join(catalog.CUDA)}.',
+            f'Name one in "builder_image". The catalog has CUDA {catalog.with_builders()}.',
         )
     if (other := cuda_of_image(image)) not in (None, release):
         raise variant.error(

@@ -68,16 +68,20 @@ class Wheel(Model):
     strip: bool = Field(
         True, description="`false` keeps debug symbols. Builds are then not reproducible."
     )
-    pin_torch: bool = Field(False, description="Makes the wheel require the torch it was built on.")
+    pin_torch: bool | None = Field(
+        None,
+        description="Whether the wheel requires the torch that it was built on. Default: if it "
+        "uses torch's C++ ABI.",
+    )
     cuda_libs: Literal["pypi", "system"] | None = Field(
         None,
-        description="Where NVIDIA's libraries come from, without torch. `pypi`: the wheel requires "
-        "NVIDIA's wheels. `system`: users install a toolkit. Default: `system`, with a warning.",
+        description="Where NVIDIA's libraries come from, without torch. `pypi`, the default: the "
+        "wheel requires NVIDIA's wheels. `system`: users install a toolkit.",
     )
     device_code: Literal["all", "any", "optional"] = Field(
         "all",
         description="`all`: a CUDA wheel must have code for each of `gpu_archs`. `any`: for at "
-        "least one GPU. `optional`: it may have none.",
+        "least one GPU, and a missing one gets a warning. `optional`: for all, or for none.",
     )
     max_size_mb: float | None = Field(
         None, gt=0, allow_inf_nan=False, description="A larger wheel, in MiB, fails its checks."

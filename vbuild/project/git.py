@@ -1,23 +1,38 @@
-"""What git knows about a source tree: its files, its commit, and whether it is clean."""
+"""What git knows about a source tree: its repositories, their files, and which have changed."""
 
 import os
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vbuild.errors import InputError
-from vbuild.protocol.files import walk
+from vbuild.protocol.checkout import GITLINK, IndexEntry, parse_index
 
-_GITLINK = "160000"
 # git sets these while a hook runs, and they are wrong for any other repository.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 
-@dataclass(frozen=True)
-class Revision:
-    commit: str
-    changed: list[str]
+@dataclass
+class Repository:
+    """The state of one work tree: a checkout, or one of its submodules."""
+
+    folder: Path
+    prefix: str
+    """Its folder's path in the outermost repository: "" or, say, "third_party/cutlass/"."""
+    index: list[IndexEntry]
+    head: str = ""
+    """Empty before the first commit."""
+    branch: str = ""
+    """Empty if HEAD is detached."""
+    changed: dict[str, list[str]] = field(default_factory=dict)
+    """Each tracked path that differs from HEAD, with the ids of its blobs in HEAD and the index."""
+    untracked: list[str] = field(default_factory=list)
+    """The paths that git does not ignore. That of another repository ends with a slash."""
+
+    @property
+    def submodules(self) -> list[str]:
+        return [entry.path for entry in self.index if entry.mode == GITLINK]
 
 
 def git(folder: Path, *arguments: str, may_fail: bool = False) -> str | None:
@@ -31,7 +46,7 @@ def git_bytes(
     env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
-        done = subprocess.run(command, input=stdin.encode(), capture_output=True, env=env)
+        done = subprocess.run(command, input=os.fsencode(stdin), capture_output=True, env=env)
     except FileNotFoundError as error:
         raise InputError(
             "is in a git checkout, but git is not installed", where=str(folder), hint="Install git."
@@ -51,56 +66,58 @@ def in_git(folder: Path) -> bool:
     return git(folder, "check-ignore", "-q", ".", may_fail=True) is None
 
 
-def _listed(folder: Path, *arguments: str) -> list[str]:
-    return (git(folder, *arguments) or "").split("\0")[:-1]
-
-
-def files(folder: Path) -> Iterator[str]:
-    """Yield the files that git tracks or does not ignore, including those in submodules.
-
-    A deleted file may be among them. A submodule that is not checked out is listed by its path with
-    a `/` at the end.
-    """
-    listing = _listed(folder, "ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
-    for entry in listing:
-        untracked = entry.startswith("? ")
-        name = entry[2:] if untracked else entry.partition("\t")[2]
-        if name.endswith("/") or (not untracked and entry[2:].startswith(_GITLINK)):
-            yield from _submodule_files(folder, name.rstrip("/"))
-        else:
-            yield name
-
-
-def _submodule_files(folder: Path, name: str) -> Iterator[str]:
-    inner = folder / name
-    if not inner.is_dir() or not any(inner.iterdir()):
-        return iter([] if _is_never_updated(folder, name) else [f"{name}/"])
-    names = files(inner) if (inner / ".git").exists() else walk(inner)
-    return (f"{name}/{file}" for file in names)
-
-
-def _is_never_updated(folder: Path, name: str) -> bool:
-    """Whether .gitmodules says `update = none`, which marks a submodule as optional."""
-    top = Path((git(folder, "rev-parse", "--show-toplevel") or "").rstrip("\n"))
-    listed = git(top, "config", "-z", "--file=.gitmodules", "--list", may_fail=True) or ""
-    values = dict(entry.partition("\n")[::2] for entry in listed.split("\0"))
-    return any(
-        values.get(key.removesuffix("path") + "update") == "none"
-        for key, path in values.items()
-        if key.endswith(".path") and top / path == folder.resolve() / name
+def locate(folder: Path) -> tuple[Path, str]:
+    """Return the top of the checkout, and the folder's prefix in it, such as "python/"."""
+    if (folder / ".git").exists():
+        return folder, ""
+    top, prefix, _ = (git(folder, "rev-parse", "--show-toplevel", "--show-prefix") or "").split(
+        "\n"
     )
+    return Path(top), prefix
 
 
-def revision(folder: Path) -> Revision:
-    """The commit, and the paths under the folder that differ from it, relative to the folder."""
-    prefix = (
-        "" if (folder / ".git").exists() else (git(folder, "rev-parse", "--show-prefix") or "")[:-1]
-    )
-    options = ("-z", "--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
-    commit, changed = "", []
-    for entry in _listed(folder, "status", *options, "--", "."):
-        if entry.startswith("# branch.oid ") and "(initial)" not in entry:
-            commit = entry.split()[2]
-        elif fields := {"1": 8, "u": 10, "?": 1}.get(entry[0]):
-            changed.append(entry.split(" ", fields)[fields].removeprefix(prefix))
-    return Revision(commit, changed)
+def read_repositories(top: Path, within: str, prefix: str = "") -> Iterator[Repository]:
+    """Yield the repository at `top`, and then every other one under the prefix `within`."""
+    index = parse_index(git(top, "ls-files", "-z", "--stage") or "")
+    repository = Repository(top, prefix, index)
+    if within:
+        _read_status(repository, "-uall", "--", f":(literal){within}")
+        # A change anywhere in the checkout makes `git describe --dirty` say so.
+        _read_status(repository, "-uno")
+    else:
+        _read_status(repository, "-uall")
+    yield repository
+    nested = [name.removesuffix("/") for name in repository.untracked if name.endswith("/")]
+    for name in dict.fromkeys([*repository.submodules, *nested]):
+        if name.startswith(within) and (top / name / ".git").exists():
+            yield from read_repositories(top / name, "", f"{prefix}{name}/")
+
+
+def _read_status(repository: Repository, *arguments: str) -> None:
+    options = ("-z", "--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames")
+    for line in (git(repository.folder, "status", *options, *arguments) or "").split("\0")[:-1]:
+        if line.startswith("# branch.oid ") and "(initial)" not in line:
+            repository.head = line.split()[2]
+        elif line.startswith("# branch.head ") and "(detached)" not in line:
+            repository.branch = line.split()[2]
+        elif line.startswith("? "):
+            repository.untracked.append(line[2:])
+        elif line.startswith(("1 ", "u ")):
+            # An unmerged path has one more mode and one more blob.
+            *fields, path = line.split(" ", 8 if line[0] == "1" else 10)
+            ids = fields[6:] if line[0] == "1" else fields[7:]
+            is_submodule = fields[2].startswith("S")
+            repository.changed[path] = [] if is_submodule else [id for id in ids if id.strip("0")]
+
+
+def submodule_settings(repository: Repository) -> dict[str, dict[str, str]]:
+    """Return each submodule's keys in .gitmodules, and its "name", by its path."""
+    if not repository.submodules:
+        return {}
+    listed = git(repository.folder, "config", "-z", "--file=.gitmodules", "--list", may_fail=True)
+    sections: dict[str, dict[str, str]] = {}
+    for line in (listed or "").split("\0")[:-1]:
+        variable, _, value = line.partition("\n")
+        name, _, key = variable.removeprefix("submodule.").rpartition(".")
+        sections.setdefault(name, {"name": name})[key] = value
+    return {keys["path"]: keys for keys in sections.values() if "path" in keys}

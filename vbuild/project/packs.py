@@ -18,7 +18,7 @@ from typing import IO
 
 from vbuild.errors import InputError
 from vbuild.project.context import Context
-from vbuild.protocol.files import LINK, file_digest, open_entry
+from vbuild.protocol.files import LINK, file_digest, is_in_import_package, open_entry
 from vbuild.text import encoding_of, shown
 
 _PACKS = 32
@@ -75,11 +75,14 @@ def _signature(members: list[tuple[str, os.stat_result]]) -> str:
 
 def _check_link(root: Path, name: str, warn: Callable[[str], None]) -> None:
     link = (root / name).readlink()
-    if link.is_absolute() or os.path.normpath(Path(name).parent / link).split("/")[0] == "..":
-        warn(
-            f"{shown(root / name)} links to {link}, which the build cannot see: "
-            'make the link relative, or widen "context"'
-        )
+    if not (link.is_absolute() or os.path.normpath(Path(name).parent / link).split("/")[0] == ".."):
+        return
+    message = f"links to {link}, which the build cannot see"
+    cure = 'Make the link relative, or widen "context".'
+    # The wheel would silently lack a file that it has when it is built in the checkout.
+    if (root / name).exists() and is_in_import_package(root, name):
+        raise InputError(message, where=shown(root / name), hint=cure)
+    warn(f"{shown(root / name)} {message}. {cure}")
 
 
 def _as_utf_8(content: bytes) -> bytes:

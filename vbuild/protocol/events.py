@@ -69,6 +69,16 @@ class SlotWait(Event):
 
 
 @dataclass(frozen=True)
+class SlotsHeld(Event):
+    """The number of compile slots that the build's compilers use has changed."""
+
+    count: int
+
+    def describe(self) -> str:
+        return f"{self.count} compile slot{'' if self.count == 1 else 's'}"
+
+
+@dataclass(frozen=True)
 class CacheStatistics(Event):
     hits: int
     misses: int

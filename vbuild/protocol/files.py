@@ -23,7 +23,7 @@ _BLOCK = 2**20
 
 
 def is_generated(path: Path) -> bool:
-    """Whether `vbuild render` wrote this file."""
+    """Whether `vbuild render` wrote this file. It may have been edited since."""
     try:
         with path.open("rb") as file:
             return GENERATED_MARK.encode() in file.read(MARK_WITHIN)
@@ -46,6 +46,16 @@ def walk(root: Path, skip: tuple[str, ...] = ()) -> Iterator[str]:
                     yield folder + entry.name
 
 
+def folders_of(name: str) -> list[Path]:
+    """Return the folders that a relative path leads through, the innermost first."""
+    return list(Path(name).parents)[:-1]
+
+
+def is_in_import_package(root: Path, name: str) -> bool:
+    """Whether a folder between `root` and the file `name` has an __init__.py."""
+    return any((root / folder / "__init__.py").exists() for folder in folders_of(name))
+
+
 def open_entry(path: Path) -> tuple[int, IO[bytes]]:
     """A file's or link's kind (LINK, PLAIN or EXECUTABLE), and its content."""
     mode = path.lstat().st_mode
@@ -63,7 +73,7 @@ def copy_entry(path: Path, tree: Path, name: str) -> None:
 def write_entry(tree: Path, name: str, mode: int, content: bytes | IO[bytes]) -> None:
     """Write what `open_entry` gave. It replaces whatever is in the way, and follows no link."""
     stream = BytesIO(content) if isinstance(content, bytes) else content
-    for parent in reversed(Path(name).parents[:-1]):
+    for parent in reversed(folders_of(name)):
         folder = tree / parent
         if folder.is_symlink() or not folder.is_dir():
             remove(folder)

@@ -20,13 +20,39 @@ _SHORTEST = 6
 _LONGEST_LINE = 2**16
 # The marker that ends a command's output must not be split either.
 _LONGEST_MARK = 64
-_NOT_SECRET = ("ca-bundle", "vbuild-run")
+URLS_SECRET = "vbuild-urls"
+NOT_SECRET = ("ca-bundle", "vbuild-run")
 # These hold addresses and user names besides their credentials.
-_PARTLY_SECRET = ("netrc", "ccache-remote")
+_PARTLY_SECRET = ("netrc", "ccache-remote", URLS_SECRET)
 _URL_WITH_PASSWORD = re.compile(r"://[^/:@\s]*:[^/@\s]+@")
 _INSIDE = re.compile(
     r"""://(?:[^/:@\s]*:)?([^/@\s]+)@|\bpassword\s+(?:"((?:[^"\\]|\\.)*)"|(\S+))|token=([^|\s]+)"""
 )
+_PATH_AND_QUERY = re.compile(r"https?://[^/?#\s']+/?([^?#\s']*)(?:\?([^#\s']+))?")
+# A part of a URL's path that is this long may be a token, as in Cloudsmith's addresses.
+_TOKEN_IN_PATH = re.compile(r"[^/]{12,}/|(^|/)[^/.]{12,}$")
+# A value in a file such as .env, or in INI, YAML or JSON: quoted, or up to a comment.
+_VALUE = re.compile(
+    r"""[\w"'][ \t]*(?:=|:(?!//))[ \t]*"""
+    r"""(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s{[].*?)(?:[ \t]+#.*)?\r?$)""",
+    re.MULTILINE,
+)
+
+
+def tokens_in_urls(text: str) -> Iterator[str]:
+    """The paths and the queries of URLs that may hold a token."""
+    for path, query in _PATH_AND_QUERY.findall(text):
+        yield from [path.rstrip("/")] if _TOKEN_IN_PATH.search(path) else []
+        yield from [query] if query else []
+
+
+def _values_in(text: str) -> Iterator[str]:
+    """The values of `NAME=value` lines, which a script prints without their names."""
+    for double, single, plain in _VALUE.findall(text):
+        yield from (re.sub(r"\\(.)", r"\1", double), *(double or single or plain).splitlines())
+        # `A=1 B=2`, or `A=1; B=2`
+        yield from (word.rpartition("=")[2] for word in re.split(r"[\s;]+", plain) if "=" in word)
+        yield from re.split(r"[\s;]+\w+=", plain)[:1]
 
 
 def credentials_in(text: str) -> Iterator[str]:
@@ -41,7 +67,7 @@ class Redactor:
         pieces = {
             piece.strip()
             for secret in secrets
-            for piece in (*secret.splitlines(), *credentials_in(secret))
+            for piece in (*secret.splitlines(), *credentials_in(secret), *_values_in(secret))
         }
         encoded = (_encode(piece) for piece in pieces if len(piece) >= _SHORTEST)
         hidden = sorted(encoded, key=len, reverse=True)
@@ -90,9 +116,10 @@ def mounted_secrets(folder: Path = SECRETS) -> Redactor:
     urls = (value for value in os.environ.values() if _URL_WITH_PASSWORD.search(value))
     secrets = [word for url in urls for word in credentials_in(url)]
     for path in folder.glob("*"):
-        if path.is_file() and path.name not in _NOT_SECRET:
+        if path.is_file() and path.name not in NOT_SECRET:
             text = _decode(path.read_bytes())
             secrets += credentials_in(text) if path.name in _PARTLY_SECRET else [text]
+            secrets += tokens_in_urls(text) if path.name == URLS_SECRET else []
     return Redactor(secrets)
 
 

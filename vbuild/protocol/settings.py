@@ -17,9 +17,6 @@ MOUNT = Path("/settings")
 SETTINGS_FILE = "settings.json"
 # A folder next to SETTINGS_FILE, with the project files that are not in the source archives.
 EXTRA_SOURCES = "extra-sources"
-# Files next to the compile's settings, for a project that gets its version from git. See
-# git_history.py.
-GIT_COMMITS, GIT_REFS = "git-commits.pack", "git-refs.json"
 # A JSON list of warnings next to the checked wheel, so that a cached build can show them too.
 WARNINGS_FILE = "warnings.json"
 # If this file is there, the step reports to `vbuild build`. Otherwise it prints text for a person.
@@ -34,9 +31,6 @@ SOURCES_READ = "sources-read.json"
 # In "test.import", this stands for every compiled module of the wheel.
 EVERY_COMPILED_MODULE = "*"
 
-# The device code rule for a secondary package with no CUDA sources: it may have no device code, but
-# any that it has must cover every GPU.
-ALL_OR_NO_DEVICE_CODE = "all-or-none"
 
 S = TypeVar("S", bound="StepSettings")
 
@@ -120,9 +114,11 @@ class CompileSettings(StepSettings):
     other_packages: list[str]
     """The repository's other distributions, which must never come from an index."""
     may_be_pure: bool
-    """Whether a pure-Python wheel is acceptable without a warning."""
-    git_tag_prefix: str | None
-    """The prefix of the tags, such as "v". None unless the build asks git for its version."""
+    """Whether native sources in its folder may belong to another package."""
+    git_tag_prefix: str
+    """The prefix, such as "v", of the tag that stands for VBUILD_VERSION."""
+    states_version: bool
+    """Whether pyproject.toml states the version, so that it cannot come from git."""
     withheld_manifest: str | None
     """The manifest's path, if the host has kept it out of the sources. See manifest_watch.py."""
     rendered_files: list[str]
@@ -138,7 +134,7 @@ class RepairSettings(StepSettings):
     label: str
     labels_pure_wheel: bool
     strip: bool
-    pin_torch: bool
+    pin_torch: bool | None
     cuda: str | None
     cuda_libs: str | None
 
@@ -150,9 +146,9 @@ class CheckSettings(StepSettings):
     manylinux: str
     abi: str | None
     cuda: str | None
-    cuda_libs: str | None
+    cuda_libs: str
+    pin_torch: bool | None
     device_code: str
-    """A value of "wheel.device_code", or ALL_OR_NO_DEVICE_CODE."""
     allow: list[str]
     max_size_mb: float | None
     external_libs: list[str]
@@ -171,6 +167,8 @@ class ImageSettings(StepSettings):
 
     imports: list[str]
     user: str
+    entrypoint: list[str]
+    """Empty if the image has none, or if its check is waived."""
 
 
 @dataclass(frozen=True)

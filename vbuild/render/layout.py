@@ -14,13 +14,12 @@ PROGRAMS_FILE = "vbuild.programs"
 ATTRIBUTES_FILE = ".gitattributes"
 # Replaces `docker` in a project where setuptools would mistake that folder for a package.
 HIDDEN_FOLDER = ".docker"
-# Releases up to 0.1.0 wrote the programs as separate files, in this subfolder.
-OLD_PROGRAMS_FOLDER = "vbuild"
+
 NOTICE = f"{GENERATED_MARK} from versions.json. Do not edit: change that and run `vbuild render`."
 # The labels `vbuild.cache.project` and `.mount` identify the image of an exported cache mount.
 EXPORT_LABEL = "vbuild.cache"
 # Secrets that the templates always mount.
-OWN_SECRETS = {"ca-bundle", "netrc", "vbuild-run", "ccache-remote"}
+OWN_SECRETS = {"ca-bundle", "netrc", "vbuild-run", "vbuild-urls", "ccache-remote"}
 SLOTS_ID = "vbuild-slots"
 # Stages of the templates that a build context can replace.
 RENDERED_STAGE = "vbuild-rendered"
@@ -57,7 +56,9 @@ def dockerfiles(manifest: Manifest, targets: Sequence[Target]) -> dict[str, list
         targets, key=lambda target: (bool(target.package), target.variant.stem != default)
     )
     main = folder(manifest) / _MAIN
-    is_users = main.exists() and not is_generated(main)
+    is_users = main.exists() and (
+        not is_generated(main) or main.resolve() in own_dockerfiles(manifest)
+    )
     cuda, cpu = (_MAIN, _CPU) if targets[0].variant.cuda or is_users else (_CUDA, _MAIN)
     files: dict[str, list[Target]] = {}
     for target in targets:
@@ -73,8 +74,10 @@ def possible_files(manifest: Manifest) -> Iterator[Path]:
     yield from (top / name for name in (BAKE_FILE, PROGRAMS_FILE, ATTRIBUTES_FILE))
 
 
-def old_programs(manifest: Manifest) -> list[Path]:
-    return sorted((folder(manifest) / OLD_PROGRAMS_FOLDER).glob("*.*"))
+def own_dockerfiles(manifest: Manifest) -> set[Path]:
+    """The real paths of the Dockerfiles that the manifest names as the project's own."""
+    names = (variant.settings.dockerfile for variant in manifest.variants)
+    return {manifest.resolve(name).resolve() for name in names if name}
 
 
 def docker_context(manifest: Manifest, project: Project) -> Path:
@@ -87,4 +90,8 @@ def ignore_patterns(manifest: Manifest, project: Project) -> list[str]:
     tops = dict.fromkeys(
         os.path.normpath(f"{top}/{n}") for top in (".", inner) for n in (".venv", "dist")
     )
-    return ["**/.git", "**/__pycache__", *tops]
+    patterns = ["**/.git", "**/__pycache__", *tops]
+    if any(project.package_of(key).needs("setuptools-scm") for key in project.keys.values()):
+        # setuptools then ships the files that git tracks, which its index lists.
+        patterns.append(f"!{os.path.normpath(f'{inner}/.git/index')}")
+    return patterns

@@ -11,10 +11,9 @@ from vbuild.manifest.source import Key
 from vbuild.manifest.variants import Variant
 from vbuild.plan import Image, Target
 from vbuild.project import Project
-from vbuild.project.history import git_tag_prefix
 from vbuild.project.requirements import expand, requirement_name
+from vbuild.project.version import tag_prefix
 from vbuild.protocol.settings import (
-    ALL_OR_NO_DEVICE_CODE,
     EVERY_COMPILED_MODULE,
     CheckSettings,
     CompileSettings,
@@ -31,13 +30,14 @@ def target_settings(
     manifest: Manifest, project: Project, target: Target, image: Image | None = None
 ) -> TargetSettings:
     check, image = check_settings(project, target), image or target.plain_image
+    entrypoint = [] if "entry-points" in check.allow else list(image.settings.entrypoint)
     return TargetSettings(
         install_settings(manifest, project, target, image),
         _toolchain(target),
         _compile(manifest, project, target),
         _repair(target),
         check,
-        ImageSettings(check.imports, image.settings.user),
+        ImageSettings(check.imports, image.settings.user, entrypoint),
     )
 
 
@@ -122,10 +122,10 @@ def in_context(path: Path, project: Project) -> str | None:
     return path.relative_to(project.context).as_posix() if inside else None
 
 
-def rendered_files(manifest: Manifest, project: Project, *, old: bool = False) -> list[str]:
+def rendered_files(manifest: Manifest, project: Project) -> list[str]:
     """The paths in the context at which `vbuild render` may have written a file."""
     render = manifest.document.render
-    paths = [*layout.possible_files(manifest), *(layout.old_programs(manifest) if old else ())]
+    paths = list(layout.possible_files(manifest))
     paths += [manifest.resolve(name) for name in (render.pipeline, render.github) if name]
     return [name for path in paths if (name := in_context(path, project))]
 
@@ -155,7 +155,8 @@ def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSet
         and "device-code" not in settings.wheel.allow,
         other_packages=[name for name, key in project.keys.items() if key != target.package],
         may_be_pure=bool(project.others),
-        git_tag_prefix=git_tag_prefix(package),
+        git_tag_prefix=tag_prefix(package),
+        states_version=bool(package.table("project").get("version")),
         withheld_manifest=None,
         rendered_files=rendered_files(manifest, project),
     )
@@ -181,7 +182,7 @@ def _repair(target: Target) -> RepairSettings:
         strip=wheel.strip,
         pin_torch=wheel.pin_torch,
         cuda=target.cuda_version,
-        cuda_libs=wheel.cuda_libs,
+        cuda_libs=wheel.cuda_libs or "pypi",
     )
 
 
@@ -194,7 +195,7 @@ def _device_code(project: Project, target: Target) -> str:
     if not (target.package and variant.cuda) or is_stated:
         return target.settings.wheel.device_code
     has_kernels = project.package_of(target.package).has_cuda_sources
-    return target.settings.wheel.device_code if has_kernels else ALL_OR_NO_DEVICE_CODE
+    return target.settings.wheel.device_code if has_kernels else "optional"
 
 
 def check_settings(project: Project, target: Target) -> CheckSettings:
@@ -208,7 +209,8 @@ def check_settings(project: Project, target: Target) -> CheckSettings:
         abi=target.abi,
         cuda=target.cuda_version,
         device_code=_device_code(project, target),
-        cuda_libs=wheel.cuda_libs,
+        cuda_libs=wheel.cuda_libs or "pypi",
+        pin_torch=wheel.pin_torch,
         allow=list(wheel.allow),
         max_size_mb=wheel.max_size_mb,
         external_libs=list(wheel.external_libs),

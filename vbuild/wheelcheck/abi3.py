@@ -7,7 +7,6 @@ from vbuild.wheelcheck.contents import Contents
 from vbuild.wheelcheck.findings import Finding, some
 
 ONE_PYTHON = re.compile(r"\.cpython-(\d+t?)m?-[^/]*\.so$")
-_ALLOW = 'If the package works without that module, add "abi3" to "wheel.allow".'
 
 
 def check_abi3(contents: Contents) -> Iterator[Finding]:
@@ -30,7 +29,7 @@ def check_abi3(contents: Contents) -> Iterator[Finding]:
             stem = name[: found.start()]
             if not {f"{stem}.abi3.so", f"{stem}.so"} & contents.binaries.keys():
                 message = f"{name} loads only on Python 3.{found[1][1:]}, but {promise}"
-                yield Finding("abi3", message, f"Build it for the limited API. {_ALLOW}")
+                yield Finding("abi3", message, "Build it for the limited API.")
             continue
         used = sorted({s.name for s in binary.imports if s.name.startswith(("Py", "_Py"))} - own)
         hint = f"Compile it with Py_LIMITED_API=0x03{oldest:02X}0000, or change the wheel's tag."

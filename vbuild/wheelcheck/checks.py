@@ -15,9 +15,9 @@ from packaging.utils import canonicalize_version
 
 from vbuild.protocol.gpu import GpuArch
 from vbuild.protocol.settings import CheckSettings
-from vbuild.wheelcheck import abi3, archive, device_code, linking
+from vbuild.wheelcheck import abi3, archive, device_code, linking, shipped_files
 from vbuild.wheelcheck.contents import Contents, unpack
-from vbuild.wheelcheck.findings import Finding, Findings
+from vbuild.wheelcheck.findings import Finding, Findings, Mode
 from vbuild.wheelcheck.policy import Policy, load_policy
 
 OLD_TAGS = {"manylinux1": "2_5", "manylinux2010": "2_12", "manylinux2014": "2_17"}
@@ -43,6 +43,8 @@ class Expected:
     allow: Sequence[str] = ()
     system_cuda_libs: bool = False
     """The manifest says that users install a CUDA toolkit."""
+    any_torch: bool = False
+    """The manifest says that the wheel is not to be pinned to its torch."""
 
     @classmethod
     def from_settings(cls, settings: CheckSettings, gpu_archs: Sequence[GpuArch]) -> "Expected":
@@ -57,19 +59,19 @@ class Expected:
             must_contain=settings.must_contain,
             allow=settings.allow,
             system_cuda_libs=settings.cuda_libs == "system",
+            any_torch=settings.pin_torch is False,
         )
 
 
 def check_wheel(
     wheel: Path,
     expected: Expected,
+    mode: Mode,
     *,
-    observed: bool = False,
     unpacked: Mapping[str, Path] | None = None,
 ) -> tuple[Contents, Findings]:
     """Check a wheel. Raise WheelError if the file is not a wheel at all.
 
-    `observed` says that the caller will install the wheel, and see where its libraries come from.
     `unpacked` is as in `archive.unpack`.
     """
     findings = Findings(expected.allow)
@@ -81,21 +83,24 @@ def check_wheel(
         findings.add(abi3.check_abi3(contents))
         for policy in _policies(contents.tags, expected, findings):
             findings.add(linking.check_symbols(contents, policy))
-            needed = linking.check_needed(
-                contents, policy, expected.external_libs, observed=observed
-            )
+            needed = linking.check_needed(contents, policy, expected.external_libs, mode)
             findings.add(
                 f for f in needed if not (expected.system_cuda_libs and f.check == "cuda-libs")
             )
-        findings.add(linking.check_copies(contents, expected.external_libs))
+        findings.add(linking.check_copies(contents, expected.external_libs, mode))
         findings.add(linking.check_programs(contents))
         findings.add(linking.check_rpaths(contents))
         findings.add(linking.check_stack(contents))
-        findings.add(linking.check_torch_pin(contents))
+        if not expected.any_torch:
+            findings.add(linking.check_torch_pin(contents, mode))
         if cuda := expected.cuda:
             gpus, rule = expected.gpu_archs, expected.device_code
             findings.add(device_code.check_requested(contents, cuda, gpus, rule))
-        findings.add(device_code.check_siblings(contents))
+        requested = () if expected.device_code == "any" else expected.gpu_archs
+        findings.add(device_code.check_siblings(contents, requested))
+        findings.add(shipped_files.check_modes(contents))
+        findings.add(shipped_files.check_builder_paths(contents))
+        findings.add(shipped_files.check_entry_points(contents))
         findings.add(_check_lfs(contents))
     findings.add(_check_contents(wheel, list(contents.sizes), expected))
     return contents, findings
@@ -139,12 +144,14 @@ def _check_metadata(contents: Contents) -> Iterator[Finding]:
 def _check_version(contents: Contents) -> Iterator[Finding]:
     """Detect the zero version that tools fall back to, which they mention only in a log."""
     version = contents.version
-    hint = "Build from a git checkout that has its tags, or set VBUILD_VERSION."
-    if not any(version.release) and "unknown" in (version.local or "").split("."):
-        yield Finding("version", f"its version is {version}: the build could not find one", hint)
-    elif not any(version.release):
-        message = f"its version is {version}, which tools write when they find none"
-        yield Finding("version", message, hint, is_risk=True)
+    if not any(version.release):
+        cure = "State a version, or build from a git checkout that has its tags"
+        yield Finding(
+            "version",
+            f"its version is {version}, which tools write when they find none",
+            f"{cure}, or set VBUILD_VERSION.",
+            audit_hint=f"{cure}.",
+        )
 
 
 def _check_lfs(contents: Contents) -> Iterator[Finding]:

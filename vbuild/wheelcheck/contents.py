@@ -17,6 +17,9 @@ from vbuild.wheelcheck import WheelError, archive, fatbin
 from vbuild.wheelcheck.elf import Binary, read_binary
 from vbuild.wheelcheck.policy import TORCH_LIBS, matches
 
+# A C++ symbol in one of torch's namespaces. The stable ABI has only C functions.
+_TORCH_CXX = re.compile(r"_Z[A-Z]*(3c10|2at|5torch|6caffe2)")
+
 
 @dataclass
 class Contents:
@@ -51,6 +54,22 @@ class Contents:
             for name, binary in self.binaries.items()
             if any(matches(lib, TORCH_LIBS) and lib not in own for lib in binary.needed)
         ]
+
+    @property
+    def on_torch_cxx_abi(self) -> list[str]:
+        """The binaries that work with only one minor release of torch. The files must exist."""
+        return [
+            name
+            for name in self.linked_to_torch
+            if any(_TORCH_CXX.match(symbol.name) for symbol in self.binaries[name].imports)
+        ]
+
+    @property
+    def allows_several_torches(self) -> bool:
+        """Whether its requirements admit more than one minor release of torch."""
+        series = [[f"2.{minor}.{patch}" for patch in range(3)] for minor in range(60)]
+        wanted = self.torch_requirements
+        return sum(all(any(r.specifier.filter(own)) for r in wanted) for own in series) > 1
 
     @property
     def uses_torch(self) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from vbuild.protocol.gpu import GpuArch
-from vbuild.protocol.settings import ALL_OR_NO_DEVICE_CODE
 from vbuild.wheelcheck import fatbin
 from vbuild.wheelcheck.contents import Contents
 from vbuild.wheelcheck.findings import PASS_GPUS, Finding
@@ -36,7 +35,7 @@ def check_requested(
             if library.startswith("libcudart.so.") and library.split(".")[2] != major:
                 message = f"{name} needs {library}, but the variant is CUDA {cuda}"
                 yield Finding("device-code", message, "Take every CUDA package from one release.")
-    if rule == "optional" or (rule == ALL_OR_NO_DEVICE_CODE and not found):
+    if rule == "optional" and not found:
         return
     if not found:
         kind = "CPU-only" if contents.binaries else "pure Python"
@@ -45,18 +44,23 @@ def check_requested(
             f"the wheel came out {kind}, with no device code",
             'If the build looks for a GPU through torch, set "assume_gpu". It may also need a '
             'switch in "env". If it only links to CUDA, set "wheel": {"device_code": "optional"}.',
+            audit_hint="Its label names a CUDA release. Build it again, with CUDA switched on.",
         )
-    elif rule != "any" and (missing := [gpu for gpu in gpus if not fatbin.covers(found, gpu)]):
+    elif missing := [gpu for gpu in gpus if not fatbin.covers(found, gpu)]:
         yield Finding(
             "device-code",
             f"the wheel has no device code for {', '.join(map(str, missing))}: it holds "
             f"{' '.join(names_of(found))}{_through_ptx(found, missing)}",
             f"The project ignores CUDAARCHS and TORCH_CUDA_ARCH_LIST. {PASS_GPUS}",
+            is_risk=rule == "any",
         )
 
 
-def check_siblings(contents: Contents) -> Iterator[Finding]:
-    """Warn about a module that lacks code for a GPU which other modules support.
+def check_siblings(contents: Contents, requested: Sequence[GpuArch]) -> Iterator[Finding]:
+    """Find a module that lacks code for a GPU which other modules support.
+
+    That is a defect if the module cannot run on a `requested` GPU at all, unless all of its code
+    is for specific GPUs, such as sm_90a.
 
     Standalone cubin and PTX files are skipped, because each is for one GPU by nature. So are the
     libraries that auditwheel bundled, which come from other projects.
@@ -69,10 +73,15 @@ def check_siblings(contents: Contents) -> Iterator[Finding]:
     gpus = sorted({GpuArch(*one[:2]) for code in modules.values() for one in code if not one.ptx})
     for name, code in modules.items():
         if missing := [gpu for gpu in gpus if not fatbin.covers(code, gpu)]:
+            cannot_run = [gpu for gpu in missing if not _through_ptx(code, [gpu])]
+            is_requested = any(gpu[:2] == one[:2] for gpu in requested for one in cannot_run)
+            is_risk = not is_requested or all(one.suffix for one in code)
+            cure = "Compile each module for the same GPUs, unless it is meant for some of them."
             yield Finding(
                 "gpu-coverage",
                 f"{name} has no code for {', '.join(map(str, missing))}, which other modules "
                 f"have{_through_ptx(code, missing)}",
-                'If that module is for some GPUs only, add "gpu-coverage" to "wheel.allow".',
-                is_risk=True,
+                f'{cure} Then add "gpu-coverage" to "wheel.allow".' if is_risk else cure,
+                is_risk,
+                audit_hint=cure,
             )

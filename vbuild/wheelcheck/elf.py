@@ -15,7 +15,7 @@ from vbuild.wheelcheck import fatbin
 _ARCHS = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_386": "i686", "EM_S390": "s390x"}
 _ARCHS |= {"EM_PPC64": "ppc64le", "EM_ARM": "armv7l", "EM_RISCV": "riscv64"}
 _LONGEST_PADDING = 2**16
-_PF_X, _STB_WEAK, _VER_FLG_WEAK = 1, 2, 2
+_PF_X, _STB_WEAK, _VER_FLG_WEAK, _DF_1_PIE = 1, 2, 2, 0x8000000
 
 
 class Symbol(NamedTuple):
@@ -31,6 +31,7 @@ class Binary:
     arch: str | None = None
     """None for a file that the loader never loads, such as an object file or a cubin."""
     is_program: bool = False
+    soname: str = ""
     needed: list[str] = field(default_factory=list)
     rpaths: list[str] = field(default_factory=list)
     uses_runpath: bool = False
@@ -80,7 +81,9 @@ def needed_libraries(file: IO[bytes]) -> list[str] | None:
 def _read(path: Path, elf: Any) -> Binary:
     binary = Binary(path)
     if elf["e_machine"] == "EM_CUDA":
-        binary.device_code = {fatbin.read_cubin(elf["e_ident"]["EI_ABIVERSION"], elf["e_flags"])}
+        notes = elf.get_section_by_name(".note.nv.tkinfo")
+        header = elf["e_ident"]["EI_ABIVERSION"], elf["e_flags"]
+        binary.device_code = {fatbin.read_cubin(*header, notes.data() if notes else b"")}
         return binary
     if elf["e_type"] in ("ET_DYN", "ET_EXEC"):
         binary.arch = _ARCHS.get(elf["e_machine"])
@@ -124,6 +127,11 @@ def _read_segments(binary: Binary, segments: list[Any]) -> None:
         for tag in segment.iter_tags() if segment["p_type"] == "PT_DYNAMIC" else ():
             if tag["d_tag"] == "DT_NEEDED":
                 binary.needed.append(tag.needed)
+            elif tag["d_tag"] == "DT_SONAME":
+                binary.soname = tag.soname
+            elif tag["d_tag"] == "DT_FLAGS_1":
+                # A static program has no interpreter.
+                binary.is_program |= bool(tag["d_val"] & _DF_1_PIE) and not is_library
             elif tag["d_tag"] in ("DT_RPATH", "DT_RUNPATH"):
                 binary.uses_runpath = tag["d_tag"] == "DT_RUNPATH"
                 paths = tag.runpath if binary.uses_runpath else tag.rpath

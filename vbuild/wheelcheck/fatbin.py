@@ -55,9 +55,15 @@ def _entries(file: BinaryIO, offset: int, end: int) -> Iterator[GpuArch]:
         offset += header + length
 
 
-def read_cubin(abi_version: int, flags: int) -> GpuArch:
-    """A cubin's GPU, from its ELF header. The header does not tell its suffix."""
-    return GpuArch(*divmod((flags >> 8 if abi_version >= 8 else flags) & 0xFF, 10))
+def read_cubin(abi_version: int, flags: int, notes: bytes) -> GpuArch:
+    """A cubin's GPU, from its ELF header and the note that records the options of ptxas.
+
+    CUDA 12 marks the suffix `a` in the header. An `f`, and CUDA 13's `a`, are only in the note.
+    """
+    number, is_specific = (flags >> 8, flags & 0x8) if abi_version >= 8 else (flags, flags & 0x800)
+    noted = re.search(rb"-arch[ =]sm_%d([af])\b" % (number & 0xFF), notes)
+    suffix = "a" if is_specific else noted[1].decode() if noted else ""
+    return GpuArch(*divmod(number & 0xFF, 10), suffix)
 
 
 def read_ptx(head: bytes) -> set[GpuArch]:

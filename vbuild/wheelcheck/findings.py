@@ -2,18 +2,36 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 # The names that "wheel.allow" takes. docs/checks.md describes each.
 CHECK_NAMES = (
     *("metadata", "version", "tag", "abi3", "symbols", "libraries", "cuda-libs", "torch-pin"),
     *("rpath", "exec-stack", "native-cpu", "device-code", "gpu-coverage", "lfs-pointer"),
-    *("size", "contents", "import", "test"),
+    *("size", "contents", "import", "test", "prebuilt", "one-process", "entry-points"),
+    *("exec-bit", "builder-paths"),
+)
+# What these checks find can be intended, so their errors name the waiver too.
+_MAY_BE_INTENDED = (
+    *("version", "abi3", "torch-pin", "native-cpu", "gpu-coverage", "contents", "prebuilt"),
+    *("one-process", "entry-points", "exec-bit", "builder-paths"),
 )
 PASS_GPUS = (
     'Pass the GPUs in the project\'s own variable, with "{gpu_archs}" or "{gpu_archs_numbers}" in '
-    '"env", or let it choose with "wheel": {"device_code": "any"}.'
+    '"env". If it has a fixed list, name only those in "gpu_archs".'
 )
+
+
+class Mode(Enum):
+    """Who runs the checks that need only the file, and so how they treat what it cannot show."""
+
+    BEFORE_INSTALL = auto()
+    """A build that goes on to install the wheel, and then sees where its libraries come from."""
+    OWN_DOCKERFILE = auto()
+    """A build that has only the file, and a manifest that says what is intended."""
+    AUDIT = auto()
+    """Nothing says what is intended, so what may be right gets only a warning."""
 
 
 class Finding(NamedTuple):
@@ -22,6 +40,8 @@ class Finding(NamedTuple):
     hint: str
     is_risk: bool = False
     """A risk is only a warning. Any other finding is a definite defect, and fails the wheel."""
+    audit_hint: str = ""
+    """The hint for `vbuild audit`, if `hint` speaks of the manifest."""
 
     def as_json(self) -> dict[str, str]:
         return {"check": self.check, "message": self.message, "hint": self.hint}
@@ -54,9 +74,13 @@ def _by_hint(findings: Sequence[Finding], indent: str) -> list[str]:
     return ["\n".join([*own, indent + hint]).rstrip() for hint, own in lines.items()]
 
 
-def explain(findings: Sequence[Finding]) -> str:
+def explain(findings: Sequence[Finding], *, has_manifest: bool = True) -> str:
     """Format the findings as lines of text, with each hint shown once."""
-    return "\n".join(_by_hint(findings, "  "))
+    lines = _by_hint(findings, "  ")
+    names = dict.fromkeys(f'"{f.check}"' for f in findings if f.check in _MAY_BE_INTENDED)
+    if names and has_manifest:
+        lines.append(f'  If that is intended, add {" and ".join(names)} to "wheel.allow".')
+    return "\n".join(lines)
 
 
 def some(names: Sequence[str], most: int = 3) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import PurePosixPath
 
 from packaging.requirements import Requirement
@@ -9,49 +10,70 @@ from packaging.utils import canonicalize_name
 
 from vbuild.wheelcheck import layout, nvidia
 from vbuild.wheelcheck.contents import Contents
-from vbuild.wheelcheck.findings import Finding, some
-from vbuild.wheelcheck.policy import LIBGOMP, TORCH_LIBS, Policy, external_patterns, matches
-
-CUDA_LIBS_HINT = (
-    'Set "wheel": {"cuda_libs": "pypi"} to make the wheel require NVIDIA\'s wheels, or "system" '
-    "if its users install a CUDA toolkit."
+from vbuild.wheelcheck.findings import Finding, Mode, some
+from vbuild.wheelcheck.policy import (
+    LIBGOMP,
+    RUNTIME_LIBS,
+    TORCH_LIBS,
+    Policy,
+    external_patterns,
+    machine_libs,
+    matches,
 )
-# A C++ symbol in one of torch's namespaces. The stable ABI has only C functions.
-_TORCH_CXX = re.compile(r"_Z[A-Z]*(3c10|2at|5torch|6caffe2)")
+
+_NO_SECOND_COPY = "Do not install or bundle it: a second copy in one process can break the first."
+_ALLOW_LIBRARY = "If its users are meant to install it themselves, pass --external-lib."
 
 
 def check_symbols(contents: Contents, policy: Policy) -> Iterator[Finding]:
-    hint = 'Compile it, and any prebuilt library, on an image that old, or raise "manylinux".'
+    cure = "Compile it, and any prebuilt library, on an image that old"
+    found = partial(
+        Finding,
+        "symbols",
+        hint=f'{cure}, or raise "manylinux".',
+        audit_hint=f"{cure}. The wheel must meet both its own tag and --manylinux.",
+    )
     for name, binary in contents.binaries.items():
         too_new = {v for lib, v in binary.versions if policy.provides(lib) and not policy.allows(v)}
         for version in sorted(too_new):
             symbols = [f"{s.name}@{version}" for s in binary.symbols if s.version == version]
-            message = f"{name} needs {some(symbols) or version}, beyond {policy.name}"
-            yield Finding("symbols", message, hint)
+            yield found(f"{name} needs {some(symbols) or version}, beyond {policy.name}")
         banned = {symbol for lib in binary.needed for symbol in policy.banned_symbols.get(lib, ())}
         for symbol in sorted(banned.intersection(s.name for s in binary.imports) if banned else ()):
-            yield Finding("symbols", f"{name} needs {symbol}, which {policy.name} bans", hint)
+            yield found(f"{name} needs {symbol}, which {policy.name} bans")
 
 
-def check_copies(contents: Contents, more_external: Sequence[str]) -> Iterator[Finding]:
+def plain_name(member: str) -> str:
+    """A library's file name, without the hash that auditwheel adds to what it bundles."""
+    return re.sub(r"(-[0-9a-f]{8})+(?=\.)", "", PurePosixPath(member).name)
+
+
+def may_be_copied(library: str) -> bool:
+    """A profiler must have the CUPTI that it was built for."""
+    return matches(library, ("libcupti*", "libnvperf*"))
+
+
+def check_copies(contents: Contents, more_external: Sequence[str], mode: Mode) -> Iterator[Finding]:
     """Find libraries that are in the wheel, although another package or the system has them."""
     if contents.name == "torch" or nvidia.is_nvidia_distribution(contents.name):
         return
-    hint = "Do not install or bundle it: a second copy in one process can break the first."
     torch = TORCH_LIBS if contents.uses_torch else ("libtorch*.so*", "libc10.so*")
-    for name in contents.binaries:
-        # auditwheel puts a hash into the name of what it bundles.
-        plain = re.sub(r"-[0-9a-f]{8}(?=\.)", "", PurePosixPath(name).name)
-        if not matches(plain, [*external_patterns(more_external), LIBGOMP]):
-            continue
-        if matches(plain, ("libcupti*", "libnvperf*")):
-            # A profiler must have the CUPTI that it was built for.
-            continue
-        if matches(plain, (*nvidia.DRIVER_LIBS, *nvidia.LIBRARIES, *torch, *more_external)):
-            yield Finding("libraries", f"{name} is in the wheel, but must stay outside it", hint)
-        elif contents.linked_to_torch and matches(plain, [LIBGOMP]) and _has_libgomp(contents):
+    outside = (*nvidia.DRIVER_LIBS, *nvidia.LIBRARIES, *torch, *RUNTIME_LIBS, *more_external)
+    of_machine = machine_libs(contents.name)
+    for name, binary in contents.binaries.items():
+        names = [n for n in map(plain_name, (name, binary.soname)) if not may_be_copied(n)]
+        if any(matches(plain, outside) for plain in names):
+            message = f"{name} is in the wheel, but must stay outside it"
+            yield Finding("libraries", message, _NO_SECOND_COPY)
+        elif any(matches(plain, of_machine) for plain in names):
+            message = f"{name} is in the wheel, but only the machine's own copy finds its drivers"
+            cure = "Do not install or bundle it"
+            hint = f'{cure}, and name it in "wheel.external_libs".'
+            yield Finding("libraries", message, hint, audit_hint=f"{cure}.")
+        elif matches(plain_name(name), [LIBGOMP]) and _has_libgomp(contents):
             message = f"{name} is in the wheel, and torch brings an OpenMP runtime too"
-            yield Finding("libraries", message, hint, is_risk=True)
+            if contents.linked_to_torch:
+                yield Finding("libraries", message, _NO_SECOND_COPY, is_risk=mode is Mode.AUDIT)
 
 
 def _has_libgomp(contents: Contents) -> bool:
@@ -66,44 +88,80 @@ def _has_libgomp(contents: Contents) -> bool:
 
 
 def check_needed(
-    contents: Contents, policy: Policy, more_external: Sequence[str], *, observed: bool
+    contents: Contents, policy: Policy, more_external: Sequence[str], mode: Mode
 ) -> Iterator[Finding]:
-    """Check that each needed library is in the wheel, in the policy or deliberately external.
-
-    With `observed`, a later check sees where libraries come from, so this one does not guess.
-    """
+    """Check that each needed library is in the wheel, in the policy or deliberately external."""
     inside, required = contents.library_names, list(contents.always_required())
-    gomp = [LIBGOMP] if contents.uses_torch and (observed or _has_libgomp(contents)) else []
+    is_installed = mode is Mode.BEFORE_INSTALL
+    gomp = [LIBGOMP] if contents.uses_torch and (is_installed or _has_libgomp(contents)) else []
     external = external_patterns([*more_external, *gomp])
     own_folders = {layout.installed_folder(name) for name in contents.binaries}
+    # What torch brings is known. Any other requirement may bring any library.
+    has_unknown = len(required) > len(contents.torch_requirements)
     from_toolkit: dict[str, None] = {}
     for name, binary in contents.binaries.items():
         searched = layout.searched_folders(name, binary.rpaths)
         looks_in_others = any(f.startswith(f"{layout.SITE}/") for f in searched - own_folders)
+        may_be_brought = (required and looks_in_others) or (has_unknown and mode is Mode.AUDIT)
         for library in binary.needed:
-            if library in inside or policy.provides(library):
+            if library in inside or policy.provides(library) or layout.is_relative(library):
                 continue
-            if matches(library, nvidia.LIBRARIES) and not matches(library, more_external):
+            if "/" in library:
+                yield linked_by_path(name, library)
+            elif matches(library, nvidia.LIBRARIES) and not matches(library, more_external):
                 from_toolkit[library] = None
-            elif matches(library, external):
+            elif (
+                matches(library, external)
+                or (required and is_installed)
+                or _is_named_after(library, required)
+            ):
                 continue
-            elif not (required and looks_in_others):
+            elif may_be_brought:
+                message = f"{name} needs {library}, which one of its requirements must bring"
+                hint = "Install the wheel in a clean environment, and check that it imports."
+                yield Finding("libraries", message, hint, is_risk=True)
+            elif matches(library, machine_libs()):
+                yield needs_machines_own(name, library)._replace(is_risk=mode is Mode.AUDIT)
+            else:
                 yield Finding(
                     "libraries",
                     f"{name} needs {library}, which is neither in the wheel nor in {policy.name}",
                     'Bundle it, or leave it to users by naming it in "wheel.external_libs".',
+                    audit_hint=f"Bundle it. {_ALLOW_LIBRARY}",
                 )
-            elif not observed:
-                message = f"{name} needs {library}, which one of its requirements must bring"
-                yield Finding(
-                    "libraries",
-                    message,
-                    "Install the wheel in a clean environment, and check that it imports.",
-                    is_risk=True,
-                )
-    if from_toolkit and not (observed or contents.uses_torch or _requires_nvidia(required)):
-        message = f"it needs {some(list(from_toolkit))}, but requires no package that has them"
-        yield Finding("cuda-libs", message, CUDA_LIBS_HINT, is_risk=True)
+    if from_toolkit and not (is_installed or contents.uses_torch or _requires_nvidia(required)):
+        cure = "Add NVIDIA's wheels for them to its dependencies."
+        yield Finding(
+            "cuda-libs",
+            f"it needs {some(list(from_toolkit))}, but requires no package that has them",
+            f'{cure} If its users install a toolkit, set "wheel.cuda_libs" to "system".',
+            is_risk=mode is Mode.AUDIT,
+            audit_hint=f"{cure} {_ALLOW_LIBRARY}",
+        )
+
+
+def linked_by_path(name: str, library: str) -> Finding:
+    message = f"{name} needs {library} by that path, which is the builder's"
+    hint = (
+        "That library has no SONAME. Link it with -Wl,-soname,NAME, or link to it with -L and -l."
+    )
+    return Finding("libraries", message, hint)
+
+
+def needs_machines_own(name: str, library: str) -> Finding:
+    return Finding(
+        "libraries",
+        f"{name} needs {library}, which loads the machine's drivers and so cannot be bundled",
+        f'Its users must install it. Say so with "wheel": {{"external_libs": ["{library}"]}}.',
+        audit_hint=_ALLOW_LIBRARY,
+    )
+
+
+def _is_named_after(library: str, required: list[Requirement]) -> bool:
+    """Whether a requirement is this library's package, as libkvikio-cu12 is libkvikio.so's."""
+    stem = canonicalize_name(library.partition(".so")[0]).removeprefix("lib")
+    names = (re.sub(r"^lib|-cu\d+$", "", canonicalize_name(r.name)) for r in required)
+    return stem in names
 
 
 def _requires_nvidia(required: list[Requirement]) -> bool:
@@ -146,25 +204,18 @@ def check_stack(contents: Contents) -> Iterator[Finding]:
             )
 
 
-def check_torch_pin(contents: Contents) -> Iterator[Finding]:
+def check_torch_pin(contents: Contents, mode: Mode) -> Iterator[Finding]:
     """Check that torch is pinned, because its C++ ABI changes with each minor release."""
     if not (linked := contents.linked_to_torch):
         return
-    wanted, pin = contents.torch_requirements, 'Set "wheel": {"pin_torch": true}.'
-    if not wanted:
+    if not (wanted := contents.torch_requirements):
         message = f"{some(linked)} links to torch, but the wheel does not require torch"
-        yield Finding("torch-pin", message, pin, is_risk=True)
-        return
-    series = [[f"2.{minor}.{patch}" for patch in range(3)] for minor in range(60)]
-    allowed = (sum(any(r.specifier.filter(own)) for own in series) for r in wanted)
-    unstable = [
-        name
-        for name in linked
-        if any(_TORCH_CXX.match(symbol.name) for symbol in contents.binaries[name].imports)
-    ]
-    if unstable and min(allowed) > 1:
+    elif contents.allows_several_torches and (unstable := contents.on_torch_cxx_abi):
         message = (
             f"{some(unstable)} uses the C++ ABI of one torch release, but the wheel requires "
             f"{wanted[0]}: pip may install it beside another, where it fails to import"
         )
-        yield Finding("torch-pin", message, pin, is_risk=True)
+    else:
+        return
+    hint = "Make it require the torch that it was built on, as in torch==2.10.0."
+    yield Finding("torch-pin", message, hint, is_risk=mode is Mode.AUDIT)

@@ -1,6 +1,7 @@
 """The manylinux policies, read from auditwheel's data, and the libraries that stay outside."""
 
 import json
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import cache
@@ -20,6 +21,34 @@ TORCH_LIBS = tuple(
 )
 # This is not bundled if torch provides it, because two OpenMP runtimes compete for the cores.
 LIBGOMP = "libgomp.so*"
+# Every process has the machine's copy of these, and a second one would have state of its own.
+RUNTIME_LIBS = (
+    *("libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2", "librt.so.1", "ld-linux*"),
+    *("libstdc++.so*", "libgcc_s.so*", "libpython3*.so*"),
+)
+# These load the machine's drivers or plugins, which work only with the machine's own copy. Each
+# key names the distributions that are that library itself, with its plugins.
+_LOADERS = {
+    "rdma": "ibverbs rdmacm ibumad mlx4 mlx5 efa",
+    "fabric": "fabric psm2 cxi",
+    "ucx": "ucp uct ucs ucm ucc",
+    "mpich openmpi impi": "mpi mpi_* mpich mpicxx mpifort open-pal open-rte pmix pmi pmi2",
+    "opencl": "OpenCL",
+    "vulkan": "vulkan",
+    "gdrcopy": "gdrapi",
+}
+
+
+def machine_libs(distribution: str = "") -> list[str]:
+    """Patterns for the libraries that must be the machine's own, unless `distribution` is one."""
+    return [
+        f"lib{stem}.so*"
+        for words, stems in _LOADERS.items()
+        if not re.fullmatch(
+            rf"(lib|py)?({words.replace(' ', '|')})(-core|-rt|-cu\d+)?", distribution
+        )
+        for stem in stems.split()
+    ]
 
 
 class Policy(NamedTuple):

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -20,9 +20,11 @@ from vbuild.wheelcheck import WheelError, archive, layout, ldd, nvidia
 from vbuild.wheelcheck.contents import Contents, read_contents, unpack
 from vbuild.wheelcheck.elf import Binary
 from vbuild.wheelcheck.findings import Finding
+from vbuild.wheelcheck.linking import linked_by_path
 from vbuild.wheelcheck.packing import pack
-from vbuild.wheelcheck.policy import LIBGOMP, external_patterns, load_policy, matches
+from vbuild.wheelcheck.policy import LIBGOMP, external_patterns, load_policy, machine_libs, matches
 from vbuild.wheelcheck.results import Results
+from vbuild.wheelcheck.shipped_files import unexecutable_programs
 from vbuild.wheelcheck.tags import pythons_of
 
 
@@ -40,8 +42,8 @@ class BuildFacts:
     site_packages: Path
     torch: str | None = None
     """The torch version that the wheel was built against."""
-    torch_libraries: Callable[[], Collection[str]] = frozenset
-    """The names of the libraries that come with that torch and with its requirements."""
+    files_of: Callable[[Sequence[str]], Collection[str]] = lambda requirements: ()
+    """Returns the installed files of these requirements, and of all that they require."""
     toolkit_folders: Sequence[Path] = ()
     results: Results | None = None
     """The cached results of earlier repairs with the same tools."""
@@ -81,26 +83,44 @@ class _Repair:
         for member, error in contents.damaged.items():
             raise WheelError(f"{member}: {error}")
         uses_torch = facts.torch and (settings.pin_torch or contents.uses_torch)
-        self._from_torch = facts.torch_libraries() if uses_torch else ()
+        self._from_torch = self._libraries_of(["torch"]) if uses_torch else {}
 
     @property
     def _binaries(self) -> dict[str, Binary]:
         return {n: b for n, b in self._contents.binaries.items() if b.arch == self._facts.arch}
 
+    def _libraries_of(self, requirements: Sequence[str]) -> dict[str, str]:
+        """Map each library of these installed requirements to its folder, as layout.py names it."""
+        site, found = self._facts.site_packages, dict[str, str]()
+        for file in sorted(self._facts.files_of(requirements)):
+            folder, _, name = file.rpartition("/")
+            if name.startswith("lib") and ".so" in name and not self._policy.provides(name):
+                way = os.path.relpath(folder, site)
+                found.setdefault(name, os.path.normpath(f"{layout.SITE}/{way}"))
+        return found
+
+    @cached_property
+    def _from_requirements(self) -> dict[str, str]:
+        """A required package has loaded its own copy of these, so the wheel must use that one."""
+        return self._libraries_of(self._contents.requires)
+
     def run(self, report: Callable[[Finding], None]) -> str | None:
         """Change the unpacked wheel, and return its platform tag."""
         payloads = {name: _payload(b) for name, b in self._binaries.items() if b.payload_size}
+        for name in unexecutable_programs(self._contents):
+            print(f"{name} is a program, so it is made executable")
+            (self._folder / name).chmod(0o755)
+        requires = self._with_torch(report)
         if self._settings.strip:
             # This comes before patchelf, because strip can damage a file that patchelf rearranged.
             self._strip()
+        self._link_by_name()
         if to_bundle := self._libraries_to_bundle():
             self._bundle(to_bundle)
         nvidia_wheels = self._nvidia_wheels()
         self._fix_rpaths(nvidia_wheels)
         self._check_payloads(payloads)
-        requires = self._with_nvidia(
-            self._with_torch(self._contents.requires, report), nvidia_wheels
-        )
+        requires = self._with_nvidia(requires, nvidia_wheels)
         if requires != self._contents.requires:
             archive.set_header(
                 archive.dist_info(self._folder) / "METADATA", "Requires-Dist", requires
@@ -137,6 +157,20 @@ class _Repair:
                 command = ["strip", "--strip-unneeded", "--remove-section=.note.gnu.build-id"]
                 self._change(binary.path, command, f'could not strip {name}. See "wheel.strip".')
 
+    def _link_by_name(self) -> None:
+        """Link to the wheel's own libraries by name. Without a SONAME, the linker writes a path."""
+        for name, binary in self._binaries.items():
+            for at, path in enumerate(binary.needed):
+                library = path.rpartition("/")[2]
+                if library == path or layout.is_relative(path):
+                    continue
+                if library not in self._contents.library_names | self._from_requirements.keys():
+                    found = linked_by_path(name, path)
+                    raise WheelError(f"{found.message}\n{found.hint}")
+                command = ["patchelf", "--replace-needed", path, library]
+                self._change(binary.path, command, f"patchelf failed on {name}")
+                binary.needed[at] = library
+
     def _stays_outside(self) -> list[str]:
         """Patterns for the libraries that are not to be bundled."""
         site = self._facts.site_packages
@@ -150,8 +184,8 @@ class _Repair:
             and (site / f".{folder[len(layout.SITE) :]}" / library).exists()
         }
         gomp = [LIBGOMP] if "libgomp.so.1" in self._from_torch else []
-        own = sorted({*self._contents.library_names, *from_packages})
-        return external_patterns([*self._settings.external_libs, *gomp, *own])
+        own = sorted({*self._contents.library_names, *from_packages, *self._from_requirements})
+        return external_patterns([*self._settings.external_libs, *machine_libs(), *gomp, *own])
 
     def _libraries_to_bundle(self) -> dict[str, str]:
         """Map each library that must be bundled to a binary that needs it."""
@@ -160,7 +194,7 @@ class _Repair:
             library: name
             for name, binary in self._binaries.items()
             for library in binary.needed
-            if not (self._policy.provides(library) or matches(library, outside))
+            if not (self._policy.provides(library) or "/" in library or matches(library, outside))
         }
 
     def _bundle(self, libraries: dict[str, str]) -> None:
@@ -216,18 +250,26 @@ class _Repair:
                 searched = layout.searched_folders(name, rpaths)
                 if library in nvidia_wheels:
                     folders = [f"{layout.SITE}/{f}" for f in nvidia_wheels[library].folders]
+                elif library in own:
+                    folders = [] if searched.intersection(own[library]) else own[library][:1]
                 else:
-                    folders = (
-                        []
-                        if searched.intersection(own.get(library, ()))
-                        else own.get(library, [])[:1]
-                    )
+                    folders = self._folders_in_others(binary, library)
                 for folder in (folder for folder in folders if folder not in searched):
                     rpaths += layout.rpaths_to(name, folder, pythons)
             if rpaths != binary.rpaths:
                 kind = [] if binary.uses_runpath else ["--force-rpath"]
                 change = [*kind, "--set-rpath", ":".join(rpaths)] if rpaths else ["--remove-rpath"]
                 self._change(binary.path, ["patchelf", *change], f"patchelf failed on {name}")
+
+    def _folders_in_others(self, binary: Binary, library: str) -> list[str]:
+        """Return the folder of a required package's library, if the binary must search it."""
+        # A module's users have imported torch before it. A program has no such help.
+        if matches(library, self._settings.external_libs) or (
+            library in self._from_torch and not binary.is_program
+        ):
+            return []
+        folder = self._from_torch.get(library) or self._from_requirements.get(library)
+        return [folder] if folder else []
 
     def _check_payloads(self, before: dict[str, tuple[int, bytes]]) -> None:
         for name, payload in before.items():
@@ -237,20 +279,27 @@ class _Repair:
                     "Link it statically, or with an RPATH under $ORIGIN to its libraries."
                 )
 
-    def _with_torch(self, requires: list[str], report: Callable[[Finding], None]) -> list[str]:
-        version, ours = self._facts.torch, self._contents.torch_requirements
-        if version and self._settings.pin_torch:
-            return [
-                *(line for line in requires if Requirement(line) not in ours),
-                f"torch=={version}",
-            ]
-        if version and ours and not any(r.specifier.contains(version, True) for r in ours):
-            message = (
-                f"the wheel requires {', '.join(map(str, ours))}, but was built on torch {version}"
-            )
-            hint = 'Set "wheel": {"pin_torch": true} to make it require that one.'
-            report(Finding("torch-pin", message, hint, is_risk=True))
-        return requires
+    def _with_torch(self, report: Callable[[Finding], None]) -> list[str]:
+        """Return the requirements, with one on torch that the binaries work with."""
+        contents, version, pin = self._contents, self._facts.torch, self._settings.pin_torch
+        if not version or not (pin or contents.linked_to_torch):
+            return contents.requires
+        ours = contents.torch_requirements
+        others = [line for line in contents.requires if Requirement(line) not in ours]
+        allows_it = any(r.specifier.contains(version, prereleases=True) for r in ours)
+        if pin is None and contents.on_torch_cxx_abi:
+            pin = contents.allows_several_torches or not allows_it
+        if pin:
+            return [*others, f"torch=={version}"]
+        if pin is None and not ours:
+            # torch's stable ABI works with that release and with every later one.
+            return [*others, f"torch>={'.'.join(version.split('.')[:2])}"]
+        if ours and not allows_it:
+            wanted = ", ".join(map(str, ours))
+            message = f"the wheel requires {wanted}, but was built on torch {version}"
+            hint = 'Change "torch", or set "wheel": {"pin_torch": true} to require that one.'
+            report(Finding("torch-pin", message, hint))
+        return contents.requires
 
     def _with_nvidia(self, requires: list[str], wheels: dict[str, nvidia.NvidiaWheel]) -> list[str]:
         required = {canonicalize_name(r.name) for r in self._contents.always_required()}

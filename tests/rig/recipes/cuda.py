@@ -34,4 +34,12 @@ def _toolkit(root: Path, release: str) -> None:
     write(profile, re.sub(r"(?m)^PATH .*", "PATH += $(CICC_PATH):$(_HERE_):", text))
 
 
+def _cublas(root: Path, release: str) -> None:
+    prefix = conda.fetch("libcublas", "libcublas-dev", f"cuda-version={release}")
+    (folder := root / f"usr/local/cuda-{release}" / _TARGET / "lib").mkdir(parents=True)
+    for library in prefix.glob(f"{_TARGET}/lib/libcublas*.so*"):
+        library.rename(folder / library.name)
+
+
 TOOLKITS = {release: Layer(f"cuda-{release}", _toolkit, release) for release in ("12.9", "13.0")}
+CUBLAS = Layer("cublas", _cublas, "12.9")

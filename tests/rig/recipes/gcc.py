@@ -12,12 +12,12 @@ _TRIPLE = "x86_64-conda-linux-gnu"
 
 
 def _gcc(root: Path) -> None:
-    packages = ["gcc_impl_linux-64=13", "gxx_impl_linux-64=13", "sysroot_linux-64=2.28"]
-    prefix = conda.install(root, PREFIX, *packages)
+    compilers = [f"{name}_impl_linux-64=13" for name in ("gcc", "gxx", "gfortran")]
+    prefix = conda.install(root, PREFIX, *compilers, "sysroot_linux-64=2.28")
     (private,) = prefix.glob(f"lib/gcc/{_TRIPLE}/13.*")
     sysroot = prefix / _TRIPLE / "sysroot"
 
-    prune(prefix, "share", "bin/*zstd*", "bin/*.cfg", "lib/lib*san.*", "libexec/gcc/*/*/f951")
+    prune(prefix, "share", "bin/*zstd*", "bin/*.cfg", "lib/lib*san.*")
     prune(private, "lib*san.*", "plugin")
     prune(sysroot, "usr/lib64/locale", "usr/lib64/gconv", "usr/share", "usr/bin", "usr/sbin")
     for tool in list(prefix.glob(f"bin/{_TRIPLE}-*")):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .. import conda
 from ..parts import Layer
-from ..shell import prune, remove, run, write
+from ..shell import link, prune, remove, run, write
 
 _OPTIMISATION = "-DNDEBUG -g -O3 -Wall"
 # conda's values name its own linker, headers and libraries, and add an RPATH.
@@ -29,15 +29,21 @@ _BUILD_VARIABLES = {
 }
 
 
-def prefix_of(version: str) -> str:
-    tag = "cp" + version.replace(".", "")
-    return f"/opt/python/{tag}-{tag}"
+# On manylinux, these are linked to libcrypt.so.1, which no policy allows.
+_NEEDS_LIBCRYPT = ("3.9", "3.10")
 
 
 def _interpreter(root: Path, version: str) -> None:
-    prefix = conda.install(root, prefix_of(version), f"python={version}", "pip")
+    number, tag = version.removesuffix("t"), "cp" + version.replace(".", "")
+    home = f"/opt/_internal/cpython-{version}"
+    package = "python" if number == version else "python-freethreading"
+    prefix = conda.install(root, home, f"{package}={number}", "pip")
+    link(root / f"opt/python/{tag.removesuffix('t')}-{tag}", home)
     library = prefix / f"lib/python{version}"
-
+    if version in _NEEDS_LIBCRYPT:
+        patchelf = conda.fetch("patchelf", deps=True) / "bin/patchelf"
+        run(patchelf, "--add-needed", "libcrypt.so.1", (prefix / "bin/python").resolve())
+        prune(prefix, "lib/libcrypt.so.1*")
     remove(*(path for path in prefix.glob("bin/*") if not re.match("python|pip", path.name)))
     remove(*(path for path in prefix.glob("include/*") if not path.name.startswith("python")))
     prune(prefix, "compiler_compat", "x86_64-conda*", "man", "share/man", "share/doc", "lib/*.a")
@@ -57,5 +63,5 @@ def _interpreter(root: Path, version: str) -> None:
 
 INTERPRETERS = {
     version: Layer(f"python-{version}", _interpreter, version)
-    for version in ("3.11", "3.12", "3.13")
+    for version in ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14t")
 }

@@ -56,22 +56,35 @@ cp -a /tmp/payload/. %{buildroot}
 
 
 def _system(root: Path) -> None:
-    debian.bootstrap(root, "essential", "createrepo-c", "dnf", "rpm", *_TOOLS)
+    debian.bootstrap(root, "essential", "createrepo-c", "dnf", "locales", "rpm", *_TOOLS)
     _use_lib64(root)
     _make_repository(root)
     _hide_python(root)
+    _use_old_bash(root)
+    run("chroot", root, "localedef", "-i", "en_US", "-f", "UTF-8", "en_US.UTF-8")
     run("chroot", root, "git", "config", "--system", "safe.directory", "*")
-    prune(root, "tmp/*", "var/cache/dnf/*", "usr/bin/apt*")
+    prune(root, "tmp/*", "var/cache/dnf/*", "usr/bin/apt*", "usr/share/i18n")
 
 
 def _use_lib64(root: Path) -> None:
     write(root / "etc/ld.so.conf.d/00-lib64.conf", "/usr/lib64\n")
     # CMake skips lib64 folders where this file exists.
     prune(root, "etc/debian_version")
-    # auditwheel copies libgomp into wheels, so it has to be one that needs only an old glibc.
+    # auditwheel copies these into wheels, so they have to be ones that need only an old glibc.
     prune(root, "usr/lib/x86_64-linux-gnu/libgomp.so*")
-    copy(conda.fetch("libgomp=13") / "lib/libgomp.so.1.0.0", root / "usr/lib64/libgomp.so.1")
+    runtimes = conda.fetch("libgomp=13", "libgfortran5=13", "libgcc-ng=13.2") / "lib"
+    for name in ("libgomp.so.1", "libgfortran.so.5", "libquadmath.so.0"):
+        (library,) = runtimes.glob(f"{name}.0.0")
+        copy(library, root / "usr/lib64" / name)
     run("chroot", root, "/sbin/ldconfig")
+
+
+def _use_old_bash(root: Path) -> None:
+    """Make bash 4.4 both /bin/bash and /bin/sh, as on AlmaLinux 8."""
+    prefix = conda.install(root, "/usr/libexec/bash", "bash=4.4.18")
+    prune(prefix, "include", "share", "lib/*.a", "lib/lib*san.*", "lib/libstdc++*")
+    for name in ("bash", "sh"):
+        link(root / "usr/bin" / name, "/usr/libexec/bash/bin/bash")
 
 
 def _make_repository(root: Path) -> None:

@@ -9,11 +9,12 @@ from .python import INTERPRETERS
 
 # uv rewrites an interpreter's build variables, and refuses a file that starts otherwise.
 _HEADER = "# system configuration generated and used by the sysconfig module\n"
+_VERSIONS = ("3.9", "3.11", "3.12")
 
 
 def server(url: str) -> Part:
     """The files to serve at `url`. The index is `downloads.json`."""
-    return Part("uv-python", _server, url, INTERPRETERS["3.11"], INTERPRETERS["3.12"])
+    return Part("uv-python", _server, url, *(INTERPRETERS[v] for v in _VERSIONS))
 
 
 def _server(folder: Path, url: str, *layers: Path) -> None:
@@ -21,9 +22,9 @@ def _server(folder: Path, url: str, *layers: Path) -> None:
     for layer in layers:
         work = scratch()
         run("tar", "-xf", layer / "layer.tar", "-C", work)
-        (prefix,) = work.glob("opt/python/*")
+        (prefix,) = work.glob("opt/_internal/*")
         prefix = prefix.rename(work / "python")
-        (data,) = prefix.glob("lib/python3.??/_sysconfigdata_*.py")
+        (data,) = {path.resolve() for path in prefix.glob("lib/python3.*/_sysconfigdata_*.py")}
         write(data, _HEADER + data.read_text().partition("\n")[2])
         version = run(prefix / "bin/python", "--version").split()[1]
         key = f"cpython-{version}-linux-x86_64-gnu"

@@ -1,16 +1,28 @@
 """Label a built stage as an image, and load or push it."""
 
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
+from vbuild.build.access import URL_ARGUMENTS
 from vbuild.build.images.tags import plain_version, tags_of
 from vbuild.build.run import Run
 from vbuild.build.scheduling.job import Job
 from vbuild.engine.failures import SolveError, registry_hint
 from vbuild.engine.registry import PUSH_HINT
-from vbuild.engine.solve import Request
+from vbuild.engine.solve import PROXY_VARIABLES, Request
+from vbuild.errors import InputError
 from vbuild.plan import Image, Target
 from vbuild.project import git
+from vbuild.protocol.redact import tokens_in_urls
+
+# A user name alone is a token over HTTP, but not in ssh://git@host.
+_LOGIN = re.compile(
+    r"https?://[^/@\s]+@|://[^/@\s]*:[^/@\s]+@|://\S*[?&][\w-]*(token|key|sig|secret|password)\w*=",
+    re.IGNORECASE,
+)
+_WITHOUT_ARGUMENTS = re.compile(r"\bmode=min\b|^(false|0)$|\bdisabled=true\b", re.IGNORECASE)
 
 
 def source_url(run: Run) -> str:
@@ -35,6 +47,18 @@ def web_address(url: str) -> str:
     return f"{scheme}://{host}/{path}"
 
 
+def refuse_credentials(values: Mapping[str, str], place: str, cure: str) -> None:
+    """Raise if a URL among these values has a login, or is an index's and seems to have a token."""
+    for name, value in values.items():
+        is_download = name in URL_ARGUMENTS or "INDEX" in name.upper()
+        if _LOGIN.search(value) or (is_download and any(tokens_in_urls(value))):
+            raise InputError(
+                f"its URL holds a credential, which anyone could read in the image's {place}",
+                where=name,
+                hint=cure,
+            )
+
+
 def as_image(run: Run, request: Request, target: Target, image: Image, version: str) -> Request:
     options = run.options
     standard = {
@@ -46,6 +70,12 @@ def as_image(run: Run, request: Request, target: Target, image: Image, version: 
     labels = {f"org.opencontainers.image.{name}": v for name, v in standard.items() if v}
     for name, text in image.settings.labels.items():
         labels[name] = run.expand(target, text, version=plain_version(target, version))
+    refuse_credentials(labels, "labels", 'Take it out of "image.labels".')
+    refuse_credentials(image.settings.env, "environment", "Set it when the container starts.")
+    if options.provenance and not _WITHOUT_ARGUMENTS.search(options.provenance):
+        proxies = {name: os.environ.get(name, "") for name in PROXY_VARIABLES}
+        cure = "Use --provenance mode=min, which records no build argument."
+        refuse_credentials({**request.arguments, **proxies}, "provenance", cure)
     tags = tags_of(run, target, image, version)
     attestations = {"sbom": options.sbom, "provenance": options.provenance}
     flags = [

@@ -1,14 +1,16 @@
 """Copy a project's own Dockerfile with its cache mounts locked, and match its arguments."""
 
 import json
-import shutil
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from vbuild.dockerfile import inject_locks, parse
 from vbuild.dockerfile.hazards import needs_lock
 from vbuild.dockerfile.isolation import isolated
 from vbuild.dockerfile.mounts import CacheKey, CacheMount
+from vbuild.dockerfile.nodes import Stage
 from vbuild.dockerfile.saved import LIMIT_MB
 from vbuild.dockerfile.stages import stage_named
 from vbuild.errors import InputError
@@ -59,12 +61,26 @@ class OwnDockerfile:
         stage = f"FROM scratch AS {WHEELS_STAGE}\nCOPY --from={self._source} {operands}"
         return f"{self.text}\n\n{stage}\n"
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, context: Path, private: Iterable[Path]) -> None:
+        """Write the copies. Each gets the ignore file that Docker would use, and `private` too."""
+        # Docker prefers the file next to the Dockerfile to the context's.
+        candidates = (Path(f"{self.path}.dockerignore"), context / ".dockerignore")
+        ignored = next((path.read_bytes() for path in candidates if path.is_file()), b"")
+        for path in private:
+            if not (name := os.path.relpath(path.resolve(), context.resolve())).startswith("../"):
+                ignored += os.fsencode("\n/" + re.sub(r"[*?[\\]", r"\\\g<0>", name) + "\n")
         for name, text in (("image", self.text), ("wheels", self.text_for_wheels())):
             (folder / name).write_text(text, "utf-8")
-            # Docker prefers this file, next to the Dockerfile, to the context's .dockerignore.
-            if (ignore := Path(f"{self.path}.dockerignore")).is_file():
-                shutil.copyfile(ignore, folder / f"{name}.dockerignore")
+            (folder / f"{name}.dockerignore").write_bytes(ignored)
+
+    def declared_for(self, name: str | None) -> Iterator[str]:
+        """Yield the ARGs of a stage and of those that it is built on, which its history shows."""
+        stages = self.parsed.stages
+        stage: Stage | None = next((s for s in stages if name and s.name == name), stages[-1])
+        while stage:
+            arguments = (node for node in stage.instructions if node.keyword == "ARG")
+            yield from (one.name for node in arguments for one in node.declarations)
+            stage = None if stage.parent is None else stages[stage.parent]
 
     def spellings(self, values: Mapping[str, str]) -> dict[str, str]:
         """Return the values that the Dockerfile declares, ignoring case and using its spelling."""

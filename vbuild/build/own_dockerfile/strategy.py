@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from vbuild.build.images.image import as_image, make_image
+from vbuild.build.images.image import as_image, make_image, refuse_credentials
 from vbuild.build.overrides import check_build_args
 from vbuild.build.own_dockerfile.derived import derived_images
 from vbuild.build.own_dockerfile.dockerfile import WHEELS_STAGE, OwnDockerfile
@@ -24,7 +24,7 @@ from vbuild.build.scheduling.scheduler import Step
 from vbuild.build.scopes import in_scope
 from vbuild.engine import cache_records
 from vbuild.engine.solve import Request, to_folder
-from vbuild.errors import BuildError, EngineError
+from vbuild.errors import BuildError, EngineError, InputError
 from vbuild.manifest.models import NamedImage, Settings
 from vbuild.plan import Image, Target, rendered_targets
 from vbuild.project.version import version_from_git
@@ -34,7 +34,7 @@ from vbuild.render.layout import cache_id
 from vbuild.render.settings import check_settings
 from vbuild.text import shown
 from vbuild.wheelcheck import WheelError, checks, packing
-from vbuild.wheelcheck.findings import explain
+from vbuild.wheelcheck.findings import Mode, explain
 from vbuild.wheelcheck.tags import installs_on, version_of
 
 # Only the rendered Dockerfiles read these.
@@ -49,7 +49,7 @@ _RENDERED_ONLY = (
         "test",
         "assume_gpu",
     ),
-    *("wheel.strip", "wheel.pin_torch"),
+    "wheel.strip",
 )
 _RENDERED_IMAGES_ONLY = (
     *("entrypoint", "system_packages", "requires", "env", "governor"),
@@ -63,6 +63,12 @@ class OwnDockerfileStrategy:
         self._files = {target.name: OwnDockerfile(run.manifest, target) for target in targets}
         declared = {name for file in self._files.values() for name in file.declared}
         check_build_args(run.build_args, declared)
+        for host in sorted(run.access.hosts_with_several_logins):
+            raise InputError(
+                f"the URLs on {host} have different logins, and a Dockerfile of your own gets "
+                "them as a netrc, which has one login for each host",
+                hint="Give them one login, or pass each URL with --secret.",
+            )
         for target in targets:
             for image in run.images_of(target):
                 self._files[target.name].checked_stage(image.settings.stage)
@@ -78,7 +84,7 @@ class OwnDockerfileStrategy:
             else:
                 project, scope = self._run.project.name, self._run.options.cache_scope
                 file.text = in_scope(file.text, shown(file.path), project, scope)
-            file.write(folder)
+            file.write(folder, self._run.project.context, self._run.access.private_files)
 
     def _throwaway(self, target: str) -> str:
         return cache_id(self._run.project.name, "no-cache", f"{target}/{self._run.id}")
@@ -102,7 +108,7 @@ class OwnDockerfileStrategy:
             "TORCH_VERSION": target.variant.torch,
             "TORCH_CUDA_ARCH_LIST": " ".join(target.gpu_archs),
             "SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH"),
-            **{name: target.expand(url) for name, url in run.access.urls.items()},
+            **run.urls_of(target),
             **jobs,
         }
         passed = file.spellings({name: value for name, value in ours.items() if value})
@@ -117,12 +123,18 @@ class OwnDockerfileStrategy:
         sized = {name: jobs[name] for name in JOB_VARIABLES if run.options.jobs and name in jobs}
         values = {**passed, **written, **file.spellings(sized), **file.spellings(run.job_variables)}
         own_stage = image.settings.stage if image else None
+        stage = file.checked_stage(own_stage) if own_stage else file.stage
+        arguments = {**run.with_mirror(values), **run.build_args}
+        if image:
+            in_history = {k: arguments[k] for k in file.declared_for(stage) if k in arguments}
+            cure = "Declare that ARG only in an earlier stage, or pass the URL with --secret."
+            refuse_credentials(in_history, "history", cure)
         return Request(
             run.work / "dockerfiles" / target.name / "image",
             run.project.context,
             target.platform,
-            file.checked_stage(own_stage) if own_stage else file.stage,
-            arguments={**run.with_mirror(values), **run.build_args},
+            stage,
+            arguments=arguments,
             secrets=run.access.secrets,
             flags=run.flags,
         )
@@ -172,7 +184,7 @@ class OwnDockerfileStrategy:
     def _version(self, target: Target) -> str:
         run, package = self._run, self._run.project.package_of(target.package)
         stated = package.metadata("version", "version", "Version")
-        return version_from_git(package, run.context, run.warn) or stated or "dev"
+        return version_from_git(package, run.context) or stated or "dev"
 
     def _take_wheels(self, job: Job) -> list[Path]:
         wheels = sorted((job.folder / "wheel").glob("*.whl"))
@@ -240,7 +252,7 @@ def _problems(job: Job, made: Path) -> str:
     gpus = [GpuArch.parse(name) for name in target.gpu_archs]
     expected = checks.Expected.from_settings(check_settings(job.run.project, target), gpus)
     try:
-        _, findings = checks.check_wheel(made, expected)
+        _, findings = checks.check_wheel(made, expected, Mode.OWN_DOCKERFILE)
     except WheelError as error:
         return str(error)
     if not installs_on(made.name, target.python, target.arch):

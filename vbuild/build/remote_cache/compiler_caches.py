@@ -1,6 +1,5 @@
 """Import and export the cache mounts that hold compiled code. BuildKit exports only layers."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from vbuild.protocol.exports import Part
 from vbuild.protocol.files import file_digest
 from vbuild.render.layout import EXPORT_LABEL
 from vbuild.render.settings import uses_rust
+from vbuild.text import write_atomically
 
 # The shards in a registry are found by trying their tags. The search ends after this many misses.
 _SHARDS_TRIED = 4
@@ -181,8 +181,7 @@ class _Packed:
         self._send(missing, to_folder(self._folder))
         folder.mkdir(parents=True, exist_ok=True)
         for name in (*(part.name for part in missing), exports.INDEX):
-            shutil.copyfile(self._folder / name, folder / ".draft")
-            (folder / ".draft").replace(folder / name)
+            write_atomically(folder / name, self._folder / name)
             (self._folder / name).unlink()
         for path in folder.iterdir():
             if path.name not in (exports.INDEX, *(part.name for part in self._parts)):

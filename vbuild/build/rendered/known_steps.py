@@ -53,6 +53,7 @@ _STEPS = {
         "install the image's system packages",
         f'Check the names in "image.system_packages". {_NETWORK}',
     ),
+    ">/urls.sh": StepWords("pass the URLs to the image's steps", None),
     "app:x:10001": StepWords("add the image's user", None),
     "-r /opt/vbuild/torch.txt": StepWords("install torch in the runtime image", _NETWORK),
     "/settings/image-requirements.txt": StepWords("build what the image requires", _NETWORK),

@@ -22,7 +22,7 @@ class OwnFiles:
         self._run, folder, listed = run, run.context.folder, set(run.context.files)
         self.rendered = [
             name
-            for name in rendered_files(run.manifest, run.project, old=True)
+            for name in rendered_files(run.manifest, run.project)
             if name in listed and is_generated(folder / name)
         ]
         name = in_context(run.manifest.path, run.project)
@@ -42,17 +42,22 @@ class OwnFiles:
     def is_dirty(self) -> bool:
         """Whether anything that the wheel is made from differs from the commit."""
         revision = self._run.context.revision
-        changed = {*(revision.changed if revision else ())}.difference(self.rendered)
-        if changed != {self.manifest} or self.build_reads_manifest():
-            return bool(changed)
+        return bool(revision and set(revision.changed).difference(self.without_effect()))
+
+    def without_effect(self) -> list[str]:
+        """Return the files whose changes cannot affect the wheel, and so do not count as dirty."""
+        revision = self._run.context.revision
+        if not (revision and self.manifest in revision.changed) or self.build_reads_manifest():
+            return self.rendered
         committed = git.git(
             self._run.context.folder, "show", f"HEAD:./{self.manifest}", may_fail=True
         )
         with suppress(ValueError):
             # Parse numbers as strings, as the manifest reader does.
             old = json.loads(committed or "", parse_float=str, parse_int=str)
-            return bool(_without_tests(old) != _without_tests(self._run.manifest.source.data))
-        return True
+            if _without_tests(old) == _without_tests(self._run.manifest.source.data):
+                return self.all
+        return self.rendered
 
 
 def _without_tests(settings: Any) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vbuild import __version__
+from vbuild.build.access import URL_ARGUMENTS, hide_urls
 from vbuild.build.overrides import check_build_args
 from vbuild.build.release_tag import check_version
 from vbuild.build.rendered import staging
@@ -17,14 +18,16 @@ from vbuild.build.run import Run
 from vbuild.build.scopes import in_scope
 from vbuild.dockerfile import parse
 from vbuild.dockerfile.context_paths import context_paths
+from vbuild.dockerfile.secrets import with_secret
 from vbuild.engine.solve import Request, to_folder
 from vbuild.errors import InputError
 from vbuild.host import state
 from vbuild.plan import Image, Target, rendered_targets
-from vbuild.project.history import history_files
-from vbuild.project.version import check_history, version_from_git
+from vbuild.project.version import version_from_git
+from vbuild.protocol import checkout
 from vbuild.protocol.arguments import RunArguments
 from vbuild.protocol.files import PLAIN, remove, write_entry
+from vbuild.protocol.redact import URLS_SECRET
 from vbuild.protocol.settings import FOR_SHARD, FOR_SHELL, TargetSettings
 from vbuild.render import arguments, images, layout, named_files
 from vbuild.render.dockerfiles import MOUNTS_FILE, render_dockerfile, render_mounts
@@ -48,6 +51,7 @@ class Requests:
             self.cache_prefix = f"shard-{run.options.shard.number}/"
         # BuildKit identifies a context by its folder's name, and sends only what changed in it.
         self._sources = run.work / "sources" / run.project.name
+        self._checkout = run.work / "checkout"
         self._named_files = staging.stable_context(run.project.name)
         self._dockerfiles: dict[str, str] = {}
         self._dockerfile_of: dict[str, str] = {}
@@ -61,7 +65,6 @@ class Requests:
                 # This raises for a bad requirement, before anything is compiled.
                 install_settings(run.manifest, run.project, target, image)
         self._targets = targets
-        self._histories: dict[str | None, dict[str, bytes]] = {}
         self._run_arguments = {key: self._read_run(key) for key in {t.package for t in targets}}
         self._arguments = {target.name: self._arguments_of(target) for target in targets}
 
@@ -83,15 +86,17 @@ class Requests:
                     with_matrix=False,
                     gpu_test=self._gpu_test,
                 )
-                scope = run.options.cache_scope
+                text, scope = with_secret(text, name, URLS_SECRET), run.options.cache_scope
                 self._dockerfiles[name] = in_scope(text, name, run.project.name, scope)
 
     def stage(self) -> None:
         """Write the files that all targets share."""
         run = self.run
         staging.stage_programs(self.programs)
-        staging.stage_sources(
-            run.project.name, self.own_files.compile_context, self._sources, run.warn
+        own = self.own_files
+        staging.stage_sources(run.project.name, own.compile_context, self._sources, run.warn)
+        staging.stage_checkout(
+            run.project.name, own.compile_context, own.without_effect(), self._checkout
         )
         whole = {name for names in named_files.setups(run.manifest, run.project) for name in names}
         patterns = list(self._templates_paths())
@@ -161,17 +166,7 @@ class Requests:
             texts = {FOR_SHELL: self.run.id, FOR_SHARD: f"{self.run.options.shard} {self.run.id}"}
             text = texts.get(purpose, "")
             write_entry(folder / settings.compile.folder, purpose, PLAIN, text.encode())
-        if settings.compile.git_tag_prefix is not None:
-            for name, content in self._history(target.package).items():
-                write_entry(folder / settings.compile.folder, name, PLAIN, content)
-
-    def _history(self, key: str | None) -> dict[str, bytes]:
-        revision, package = self.run.context.revision, self.run.project.package_of(key)
-        if key not in self._histories and revision and revision.commit:
-            if not os.environ.get("VBUILD_VERSION") and package.needs("versioneer"):
-                check_history(package)
-            self._histories[key] = history_files(package.folder, revision.commit)
-        return self._histories.get(key, {})
+        staging.link_folder(self._checkout, folder / settings.compile.folder / checkout.FOLDER)
 
     def _settings_now(
         self, target: Target, image: Image | None, *, withhold: bool
@@ -189,29 +184,35 @@ class Requests:
 
     def request(self, target: Target, image: Image | None = None) -> Request:
         run = self.run
+        given = self._arguments_of(target, image) if image else self._arguments[target.name]
+        hidden, urls = hide_urls(given)
         return Request(
             run.work / "dockerfiles" / self._dockerfile_of[target.name],
             self._named_files,
             target.platform,
             stage=layout.CHECKED_STAGE,
             output=to_folder(run.work / target.name / "wheel"),
-            arguments=self._arguments_of(target, image) if image else self._arguments[target.name],
+            arguments=hidden,
             contexts={
                 layout.RENDERED_STAGE: self.programs,
                 layout.SETTINGS_STAGE: self.settings_folder(target),
                 layout.SOURCES_STAGE: self._sources,
             },
-            secrets=run.access.secrets,
+            secrets={**run.access.secrets, **urls},
             flags=run.flags,
             words_for=words_for,
         )
+
+    def urls(self, target: Target) -> dict[str, str]:
+        given = self._arguments[target.name]
+        return {name: given[name] for name in URL_ARGUMENTS if given.get(name)}
 
     def _arguments_of(self, target: Target, image: Image | None = None) -> dict[str, str]:
         run = self.run
         values = run.with_mirror(
             arguments.target_arguments(run.manifest, run.project, target, image, run.commit)
         )
-        values.update({name: target.expand(url) for name, url in run.access.urls.items()})
+        values.update(run.urls_of(target))
         if self.cache_prefix:
             values["VBUILD_CACHE_PREFIX"] = self.cache_prefix
         if layout.docker_context(run.manifest, run.project) != run.project.context:
@@ -225,7 +226,7 @@ class Requests:
         if self.own_files.is_dirty():
             dirty = RunArguments(dirty="1").as_build_args()
             self._arguments = {name: {**own, **dirty} for name, own in self._arguments.items()}
-        return replace(request, arguments=self._arguments[target.name])
+        return replace(request, arguments=self.request(target).arguments)
 
     def _read_run(self, key: str | None) -> RunArguments:
         """Work out this run's version, commit and other arguments for the package `key`."""
@@ -234,7 +235,7 @@ class Requests:
             hint = "Give seconds since 1970, as `git log -1 --format=%ct` prints them."
             raise InputError(f'"{epoch}" is not a time', where="SOURCE_DATE_EPOCH", hint=hint)
         revision = run.context.revision
-        version = version_from_git(run.project.package_of(key), run.context, run.warn)
+        version = version_from_git(run.project.package_of(key), run.context)
         if version and not key:
             # Check it now, so that a wrong version fails before the compile.
             check_version(version, run.options.release_tag)

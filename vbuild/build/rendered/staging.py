@@ -6,17 +6,21 @@ is either newly written or named by its content.
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from vbuild.errors import InputError
 from vbuild.host import state
 from vbuild.host.flock import LockFile
-from vbuild.project.context import Context
+from vbuild.project.checkout import write_checkout
+from vbuild.project.context import Context, is_private
 from vbuild.project.packs import write_packs
 from vbuild.protocol import files
 from vbuild.protocol.settings import EXTRA_SOURCES, StepSettings, write_settings
 from vbuild.render import layout
 from vbuild.render.programs import render_programs
+from vbuild.text import shown
 
 
 def stage_programs(folder: Path) -> None:
@@ -35,6 +39,18 @@ def stage_sources(
         mutex.lock()
         os.utime(store)
         write_packs(context, store, packs, warn)
+
+
+def stage_checkout(project: str, context: Context, unchanged: list[str], folder: Path) -> None:
+    store = state.folder("sources", f"{project}@{state.key(context.folder, 'git')}")
+    with LockFile(store) as mutex:
+        mutex.lock()
+        os.utime(store)
+        write_checkout(context, unchanged, store, folder)
+
+
+def link_folder(folder: Path, copy: Path) -> None:
+    shutil.copytree(folder, copy, copy_function=os.link)
 
 
 def stage_settings(
@@ -60,7 +76,7 @@ def stage_named_files(
             if (path := context.folder / source).is_symlink() or path.is_file():
                 files.copy_entry(path, folder, name)
     for name in setup_files:
-        _copy(context.folder, name, folder)
+        _copy(context, name, folder)
     # An image's layers must not depend on this user's umask.
     for inner, _, _ in os.walk(folder):
         Path(inner).chmod(0o755)
@@ -114,12 +130,19 @@ def _matches(context: Context, pattern: str) -> Iterator[tuple[str, str]]:
                 yield os.path.normpath(f"{name}/{os.path.relpath(source, real)}"), source
 
 
-def _copy(root: Path, name: str, folder: Path) -> None:
+def _copy(context: Context, name: str, folder: Path) -> None:
     """Copy a path as COPY does: follow it if it is a link, but keep the links inside a folder."""
-    path = (root / name).resolve()
+    path = (context.folder / name).resolve()
+    if is_private(path, context.private):
+        raise InputError(
+            "is given as a secret, but the manifest would copy it into a layer",
+            where=shown(context.folder / name),
+            hint='Take it out of "setup.files" or "copy". A script finds it in /run/secrets.',
+        )
     if not path.is_dir():
         files.copy_entry(path, folder, name)
         return
     (folder / name).mkdir(parents=True, exist_ok=True)
     for inner in files.walk(path, (".git", "__pycache__")):
-        files.copy_entry(path / inner, folder / name, inner)
+        if not is_private(path / inner, context.private):
+            files.copy_entry(path / inner, folder / name, inner)

@@ -38,6 +38,8 @@ class RenderedStrategy:
     def dry_run(self, target: Target) -> tuple[list[str], list[Request]]:
         run, settings = self._run, asdict(self.requests.settings[target.name])
         comments = [f"{stage}: {json.dumps(values)}" for stage, values in settings.items()]
+        urls = self.requests.urls(target)
+        comments += [f"{name}={url} is sent as a secret" for name, url in urls.items()]
         request = self.requests.request(target)
         requests = [shard.only_compile(request) if run.options.shard else request]
         for image in run.images_of(target):

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 
 from vbuild.host.claims import holders, new_claim, stake
 from vbuild.host.locks import Locks, describe_wait
+from vbuild.protocol.events import SlotsHeld
 
 _LOOK_SECONDS = 0.5
 _SLOT = "a compile slot, which other builds on the builder are using"
@@ -19,7 +20,7 @@ class CompileWait:
     def __init__(self, locks: Locks, mounts: str, builder: str) -> None:
         """`mounts` describes the mounts in messages. `builder` is the builder's identity."""
         self._locks, self._mounts, self._builder = locks, mounts, builder
-        self._claim, self._slot_claim = ExitStack(), ExitStack()
+        self._claim, self._slot_claim, self._held_claim = ExitStack(), ExitStack(), ExitStack()
         self._looked_at: float | None = None
         self._waited = 0.0
         self._is_waiting = False
@@ -41,7 +42,15 @@ class CompileWait:
             self._slot_claim.enter_context(stake(own))
         self._locks.on_wait(_SLOT if is_waiting else "")
 
+    def holds_slots(self, held: SlotsHeld) -> None:
+        """Record how many slots the step's compilers use, for `vbuild status`."""
+        self._held_claim.close()
+        if held.count:
+            own = new_claim(held.describe(), self._locks.target, builder=self._builder)
+            self._held_claim.enter_context(stake(own))
+
     def end(self) -> None:
+        self._held_claim.close()
         self.for_slot(False)
         self._looked_at = None
         self._stop_waiting()

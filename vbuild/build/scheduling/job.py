@@ -175,4 +175,4 @@ def _give_cause(error: SolveError, request: Request, output: StepOutput) -> None
         return
     if error.command_failed and (words := request.words_for(error.step)):
         error.message, error.hint = f"could not {words.action}:", error.hint or words.hint
-    error.message = "\n  ".join([error.message, *output.tail])
+    error.message = "\n  ".join([error.message, *output.excerpt.lines])

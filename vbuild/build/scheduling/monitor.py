@@ -1,7 +1,7 @@
 """Follow one build on the engine: write its log, update its row, and act on its steps' events."""
 
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TextIO
@@ -10,6 +10,7 @@ from vbuild.build.scheduling.compile_wait import CompileWait
 from vbuild.engine.events import Step
 from vbuild.engine.solve import Request
 from vbuild.protocol import events
+from vbuild.protocol.excerpt import Excerpt
 from vbuild.report.display import Display
 from vbuild.report.rows import Row
 from vbuild.report.words import printable
@@ -28,7 +29,7 @@ def _command(step: Step) -> str:
 class StepOutput:
     failure: str | None = None
     """The cause of failure that the step itself reported."""
-    tail: deque[str] = field(default_factory=lambda: deque(maxlen=15))
+    excerpt: Excerpt = field(default_factory=Excerpt)
 
 
 class Monitor:
@@ -104,12 +105,15 @@ class Monitor:
         line = printable(line)
         if progress := events.BUILD_TOOL_PROGRESS.match(line):
             self._row.progress = progress[1]
-        self.outputs[step].tail.append(line[:300])
+        self.outputs[step].excerpt.read(line)
         self._display.output(self._row, line)
 
     def _on_event(self, step: Step, event: events.Event) -> None:
         if isinstance(event, events.SlotWait):
             self._wait.for_slot(event.is_waiting)
+            return
+        if isinstance(event, events.SlotsHeld):
+            self._wait.holds_slots(event)
             return
         row, text = self._row, self._clean(event.describe())
         self._log.write(f"vbuild: {text}\n")

@@ -14,7 +14,7 @@ from vbuild.errors import BuildError, InputError
 from vbuild.host import state
 from vbuild.host.stop import Stop
 from vbuild.plan import Target
-from vbuild.text import shown
+from vbuild.text import shown, write_atomically
 
 
 def check_writable(folder: Path) -> None:
@@ -82,7 +82,7 @@ def set_aside(job: Job, wheel: Path, kind: str = "wheel") -> str:
     name = f"{job.run.project.name}-{job.target.name}-{job.run.id[:6]}"
     kept = state.folder("rejected", name) / wheel.name
     # The original stays, because another Python may still be tested with it.
-    shutil.copyfile(wheel, kept)
+    write_atomically(kept, wheel)
     return f"The rejected {kind} is kept at {kept}"
 
 

@@ -1,5 +1,7 @@
 """One attempt at the wheel: reuse the last wheel, or build incrementally, or build clean."""
 
+import os
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -26,7 +28,7 @@ from vbuild.container.compile.reuse.record import Built, Record, make_record
 from vbuild.container.compile.reuse.variables import Variable
 from vbuild.container.compile.sdist import list_sources_read
 from vbuild.container.compile.workspace import Workspace, describe
-from vbuild.container.handover import Handover, keep_libraries
+from vbuild.container.handover import NATIVE_SUFFIXES, Handover, keep_libraries
 from vbuild.container.observe import trace
 from vbuild.container.observe.actions import Observation, Places, observe
 from vbuild.container.observe.observer import Observer, why_unavailable
@@ -44,10 +46,10 @@ _UNOBSERVED = (
     "the build cannot be observed: {}\n"
     "So it starts clean each time, and ccache stores none of its objects."
 )
-_NO_COMPILER = (
-    "THIS BUILD CALLED NO COMPILER, so no binary in the wheel was built from the sources\n"
-    "Some setup.py files download a released wheel unless a variable forces a build: look for "
-    'one, and set it in "env".'
+_BUILD_TOOLS = ("cmake", "meson", "cargo", "ninja", "make")
+# Native sources in these folders are usually not a part of the package.
+_NOT_SHIPPED = re.compile(
+    r"(^|/)(tests?|testing|docs?|examples?|benchmarks?|scripts|tools|\.[^/]*)/"
 )
 
 
@@ -69,10 +71,12 @@ class Attempt:
         self._state, self._last = workspace.state, workspace.last
         self._began = SCRATCH.stat().st_ctime
         self._state.inputs = inputs.fixed_inputs(settings, workspace)
-        self._state.variables = inputs.variables()
+        self._state.variables = inputs.variables(workspace.checkout)
+        # A build that rewrites sources may do so only because another source is newer.
+        settled = changes.settled if self._last.record and self._last.record.altered else []
         self._change = before.Change(
             str(workspace.tree),
-            edited=workspace.paths(changes.edited),
+            edited=workspace.paths([*changes.edited, *changes.touched, *settled]),
             moved=workspace.paths(
                 [*changes.added, *changes.removed, *changes.folders, *changes.modes]
             ),
@@ -84,7 +88,7 @@ class Attempt:
         )
         digests = {path: content.digest for path, content in workspace.contents().items()}
         self._cargo = cargo.Folder(workspace.tree, digests)
-        self._kept_folders = tuple(f"{p}/" for p in (workspace.tree, workspace.work, cargo.BUILD))
+        self._kept_folders = tuple(f"{p}/" for p in (workspace.top, workspace.work, cargo.BUILD))
         self._services = ExitStack()
         self._kept: Record | None = None
         """The record of the last build, if this attempt reuses its build directory."""
@@ -115,7 +119,7 @@ class Attempt:
         others = [path for path in self._change.edited if path not in plain]
         if not before.is_unaffected(record, replace(self._change, edited=others)):
             return False
-        changed = "; ".join(describe(self._changes)) or "the commit changed"
+        changed = "; ".join(describe(self._changes)) or "the state of git changed"
         if copies:
             patch_wheel(only_wheel(self._workspace.output), copies)
             send(Note(f"rebuilding: {changed}"))
@@ -178,6 +182,8 @@ class Attempt:
                 with calls.watching():
                     wheel = backend.build_wheel(workspace.output, config)
             finally:
+                calls.add_direct(self._seen.direct_calls)
+                self._cargo.add_native_flags(calls.native_flags)
                 if observer.is_on and not self._seen.blind_spots:
                     self._cargo.close(self._seen)
         except StepError as error:
@@ -267,18 +273,10 @@ class Attempt:
     def _hand_over(self, wheel: Path, env: dict[str, str], calls: Calls) -> None:
         state, last, kept = self._state, self._last, bool(self._kept)
         state.link_folders = sorted({*calls.link_folders, *(last.link_folders if kept else ())})
-        # Compiled dependency crates survive a clean build, so their flags are kept.
-        in_crates = f"{cargo.TARGET.parent}/"
-        has_crates = inputs.for_cargo(state) == inputs.for_cargo(last)
-        state.native_flags = calls.native_flags | {
-            flag: source
-            for flag, source in last.native_flags.items()
-            if kept or (has_crates and source.startswith(in_crates))
-        }
-        state.called_compiler = compilers.was_called() or (kept and last.called_compiler)
-        is_expected = self._settings.may_be_pure and wheel.name.endswith("-any.whl")
-        if not (state.called_compiler or is_expected):
-            warn(_NO_COMPILER)
+        earlier = last.native_flags if kept else {}
+        state.native_flags = self._cargo.native_flags() | calls.native_flags | earlier
+        called = compilers.was_called() or calls.has_assembled
+        state.called_compiler = called or (kept and last.called_compiler)
 
         def is_new(library: Path) -> bool:
             in_a_mount = library.resolve().parts[1] in (BUILD_ROOT.name, compilers.CACHE.parts[1])
@@ -287,4 +285,26 @@ class Attempt:
 
         folders = [*state.link_folders, *filter(None, env.get("LIBRARY_PATH", "").split(":"))]
         library_path = keep_libraries(wheel, env, folders, is_new)
-        Handover(library_path, state.native_flags, state.called_compiler).save(wheel.parent)
+        actions = self._seen.actions.values()
+        programs = {action.program for action in actions}
+        has_read = any(path.endswith(NATIVE_SUFFIXES) for a in actions for path in a.reads)
+        is_known = self._settings.states_version or self._run.version
+        Handover(
+            library_path,
+            state.native_flags,
+            state.called_compiler,
+            self._native_source(),
+            tried_to_compile=has_read or not programs.isdisjoint(_BUILD_TOOLS),
+            lacked_tags=self._workspace.checkout.lacks_tags and not is_known and "git" in programs,
+        ).save(wheel.parent)
+
+    def _native_source(self) -> str:
+        folder = os.path.normpath(f"/{self._settings.package_dir}/x")[1:-1]
+        inside = (
+            name.removeprefix(folder) for name in self._state.files if name.startswith(folder)
+        )
+        names = [name for name in inside if not _NOT_SHIPPED.search(name)]
+        # A CUDA extension's package is often meant to be pure Python without CUDA.
+        if self._settings.may_be_pure or any(name.endswith(".cu") for name in names):
+            return ""
+        return min((name for name in names if name.endswith(NATIVE_SUFFIXES)), default="")

@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,13 +17,10 @@ from vbuild.container.paths import BUILD_ROOT, PYTHON, SCRATCH, installed_packag
 from vbuild.container.relay import relay
 from vbuild.container.reporting import StepError
 from vbuild.container.secrets import redactor
+from vbuild.protocol.excerpt import Excerpt
 from vbuild.protocol.settings import CompileSettings
 
 LOGS = BUILD_ROOT / "logs"
-_ERROR = re.compile(
-    r"(: (fatal |catastrophic )?error\b|^error(\[\w+\])?:|^CMake Error|: ERROR: "
-    r"|undefined reference|multiple definition|^nvcc fatal|^ptxas (fatal|error))"
-)
 _KILLED = re.compile(
     r"Killed signal terminated|died due to signal 9|signal: 9, SIGKILL|^Killed$|: Killed\b"
     r"|out of memory allocating|virtual memory exhausted"
@@ -33,32 +29,6 @@ OUT_OF_MEMORY = (
     "a compiler was killed, most likely for lack of memory\n"
     'Raise "job_memory_gb" in the manifest, or lower --jobs, so that fewer run at once.'
 )
-_LINES_SHOWN = 24
-
-
-class Diagnosis:
-    """The part of a build's output that says why it failed: its first errors, else its end."""
-
-    def __init__(self) -> None:
-        self._first: list[str] = []
-        self._last: deque[str] = deque(maxlen=_LINES_SHOWN)
-        self._context = 0
-        self._killed = False
-
-    def read(self, line: str) -> None:
-        line = line.rstrip()[:300]
-        self._last.append(line)
-        self._killed = self._killed or bool(_KILLED.search(line))
-        if _ERROR.search(line):
-            self._context = 4
-        if self._context and len(self._first) < _LINES_SHOWN:
-            self._context -= 1
-            self._first.append(line)
-
-    def __str__(self) -> str:
-        if self._killed:
-            return OUT_OF_MEMORY
-        return "\n".join(["the project's build failed:", *(self._first or self._last)])
 
 
 class Backend:
@@ -131,7 +101,7 @@ class Backend:
     ) -> None:
         """Run a command as the backend is run: observed, logged, and explained if it fails."""
         cmd, env = self._observer.wrap(self._phase, cmd, {**self.env, **(extra_environ or {})})
-        diagnosis = Diagnosis()
+        excerpt, was_killed = Excerpt(), False
         child = subprocess.Popen(
             cmd, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
@@ -141,9 +111,14 @@ class Backend:
             for line in redactor().lines(child.stdout):
                 log.write(line)
                 relay(line)
-                diagnosis.read(line.decode(errors="replace").replace(self._tree, ""))
+                text = line.decode(errors="replace").replace(self._tree, "").rstrip()
+                excerpt.read(text)
+                was_killed = was_killed or bool(_KILLED.search(text[:300]))
+        if child.returncode == -9 or (child.returncode and was_killed):
+            raise StepError(OUT_OF_MEMORY)
         if child.returncode:
-            raise StepError(OUT_OF_MEMORY if child.returncode == -9 else str(diagnosis))
+            why = excerpt.first_errors or excerpt.last_lines
+            raise StepError("\n".join(["the project's build failed:", *why]))
 
 
 def log_of(run_id: str) -> Path:
@@ -169,5 +144,5 @@ def install_requirements(requirements: list[str]) -> None:
     done = subprocess.run(["sh", "-c", script, listed], env=env, stderr=subprocess.PIPE, text=True)
     print(done.stderr, end="", flush=True)
     if done.returncode:
-        why = done.stderr.strip().splitlines()[-12:]
+        why = Excerpt(done.stderr).lines
         raise StepError("\n".join(["could not install the backend's extra requirements:", *why]))

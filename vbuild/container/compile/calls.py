@@ -3,11 +3,13 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vbuild.container.compile.command_line import is_probe, is_question
+from vbuild.container.observe import trace
 from vbuild.protocol.gpu import GpuArch
 from vbuild.wheelcheck import fatbin
 from vbuild.wheelcheck.findings import PASS_GPUS
@@ -21,6 +23,8 @@ _OTHER_NATIVE = re.compile(
 _GENERATE = re.compile(r"(?<!\S)(?:-gencode|--generate-code)[= ]\S*?code=(\S+)")
 _ARCH = re.compile(r"(?<!\S)(?:-arch|--gpu-architecture)[= ](\S+)")
 _CODE = re.compile(r"(?<!\S)(?:-code|--gpu-code)[= ](\S+)")
+_MAKES_CODE = re.compile(r"(.*[-/])?(as|ld(\.\w+)?|collect2|ptxas|go|zig)")
+_UNKNOWN_SOURCE = "some code"
 _POLL_SECONDS = 0.2
 
 
@@ -56,6 +60,8 @@ class Calls:
     warn: Callable[[str], None]
     native_flags: dict[str, str] = field(default_factory=dict)
     link_folders: list[str] = field(default_factory=list)
+    has_assembled: bool = False
+    """Whether machine code was made outside the launcher, as by gfortran or in "before_build"."""
     _read: int = 0
 
     @contextmanager
@@ -87,11 +93,28 @@ class Calls:
             folder, compiler, *arguments = os.fsdecode(line).split("\0")
             self._take(folder, compiler, arguments)
 
-    def _take(self, folder: str, compiler: str, arguments: list[str]) -> None:
+    def add_direct(self, commands: Iterable[str]) -> None:
+        """Inspect the calls that the observer saw, and that the launcher did not."""
+        for command in commands:
+            folder, program, *arguments = command.split(trace.WORD_END)
+            if not (is_probe(folder, arguments) or is_question(arguments)):
+                self.has_assembled |= bool(_MAKES_CODE.fullmatch(program))
+                self._note_native_flags(self._source_of(folder, arguments), arguments)
+
+    def _source_of(self, folder: str, arguments: list[str]) -> str:
         sources = [os.path.normpath(Path(folder, a)) for a in arguments if _SOURCE.fullmatch(a)]
-        source = sources[0].removeprefix(f"{self.tree}/") if sources else "some code"
-        for flag in native_flags(arguments):
-            self.native_flags[flag] = min(source, self.native_flags.get(flag, source))
+        return sources[0].removeprefix(f"{self.tree}/") if sources else _UNKNOWN_SOURCE
+
+    def _note_native_flags(self, source: str, arguments: list[str]) -> None:
+        # The preprocessor makes no code. Projects run it to list the processor's features.
+        for flag in [] if "-E" in arguments else native_flags(arguments):
+            known = self.native_flags.get(flag, _UNKNOWN_SOURCE)
+            named = [name for name in (source, known) if name != _UNKNOWN_SOURCE]
+            self.native_flags[flag] = min(named, default=_UNKNOWN_SOURCE)
+
+    def _take(self, folder: str, compiler: str, arguments: list[str]) -> None:
+        source = self._source_of(folder, arguments)
+        self._note_native_flags(source, arguments)
         for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
             if argument.startswith("-L"):
                 path = os.path.normpath(Path(folder, argument[2:] or following))

@@ -1,10 +1,9 @@
 """cargo's target folder, in which compiled dependency crates survive a clean build."""
 
 import json
-import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from vbuild.container.observe.actions import Observation
 from vbuild.protocol.files import remove, short_digest
@@ -12,7 +11,8 @@ from vbuild.protocol.files import remove, short_digest
 TARGET = Path("/cache/cargo/target")
 BUILD = TARGET / "build"
 
-_NAME = re.compile(r"""^\[package\].*?^name\s*=\s*["']([\w-]+)""", re.MULTILINE | re.DOTALL)
+_FLAGS = BUILD / "native-flags.json"
+_NAME = re.compile(r"""^\s*\[package\].*?^\s*name\s*=\s*["']([\w-]+)""", re.MULTILINE | re.DOTALL)
 
 
 class Folder:
@@ -46,6 +46,17 @@ class Folder:
         self._settings = settings
         self._file.unlink(missing_ok=True)
 
+    def native_flags(self) -> dict[str, str]:
+        """The flags for the builder's own processor with which a kept crate was compiled."""
+        flags: dict[str, str] = json.loads(_FLAGS.read_bytes()) if _FLAGS.exists() else {}
+        return flags
+
+    def add_native_flags(self, flags: Mapping[str, str]) -> None:
+        """Keep the flags with the crates, which outlive a clean build and travel in exports."""
+        if of_crates := {f: at for f, at in flags.items() if at.startswith(f"{TARGET.parent}/")}:
+            BUILD.mkdir(exist_ok=True)
+            _FLAGS.write_text(json.dumps(of_crates | self.native_flags()))
+
     def close(self, seen: Observation) -> None:
         for key, crate in seen.crates.items():
             if not _is_own(Path(crate), self._tree):
@@ -61,29 +72,21 @@ def _is_own(crate: Path, tree: Path) -> bool:
     return crate.is_relative_to(tree) and not (crate / ".cargo-checksum.json").exists()
 
 
-def forget_own_crates(tree: Path, names: Iterable[str]) -> list[str]:
-    """Make cargo rebuild the project's own crates. Return the sources whose mtime was updated."""
+def forget_own_crates(tree: Path, files: Iterable[Path]) -> None:
+    """Make cargo build the project's own crates again, whatever times their sources have."""
     if not BUILD.exists():
-        return []
-    names = list(names)
-    for folder in list(_script_folders(tree, names)):
-        remove(folder)
-    for name in names:
-        os.utime(tree / name, follow_symlinks=False)
-    return names
-
-
-def _script_folders(tree: Path, names: Iterable[str]) -> Iterator[Path]:
-    """Yield the folders with the build scripts of the project's own crates, and their output."""
-    manifests = (tree / name for name in names if PurePosixPath(name).name == "Cargo.toml")
-    own = {
-        found[1]
-        for path in manifests
-        if path.is_file()
-        and _is_own(path.parent, tree)
-        and (found := _NAME.search(path.read_text(errors="replace")))
-    }
-    # The paths are PROFILE/build/* or TRIPLE/PROFILE/build/*.
-    for folder in (*BUILD.glob("*/build/*"), *BUILD.glob("*/*/build/*")):
+        return
+    own = set()
+    for path in files:
+        if path.name == "Cargo.toml" and path.is_file() and _is_own(path.parent, tree):
+            text = path.read_text(errors="replace")
+            if found := _NAME.search(text):
+                own.add(found[1])
+            # Only the root of a workspace has no package of its own.
+            elif "[workspace]" not in text:
+                remove(BUILD)
+    # The paths are PROFILE/KIND/* or TRIPLE/PROFILE/KIND/*. `build` has what build scripts wrote.
+    patterns = (f"{top}/{kind}/*" for top in ("*", "*/*") for kind in ("build", ".fingerprint"))
+    for folder in [folder for pattern in patterns for folder in BUILD.glob(pattern)]:
         if re.sub(r"-[0-9a-f]{16}$", "", folder.name) in own:
-            yield folder
+            remove(folder)

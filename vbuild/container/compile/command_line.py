@@ -3,6 +3,22 @@
 import os
 
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".s", ".S")
+COMPILES = {"-c", "--compile", "-dc", "--device-c"}
+_QUESTIONS = ("--version", "-dump", "-print-", "--print-", "--help", "--list-gpu")
+# CMake and meson test the compiler in these folders, and autoconf with this file.
+_PROBES = ("/CMakeScratch/", "/CMakeTmp", "/CompilerId", "/CMakeFiles/Check", "/meson-private/")
+_AUTOCONF_PROBE = " conftest."
+
+
+def is_question(arguments: list[str]) -> bool:
+    """Whether a call only asks about the compiler, as `gcc --version` does."""
+    return len(arguments) < 2 or any(argument.startswith(_QUESTIONS) for argument in arguments)
+
+
+def is_probe(folder: str, arguments: list[str]) -> bool:
+    """Whether a call is a configure step's test of the compiler, which makes nothing to ship."""
+    place = " ".join([f"{folder}/", *arguments])
+    return any(mark in place for mark in (*_PROBES, _AUTOCONF_PROBE))
 
 
 def depfile_of(arguments: list[str]) -> str | None:

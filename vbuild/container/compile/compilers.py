@@ -19,7 +19,6 @@ from vbuild.container.reporting import send
 from vbuild.container.secrets import read_secret
 from vbuild.protocol import budget, limits
 from vbuild.protocol.arguments import RunLimits
-from vbuild.protocol.events import SlotWait
 from vbuild.protocol.settings import CompileSettings
 
 CACHE = Path("/cache/ccache")
@@ -83,7 +82,7 @@ def size_build(
     )
     address = str(FOLDER / "broker")
     env[slots.VARIABLE] = f"{address} {plan.compilers} {plan.threads}"
-    return plan, Broker(Pools(SLOTS, sizes), address, lambda waits: send(SlotWait(waits)))
+    return plan, Broker(Pools(SLOTS, sizes), address, send)
 
 
 def install_launcher(env: dict[str, str], *, cuda: bool, nonce: str | None) -> None:

@@ -5,24 +5,21 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from vbuild.container.arguments import gpu_archs
-from vbuild.container.compile import cargo, git_history
+from vbuild.container.compile import cargo, repositories
 from vbuild.container.compile.compilers import SHIMS, program
 from vbuild.container.compile.workspace import Workspace
 from vbuild.container.observe import trace
 from vbuild.container.observe.actions import Phase
 from vbuild.container.observe.observer import Observer
 from vbuild.container.paths import (
-    FILE_LIST,
     RUST,
     SCRATCH,
     driver_stubs,
-    installed_packages,
     nvcc,
     site_packages,
 )
@@ -35,13 +32,6 @@ from vbuild.protocol.settings import CompileSettings
 
 _SHELL_OWN = ("_", "PWD", "OLDPWD", "SHLVL", trace.LOG_VARIABLE)
 _WITH_BUILD_DIR = ("scikit_build_core.build", "mesonpy")
-_FILE_FINDER = """import json, os
-def find(folder=""):
-    here = os.path.join(os.path.abspath(folder or "."), "")
-    with open(os.path.join(os.path.dirname(__file__), "files.json")) as file:
-        paths = [path for path in json.load(file) if path.startswith(here)]
-    return [os.path.join(folder, path[len(here):]) for path in paths]
-"""
 
 
 def base_environment(
@@ -70,9 +60,10 @@ def base_environment(
         # Not every tool knows that variable or the project's name. startup_hook.py covers those.
         env["VBUILD_VERSIONED_FOLDER"] = str(package)
     _install_startup_hook()
-    if settings.git_tag_prefix is not None:
-        tag = run.version and settings.git_tag_prefix + run.version
-        git_history.install(env, [tree, package], tag)
+    is_given = run.version and workspace.checkout.is_version_given
+    tag = f"{settings.git_tag_prefix}{run.version}" if is_given else None
+    hidden = [tree / settings.withheld_manifest] if settings.withheld_manifest else []
+    repositories.install(workspace.checkout, workspace.top, hidden, tag)
     if settings.cuda:
         # Builders have no GPU, so the build must not rely on detecting one.
         archs = gpu_archs()
@@ -91,11 +82,12 @@ def _install_startup_hook() -> None:
 
 
 def tell_backend(env: dict[str, str], settings: CompileSettings, workspace: Workspace) -> None:
-    """Add the environment variables that the backend gets but "before_build" must not."""
+    """Add what the backend gets but "before_build" must not: more variables, and a .git."""
     if settings.cuda:
         _tell_of_gpus(env, settings)
-    if "setuptools_scm" in installed_packages():
-        _offer_file_list(env, workspace.paths(workspace.state.files))
+    repositories.link_into(workspace.top)
+    if settings.backend.startswith("setuptools"):
+        repositories.check_tracked_files_are_known(workspace.checkout, settings.package_dir)
     env["VBUILD_WHEEL_FOLDER"] = str(workspace.output)
     # Make setuptools run every compile command. up_to_date.py explains why.
     (options := SCRATCH / "setuptools.cfg").write_text("[build_ext]\nforce = 1\n")
@@ -142,21 +134,6 @@ def before_build(
     dump.unlink()
     trace.without_shortcut(exported)
     return {name: value for name, value in exported.items() if name not in _SHELL_OWN}
-
-
-def _offer_file_list(env: dict[str, str], sources: Iterable[str]) -> None:
-    """Replace setuptools-scm's file finder, which needs .git.
-
-    Otherwise setuptools would silently leave out package data that only git lists.
-    """
-    folder = FILE_LIST.parent
-    info = folder / "vbuild_files-1.dist-info"
-    info.mkdir(parents=True, exist_ok=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: vbuild-files\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[setuptools.file_finders]\nvbuild=vbuild_files:find\n")
-    (folder / "vbuild_files.py").write_text(_FILE_FINDER)
-    FILE_LIST.write_text(json.dumps(sorted(sources)))
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(folder)]))
 
 
 def is_declarative(settings: CompileSettings) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from vbuild.container.compile import cargo, compilers, downloads, environment
+from vbuild.container.compile import cargo, compilers, downloads, environment, repositories
 from vbuild.container.compile.backend import Backend
 from vbuild.container.compile.slot_broker import Broker
 from vbuild.container.compile.workspace import Workspace
@@ -26,10 +26,12 @@ class FreshBuild:
 
     @classmethod
     def in_empty_folder(cls, run: RunArguments) -> "FreshBuild":
-        settings, workspace = CompileSettings.load(), Workspace(BUILD_ROOT)
+        settings = CompileSettings.load()
+        workspace = Workspace(BUILD_ROOT, repositories.read_checkout())
         for folder in (SCRATCH, workspace.work, workspace.output, cargo.TARGET, compilers.SLOTS):
             folder.mkdir(parents=True, exist_ok=True)
         workspace.sync(Sources(SOURCE, read_folder(MOUNT / EXTRA_SOURCES)))
+        workspace.clean()
         return cls(settings, workspace, environment.base_environment(settings, run, workspace))
 
     def run_before_build(self) -> None:

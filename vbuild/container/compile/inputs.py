@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from vbuild.container.compile import git_history, slots, toolchain
+from vbuild.container.compile import slots, toolchain
 from vbuild.container.compile.reuse.variables import Variable
 from vbuild.container.compile.workspace import State, Workspace
 from vbuild.container.observe import trace
 from vbuild.protocol import budget
+from vbuild.protocol.checkout import Checkout
 from vbuild.protocol.files import short_digest
 from vbuild.protocol.settings import CompileSettings
 
@@ -38,26 +39,30 @@ def fixed_inputs(settings: CompileSettings, workspace: Workspace) -> dict[str, s
         **{name: short_digest(json.dumps(given[name])) for name in filter(is_input, given)},
         # A symbolic link with a new target can show a build tool a changed file with an old mtime.
         "links": short_digest(json.dumps(workspace.links())),
+        "repositories": short_digest(repr([s.prefix for s in workspace.checkout.repositories])),
         **json.loads(toolchain.IDENTITY.read_text()),
         "layer": toolchain.LAYER_ID.read_text(),
     }
 
 
-def variables() -> dict[str, str]:
-    version = [os.environ.get("VBUILD_VERSION"), git_history.describe()]
-    commit = [os.environ.get("VBUILD_COMMIT"), os.environ.get("VBUILD_DIRTY")]
-    return {
-        Variable.VERSION.name: short_digest(json.dumps(version)),
-        Variable.COMMIT.name: short_digest(json.dumps(commit)),
+def variables(checkout: Checkout) -> dict[str, str]:
+    version, states = os.environ.get("VBUILD_VERSION"), checkout.repositories
+    given = checkout.is_version_given and version
+    values = {
+        Variable.VERSION: version,
+        Variable.COMMIT: [os.environ.get("VBUILD_COMMIT"), os.environ.get("VBUILD_DIRTY")],
+        Variable.HISTORY: [given, *((s.files, s.abbrev, s.submodules) for s in states)],
+        Variable.INDEX: [(s.index, s.changed, s.has_untracked) for s in states],
     }
+    return {variable.name: short_digest(json.dumps(value)) for variable, value in values.items()}
 
 
 def for_cargo(state: State) -> str:
     """Return a digest of the inputs that affect dependency crates.
 
-    It leaves out the timestamp, which can change with each commit and does not affect them.
+    It leaves out the timestamp and the repositories, which differ between CI machines and commits.
     """
-    shared = {name: value for name, value in state.inputs.items() if name != "VBUILD_EPOCH"}
+    shared = {k: v for k, v in state.inputs.items() if k not in ("VBUILD_EPOCH", "repositories")}
     return short_digest(json.dumps([shared, state.prepared], sort_keys=True))
 
 

@@ -8,21 +8,25 @@ import sys
 import zlib
 
 from vbuild.container.compile import object_inputs, up_to_date
-from vbuild.container.compile.command_line import SOURCES, default_depfile, depfile_of, output_of
+from vbuild.container.compile.command_line import (
+    COMPILES,
+    SOURCES,
+    default_depfile,
+    depfile_of,
+    is_probe,
+    is_question,
+    output_of,
+)
 from vbuild.container.observe import trace
 
 # The line added to ccache's statistics for a hit that object_inputs.py has rejected.
 OUTDATED_HIT = "outdated_hit"
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-_COMPILES = {"-c", "--compile", "-dc", "--device-c"}
-_QUESTIONS = ("--version", "-dump", "-print-", "--print-", "--help", "--list-gpu")
 _WRITES_DEPENDENCIES = {"-MD", "--generate-dependencies-with-compile"}
 _ALL_HEADERS = {
     "-MMD": "-MD",
     "--generate-nonsystem-dependencies-with-compile": "--generate-dependencies-with-compile",
 }
-# CMake and meson test the compiler in these folders. Their names are random, so nothing is cached.
-_TRIALS = ("/CMakeScratch/", "/CMakeTmp", "/CompilerId", "/meson-private/")
 
 
 def cacheable(arguments: list[str], aliases: list[str], depfile: str) -> list[str]:
@@ -106,7 +110,7 @@ def _leaves_placeholder(compiler: str, arguments: list[str], sources: list[str])
     """In a shard's survey, write a placeholder in place of the output, and say whether it did."""
     from vbuild.container.compile.shards import placeholders
 
-    if not _COMPILES.intersection(arguments):
+    if not COMPILES.intersection(arguments):
         return placeholders.link(compiler, arguments)
     writes_one = _WRITES_DEPENDENCIES.intersection(_ALL_HEADERS.get(a, a) for a in arguments)
     depfile = depfile_of(arguments) or (default_depfile(arguments) if writes_one else None)
@@ -120,15 +124,15 @@ def main() -> int:
     slot = f"{scratch}/slot"
     # So that __DATE__ and __TIME__ are the same in a cached object and in a new one.
     env["SOURCE_DATE_EPOCH"] = "315532800"
-    if len(arguments) < 2 or any(argument.startswith(_QUESTIONS) for argument in arguments):
+    if is_question(arguments):
         del env["VBUILD_LAUNCHER"]
         os.execve(compiler, [compiler, *arguments], env)
     trace.request(trace.COMPILE_MARK + compiler.rpartition("/")[2].removesuffix(".real"))
     if up_to_date.is_up_to_date(scratch, trace.WORD_END.join([os.getcwd(), *sys.orig_argv, ""])):
         trace.request(trace.UP_TO_DATE_MARK)
         return 0
-    place = " ".join([os.path.realpath(".") + "/", *arguments])
-    trial = any(folder in place for folder in _TRIALS)
+    # A probe's names are random, so it is never cached.
+    trial = is_probe(os.path.realpath("."), arguments)
     sources = [os.path.realpath(path) for path in arguments if path.endswith(SOURCES)]
     if not trial:
         if "VBUILD_SURVEY" in env and _leaves_placeholder(compiler, arguments, sources):
@@ -145,7 +149,7 @@ def main() -> int:
         # Without a seed, nvcc puts its process id into kernel names, which `strip` keeps.
         defines = [argument for argument in arguments if argument.startswith("-D")]
         arguments.append(f"--frandom-seed={_hash([*sources, *defines])}")
-    if trial or not _COMPILES.intersection(arguments):
+    if trial or not COMPILES.intersection(arguments):
         os.execve(slot, [slot, compiler, *arguments], env)
     env.update(VBUILD_SOURCE="".join(sources[:1]), VBUILD_OBJECT=output_of(arguments) or "")
     return _through_ccache(compiler, arguments, env)

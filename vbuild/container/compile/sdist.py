@@ -4,13 +4,13 @@ import json
 import os
 from pathlib import Path
 
+from vbuild.container.compile import repositories
 from vbuild.container.compile.backend import install_requirements
 from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.compile.reuse.record import Record, digest_of
 from vbuild.container.compile.workspace import Workspace
 from vbuild.container.observe.actions import Role
 from vbuild.container.paths import OUT
-from vbuild.container.process import run
 from vbuild.container.secrets import read_secret
 from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
 from vbuild.protocol.settings import SOURCES_READ
@@ -28,7 +28,10 @@ def list_sources_read(record: Record | None, workspace: Workspace) -> None:
         known = {path: content.digest for path, content in workspace.contents().items()}
         made = {path for action in actions if action.role is Role.SCRIPT for path in action.outputs}
         read = {
-            path for action in actions if action.role is not Role.SCRIPT for path in action.reads
+            path
+            for action in actions
+            if action.role is not Role.SCRIPT and not action.only_asks_git
+            for path in action.reads
         }
         listed = {
             path.removeprefix(inside): known.get(path) or digest_of(path)
@@ -45,16 +48,7 @@ def make_sdist() -> None:
     build.run_before_build()
     backend, config = build.prepare_backend(RunLimits.from_secret(read_secret(RUN_SECRET)))
     if build.settings.backend.startswith("mesonpy"):
-        _commit_all(build.workspace.tree, build.env["SOURCE_DATE_EPOCH"])
+        repositories.commit_sources(build.workspace.top)
     install_requirements(backend.sdist_requires(config))
     OUT.mkdir(parents=True, exist_ok=True)
     backend.build_sdist(OUT, config)
-
-
-def _commit_all(tree: Path, epoch: str) -> None:
-    """Commit the whole tree, because `meson dist` archives a commit."""
-    fields = {"NAME": "vbuild", "EMAIL": "vbuild@localhost", "DATE": f"{epoch} +0000"}
-    who = {f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in fields.items()}
-    for words in (["init", "-q"], ["add", "--all", "--force"], ["commit", "-qm", "Sources"]):
-        failure = "could not commit the sources for `meson dist`"
-        run(["git", *words], failure, env={**os.environ, **who}, cwd=tree)

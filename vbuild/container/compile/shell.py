@@ -9,6 +9,7 @@ import shutil
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from vbuild.container.compile import repositories
 from vbuild.container.compile.backend import LOGS, Backend, install_requirements
 from vbuild.container.compile.fresh_build import NO_OBSERVER, FreshBuild
 from vbuild.container.compile.workspace import STATE_FILE, Workspace
@@ -25,6 +26,7 @@ _SAVED = Path("/vbuild/shell")
 _CONFIG = SCRATCH / "config-settings.json"
 _LAST_LOG = BUILD_ROOT / "last-build.log"
 _OUTPUT = BUILD_ROOT / "output"
+_GIVEN_AGAIN = re.compile(r"(?i).*_PROXY|VBUILD_.*_URL|PIP_.*INDEX_URL|UV_(DEFAULT_)?INDEX")
 _GREETING = """
 This is where {target} compiles. All here is a copy, which is gone when you leave.
   rebuild                 runs the backend again, and leaves its wheel in {output}
@@ -40,11 +42,11 @@ def save() -> None:
         if paths:
             run(["cp", "-a", *paths, folder], "could not copy the build folder")
     (_SAVED / MOUNT.name / SEND_EVENTS).unlink()
-    # The container is given its own proxies and secrets.
+    # The container is given its own proxies, URLs and secrets.
     env = {
         name: value
         for name, value in os.environ.items()
-        if not (name.upper().endswith("_PROXY") or value.startswith(f"{SECRETS.parent}/"))
+        if not (_GIVEN_AGAIN.fullmatch(name) or value.startswith(f"{SECRETS.parent}/"))
     }
     (_SAVED / "environment.json").write_text(json.dumps(env))
     (_SAVED / "limits.json").write_text(read_secret(RUN_SECRET))
@@ -92,7 +94,7 @@ def _restore_last_build(workspace: Workspace) -> None:
 
     Call this after "before_build", which must see the same sources as it does in a real build.
     """
-    saved = Workspace(_SAVED / "build")
+    saved = Workspace(_SAVED / "build", workspace.checkout)
     for old_top, top in ((saved.tree, workspace.tree), (saved.work, workspace.work)):
         for name in walk(old_top) if old_top.is_dir() else ():
             old, new = old_top / name, top / name
@@ -122,7 +124,7 @@ def _write_start(build: FreshBuild, given: set[str]) -> None:
 def rebuild() -> None:
     remove(_OUTPUT)
     _OUTPUT.mkdir()
-    tree = BUILD_ROOT / "src"
+    tree = BUILD_ROOT / "src" / repositories.read_checkout().prefix
     backend = Backend(CompileSettings.load(), dict(os.environ), "shell", tree, NO_OBSERVER)
     backend.build_wheel(_OUTPUT, json.loads(_CONFIG.read_bytes()))
     print(f"Built {only_wheel(_OUTPUT)}. It is not repaired or checked.")

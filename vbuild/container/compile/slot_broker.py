@@ -4,6 +4,10 @@ The compilers wait on a socket, and so use no CPU, while the broker waits in the
 them. A build with short, sequential compiles, as in a configure step, would lose its slot after
 each one and then wait behind another build's slow compile. To prevent that, the broker keeps a
 build's last slot for a short time, called a turn.
+
+A wait must not change what a build makes, but a configure step gives up on a probe after some time.
+And a link would hold up a finished build for as long as another's slowest compile. So each build
+may run one such call without a slot, once it has waited as long as _PATIENCE_SECONDS says.
 """
 
 import socket
@@ -14,11 +18,16 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from vbuild.container.compile.slot_pools import Pools
+from vbuild.container.compile.slots import LINK, PROBE, SCRIPTED
+from vbuild.protocol.events import Event, SlotsHeld, SlotWait
 
 # A turn ends at the first of three limits: its total compile time, the time since its last compile,
 # and its age.
 _TURN_BUSY_SECONDS, _TURN_IDLE_SECONDS, _TURN_SECONDS = 3, 3, 30
+# A script's own call of a compiler may be a probe with a time limit too.
+_PATIENCE_SECONDS = {PROBE: 0.5, LINK: 5, SCRIPTED: 8}
 _LOOK_SECONDS = 0.02
+_REPORT_SECONDS = 1
 _MOST_CONNECTIONS = 700
 # A shorter wait is not reported.
 _QUIET_SECONDS = 1
@@ -39,9 +48,8 @@ class _Turn:
 
 
 class Broker:
-    def __init__(self, pools: Pools, address: str, on_wait: Callable[[bool], None]) -> None:
-        """`on_wait` is called with True when no compiler can run, and False when one can again."""
-        self._pools, self._address, self._on_wait = pools, address, on_wait
+    def __init__(self, pools: Pools, address: str, send: Callable[[Event], None]) -> None:
+        self._pools, self._address, self._send = pools, address, send
         self._listener = socket.socket(socket.AF_UNIX)
         self._connections = threading.Semaphore(_MOST_CONNECTIONS)
         self._one_request = threading.Lock()
@@ -51,11 +59,17 @@ class Broker:
         self._kept: _Turn | None = None
         self._idle_since = time.monotonic()
         self._is_closed = False
+        self._slots_in_use = 0
+        self._without_slot: set[str] = set()
+        """The kinds of the calls that run without a slot now."""
+        self._impatient: set[str] = set()
+        """The kinds of call that have gone ahead since the build last got a slot."""
 
     def __enter__(self) -> None:
         self._listener.bind(self._address)
         self._listener.listen(4096)
-        threading.Thread(target=self._accept, daemon=True).start()
+        for task in (self._accept, self._report_slots):
+            threading.Thread(target=task, daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
         with self._changed:
@@ -79,47 +93,100 @@ class Broker:
                 self._connections.release()
                 time.sleep(_SIBLINGS_SECONDS)
 
+    def _report_slots(self) -> None:
+        """Tell the host how many slots are in use, ever more rarely: a step's log has a limit."""
+        reported = reports = 0
+        while True:
+            time.sleep(_REPORT_SECONDS + reports / 20)
+            with self._changed:
+                if self._is_closed:
+                    return
+                if self._slots_in_use != reported:
+                    reported, reports = self._slots_in_use, reports + 1
+                    self._send(SlotsHeld(reported))
+
     def _serve(self, connection: socket.socket) -> None:
         with ExitStack() as stack, connection, suppress(OSError, ValueError):
             stack.callback(self._connections.release)
-            threads, useful = map(int, connection.recv(64).split())
-            if not (turn := self._acquire(threads)):
+            *numbers, kind = connection.recv(64).decode().split()
+            threads, useful = map(int, numbers)
+            granted = 0
+            if turn := self._acquire(threads, kind):
+                spare = self._take_idle(useful - threads)
+                granted = threads + len(spare)
+                stack.callback(self._finish, turn, spare, time.monotonic())
+            elif self._is_closed:
                 return
-            began, spare = time.monotonic(), self._take_idle(useful - threads)
-            try:
-                connection.sendall(str(threads + len(spare)).encode())
-                # This returns when the compiler's process ends.
-                connection.recv(1)
-            finally:
-                turn.busy += time.monotonic() - began
-                self._finish(turn, set().union(*spare))
+            else:
+                stack.callback(self._without_slot.discard, kind)
+            connection.sendall(str(granted).encode())
+            # This returns when the compiler's process ends.
+            connection.recv(1)
 
-    def _acquire(self, threads: int) -> _Turn | None:
-        """Wait for the slots of `threads` threads. Return None if the broker has closed."""
+    def _acquire(self, threads: int, kind: str) -> _Turn | None:
+        """Wait for the slots of `threads` threads.
+
+        Return None if the call may go ahead without them, or if the broker has closed.
+        """
+        asked, turn, goes_ahead = time.monotonic(), None, False
+
+        def keeps_waiting() -> bool:
+            nonlocal goes_ahead
+            with self._changed:
+                goes_ahead = goes_ahead or self._goes_ahead(kind, asked)
+                return not (goes_ahead or self._is_closed)
+
         with self._changed:
             self._asking += 1
-        with self._one_request, self._changed:
-            turn = self._wait(threads)
-            self._asking, self._running = self._asking - 1, self._running + 1
+        timeout = _SIBLINGS_SECONDS if kind in _PATIENCE_SECONDS else -1
+        while not (is_next := self._one_request.acquire(timeout=timeout)) and keeps_waiting():
+            pass
+        with self._changed:
+            if is_next:
+                try:
+                    turn = self._wait(threads, keeps_waiting)
+                finally:
+                    self._one_request.release()
+            self._asking -= 1
+            if turn:
+                self._running += 1
+                self._impatient.clear()
+                self._slots_in_use += threads
         return turn
 
-    def _wait(self, threads: int) -> _Turn | None:
+    def _goes_ahead(self, kind: str, asked: float) -> bool:
+        """Decide whether a waiting call runs without a slot from now on."""
+        if kind not in _PATIENCE_SECONDS or kind in self._without_slot:
+            return False
+        # A build whose own compilers run is not held up, and parallel calls are not probes.
+        if kind != PROBE and (self._running or (kind == SCRIPTED and self._asking > 1)):
+            return False
+        # A configure step has hundreds of probes, so only the first one waits.
+        since = asked if kind == PROBE else max(asked, self._idle_since)
+        if kind not in self._impatient and time.monotonic() - since < _PATIENCE_SECONDS[kind]:
+            return False
+        self._without_slot.add(kind)
+        self._impatient.add(kind)
+        return True
+
+    def _wait(self, threads: int, keeps_waiting: Callable[[], bool]) -> _Turn | None:
         asked, has_told = time.monotonic(), False
-        awake = time.thread_time()
+        awake, is_waiting = time.thread_time(), True
 
         def pause() -> bool:
-            nonlocal has_told, awake
+            nonlocal has_told, awake, is_waiting
             quiet_until = max(asked, self._idle_since) + _QUIET_SECONDS
             if not (has_told or self._running) and time.monotonic() > quiet_until:
                 has_told = True
-                self._on_wait(True)
+                self._send(SlotWait(True))
             # Checking the pools takes longer on a large machine, so check less often there.
             self._changed.wait(min(1, max(_LOOK_SECONDS, 200 * (time.thread_time() - awake))))
             awake = time.thread_time()
-            return not (self._kept or self._is_closed)
+            is_waiting = bool(self._kept) or keeps_waiting()
+            return is_waiting and not self._kept
 
         turn = None
-        while not (turn or self._is_closed):
+        while is_waiting and not (turn or self._is_closed):
             turn, self._kept = self._kept, None
             if turn and turn.threads != threads:
                 self._pools.release(turn.slots)
@@ -127,7 +194,7 @@ class Broker:
             if not turn and (slots := self._pools.take(threads, pause)):
                 turn = _Turn(slots, threads)
         if has_told:
-            self._on_wait(False)
+            self._send(SlotWait(False))
         return turn
 
     def _take_idle(self, most: int) -> list[set[int]]:
@@ -144,17 +211,21 @@ class Broker:
         spare: list[set[int]] = []
         while len(spare) < most and (slots := self._take_spare()):
             spare.append(slots)
+        with self._changed:
+            self._slots_in_use += len(spare)
         return spare
 
     def _take_spare(self) -> set[int]:
         with self._changed:
             return set() if self._asking or self._is_closed else self._pools.take_spare()
 
-    def _finish(self, turn: _Turn, spare: set[int]) -> None:
+    def _finish(self, turn: _Turn, spare: list[set[int]], began: float) -> None:
         with self._changed:
             self._running -= 1
+            self._slots_in_use -= turn.threads + len(spare)
             self._idle_since = ended = time.monotonic()
-            self._release(spare)
+            turn.busy += ended - began
+            self._release(set().union(*spare))
             keeps = not (self._running or turn.is_over)
             if keeps:
                 self._kept = turn

@@ -6,13 +6,20 @@ import threading
 import time
 from pathlib import Path
 
-from vbuild.container.compile import cargo, compile_times, compilers, manifest_watch, sdist
+from vbuild.container.compile import (
+    cargo,
+    compile_times,
+    compilers,
+    manifest_watch,
+    repositories,
+    sdist,
+)
 from vbuild.container.compile.attempt import MUST_NOT_OBSERVE, Attempt, RestartError
 from vbuild.container.compile.backend import LOGS
 from vbuild.container.compile.workspace import Workspace
 from vbuild.container.paths import BUILD_ROOT, OUT, SCRATCH, SOURCE
 from vbuild.container.reporting import StepError, reports_to_vbuild, send, warn
-from vbuild.container.secrets import read_secret
+from vbuild.container.secrets import copies_of_secrets, read_secret
 from vbuild.container.sources import Sources, read_folder
 from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits, Shard
 from vbuild.protocol.events import CacheStatistics, CompileStarted, RestartNeeded, TimeLimitReached
@@ -98,7 +105,7 @@ def _attempt(limits: RunLimits) -> None:
     settings, run = CompileSettings.load(), RunArguments.from_environment(os.environ)
     if run.nonce:
         _empty_caches()
-    workspace = Workspace(BUILD_ROOT)
+    workspace = Workspace(BUILD_ROOT, repositories.read_checkout())
     changes = workspace.sync(_sources(settings))
     withheld = settings.withheld_manifest
     try:
@@ -119,7 +126,7 @@ def _sources(settings: CompileSettings) -> Sources:
         placeholder = extra[settings.withheld_manifest] = Path(SCRATCH, "manifest")
         placeholder.write_bytes(manifest_watch.PLACEHOLDER)
     rendered = [name for name in settings.rendered_files if is_generated(SOURCE / name)]
-    return Sources(SOURCE, extra, rendered)
+    return Sources(SOURCE, extra, [*rendered, *copies_of_secrets(SOURCE)])
 
 
 def _empty_caches() -> None:

@@ -8,12 +8,12 @@ import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from vbuild.container.companions import check_companions, cuda_release
 from vbuild.container.loading import DRIVER_LIBS
 from vbuild.container.observe import observer
 from vbuild.container.paths import HOME, OUT, PYTHON, driver_stubs, nvcc, site_packages
 from vbuild.container.process import output, write_script
 from vbuild.container.reporting import StepError
-from vbuild.protocol.arguments import TORCH_INDEX_URL
 from vbuild.protocol.files import file_digest
 from vbuild.protocol.settings import ToolchainSettings
 
@@ -68,8 +68,8 @@ def prepare_compilers() -> None:
         if (_CHECKED / path.name).exists():
             shutil.copy(_CHECKED / path.name, path)
     if settings.cuda and settings.torch:
-        version_file = (site_packages() / "torch" / "version.py").read_text()
-        check_torch_cuda(version_file, settings.cuda, os.environ[TORCH_INDEX_URL])
+        check_torch_cuda(cuda_release(site_packages(), "torch"), settings.cuda)
+    check_companions(site_packages())
     if settings.cuda:
         _wrap_nvcc()
     ALIASES.mkdir()
@@ -79,14 +79,12 @@ def prepare_compilers() -> None:
     LAYER_ID.write_text(os.urandom(8).hex())
 
 
-def check_torch_cuda(version_file: str, cuda: str, index: str) -> None:
-    """Check torch's CUDA version by parsing its version.py, as importing torch takes seconds."""
-    found = re.search(r"^cuda\b.*=\s*['\"](\d+)\.(\d+)", version_file, re.MULTILINE)
-    if not found or found[1] != cuda.split(".")[0]:
-        built_for = f"CUDA {found[1]}.{found[2]}" if found else "CPUs only"
+def check_torch_cuda(of_torch: tuple[str, ...], cuda: str) -> None:
+    if of_torch[:1] != (cuda.split(".")[0],):
+        built_for = f"CUDA {'.'.join(of_torch)}" if of_torch else "CPUs only"
         raise StepError(
             f"this torch was built for {built_for}, but nvcc is CUDA {cuda}\n"
-            f'{index} has no matching build. Change "torch" or "torch_index_url".'
+            'Its index has no matching build. Change "torch" or "torch_index_url".'
         )
 
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vbuild.container import sources
-from vbuild.container.compile import cargo, downloads
+from vbuild.container.compile import cargo, downloads, repositories, source_times
 from vbuild.container.compile.reuse.record import Content, Record
 from vbuild.container.sources import Changes, Source, Sources
+from vbuild.protocol.checkout import Checkout
 from vbuild.protocol.files import remove, walk
 
 STATE_FILE = "state.pickle"
@@ -18,11 +19,13 @@ STATE_FILE = "state.pickle"
 
 @dataclass
 class State:
+    prefix: str = ""
+    """The context's folder in the checkout."""
     files: dict[str, Source] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
     """The build's other inputs, except for the version and the commit."""
     variables: dict[str, str] = field(default_factory=dict)
-    """The digests of the version and the commit."""
+    """The digests of the version, the commit and the state of git."""
     prepared: dict[str, str] = field(default_factory=dict)
     """What `before_build` exported, and the packages that were installed."""
     requires: list[str] = field(default_factory=list)
@@ -38,11 +41,13 @@ class State:
 
 
 class Workspace:
-    def __init__(self, root: Path) -> None:
-        self.tree, self.work, self.output = root / "src", root / "work", root / "output"
+    def __init__(self, root: Path, checkout: Checkout) -> None:
+        self.top, self.work, self.output = root / "src", root / "work", root / "output"
+        self.checkout, self.tree = checkout, self.top / checkout.prefix
+        """The context. It is a folder inside `top` if it is one inside the git checkout."""
         self._file = root / STATE_FILE
         self.last = self._load()
-        self.state = State()
+        self.state = State(checkout.prefix)
         # Remove the state until it is saved again, so that a killed build leaves nothing to trust.
         self._file.unlink(missing_ok=True)
 
@@ -60,8 +65,20 @@ class Workspace:
         draft.replace(self._file)
 
     def sync(self, source: Sources) -> Changes:
+        if self.last.prefix != self.state.prefix or not self.last.files:
+            self.last = State()
+            self._empty_around_tree()
+        repositories.uninstall(self.top)
         self.state.files, changes = sources.sync(source, self.tree, self.last.files)
+        source_times.keep_order(self.tree, self.state.files, self.checkout.ranks, changes)
         return changes
+
+    def _empty_around_tree(self) -> None:
+        """Remove everything under `top` that is outside the context."""
+        for folder in reversed([self.tree, *self.tree.parents][: self.checkout.prefix.count("/")]):
+            for path in list(folder.parent.glob("*")):
+                if path != folder or path.is_symlink() or not path.is_dir():
+                    remove(path)
 
     def paths(self, names: Iterable[str]) -> list[str]:
         return [f"{self.tree}/{name}" for name in names]
@@ -82,13 +99,14 @@ class Workspace:
         made = [*in_tree, *(self.work / name for name in walk(self.work))]
         wraps = [self.tree / name for name in files if name.endswith(".wrap")]
         downloads.set_aside(made, [*wraps, *(path for path in made if path.suffix == ".wrap")])
+        cargo.forget_own_crates(self.tree, [*map(Path, self.paths(files)), *in_tree])
         for path in in_tree:
             path.unlink(missing_ok=True)
+        self._empty_around_tree()
         _remove_if_empty(folder for folder, _, _ in os.walk(self.tree) if Path(folder) != self.tree)
         remove(self.work)
         self.work.mkdir()
-        for name in cargo.forget_own_crates(self.tree, files):
-            files[name] = files[name]._replace(stamp=sources.stamp(self.tree / name))
+        source_times.set_times(self.tree, files)
 
     def remove_what_scripts_made(self, record: Record, changes: Changes) -> None:
         """Remove what "before_build" and the backend made in the last build.
@@ -124,6 +142,7 @@ def describe(changes: Changes) -> Iterator[str]:
         (changes.edited, "changed"),
         (changes.added, "added"),
         (changes.removed, "removed"),
+        (changes.touched, "touched"),
     ):
         if names:
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from vbuild.container.observe import trace
+from vbuild.container.paths import GIT_FOLDERS
 from vbuild.protocol.files import short_digest, walk
 
 # The keys of the two actions that do not stand for a single command.
@@ -18,6 +19,10 @@ BACKEND, _SCRIPT = "backend", "before_build"
 _TEMPORARY = re.compile(r"/tmp/[\w.-]+")
 # CMake gives a CUDA link this option after its first configure only. It changes no result.
 _LINK_DEPFILE = re.compile(f"-Wl,--dependency-file=[^{trace.WORD_END}]*{trace.WORD_END}")
+_TOOLCHAIN = re.compile(
+    r"(.*-)?(g?cc|[gc]\+\+|clang(\+\+)?|gfortran|flang|ic[cx]|icpx|nvcc(\.real)?|rustc|go|zig"
+    r"|as|ld(\.\w+)?|collect2|ptxas)(-\d+)?"
+)
 
 
 class Phase(Enum):
@@ -70,6 +75,11 @@ class Action:
         """Whether what it wrote stays in a kept build folder."""
         return self.role in (Role.TOOL, Role.COMPILE)
 
+    @property
+    def only_asks_git(self) -> bool:
+        """Whether it is a query such as `git status`, whose answer goes only to the backend."""
+        return self.is_query and self.program == "git"
+
 
 @dataclass(frozen=True)
 class Places:
@@ -94,6 +104,8 @@ class Observation:
     """The folders that "before_build" or the backend made."""
     crates: dict[str, str] = field(default_factory=dict)
     """For each action that cargo ran for a crate, the crate's folder."""
+    direct_calls: list[str] = field(default_factory=list)
+    """The commands of compilers and linkers that ran outside the launcher."""
     blind_spots: list[str] = field(default_factory=list)
 
 
@@ -164,11 +176,14 @@ class _Reader:
 
     def _on_exec(self, process: _Process, phase: Phase, variables: list[str]) -> None:
         parent = process.action
-        if parent.role is Role.SCRIPT:
-            self._script_commands.append(process.command)
-        if parent.role in (Role.SCRIPT, Role.COMPILE):
+        if parent.role is Role.COMPILE:
             return
         program = process.command.split(trace.WORD_END)[1].rpartition("/")[2]
+        if _TOOLCHAIN.fullmatch(program):
+            self._seen.direct_calls.append(process.command)
+        if parent.role is Role.SCRIPT:
+            self._script_commands.append(process.command)
+            return
         if process.has_own_action:
             # A wrapper has replaced itself with the real program.
             parent.program = program if parent.role is Role.TOOL else parent.program
@@ -232,6 +247,9 @@ class _Reader:
             # The observer cannot resolve a path whose folder is missing too, so resolve it here.
             if path.startswith(places.kept) or "/.." in path:
                 path = self._real_path(path)
+        elif kind == trace.WRITE and path.startswith(f"{GIT_FOLDERS}/"):
+            # git refreshes its index even for a query. Each build gets a new one.
+            return
         elif kind == trace.WRITE:
             path = sys.intern(path)
             action.outputs.add(path)

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from vbuild.container import loading
+from vbuild.container.companions import check_companions
 from vbuild.container.paths import BIN, HOME, OUT, PYTHON, site_packages
 from vbuild.container.process import run
 from vbuild.container.reporting import StepError
@@ -73,6 +74,7 @@ def check_image() -> None:
     site, files = loading.installed_files(only_wheel(Path("/wheel")).name)
     for other in Path("/wheels").glob("*.whl"):
         files += loading.installed_files(other.name)[1]
+    check_companions(site)
     OUT.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch).chmod(0o777)
@@ -84,6 +86,20 @@ def check_image() -> None:
             if why := loading.try_load(load, env, user=user, torch_first=on_torch):
                 message = f"[import] {load.what} does not load in the image:"
                 raise StepError("\n".join([message, *why, _HINT]))
+        if settings.entrypoint:
+            _check_entrypoint(settings.entrypoint, env, user)
+
+
+def _check_entrypoint(entrypoint: list[str], env: dict[str, str], user: int) -> None:
+    print(f"Checking that {entrypoint[0]} can start", flush=True)
+    command = [str(PYTHON), "-I", "-B", str(Path(__file__).with_name("entrypoint.py")), *entrypoint]
+    if why := loading.try_command(command, env, user=user, folder=str(Path.cwd())):
+        message = f"[entry-points] the image's entrypoint, {entrypoint[0]}, cannot start:"
+        hint = (
+            'Correct "image.entrypoint", or give the image what it lacks. If that is mounted when '
+            'the container starts, add "entry-points" to "wheel.allow".'
+        )
+        raise StepError("\n".join([message, *why, hint]))
 
 
 def _user_id(name: str) -> int:

@@ -21,12 +21,16 @@ from vbuild.protocol.settings import CheckSettings
 from vbuild.wheelcheck import layout, ldd, nvidia
 from vbuild.wheelcheck.contents import Contents
 from vbuild.wheelcheck.findings import Finding, some
-from vbuild.wheelcheck.linking import CUDA_LIBS_HINT
-from vbuild.wheelcheck.policy import load_policy, matches
+from vbuild.wheelcheck.linking import needs_machines_own
+from vbuild.wheelcheck.policy import load_policy, machine_libs, matches
 
 _DECLARE = (
     "Add the package that has it to the project's dependencies. If users must install a library "
     'themselves, name it in "wheel.external_libs".'
+)
+_SHIP_ITS_MODULES = (
+    "Make the backend ship every package of the project that it imports, and add any other to the "
+    "project's dependencies."
 )
 
 
@@ -38,6 +42,7 @@ class Seen:
     sonames: dict[str, str]
     modules: dict[str, str]
     home: str
+    program: str
 
 
 class InstalledWheel:
@@ -58,6 +63,7 @@ class InstalledWheel:
         self._origins = self._origins_with(contents.uses_torch)
         self._from_toolkit: dict[str, None] = {}
         self._started = time.time()
+        self._entry_points = loading.entry_points(self._site, files)
 
     def _origins_with(self, torch: bool, external: Sequence[str] = ()) -> Origins:
         settings = self._settings
@@ -71,12 +77,15 @@ class InstalledWheel:
         )
 
     def check(self) -> Iterator[Finding]:
+        yield from self._check_copies()
         seen: dict[Load, Seen] = {}
         loads = loading.loads_for(self._site, self._files, self._settings.imports)
-        together = self._load_together(loads)
+        rest = tuple((load.what, load.is_module) for load in loads[1:])
+        all_at_once = [loads[0]._replace(others=rest)] if rest else []
+        forked = self._load_after_torch([*loads, *all_at_once])
         for load in loads:
             print(f"Loading {load.what}", flush=True)
-            result = together.get(load) or self._load(load)
+            result = forked.get(load) or self._load(load)
             if isinstance(result, Seen):
                 seen[load] = result
             else:
@@ -85,6 +94,19 @@ class InstalledWheel:
                 # One cause usually breaks every module.
                 if "import" not in self._settings.allow:
                     return
+        for load in all_at_once if len(seen) == len(loads) else ():
+            if load not in forked:
+                yield from self._check_in_one_process(load, seen.values())
+
+        for load, name in self._entry_points.items():
+            print(f"Loading {name}", flush=True)
+            result = self._load(load)
+            if not isinstance(result, Seen):
+                message = "\n".join([f"{name} cannot start:", *result])
+                yield Finding("entry-points", message, _SHIP_ITS_MODULES)
+            elif load.is_command:
+                seen[load] = result
+
         named: set[str] = set()
         for name in self._contents.binaries:
             for library, finding in self._check_needed(name, seen.values()):
@@ -99,8 +121,32 @@ class InstalledWheel:
                 break
         yield from self._toolkit_findings()
 
-    def _load_together(self, loads: list[Load]) -> dict[Load, Seen]:
-        """Load all modules after one import of torch, which takes seconds.
+    def _check_copies(self) -> Iterator[Finding]:
+        for ours, theirs in self._origins.second_copies():
+            ours, theirs = (os.path.relpath(path, self._site) for path in (ours, theirs))
+            yield Finding(
+                "libraries",
+                f"{ours} is a second copy of {theirs}, from a package that the wheel requires",
+                "Two copies in one process have separate state. Do not copy it, and add that "
+                'package to "build_requires", so that the wheel is linked to its library.',
+            )
+
+    def _check_in_one_process(self, load: Load, alone: Iterable[Seen]) -> Iterator[Finding]:
+        """Check that modules which each load alone also load together, as in a user's program."""
+        each = [{*seen.libraries, *seen.modules} for seen in alone]
+        if set().union(*each) in each:
+            return
+        print("Loading all of them in one process", flush=True)
+        if not isinstance(result := self._load(load), Seen):
+            yield Finding(
+                "one-process",
+                "\n".join(["each module loads alone, but not all in one process:", *result]),
+                "For static TLS, compile with -ftls-model=global-dynamic. If users load only one "
+                'of them, name the modules that belong together in "test.import".',
+            )
+
+    def _load_after_torch(self, loads: list[Load]) -> dict[Load, Seen]:
+        """Load each in a fork, after one import of torch, which takes seconds.
 
         The caller loads any that are missing from the result separately.
         """
@@ -114,13 +160,14 @@ class InstalledWheel:
         return {load: Seen(**json.loads(text)) for load, text in texts.items() if text}
 
     def _load(self, load: Load, hidden: Sequence[str] = ()) -> Seen | list[str]:
-        """Return what was loaded, or the last lines of the error."""
+        """Return what was loaded, or the cause of the failure."""
         self._report.unlink(missing_ok=True)
         error = loading.try_load(
             load,
             self._env,
             minutes=self._settings.timeout_minutes,
-            torch_first=self._torch_first,
+            # Nothing imports torch for a command.
+            torch_first=self._torch_first and not load.is_command,
             hidden=list(hidden),
             report=str(self._report),
             sonames=self._sonames,
@@ -156,14 +203,14 @@ class InstalledWheel:
             if matches(library, nvidia.LIBRARIES) and not may_be_given:
                 self._from_toolkit[library] = None
                 continue
+            if matches(library, machine_libs()) and not may_be_given:
+                yield library, needs_machines_own(name, library)
+                continue
             where = f"loads it from {at}, which its users lack" if at else "does not find it"
             hint = _DECLARE
             if library in origins.library_names:
                 hint = "It is installed. Link with an RPATH under $ORIGIN that leads to its folder."
-            yield (
-                library,
-                Finding("libraries", f"{name} needs {library}, and {where}", hint, may_be_given),
-            )
+            yield library, Finding("libraries", f"{name} needs {library}, and {where}", hint)
 
     def _check_the_rest(
         self, load: Load, seen: Seen, origins: Origins, named: set[str]
@@ -175,7 +222,7 @@ class InstalledWheel:
         hidden, error = self._load_without_foreign(load, seen, origins)
         if not error:
             return
-        # Many projects deliberately leave torch and the CUDA toolkit for their users to install.
+        # torch and the CUDA toolkit have checks of their own, which the manifest can satisfy.
         torch = "torch" in hidden or self._needs_torch
         toolkit = [name for name in hidden if matches(name, nvidia.LIBRARIES)]
         if "torch" in hidden or toolkit:
@@ -184,7 +231,12 @@ class InstalledWheel:
                 if "torch" in hidden:
                     self._needs_torch = True
                     message = f"{load.what} imports torch, but the wheel does not require torch"
-                    yield Finding("torch-pin", message, 'Set "wheel": {"pin_torch": true}.', True)
+                    hint = (
+                        'Add it to the dependencies, or set "wheel": {"pin_torch": true}. If users '
+                        "are meant to install torch themselves, set that to false."
+                    )
+                    if self._settings.pin_torch is not False:
+                        yield Finding("torch-pin", message, hint)
                 else:
                     self._from_toolkit.update(dict.fromkeys(toolkit))
                 return
@@ -192,7 +244,7 @@ class InstalledWheel:
             f"{load.what} loads here only because the builder has {some(hidden, 5)}, which the "
             "wheel does not declare. Without that:"
         )
-        yield Finding("libraries", f"{message}\n{error[-1]}", _DECLARE)
+        yield Finding("libraries", "\n".join([message, *error]), _DECLARE)
 
     def _load_without_foreign(
         self, load: Load, seen: Seen, origins: Origins
@@ -202,7 +254,7 @@ class InstalledWheel:
         libraries: list[str] = []
         with ExitStack() as restore:
             while True:
-                more = origins.foreign_libraries(seen.libraries, seen.home)
+                more = origins.foreign_libraries(seen.libraries, seen.program, seen.home)
                 # A package's libraries are hidden with the package, and temporary ones are already
                 # gone.
                 new = [
@@ -245,19 +297,14 @@ class InstalledWheel:
         }
 
     def _toolkit_findings(self) -> Iterator[Finding]:
-        if not self._from_toolkit:
-            return
-        message = f"it takes {some(list(self._from_toolkit))} from the builder's CUDA toolkit"
-        if self._settings.cuda_libs is None:
+        if self._from_toolkit:
             yield Finding(
-                "cuda-libs", f"{message}, so its users need one too", CUDA_LIBS_HINT, True
+                "cuda-libs",
+                f"it takes {some(list(self._from_toolkit))} from the builder's CUDA toolkit",
+                "The wheel can require only a library that it links to, and that NVIDIA has on "
+                'PyPI. Load it from its package, or name it in "wheel.external_libs". If users '
+                'install a toolkit, set "wheel": {"cuda_libs": "system"}.',
             )
-        else:
-            hint = (
-                "Only a library that the wheel links to, and that NVIDIA has on PyPI, is found "
-                'there. Load it from its package, or name it in "wheel.external_libs".'
-            )
-            yield Finding("cuda-libs", f'{message}, though "wheel.cuda_libs" is "pypi"', hint)
 
 
 def _is_installed(path: str, before: float) -> bool:

@@ -1,17 +1,25 @@
 """Whether the wheel's users will have a file that was loaded here, in the builder."""
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 
 from vbuild.container import distributions
 from vbuild.wheelcheck import ldd, nvidia
+from vbuild.wheelcheck.linking import may_be_copied, plain_name
 from vbuild.wheelcheck.policy import Policy, matches
 
 # glibc loads these by itself, to look up users and hosts and to convert text.
 _PARTS_OF_GLIBC = ("*/libnss_*", "*/gconv/*")
 _files_of = cache(distributions.files_of)
+
+
+def _with_major(name: str) -> str:
+    """Shorten libfoo.so.1.2.3 to libfoo.so.1. Return "" for a file that is no library."""
+    found = re.fullmatch(r"(lib.+\.so(\.\d+)?)[\d.]*", name)
+    return found[1] if found and ".cpython-" not in name and ".abi3." not in name else ""
 
 
 class Origins:
@@ -36,6 +44,15 @@ class Origins:
         """The file names in the wheel and in its requirements."""
         return {path.rpartition("/")[2] for path in self._own | self._required}
 
+    def second_copies(self) -> Iterator[tuple[str, str]]:
+        """Yield each library of the wheel that a requirement has too, with that other copy."""
+        ours = {_with_major(plain_name(path)): path for path in sorted(self._own)}
+        ours.pop("", None)
+        for path in sorted(self._required - self._own) if ours else ():
+            name = _with_major(path.rpartition("/")[2])
+            if name in ours and not may_be_copied(name):
+                yield ours.pop(name), path
+
     def is_declared(self, path: str) -> bool:
         """Whether it is a file of the wheel or of its requirements."""
         spellings = {os.path.normpath(path), os.path.realpath(path)}
@@ -44,7 +61,7 @@ class Origins:
     def is_on_every_system(self, name: str) -> bool:
         return bool(self._policy and self._policy.provides(name)) or matches(name, self._external)
 
-    def foreign_libraries(self, loaded: Iterable[str], python_home: str) -> list[str]:
+    def foreign_libraries(self, loaded: Iterable[str], python: str, python_home: str) -> list[str]:
         """Return the loaded libraries that the wheel's users are not guaranteed to have."""
         home = os.path.realpath(python_home) + "/"
         of_python, of_system, foreign = [], [], []
@@ -55,9 +72,9 @@ class Origins:
                 of_system.append(path)
             elif not self.is_declared(path):
                 foreign.append(path)
-        # Users also have whatever Python's and the system's libraries need. Search in reverse,
-        # because the probe's own ctypes is loaded last.
-        for path in (*reversed(of_python), *of_system):
+        # Users also have whatever Python itself, its libraries and the system's need. Search in
+        # reverse, because the probe's own ctypes is loaded last.
+        for path in (os.path.realpath(python), *reversed(of_python), *of_system):
             if foreign:
                 needed = ldd.resolve(Path(path), self._env)
                 foreign = [other for other in foreign if Path(other).name not in needed]

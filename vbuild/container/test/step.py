@@ -10,6 +10,7 @@ from pathlib import Path
 
 from vbuild.container import loading
 from vbuild.container.arguments import gpu_archs
+from vbuild.container.companions import check_companions
 from vbuild.container.handover import FINDINGS_FILE
 from vbuild.container.paths import BIN, OUT, PYTHON, driver_stubs, site_packages
 from vbuild.container.reporting import StepError, reports_to_vbuild, warn
@@ -20,7 +21,7 @@ from vbuild.protocol.settings import WARNINGS_FILE, CheckSettings
 from vbuild.wheelcheck import checks
 from vbuild.wheelcheck.contents import Contents
 from vbuild.wheelcheck.device_code import names_of
-from vbuild.wheelcheck.findings import Finding, Findings, explain
+from vbuild.wheelcheck.findings import Finding, Findings, Mode, explain
 
 _REPAIRED = Path("/repaired")
 _LARGE = 2**20
@@ -29,9 +30,10 @@ _LARGE = 2**20
 def test() -> None:
     settings, wheel = CheckSettings.load(), only_wheel(_REPAIRED)
     expected = checks.Expected.from_settings(settings, gpu_archs() if settings.cuda else ())
+    check_companions(site_packages())
     refusal = _install(wheel)
     unpacked = {} if refusal else _large_members(wheel)
-    contents, findings = checks.check_wheel(wheel, expected, observed=True, unpacked=unpacked)
+    contents, findings = checks.check_wheel(wheel, expected, Mode.BEFORE_INSTALL, unpacked=unpacked)
     for name in contents.binaries:
         code = names_of(contents.device_code.get(name, ()))
         print(f"{name}: {contents.sizes[name] / 2**20:.2f} MiB", *code)

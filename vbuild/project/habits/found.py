@@ -37,8 +37,6 @@ class Habits:
     assume_gpu: bool = False
     gpu_archs: list[GpuArch] = field(default_factory=list)
     """The GPUs that the project itself lists."""
-    chooses_gpus: bool = False
-    """The project hard-codes its GPUs, and no setting can override them."""
     remarks: list[Remark] = field(default_factory=list)
 
 

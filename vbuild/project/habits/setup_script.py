@@ -22,7 +22,7 @@ _FORCES_BUILD = re.compile(
 _MAY_SWITCH = re.compile(r"\w*BUILD_(OPS|EXT|EXTENSIONS?|KERNELS)")
 # The compile step sets these.
 _OURS = ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS", "FORCE_CUDA")
-_FIXED_GPU = re.compile(r"arch=(compute|sm)_\d{2,3}[af]?(,|$)")
+_FIXED_GPU = re.compile(r"arch=(?:compute|sm)_([3-9]\d[af]?|1\d\d[af]?)(?=,|$)")
 _YES, _NO = ("1", "true", "on", "yes", "y"), ("0", "false", "off", "no", "n", "")
 
 
@@ -175,9 +175,11 @@ class _Script:
                     )
                     return
         if not any(text == "TORCH_CUDA_ARCH_LIST" and self._lookup(n) for n, text in self._texts):
-            for constant, text in self._texts:
-                if _FIXED_GPU.search(text):
-                    self._habits.chooses_gpus = True
-                    text = 'has a fixed list of GPUs for nvcc, so "wheel.device_code" is "any"'
-                    self._remark(constant, text, settled=True)
-                    return
+            self._read_fixed_gpus()
+
+    def _read_fixed_gpus(self) -> None:
+        fixed = [(node, found) for node, text in self._texts for found in _FIXED_GPU.findall(text)]
+        if fixed:
+            self._habits.gpu_archs = sorted({GpuArch.parse(number) for _, number in fixed})
+            text = 'has a fixed list of GPUs for nvcc, so "gpu_archs" can name no others'
+            self._remark(fixed[0][0], text, settled=True)

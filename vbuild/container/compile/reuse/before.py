@@ -7,9 +7,6 @@ from dataclasses import dataclass, field
 from vbuild.container.compile.reuse.record import Record
 from vbuild.container.compile.reuse.variables import Variable, reader_of
 from vbuild.container.observe.actions import Action, Role
-from vbuild.container.paths import FILE_LIST
-
-_LISTS_EVERY_FILE = str(FILE_LIST)
 
 
 @dataclass(frozen=True)
@@ -31,20 +28,26 @@ def is_unaffected(record: Record, change: Change) -> bool:
     actions = record.actions.values()
     return not (
         any(record.readers(path) or path in record.altered for path in change.edited)
-        or any(_may_know_size(action, path) for path in change.edited for action in actions)
+        or any(_may_use_status(action, path) for path in change.edited for action in actions)
         or any(_notices(action, path, change) for path in change.moved for action in actions)
         or Variable.VERSION in change.variables
         or any(reader_of(variable, actions) for variable in change.variables)
     )
 
 
-def _may_know_size(action: Action, path: str) -> bool:
-    """Whether an action may have used a file's size, without opening the file.
+def _may_use_status(action: Action, path: str) -> bool:
+    """Whether an action may have used a file's size or time, without opening the file.
 
-    A program that walks a folder does not count: it calls stat only to tell files from folders.
+    A backend that walks a folder calls stat only to tell files from folders. But it may compare a
+    file's time with that of a namesake, as it would a.in with a.py.
     """
-    walks = os.path.dirname(path) in action.lists or _LISTS_EVERY_FILE in action.outside
-    return path in action.looks and not walks
+    if path not in action.looks or action.only_asks_git:
+        return False
+    if action.role is not Role.BACKEND or os.path.dirname(path) not in action.lists:
+        return True
+    name = os.path.basename(path)
+    others = set(map(os.path.basename, action.looks)) - {name}
+    return any(other.partition(".")[0] == name.partition(".")[0] for other in others)
 
 
 def _notices(action: Action, path: str, change: Change) -> str | None:
@@ -53,13 +56,17 @@ def _notices(action: Action, path: str, change: Change) -> str | None:
         return f"looked for {change.shown(path)}"
     if (folder := os.path.dirname(path)) in action.lists:
         return f"listed {change.shown(folder)}"
-    return "listed every file" if _LISTS_EVERY_FILE in action.outside else None
+    return None
 
 
 def reasons_to_clean(record: Record, change: Change, kept: tuple[str, ...]) -> Iterator[str]:
     """Yield the reasons to start clean. `kept` are the folders that persist between builds."""
     yield from unsafe_reads(record, [*change.edited, *change.moved], change)
-    native = [action for action in record.actions.values() if action.is_native]
+    native = [
+        action
+        for action in record.actions.values()
+        if action.is_native and not action.only_asks_git
+    ]
     for path in change.moved:
         for action in native:
             if how := _notices(action, path, change):
@@ -89,6 +96,8 @@ def unsafe_reads(record: Record, paths: Iterable[str], change: Change) -> Iterat
 def is_safe(action: Action, path: str, record: Record) -> bool:
     if action.role is Role.COMPILE:
         return bool(action.outputs)
+    if action.only_asks_git:
+        return True
     return path in record.copied or (action.role is Role.BACKEND and path in record.described)
 
 

@@ -179,7 +179,7 @@ def _find_copies(record: Record, built: Built) -> None:
             by_backend.update(action.reads)
         if action.role is Role.BACKEND and built.backend_only_copies:
             opens.update(action.reads.keys())
-        elif action.role is not Role.COMPILE:
+        elif action.role is not Role.COMPILE and not action.only_asks_git:
             opens.update(action.reads)
     for path, count in opens.items():
         if content := built.sources.get(path) or record.contents.get(path):

@@ -1,7 +1,8 @@
-"""Find the actions that may have read the version or the commit.
+"""Find the actions that may have read the version, the commit or the state of git.
 
-Both reach the build as environment variables, and reading one makes no system call. But a program
-must name a variable to read it, so this searches the commands that ran and the files they read.
+The first two reach the build as environment variables, and reading one makes no system call. But a
+program must name a variable to read it, so this searches the commands that ran and the files that
+they read.
 """
 
 import mmap
@@ -13,7 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from vbuild.container.observe.actions import Action, Role
-from vbuild.container.paths import GIT_HISTORY, HOME, SCRATCH
+from vbuild.container.paths import GIT_FOLDERS, HOME, SCRATCH
 
 # These files name the variables without using them: vbuild's startup hook, and the two CMake files
 # in which scikit-build-core defines its own.
@@ -34,6 +35,9 @@ class Variable(Enum):
         rb"SKBUILD_PROJECT_VERSION",
     )
     COMMIT = (rb"VBUILD_(COMMIT|DIRTY|(?![A-Z]))",)
+    # These two are files, so their patterns are for paths.
+    HISTORY = (b"^%s/" % bytes(GIT_FOLDERS),)
+    INDEX = (rb"^%s/\d+/index$" % bytes(GIT_FOLDERS),)
 
     @property
     def patterns(self) -> list[re.Pattern[bytes]]:
@@ -51,10 +55,12 @@ def reader_of(variable: Variable, actions: Iterable[Action]) -> tuple[Action, st
     patterns = variable.patterns
     is_named_in = cache(lambda path: _is_named_in(path, patterns))
     for action in actions:
+        if variable in (Variable.HISTORY, Variable.INDEX):
+            if any(patterns[0].search(os.fsencode(path)) for path in action.outside):
+                return action, "git's repository"
+            continue
         if any(pattern.search(os.fsencode(action.command)) for pattern in patterns):
             return action, "its command"
-        if any(path.startswith(f"{GIT_HISTORY}/") for path in action.outside):
-            return action, "git's history"
         # No library knows vbuild's name for the commit, but several know those for the version.
         searches_outside = variable is Variable.VERSION and action.role is Role.TOOL
         for path in (*action.reads, *(action.outside if searches_outside else ())):
