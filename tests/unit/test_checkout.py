@@ -1,6 +1,7 @@
 """The build's git gives the checkout's answers, and its sources have the checkout's order."""
 
 import os
+import shutil
 import subprocess
 from types import SimpleNamespace
 
@@ -21,8 +22,9 @@ git describe --tags --long --dirty --always
 git tag --sort=-v:refname; git tag --merged; git rev-list --count HEAD
 git log --format='%H %ct %s' -- csrc/value.h
 git ls-files --recurse-submodules -- . ':(exclude,attr:export-ignore)'
-git archive HEAD | tar -t
-git status --short -- . | sed 's/^ D/ M/'; git diff --quiet; echo $?; git diff -- csrc
+git archive HEAD | tar -t; git archive HEAD | tar -xO | cksum
+git status --short -- . | sed 's/^AM/ A/'; git diff --quiet; echo $?; git diff HEAD -- csrc
+git log --simplify-by-decoration --format=%D --decorate-refs=refs/tags
 git submodule --quiet foreach git describe --always
 """
 
@@ -72,6 +74,7 @@ def ask(folder, script):
 def with_edits(project, _):
     project.set_value(3).write({"mod/.env": "KEY=1", "csrc/new.c": ""})
     project.git("add", "csrc/new.c")
+    project.write({"csrc/intended.c": "int later;"}).git("add", "-N", "csrc/intended.c")
     (project / "README.md").unlink()
 
 
@@ -104,6 +107,8 @@ def in_a_shallow_clone(project, tmp_path):
 
 
 def in_a_subfolder(project, _):
+    project.write({".gitattributes": "*.key export-ignore\n", "mod/a.key": ""})
+    project.write({"mod/LICENSE": "The same text.", "setup.cfg": "The same text."}).commit()
     project.write({"README.md": "An edit outside the context.\n"})
     return project / "mod"
 
@@ -140,15 +145,33 @@ def test_a_setup_py_may_update_the_submodules_without_a_network(project, builder
     assert ask(builder(project.root).tree, script).split() == ["0", "a.h", "versions.json"]
 
 
-def test_neither_remotes_nor_old_contents_are_sent(project, builder):
+def test_neither_logins_nor_old_contents_are_sent(project, builder):
     project.write({"old.txt": "an old password"}).commit().git("rm", "-q", "old.txt")
     project.commit().git("remote", "add", "origin", "https://me:hunter22@example.com/mod.git")
     said = ask(builder(project.root).tree, "git config --list; git show HEAD~:old.txt")
     assert "hunter22" not in said and "an old password" not in said and "bad object" in said
+    assert "remote.origin.url=https://example.com/mod\n" in said
 
 
 def test_what_the_build_writes_does_not_make_a_clean_checkout_dirty(project, builder):
     assert ask(builder(project.commit().root).tree, "touch new; git status --short") == ""
+
+
+def test_a_conflict_is_no_obstacle_to_a_given_version(project, builder):
+    project.commit().git("branch", "other")
+    project.set_value(2).commit().git("checkout", "other")
+    with pytest.raises(subprocess.CalledProcessError):
+        project.set_value(3).commit().git("merge", "main")
+    assert ask(builder(project.root).tree, "git status --short") == "UU csrc/value.h\n"
+    assert ask(builder(project.root, "v3.0").tree, "git describe --dirty") == "v3.0\n"
+
+
+def test_a_plain_docker_build_lists_the_files_of_the_index(project, builder, monkeypatch, tmp_path):
+    monkeypatch.setattr(repositories, "SOURCE", project.commit().write({".env": "KEY=1"}).root)
+    shutil.copytree(project.root, top := tmp_path / "builder/src", ignore=lambda *_: [".git"])
+    repositories.install(repositories.read_checkout(), top, (), None)
+    script = "git ls-files; git archive HEAD | tar -t"
+    assert ask(top, script) == ask(project.root, script)
 
 
 @pytest.mark.parametrize("in_git", [False, True])
@@ -203,7 +226,7 @@ def times(sent, *names):
 def test_unchanged_files_share_a_time_and_the_others_follow_in_their_order(project, builder):
     project.write(dict.fromkeys(("a.in", "a.py", "b.in", "c.pyx"), "")).commit()
     project.write(dict.fromkeys(("b.in", "new.in", "tie.in", "c.c"), "changed"))
-    set_times(project, a_in=900, a_py=100, b_in=300, new_in=200, tie_in=300, c_c=400, c_pyx=500)
+    set_times(project, a_in=900, a_py=100, b_in=300, new_in=200, tie_in=300, c_c=400, c_pyx=350)
     sent = builder(project.root)
     source_times.set_times(sent.tree, sent.files)
     assert times(sent, "a.in", "a.py", "new.in", "b.in", "tie.in") == [0, 0, 1, 2, 2]

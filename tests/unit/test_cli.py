@@ -8,8 +8,8 @@ from rich.console import Console
 
 from tests.support.running import VBUILD
 from vbuild import __version__, cli
-from vbuild.build.images.image import web_address
 from vbuild.pin import with_digests
+from vbuild.project.git import web_address
 from vbuild.report.live import LiveDisplay
 from vbuild.report.results import TargetResult
 from vbuild.report.rows import Row

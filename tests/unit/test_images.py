@@ -52,11 +52,13 @@ def test_an_image_takes_from_another_and_gets_tags_of_its_own(project, vbuild):
     assert "with --image-name" in vbuild("build", "-tone:tag", code=2).err
 
 
-def test_a_tag_that_two_jobs_would_push_and_an_entrypoint_of_one_word_get_warnings(project, vbuild):
+def test_a_tag_that_two_jobs_would_push_is_an_error_and_a_one_word_entrypoint_warns(
+    project, vbuild
+):
     project.configure(
         image={"repository": "a.com/mod", "tags": ["latest"], "entrypoint": "mod serve"}
     )
-    said = vbuild("render").err
+    said = vbuild("render", code=2).err
     assert "pushes both cu129-cp312-x86_64 and cpu-cp312-x86_64 as a.com/mod:latest" in said
     assert 'Did you mean ["mod", "serve"]?' in said
 

@@ -107,6 +107,11 @@ LOGIN, IN_PATH = "https://me:hunter22@h.com/simple", "https://h.com/hunter22hunt
         ({"build_args": {"A": ""}}, [f"--build-arg=A={LOGIN}", "--provenance=true"], "provenance"),
         ({"dockerfile": "Dockerfile"}, [f"--index-url={IN_PATH}"], "history"),
         ({"dockerfile": "Dockerfile", "stage": "other"}, [f"--index-url={IN_PATH}"], None),
+        (
+            {"image": {"env": {"UV_INDEX": "https://h.com/scientific-python-nightly/simple"}}},
+            [],
+            None,
+        ),
         ({}, [f"--index-url={IN_PATH}", "--provenance=mode=max"], None),
     ],
 )

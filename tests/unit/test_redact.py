@@ -97,4 +97,4 @@ def test_the_values_of_a_secret_with_names_are_masked(text):
 def test_a_token_in_a_urls_path_or_query_is_masked(tmp_path):
     urls = "https://a.com/0123456789abcdef/simple/ https://b.com/simple?key=hunter22"
     (tmp_path / "vbuild-urls").write_text(f"export VBUILD_EXTRA_INDEX_URL='{urls}'\n")
-    assert mounted_secrets(tmp_path)(urls) == "https://a.com/***/ https://b.com/simple?***"
+    assert mounted_secrets(tmp_path)(urls) == "https://a.com/***/simple/ https://b.com/simple?***"

@@ -76,6 +76,7 @@ def test_each_entry_point_is_resolved(group, target, cause, tmp_path):
         ("python -u -m mod --port 80", None),
         ("python -c pass", None),
         ("serve", None),
+        ("python extends.py", None),
         ("python -m mod.gone", "There is no module mod.gone"),
         ("python broken.py", "No module named 'mod.gone'"),
         ("gone", "There is no 'gone'"),
@@ -89,7 +90,8 @@ def test_an_images_entrypoint_is_checked_and_not_started(command, cause, tmp_pat
     starts = "import mod\nraise SystemExit('it was started')"
     write(tmp_path, {"mod/__init__.py": "", "mod/__main__.py": starts, "plain.sh": "true"})
     write(tmp_path, {"serve": f"#!/usr/bin/env python\n{starts}", "windows.sh": "#!/bin/sh\r\n"})
-    write(tmp_path, {"broken.py": "import mod.gone"})
+    write(tmp_path, {"broken.py": "'A docstring.'\nimport mod.gone", "lib/helper.py": ""})
+    write(tmp_path, {"extends.py": "import sys\nsys.path.append('lib')\nimport helper"})
     done = python(tmp_path, entrypoint.__file__, *command.split())
     assert cause in done.stderr if cause else (done.returncode, done.stderr) == (0, "")
 

@@ -32,8 +32,7 @@ def command(kind: str, **values: Any) -> None:
 
     manifest, selection = common.take_selection(values)
     plan = Plan(manifest, read_project(manifest), select(manifest, selection))
-    for text in plan.warnings():
-        common.warn(text)
+    plan.check_image_names()
     if kind == "github":
         click.echo(json.dumps(github_matrix(plan)))
     else:

@@ -36,7 +36,7 @@ class Handover:
     tried_to_compile: bool
     """Whether the build opened such a source, or ran a tool such as CMake or cargo."""
     lacked_tags: bool
-    """Whether the version may come from git, the build ran git, and there were no tags to find."""
+    """Whether no source states the version, the build ran git, and there were no tags to find."""
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(json.dumps(asdict(self), sort_keys=True))

@@ -14,12 +14,15 @@ from vbuild.project import git
 from vbuild.project.context import Context
 from vbuild.project.version import is_version_given, reaches_no_tag
 from vbuild.protocol.checkout import OBJECTS, Checkout, GitState, format_index, ranks_by_time
-from vbuild.protocol.files import remove, short_digest
+from vbuild.protocol.files import folders_of, remove, short_digest
 
-# With these options the same objects give the same bytes, and so the same cache key, in any clone.
-_PACK_OPTIONS = ("-q", "--no-reuse-object", "--threads=1", "--window=4", "--compression=1")
-# `git log -- FILE` needs the trees of the commits. For a long history they take minutes to pack.
-_COMMITS_WITH_TREES = 2000
+_PACK_OPTIONS = ("-q", "--threads=1", "--window=4", "--compression=1")
+# Without reuse, the same objects give the same bytes, and so the same cache key, in any clone. For
+# more objects than this, that would take too long, and the clone's own packing is kept.
+_MOST_PACKED_AFRESH = 20_000
+# `git log -- FILE` needs the trees of the commits. Even listing more would take minutes.
+_COMMITS_WITH_TREES = 50_000
+_RECENT_COMMITS = 2000
 _COPIED_FILES = ("shallow", "info/exclude", "info/attributes")
 
 
@@ -35,6 +38,8 @@ def write_checkout(context: Context, unchanged: Collection[str], store: Path, fo
         name = (repository.prefix + path).removeprefix(context.prefix)
         return not is_inside or (name not in unchanged and context.is_source(name))
 
+    folders = ["", *(f"{folder}/" for folder in folders_of(context.prefix))]
+    outer_attributes = {f"{folder}.gitattributes" for folder in folders if context.prefix}
     states = []
     for repository in context.repositories:
         changed = [path for path in sorted(repository.changed) if counts(repository, path)]
@@ -49,13 +54,17 @@ def write_checkout(context: Context, unchanged: Collection[str], store: Path, fo
         ]
         if repository.head:
             _add_history(repository, state, packs)
-        # The step makes the blobs of unchanged files from the sources. It cannot make these.
+        # The step makes the blobs of the context's unchanged files. It cannot make these.
         inside = (path for path in changed if (repository.prefix + path).startswith(context.prefix))
-        blobs = "".join(f"{id}\n" for path in inside for id in repository.changed[path])
+        ids = [id for path in inside for id in repository.changed[path]]
+        ids += [e.id for e in repository.index if repository.prefix + e.path in outer_attributes]
+        blobs = "".join(f"{id}\n" for id in ids)
         if blobs:
             packs.add(repository, blobs, partial(str, blobs))
         states.append(state)
     packs.drop_unused()
+    if states:
+        states[0].origin = git.origin_address(context.folder)
 
     has_history = bool(states and states[0].head)
     is_shallow = has_history and "shallow" in states[0].files
@@ -79,8 +88,10 @@ class _Packs:
         if not kept.exists():
             remove(draft := self._store / "draft")
             draft.mkdir()
-            command = ["pack-objects", *_PACK_OPTIONS, str(draft.absolute() / "pack")]
-            git.git_bytes(repository.folder, *command, stdin=list_objects())
+            listed = list_objects()
+            afresh = ["--no-reuse-object"] if listed.count("\n") <= _MOST_PACKED_AFRESH else []
+            command = ["pack-objects", *_PACK_OPTIONS, *afresh, str(draft.absolute() / "pack")]
+            git.git_bytes(repository.folder, *command, stdin=listed)
             draft.rename(kept)
         for path in (*kept.glob("*.pack"), *kept.glob("*.idx")):
             with suppress(FileExistsError):
@@ -107,19 +118,21 @@ def _add_history(repository: git.Repository, state: GitState, packs: _Packs) -> 
             if kept := [f"{line}\n" for line in lines if line and not line.startswith("#")]:
                 state.files[name] = "".join(kept)
     tags = ask("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
-    branch, is_detached = f"refs/heads/{repository.branch}", not repository.branch
-    state.files["HEAD"] = f"{head}\n" if is_detached else f"ref: {branch}\n"
-    state.files["packed-refs"] = tags if is_detached else f"{head} {branch}\n{tags}"
+    branch = f"refs/heads/{repository.branch}"
+    state.files["HEAD"] = f"ref: {branch}\n" if repository.branch else f"{head}\n"
+    state.files |= {"packed-refs": tags} | ({branch: f"{head}\n"} if repository.branch else {})
     state.abbrev = len(short)
 
     def objects(*revisions: str) -> str:
         commits = ask("rev-list", "--objects", "--filter=tree:0", *revisions, "--")
-        options = ("--filter=blob:none", "--missing=allow-any", f"-n{_COMMITS_WITH_TREES}")
-        return commits + ask("rev-list", "--objects", *options, *revisions, "--")
+        with_trees = ("rev-list", "--objects", "--filter=blob:none", "--missing=allow-any")
+        # `git log --simplify-by-decoration` reads the first commit's tree.
+        choices = (f"-n{_COMMITS_WITH_TREES}", "--max-parents=0")
+        return commits + "".join(ask(*with_trees, choice, *revisions, "--") for choice in choices)
 
     # A new commit must not pack the whole history again. So the history is cut at a commit that
     # is chosen by its hash, as one in 256 is: every clone then cuts it at the same place.
-    recent = ask("rev-list", "--first-parent", f"-n{_COMMITS_WITH_TREES}", head, "--").split()
+    recent = ask("rev-list", "--first-parent", f"-n{_RECENT_COMMITS}", head, "--").split()
     cut = next((commit for commit in recent if commit.startswith("00")), recent[-1])
     shallow = state.files.get("shallow", "")
     packs.add(repository, f"{cut} {shallow}", lambda: objects(cut))
@@ -147,16 +160,14 @@ def _ranks(context: Context) -> dict[str, int]:
     later = [name for name in context.files if context.prefix + name not in unchanged]
     times = _times(context.folder, later)
 
-    # An untracked file is often made from a tracked one of the same name, as a.c is from a.pyx and
-    # build/lib/a.py from a.py. If that source has been edited and committed since, it must still
-    # be the newer one.
+    # An untracked file with a tracked namesake was probably generated, as a.c is from a.pyx and
+    # build/lib/a.py from a.py. If anything has been edited and committed since, it is out of date.
     untracked = [name for name in times if context.prefix + name not in tracked]
-    stems = set(map(_stem, untracked)) if unchanged else set()
-    namesakes = [n for n in context.files if stems and n not in times and _stem(n) in stems]
-    newest: dict[str, int] = {}
-    for name, time in _times(context.folder, namesakes).items():
-        newest[_stem(name)] = max(time, newest.get(_stem(name), 0))
-    outdated = {name: -1 for name in untracked if times[name] < newest.get(_stem(name), 0)}
+    committed = [name for name in context.files if name not in times] if untracked else []
+    stems = set(map(_stem, committed))
+    generated = [name for name in untracked if _stem(name) in stems]
+    newest = max(_times(context.folder, committed).values(), default=0) if generated else 0
+    outdated = {name: -1 for name in generated if times[name] < newest}
     return ranks_by_time({n: time for n, time in times.items() if n not in outdated}) | outdated
 
 

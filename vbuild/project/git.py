@@ -1,6 +1,7 @@
 """What git knows about a source tree: its repositories, their files, and which have changed."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -121,3 +122,21 @@ def submodule_settings(repository: Repository) -> dict[str, dict[str, str]]:
         name, _, key = variable.removeprefix("submodule.").rpartition(".")
         sections.setdefault(name, {"name": name})[key] = value
     return {keys["path"]: keys for keys in sections.values() if "path" in keys}
+
+
+def origin_address(folder: Path) -> str:
+    """Return the web URL of the remote `origin`, which is the same over SSH and over HTTPS."""
+    return web_address(git(folder, "remote", "get-url", "origin", may_fail=True) or "")
+
+
+def web_address(url: str) -> str:
+    """Convert a git remote to a web URL without a login. Return "" for a local path."""
+    found = re.fullmatch(
+        r"(?:(\w[\w+]*)://(?:[^/]*@)?([^/]+)/|[^/@]+@([^/:]+):)([^?#]*).*", url.strip()
+    )
+    if not found:
+        return ""
+    scheme, host, path = found[1], found[2] or found[3], found[4].removesuffix(".git")
+    if scheme not in ("http", "https"):
+        scheme, host = "https", host.partition(":")[0]
+    return f"{scheme}://{host}/{path}"

@@ -50,6 +50,8 @@ class GitState:
     files: dict[str, str] = field(default_factory=dict)
     """The text of some files of its .git folder, such as HEAD and packed-refs, by name."""
     abbrev: int = 7
+    origin: str = ""
+    """The address of the remote `origin`, without credentials."""
     submodules: list[str] = field(default_factory=list)
     """The names of those that are checked out."""
 

@@ -29,8 +29,8 @@ _INSIDE = re.compile(
     r"""://(?:[^/:@\s]*:)?([^/@\s]+)@|\bpassword\s+(?:"((?:[^"\\]|\\.)*)"|(\S+))|token=([^|\s]+)"""
 )
 _PATH_AND_QUERY = re.compile(r"https?://[^/?#\s']+/?([^?#\s']*)(?:\?([^#\s']+))?")
-# A part of a URL's path that is this long may be a token, as in Cloudsmith's addresses.
-_TOKEN_IN_PATH = re.compile(r"[^/]{12,}/|(^|/)[^/.]{12,}$")
+# A part of a URL's path may be a token, as in Cloudsmith's addresses, if it has a long word.
+_TOKEN = re.compile(r"[^\W_]{14}|(?=[^\W_]{0,11}\d)[^\W_]{12}")
 # A value in a file such as .env, or in INI, YAML or JSON: quoted, or up to a comment.
 _VALUE = re.compile(
     r"""[\w"'][ \t]*(?:=|:(?!//))[ \t]*"""
@@ -40,9 +40,9 @@ _VALUE = re.compile(
 
 
 def tokens_in_urls(text: str) -> Iterator[str]:
-    """The paths and the queries of URLs that may hold a token."""
+    """The queries of URLs, and the parts of their paths that may be a token."""
     for path, query in _PATH_AND_QUERY.findall(text):
-        yield from [path.rstrip("/")] if _TOKEN_IN_PATH.search(path) else []
+        yield from filter(_TOKEN.search, path.split("/"))
         yield from [query] if query else []
 
 

@@ -117,8 +117,6 @@ class CompileSettings(StepSettings):
     """Whether native sources in its folder may belong to another package."""
     git_tag_prefix: str
     """The prefix, such as "v", of the tag that stands for VBUILD_VERSION."""
-    states_version: bool
-    """Whether pyproject.toml states the version, so that it cannot come from git."""
     withheld_manifest: str | None
     """The manifest's path, if the host has kept it out of the sources. See manifest_watch.py."""
     rendered_files: list[str]

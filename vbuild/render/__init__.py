@@ -23,7 +23,7 @@ def render_files(
 ) -> dict[Path, str]:
     """Return the text of each file that `vbuild render` writes, by path."""
     targets, folder = all_targets(manifest), layout.folder(manifest)
-    files = _pipelines(manifest, project, targets, warn)
+    files = _pipelines(manifest, project, targets)
     if not (targets := rendered_targets(targets)):
         return files
     check_distinct_wheels(targets)
@@ -46,9 +46,7 @@ def render_files(
     return files
 
 
-def _pipelines(
-    manifest: Manifest, project: Project, targets: list[Target], warn: Callable[[str], None]
-) -> dict[Path, str]:
+def _pipelines(manifest: Manifest, project: Project, targets: list[Target]) -> dict[Path, str]:
     # Import these lazily: YAML is slow to import, and a build does not need it.
     from vbuild.render.ci.buildkite import render_pipeline
     from vbuild.render.ci.common import Plan
@@ -62,6 +60,6 @@ def _pipelines(
             hint = "Give each a file of its own."
             raise manifest.source.error(("render", "github"), 'is the path of "pipeline"', hint)
         files[path] = render_workflow(plan, path)
-    for warning in plan.warnings() if files else ():
-        warn(warning)
+    if files:
+        plan.check_image_names()
     return {path: f"# {layout.NOTICE}\n{text}" for path, text in files.items()}

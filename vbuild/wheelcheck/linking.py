@@ -13,11 +13,12 @@ from vbuild.wheelcheck.contents import Contents
 from vbuild.wheelcheck.findings import Finding, Mode, some
 from vbuild.wheelcheck.policy import (
     LIBGOMP,
+    MACHINE_LIBS,
+    PROVIDES_MACHINE_LIBS,
     RUNTIME_LIBS,
     TORCH_LIBS,
     Policy,
     external_patterns,
-    machine_libs,
     matches,
 )
 
@@ -59,7 +60,7 @@ def check_copies(contents: Contents, more_external: Sequence[str], mode: Mode) -
         return
     torch = TORCH_LIBS if contents.uses_torch else ("libtorch*.so*", "libc10.so*")
     outside = (*nvidia.DRIVER_LIBS, *nvidia.LIBRARIES, *torch, *RUNTIME_LIBS, *more_external)
-    of_machine = machine_libs(contents.name)
+    of_machine = () if PROVIDES_MACHINE_LIBS.fullmatch(contents.name) else MACHINE_LIBS
     for name, binary in contents.binaries.items():
         names = [n for n in map(plain_name, (name, binary.soname)) if not may_be_copied(n)]
         if any(matches(plain, outside) for plain in names):
@@ -95,49 +96,60 @@ def check_needed(
     is_installed = mode is Mode.BEFORE_INSTALL
     gomp = [LIBGOMP] if contents.uses_torch and (is_installed or _has_libgomp(contents)) else []
     external = external_patterns([*more_external, *gomp])
-    own_folders = {layout.installed_folder(name) for name in contents.binaries}
     # What torch brings is known. Any other requirement may bring any library.
-    has_unknown = len(required) > len(contents.torch_requirements)
-    from_toolkit: dict[str, None] = {}
-    for name, binary in contents.binaries.items():
-        searched = layout.searched_folders(name, binary.rpaths)
-        looks_in_others = any(f.startswith(f"{layout.SITE}/") for f in searched - own_folders)
-        may_be_brought = (required and looks_in_others) or (has_unknown and mode is Mode.AUDIT)
-        for library in binary.needed:
-            if library in inside or policy.provides(library) or layout.is_relative(library):
-                continue
-            if "/" in library:
-                yield linked_by_path(name, library)
-            elif matches(library, nvidia.LIBRARIES) and not matches(library, more_external):
-                from_toolkit[library] = None
-            elif (
-                matches(library, external)
-                or (required and is_installed)
-                or _is_named_after(library, required)
-            ):
-                continue
-            elif may_be_brought:
-                message = f"{name} needs {library}, which one of its requirements must bring"
-                hint = "Install the wheel in a clean environment, and check that it imports."
-                yield Finding("libraries", message, hint, is_risk=True)
-            elif matches(library, machine_libs()):
-                yield needs_machines_own(name, library)._replace(is_risk=mode is Mode.AUDIT)
-            else:
-                yield Finding(
-                    "libraries",
-                    f"{name} needs {library}, which is neither in the wheel nor in {policy.name}",
-                    'Bundle it, or leave it to users by naming it in "wheel.external_libs".',
-                    audit_hint=f"Bundle it. {_ALLOW_LIBRARY}",
-                )
+    may_bring_any = mode is Mode.AUDIT and len(required) > len(contents.torch_requirements)
+    from_toolkit: list[str] = []
+    for library, users in _users_by_library(contents).items():
+        name = some(users, 2)
+        if library in inside or policy.provides(library) or layout.is_relative(library):
+            continue
+        if "/" in library:
+            yield linked_by_path(name, library)
+        elif matches(library, nvidia.LIBRARIES) and not matches(library, more_external):
+            from_toolkit.append(library)
+        elif (
+            matches(library, external)
+            or (required and is_installed)
+            or _is_named_after(library, required)
+        ):
+            continue
+        elif may_bring_any or (required and all(_looks_in_others(contents, n) for n in users)):
+            message = f"{name} needs {library}, which one of its requirements must bring"
+            hint = "Install the wheel in a clean environment, and check that it imports."
+            yield Finding("libraries", message, hint, is_risk=True)
+        elif matches(library, MACHINE_LIBS):
+            yield needs_machines_own(name, library)._replace(is_risk=mode is Mode.AUDIT)
+        else:
+            yield Finding(
+                "libraries",
+                f"{name} needs {library}, which is neither in the wheel nor in {policy.name}",
+                'Bundle it, or leave it to users by naming it in "wheel.external_libs".',
+                audit_hint=f"Bundle it. {_ALLOW_LIBRARY}",
+            )
     if from_toolkit and not (is_installed or contents.uses_torch or _requires_nvidia(required)):
         cure = "Add NVIDIA's wheels for them to its dependencies."
         yield Finding(
             "cuda-libs",
-            f"it needs {some(list(from_toolkit))}, but requires no package that has them",
+            f"it needs {some(from_toolkit)}, but requires no package that has them",
             f'{cure} If its users install a toolkit, set "wheel.cuda_libs" to "system".',
             is_risk=mode is Mode.AUDIT,
             audit_hint=f"{cure} {_ALLOW_LIBRARY}",
         )
+
+
+def _users_by_library(contents: Contents) -> dict[str, list[str]]:
+    users: dict[str, list[str]] = {}
+    for name, binary in contents.binaries.items():
+        for library in binary.needed:
+            users.setdefault(library, []).append(name)
+    return users
+
+
+def _looks_in_others(contents: Contents, name: str) -> bool:
+    """Whether a binary's RPATH leads into another package's folder."""
+    searched = layout.searched_folders(name, contents.binaries[name].rpaths)
+    own = set(map(layout.installed_folder, contents.binaries))
+    return any(folder.startswith(f"{layout.SITE}/") for folder in searched - own)
 
 
 def linked_by_path(name: str, library: str) -> Finding:
@@ -152,7 +164,7 @@ def needs_machines_own(name: str, library: str) -> Finding:
     return Finding(
         "libraries",
         f"{name} needs {library}, which loads the machine's drivers and so cannot be bundled",
-        f'Its users must install it. Say so with "wheel": {{"external_libs": ["{library}"]}}.',
+        f'Its users must install {library}, so name it in "wheel.external_libs".',
         audit_hint=_ALLOW_LIBRARY,
     )
 

@@ -26,29 +26,20 @@ RUNTIME_LIBS = (
     *("libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2", "librt.so.1", "ld-linux*"),
     *("libstdc++.so*", "libgcc_s.so*", "libpython3*.so*"),
 )
-# These load the machine's drivers or plugins, which work only with the machine's own copy. Each
-# key names the distributions that are that library itself, with its plugins.
-_LOADERS = {
-    "rdma": "ibverbs rdmacm ibumad mlx4 mlx5 efa",
-    "fabric": "fabric psm2 cxi",
-    "ucx": "ucp uct ucs ucm ucc",
-    "mpich openmpi impi": "mpi mpi_* mpich mpicxx mpifort open-pal open-rte pmix pmi pmi2",
-    "opencl": "OpenCL",
-    "vulkan": "vulkan",
-    "gdrcopy": "gdrapi",
-}
-
-
-def machine_libs(distribution: str = "") -> list[str]:
-    """Patterns for the libraries that must be the machine's own, unless `distribution` is one."""
-    return [
-        f"lib{stem}.so*"
-        for words, stems in _LOADERS.items()
-        if not re.fullmatch(
-            rf"(lib|py)?({words.replace(' ', '|')})(-core|-rt|-cu\d+)?", distribution
-        )
-        for stem in stems.split()
-    ]
+# These load the machine's drivers or plugins, which work only with the machine's own copy.
+MACHINE_LIBS = tuple(
+    f"lib{stem}.so*"
+    for stem in (
+        *("ibverbs", "rdmacm", "ibumad", "mlx4", "mlx5", "efa", "gdrapi"),
+        *("fabric", "psm2", "cxi", "ucp", "uct", "ucs", "ucm", "ucc"),
+        *("mpi", "mpi_*", "mpich", "mpicxx", "mpifort", "open-pal", "open-rte"),
+        *("pmix", "pmi", "pmi2", "OpenCL", "vulkan"),
+    )
+)
+# The distributions whose purpose is to provide one of those, together with its plugins.
+PROVIDES_MACHINE_LIBS = re.compile(
+    r"(lib|py)?(rdma-core|fabric|ucx|mpich|openmpi|impi-rt|opencl|vulkan|gdrcopy)(-cu\d+)?"
+)
 
 
 class Policy(NamedTuple):

@@ -22,7 +22,7 @@ from vbuild.wheelcheck.elf import Binary
 from vbuild.wheelcheck.findings import Finding
 from vbuild.wheelcheck.linking import linked_by_path
 from vbuild.wheelcheck.packing import pack
-from vbuild.wheelcheck.policy import LIBGOMP, external_patterns, load_policy, machine_libs, matches
+from vbuild.wheelcheck.policy import LIBGOMP, MACHINE_LIBS, external_patterns, load_policy, matches
 from vbuild.wheelcheck.results import Results
 from vbuild.wheelcheck.shipped_files import unexecutable_programs
 from vbuild.wheelcheck.tags import pythons_of
@@ -185,7 +185,7 @@ class _Repair:
         }
         gomp = [LIBGOMP] if "libgomp.so.1" in self._from_torch else []
         own = sorted({*self._contents.library_names, *from_packages, *self._from_requirements})
-        return external_patterns([*self._settings.external_libs, *machine_libs(), *gomp, *own])
+        return external_patterns([*self._settings.external_libs, *MACHINE_LIBS, *gomp, *own])
 
     def _libraries_to_bundle(self) -> dict[str, str]:
         """Map each library that must be bundled to a binary that needs it."""

@@ -30,21 +30,8 @@ def source_url(run: Run) -> str:
     urls = {name.lower(): url for name, url in run.project.package.table("project", "urls").items()}
     url = next((urls[name] for name in ("source", "source code", "repository") if name in urls), "")
     if not url and run.context.revision:
-        url = git.git(run.project.context, "remote", "get-url", "origin", may_fail=True) or ""
-    return web_address(str(url or urls.get("homepage", "")))
-
-
-def web_address(url: str) -> str:
-    """Convert a git remote to a web URL. Return "" if the remote is a local path."""
-    found = re.fullmatch(
-        r"(?:(\w[\w+]*)://(?:[^/]*@)?([^/]+)/|[^/@]+@([^/:]+):)([^?#]*).*", url.strip()
-    )
-    if not found:
-        return ""
-    scheme, host, path = found[1], found[2] or found[3], found[4].removesuffix(".git")
-    if scheme not in ("http", "https"):
-        scheme, host = "https", host.partition(":")[0]
-    return f"{scheme}://{host}/{path}"
+        url = git.origin_address(run.project.context)
+    return git.web_address(str(url or urls.get("homepage", "")))
 
 
 def refuse_credentials(values: Mapping[str, str], place: str, cure: str) -> None:

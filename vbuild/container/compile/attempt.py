@@ -30,7 +30,7 @@ from vbuild.container.compile.sdist import list_sources_read
 from vbuild.container.compile.workspace import Workspace, describe
 from vbuild.container.handover import NATIVE_SUFFIXES, Handover, keep_libraries
 from vbuild.container.observe import trace
-from vbuild.container.observe.actions import Observation, Places, observe
+from vbuild.container.observe.actions import BACKEND, Observation, Places, observe
 from vbuild.container.observe.observer import Observer, why_unavailable
 from vbuild.container.paths import BUILD_ROOT, SCRATCH, installed_packages
 from vbuild.container.reporting import StepError, send, warn
@@ -288,15 +288,23 @@ class Attempt:
         actions = self._seen.actions.values()
         programs = {action.program for action in actions}
         has_read = any(path.endswith(NATIVE_SUFFIXES) for a in actions for path in a.reads)
-        is_known = self._settings.states_version or self._run.version
+        may_be_made_up = self._workspace.checkout.lacks_tags and "git" in programs
         Handover(
             library_path,
             state.native_flags,
             state.called_compiler,
             self._native_source(),
             tried_to_compile=has_read or not programs.isdisjoint(_BUILD_TOOLS),
-            lacked_tags=self._workspace.checkout.lacks_tags and not is_known and "git" in programs,
+            lacked_tags=may_be_made_up and not (self._run.version or self._is_stated(wheel)),
         ).save(wheel.parent)
+
+    def _is_stated(self, wheel: Path) -> bool:
+        """Whether the wheel's version stands in a source that the backend has read."""
+        version = re.escape(wheel.name.split("-")[1].partition("+")[0])
+        stated = re.compile(rf"""(?mi)(^v?|["']v?|version\W+){version}(["'\s)]|$)""".encode())
+        read = self._seen.actions[BACKEND].reads.keys() & self._workspace.contents().keys()
+        paths = (Path(path) for path in read if Path(path).is_file())
+        return any(p.stat().st_size < 2**20 and stated.search(p.read_bytes()) for p in paths)
 
     def _native_source(self) -> str:
         folder = os.path.normpath(f"/{self._settings.package_dir}/x")[1:-1]

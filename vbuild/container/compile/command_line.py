@@ -6,7 +6,13 @@ SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".s", ".S")
 COMPILES = {"-c", "--compile", "-dc", "--device-c"}
 _QUESTIONS = ("--version", "-dump", "-print-", "--print-", "--help", "--list-gpu")
 # CMake and meson test the compiler in these folders, and autoconf with this file.
-_PROBES = ("/CMakeScratch/", "/CMakeTmp", "/CompilerId", "/CMakeFiles/Check", "/meson-private/")
+_PROBES = (
+    "/CMakeScratch/",
+    "/CMakeTmp",
+    "/CompilerId",
+    "/CMakeFiles/CheckCUDA/",
+    "/meson-private/",
+)
 _AUTOCONF_PROBE = " conftest."
 
 

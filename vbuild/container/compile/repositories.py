@@ -1,7 +1,7 @@
 """Make the sources a git checkout again, so that any tool gets git's true answers about them.
 
 The host sends each repository's commits, tags and index. The blobs of unchanged files are made
-here, from the sources. There are no remotes, and no old versions of files.
+here, from the sources. There are no other branches, and no old versions of files.
 """
 
 import hashlib
@@ -11,7 +11,6 @@ import shutil
 import subprocess
 import zlib
 from collections.abc import Collection
-from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import IO
@@ -19,7 +18,7 @@ from typing import IO
 from vbuild.container.paths import BUILD_ROOT, GIT_FOLDERS, SOURCE, installed_packages
 from vbuild.container.reporting import StepError
 from vbuild.protocol import checkout
-from vbuild.protocol.checkout import GITLINK, Checkout, GitState, parse_index
+from vbuild.protocol.checkout import GITLINK, Checkout, GitState, format_index, parse_index
 from vbuild.protocol.files import is_in_import_package, open_entry, remove, walk
 from vbuild.protocol.settings import MOUNT
 from vbuild.wheelcheck.findings import some
@@ -37,9 +36,13 @@ _IDENTITY = {
 }
 
 
+def _is_plain_build() -> bool:
+    return not (MOUNT / checkout.FOLDER).exists()
+
+
 def read_checkout() -> Checkout:
     """Return what the host has sent or, in a plain Docker build, what the context shows."""
-    if (MOUNT / checkout.FOLDER).exists():
+    if not _is_plain_build():
         return Checkout.load(MOUNT / checkout.FOLDER)
     times = {name: (SOURCE / name).lstat().st_mtime_ns for name in walk(SOURCE, (".git",))}
     found = Checkout(ranks=checkout.ranks_by_time(times))
@@ -54,7 +57,7 @@ def read_checkout() -> Checkout:
 
 def check_tracked_files_are_known(found: Checkout, package_dir: str) -> None:
     """In a plain Docker build, raise if setuptools would ask about a file that no index covers."""
-    if (MOUNT / checkout.FOLDER).exists() or "setuptools_scm" not in installed_packages():
+    if not _is_plain_build() or "setuptools_scm" not in installed_packages():
         return
     if (SOURCE / package_dir / "PKG-INFO").exists():
         return
@@ -82,30 +85,23 @@ def install(found: Checkout, top: Path, hidden: Collection[Path], tag: str | Non
     states = found.repositories or ([GitState("")] if tag else [])
     if not shutil.which("git"):
         return
-    used: set[Path] = set()
+    used: set[str] = set()
     for number, state in enumerate(states):
         folder, tree = GIT_FOLDERS / str(number), top / state.prefix
         is_overruled = bool(tag) and not number
         _create(folder, state, tree)
-        entries = parse_index(state.index)
         changed = set(state.changed)
-        same = dict.fromkeys(e.path for e in entries if is_overruled or e.path not in changed)
-        _git(folder, "update-index", "-z", "--index-info", stdin=state.index)
-        # The host's git has decided which files are unchanged. It may use filters such as Git LFS,
-        # and it sees the files outside the context.
-        listed = "".join(f"{path}\0" for path in same)
-        _git(folder, "update-index", "--assume-unchanged", "-z", "--stdin", stdin=listed)
-        for entry in entries:
-            if entry.mode != GITLINK and entry.path not in changed:
-                used.add(_add_blob(folder, entry.id, tree / entry.path, hidden))
+        used |= _fill_index(folder, state.index, tree, hidden, changed, is_overruled)
         if number and tree.is_dir():
             remove(tree / ".git")
             (tree / ".git").symlink_to(folder)
         if tag and is_overruled:
-            _overrule(state, tag)
-    for path in set(_BLOBS.glob("*/*")) - used:
-        path.unlink()
+            _overrule(tag)
+        elif _is_plain_build():
+            _make_head_match_index(folder)
     if states:
+        for id in _kept_blobs() - used:
+            (_BLOBS / id[:2] / id[2:]).unlink()
         _POINTER.write_text(f"gitdir: {_OUTERMOST}\n")
 
 
@@ -156,6 +152,7 @@ def _create(folder: Path, state: GitState, tree: Path) -> None:
         f"[core]\nrepositoryformatversion = {int(is_sha256)}\nbare = false",
         f"worktree = {_quoted(str(tree))}\nabbrev = {state.abbrev}",
         "[extensions]\nobjectformat = sha256" if is_sha256 else "",
+        f'[remote "origin"]\nurl = {_quoted(state.origin)}' if state.origin else "",
         # What the build itself writes, such as NAME.egg-info, must not make the version dirty.
         "" if state.has_untracked else "[status]\nshowUntrackedFiles = no",
         # `git submodule update` in a setup.py then leaves them as the checkout has them.
@@ -168,11 +165,14 @@ def _create(folder: Path, state: GitState, tree: Path) -> None:
     _BLOBS.mkdir(exist_ok=True)
     files = {
         "HEAD": "ref: refs/heads/main\n",
+        # Some builds depend on this file, to notice a new commit.
+        "logs/HEAD": "",
         "config": "".join(f"{lines}\n" for lines in config),
         "objects/info/alternates": "".join(f"{store}\n" for store in stores if store.exists()),
         **state.files,
     }
-    (folder / "refs" / "tags").mkdir(parents=True)
+    for name in ("refs/tags", "hooks"):
+        (folder / name).mkdir(parents=True)
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(os.fsencode(text))
@@ -182,21 +182,58 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _add_blob(folder: Path, id: str, source: Path, hidden: Collection[Path]) -> Path:
-    """Provide the blob of an unchanged file, as `git archive` needs. Return its path in _BLOBS."""
-    kept, own = _BLOBS / id[:2] / id[2:], folder / "objects" / id[:2] / id[2:]
-    if kept.exists():
-        return kept
-    is_there = source not in hidden and (source.is_file() or source.is_symlink())
+def _fill_index(
+    folder: Path,
+    index: str,
+    tree: Path,
+    hidden: Collection[Path],
+    changed: Collection[str],
+    hides_changes: bool,
+) -> set[str]:
+    """Write the index, and the blobs of the unchanged files. Return the ids of those."""
+    entries = parse_index(index)
+    # The host's git has decided which files are unchanged. It may use filters such as Git LFS, and
+    # it sees the files outside the context.
+    same = {
+        e.path: e._replace(stage="0") for e in entries if hides_changes or e.path not in changed
+    }
+    listing = format_index([*same.values(), *(e for e in entries if e.path not in same)])
+    _git(folder, "update-index", "-z", "--index-info", stdin=listing)
+    names = "".join(f"{path}\0" for path in same)
+    _git(folder, "update-index", "--assume-unchanged", "-z", "--stdin", stdin=names)
+
+    # `git add -N` puts the empty blob into the index.
+    if changed:
+        _git(folder, "hash-object", "-w", "--stdin")
+    sources: dict[str, list[str]] = {}
+    for entry in entries:
+        if entry.mode != GITLINK and entry.path not in changed:
+            sources.setdefault(entry.id, []).append(entry.path)
+    for id in sources.keys() - _kept_blobs():
+        # Several files can have one blob, and the build may not get all of them.
+        paths = (tree / name for name in sources[id])
+        _add_blob(folder, id, next((p for p in paths if _is_readable(p, hidden)), None))
+    return set(sources)
+
+
+def _kept_blobs() -> set[str]:
+    return {name.replace("/", "") for name in walk(_BLOBS, ("draft",))}
+
+
+def _is_readable(source: Path, hidden: Collection[Path]) -> bool:
+    return source not in hidden and (source.is_file() or source.is_symlink())
+
+
+def _add_blob(folder: Path, id: str, source: Path | None) -> None:
+    """Provide the blob of an unchanged file, as `git archive` needs."""
     draft = _BLOBS / "draft"
-    with open_entry(source)[1] if is_there else BytesIO() as content:
+    with open_entry(source)[1] if source else BytesIO() as content:
         is_same = _write_blob(content, draft, "sha1" if len(id) == 40 else "sha256") == id
     # A file that a filter has changed, or that the build does not get, has another hash. It stands
     # in for the real blob in this build only.
-    with suppress(FileExistsError):
-        (kept if is_same else own).parent.mkdir()
-    shutil.move(draft, kept if is_same else own)
-    return kept
+    path = (_BLOBS if is_same else folder / "objects") / id[:2] / id[2:]
+    path.parent.mkdir(exist_ok=True)
+    shutil.move(draft, path)
 
 
 def _write_blob(content: IO[bytes], path: Path, algorithm: str) -> str:
@@ -213,10 +250,9 @@ def _write_blob(content: IO[bytes], path: Path, algorithm: str) -> str:
     return digest.hexdigest()
 
 
-def _overrule(state: GitState, tag: str) -> None:
-    refs = state.files.get("packed-refs", "").splitlines(keepends=True)
-    branches = "".join(line for line in refs if " refs/tags/" not in line)
-    (_OUTERMOST / "packed-refs").write_bytes(os.fsencode(branches))
+def _overrule(tag: str) -> None:
+    # Only the tags are in this file.
+    remove(_OUTERMOST / "packed-refs")
     _git(_OUTERMOST, "config", "status.showUntrackedFiles", "no")
     _make_head_match_index(_OUTERMOST)
     _git(_OUTERMOST, "tag", "-a", "-m", tag, tag)

@@ -1,7 +1,7 @@
 """Check that a command could start, without starting it: `entrypoint.py PROGRAM ARGUMENT...`.
 
 The program may be a server, or need a GPU. So this only finds it and its interpreter or libraries.
-Of a Python program it also runs the top-level imports. It runs as the image's user, on its Python.
+Of a Python program it also runs the imports at its top. It runs as the image's user, on its Python.
 """
 
 from __future__ import annotations
@@ -13,12 +13,15 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 
 def _run_imports(source: bytes, name: str, package: str | None = None) -> None:
     tree = ast.parse(source, name)
-    tree.body = [node for node in tree.body if isinstance(node, (ast.Import, ast.ImportFrom))]
+    statements = tree.body[ast.get_docstring(tree) is not None :]
+    # Any other statement may start the program, or change sys.path for the imports after it.
+    tree.body = list(takewhile(lambda n: isinstance(n, (ast.Import, ast.ImportFrom)), statements))
     exec(compile(tree, name, "exec"), {"__name__": "entrypoint", "__package__": package})
 
 
@@ -74,4 +77,6 @@ def check(program: str, arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    # That is this file's folder.
+    del sys.path[0]
     check(sys.argv[1], sys.argv[2:])

@@ -92,7 +92,7 @@ def check_image() -> None:
 
 def _check_entrypoint(entrypoint: list[str], env: dict[str, str], user: int) -> None:
     print(f"Checking that {entrypoint[0]} can start", flush=True)
-    command = [str(PYTHON), "-I", "-B", str(Path(__file__).with_name("entrypoint.py")), *entrypoint]
+    command = [str(PYTHON), "-B", str(Path(__file__).with_name("entrypoint.py")), *entrypoint]
     if why := loading.try_command(command, env, user=user, folder=str(Path.cwd())):
         message = f"[entry-points] the image's entrypoint, {entrypoint[0]}, cannot start:"
         hint = (

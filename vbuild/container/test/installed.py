@@ -22,7 +22,7 @@ from vbuild.wheelcheck import layout, ldd, nvidia
 from vbuild.wheelcheck.contents import Contents
 from vbuild.wheelcheck.findings import Finding, some
 from vbuild.wheelcheck.linking import needs_machines_own
-from vbuild.wheelcheck.policy import load_policy, machine_libs, matches
+from vbuild.wheelcheck.policy import MACHINE_LIBS, load_policy, matches
 
 _DECLARE = (
     "Add the package that has it to the project's dependencies. If users must install a library "
@@ -203,7 +203,7 @@ class InstalledWheel:
             if matches(library, nvidia.LIBRARIES) and not may_be_given:
                 self._from_toolkit[library] = None
                 continue
-            if matches(library, machine_libs()) and not may_be_given:
+            if matches(library, MACHINE_LIBS) and not may_be_given:
                 yield library, needs_machines_own(name, library)
                 continue
             where = f"loads it from {at}, which its users lack" if at else "does not find it"

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -224,25 +224,21 @@ class Plan:
             dict.fromkeys([self.project, *(self._project.name_of(t.package) for t in asking)])
         )
 
-    def warnings(self) -> Iterator[str]:
-        """Warn of two images with one name.
+    def check_image_names(self) -> None:
+        """Raise if two images have one name.
 
-        `vbuild build` refuses that, but it cannot see it here, since each job builds only its own.
+        `vbuild build` refuses that too, but in CI each job builds and sees only its own.
         """
         owners: dict[tuple[str, str], Target] = {}
         for target in self.pushed:
             for image in self._pushed_images[target.name]:
                 for name in sorted(_names(target, image)):
                     if (other := owners.setdefault((name, target.arch), target)) is not target:
-                        where = self.manifest.source.where(
-                            target.variant.image_key(image.name, "tags")
+                        raise self.manifest.source.error(
+                            target.variant.image_key(image.name, "tags"),
+                            f"the pipeline pushes both {other.name} and {target.name} as {name}",
+                            "Put {variant} and {python_tag} in the tag.",
                         )
-                        yield (
-                            f"{where}: the pipeline pushes both {other.name} and {target.name} as "
-                            f"{name}, and the last would win\n"
-                            "  Put {variant} and {python_tag} in the tag."
-                        )
-                        return
 
     @property
     def repositories(self) -> set[str]:
