@@ -88,7 +88,10 @@ def test_a_tiny_build_is_not_stuck_behind_a_hundred_slow_compiles(tmp_path):
     running.finish(143)
 
 
-HOLDS_ITS_SLOT = '#!/bin/sh\necho "holding the slot" >&2; exec sleep 600\n'
+HOLDS_ITS_SLOT = """#!/bin/sh
+case "$*" in *" -c "*csrc*) echo "holding the slot" >&2; sleep 600;; esac
+exec gcc "$@"
+"""
 PROBES = """\
 import subprocess
 subprocess.run(["gcc", "-c", "csrc/extra.c", "-o", "probe.o"], timeout=60, check=True)

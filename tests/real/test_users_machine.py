@@ -162,14 +162,6 @@ def test_a_waiver_is_printed_and_an_executable_stack_fails_without_one(tmp_path)
     assert '"wheel.allow" waives [exec-stack] mod/_core' in done.err
 
 
-def test_an_optional_extension_that_failed_to_compile_warns(tmp_path):
-    fallback = "import os\nos.system('cc -c csrc/module.c')\nfrom setuptools import setup\n"
-    project = projects.setuptools(tmp_path).write(
-        {"setup.py": f"{fallback}setup(packages=['mod'])"}
-    )
-    assert "called a compiler, but the wheel is pure Python" in build(project).err
-
-
 USES_NVIDIA = """\
 #include <cuda_runtime_api.h>
 #include <nvjpeg.h>

@@ -86,14 +86,19 @@ def test_a_url_is_in_the_cache_key_but_in_no_argument():
         ("https://b:two@other.com/b", {}, True),
         ("https://a:one@h.com/b", {"VBUILD_INDEX_URL": "https://h.com/replaced"}, True),
         ("https://b:two@h.com:8443/b", {}, False),
-        ("https://h.com/public", {}, False),
-        ("https://a:one@h.com/b", {"VBUILD_TORCH_INDEX_URL": "https://h.com/torch"}, False),
+        ("https://h.com:8443/public", {}, False),
     ],
 )
 def test_a_login_goes_into_the_netrc_only_if_its_whole_host_has_it(second, stated, is_shared):
     access = Access(Options(index_url="https://a:one@h.com/a", extra_index_url=[second]), [stated])
     assert ("machine h.com" in access.secrets.get("netrc", "")) == is_shared
     assert ("a:one@" in access.urls["VBUILD_INDEX_URL"]) != is_shared
+
+
+def test_an_index_without_a_login_beside_one_with_a_login_is_refused(project, vbuild):
+    project.configure(extra_index_urls=["https://h.com/public"])
+    said = vbuild("build", "--dry-run", "--index-url=https://a:hunter22@h.com/a", code=2).err
+    assert "one index on h.com has no login" in said and "hunter22" not in said
 
 
 LOGIN, IN_PATH = "https://me:hunter22@h.com/simple", "https://h.com/hunter22hunter22/simple"

@@ -131,11 +131,20 @@ def _parse_url(url: str) -> SplitResult:
 def _hosts_with_several_logins(
     given: Mapping[str, list[SplitResult]], other_indexes: Iterable[str]
 ) -> set[str]:
-    """An index without a login counts too, because it must not be sent another's."""
+    """Raise for an index without a login: pip and uv would send it another's from its server."""
     urls = [url for name, own in given.items() for url in own if url.username or name in _INDEXES]
+    urls += map(urlsplit, other_indexes)
     logins: dict[str, set[tuple[str | None, str | None]]] = {}
-    for url in (*urls, *map(urlsplit, other_indexes)):
+    for url in urls:
         logins.setdefault(url.hostname or "", set()).add((url.username, url.password))
+    servers = {url.netloc.rpartition("@")[2] for url in urls if url.username}
+    for url in urls:
+        if url.netloc in servers:
+            raise InputError(
+                f"one index on {url.netloc} has no login, and would be sent that of another URL",
+                hint="Put a login into each URL on that server. If one login is for all of them, "
+                "take it out of the URLs, and pass --secret id=netrc,src=FILE.",
+            )
     return {host for host, own in logins.items() if len(own) > 1}
 
 

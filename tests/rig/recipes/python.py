@@ -31,6 +31,7 @@ _BUILD_VARIABLES = {
 
 # On manylinux, these are linked to libcrypt.so.1, which no policy allows.
 _NEEDS_LIBCRYPT = ("3.9", "3.10")
+_USED_MOST = ("3.12", "3.13")
 
 
 def _interpreter(root: Path, version: str) -> None:
@@ -46,7 +47,12 @@ def _interpreter(root: Path, version: str) -> None:
         prune(prefix, "lib/libcrypt.so.1*")
     remove(*(path for path in prefix.glob("bin/*") if not re.match("python|pip", path.name)))
     remove(*(path for path in prefix.glob("include/*") if not path.name.startswith("python")))
-    prune(prefix, "compiler_compat", "x86_64-conda*", "man", "share/man", "share/doc", "lib/*.a")
+    prune(prefix, "compiler_compat", "x86_64-conda*", "man", "share", "lib/*.a")
+    # The rig's BuildKit hashes a whole image for each step with a secret, so every file costs time.
+    prune(
+        prefix, "lib/*tcl*", "lib/*tk8*", "lib/tdbc*", "lib/thread*", "lib/sqlite3.*", "lib/libitm*"
+    )
+    prune(library, "idlelib", "tkinter", "turtledemo", "lib2to3", "test", "lib-dynload/_tkinter*")
     # manylinux has no libpython, so a build that links to it has to fail here too.
     prune(prefix, "lib/libpython*", "lib/python*/config-*/libpython*")
     # An extension must get the system's C++ runtime, not a newer one through Python's RPATH.
@@ -57,8 +63,11 @@ def _interpreter(root: Path, version: str) -> None:
     variables = runpy.run_path(str(data))["build_time_vars"] | _BUILD_VARIABLES
     lines = "".join(f"    {name!r}: {value!r},\n" for name, value in variables.items())
     write(data, f"# Read by the sysconfig module.\nbuild_time_vars = {{\n{lines}}}\n")
-    # Otherwise every RUN would compile the modules that it imports.
-    run(prefix / "bin/python", "-m", "compileall", "-q", "-x", "/tests?/|idlelib", library)
+    if version in _USED_MOST:
+        # Otherwise every RUN would compile the modules that it imports.
+        run(prefix / "bin/python", "-m", "compileall", "-q", "-x", "/tests?/", library)
+    else:
+        prune(library, "**/__pycache__")
 
 
 INTERPRETERS = {

@@ -64,6 +64,7 @@ def _system(root: Path) -> None:
     run("chroot", root, "localedef", "-i", "en_US", "-f", "UTF-8", "en_US.UTF-8")
     run("chroot", root, "git", "config", "--system", "safe.directory", "*")
     prune(root, "tmp/*", "var/cache/dnf/*", "usr/bin/apt*", "usr/share/i18n")
+    prune(root, "usr/share/perl", "usr/lib/*/perl")
 
 
 def _use_lib64(root: Path) -> None:

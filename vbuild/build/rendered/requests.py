@@ -70,6 +70,8 @@ class Requests:
 
     def _render(self, selected: set[str]) -> None:
         run, compiled = self.run, state.folder("templates", __version__)
+        # Each of our steps that downloads has the netrc. One in a project's template may not.
+        downloads = ["id=netrc", *(["env.sh"] if run.manifest.document.render.templates else [])]
         for name, own in layout.dockerfiles(
             run.manifest, rendered_targets(run.all_targets)
         ).items():
@@ -86,7 +88,10 @@ class Requests:
                     with_matrix=False,
                     gpu_test=self._gpu_test,
                 )
-                text, scope = with_secret(text, name, URLS_SECRET), run.options.cache_scope
+                text, scope = (
+                    with_secret(text, name, URLS_SECRET, downloads),
+                    run.options.cache_scope,
+                )
                 self._dockerfiles[name] = in_scope(text, name, run.project.name, scope)
 
     def stage(self) -> None:

@@ -52,7 +52,8 @@ def variables(checkout: Checkout) -> dict[str, str]:
         Variable.VERSION: version,
         Variable.COMMIT: [os.environ.get("VBUILD_COMMIT"), os.environ.get("VBUILD_DIRTY")],
         Variable.HISTORY: [given, *((s.files, s.abbrev, s.origin, s.submodules) for s in states)],
-        Variable.INDEX: [(s.index, s.changed, s.has_untracked) for s in states],
+        Variable.INDEX: [s.index for s in states],
+        Variable.CHANGES: [(s.changed, s.has_untracked) for s in states],
     }
     return {variable.name: short_digest(json.dumps(value)) for variable, value in values.items()}
 

@@ -19,6 +19,7 @@ BACKEND, _SCRIPT = "backend", "before_build"
 _TEMPORARY = re.compile(r"/tmp/[\w.-]+")
 # CMake gives a CUDA link this option after its first configure only. It changes no result.
 _LINK_DEPFILE = re.compile(f"-Wl,--dependency-file=[^{trace.WORD_END}]*{trace.WORD_END}")
+_PLAIN_LISTING = {"--git-dir", "-C", "-z", "--recurse-submodules", "--"}
 _TOOLCHAIN = re.compile(
     r"(.*-)?(g?cc|[gc]\+\+|clang(\+\+)?|gfortran|flang|ic[cx]|icpx|nvcc(\.real)?|rustc|go|zig"
     r"|as|ld(\.\w+)?|collect2|ptxas)(-\d+)?"
@@ -69,6 +70,8 @@ class Action:
     """It read a file that a script wrote and that no longer exists."""
     is_up_to_date: bool = False
     failed: bool = False
+    only_lists_tracked_files: bool = False
+    """It is a plain `git ls-files`, whose answer is the same whichever files have changed."""
 
     @property
     def is_native(self) -> bool:
@@ -207,6 +210,9 @@ class _Reader:
         process.ancestors += (process.action,)
         process.action = self._action(key, role, program, process.command)
         process.has_own_action = True
+        words = process.command.split(trace.WORD_END)
+        options = {word for word in words if word.startswith("-")}
+        process.action.only_lists_tracked_files = "ls-files" in words and options <= _PLAIN_LISTING
         if process.crate:
             self._seen.crates[key] = process.crate
 

@@ -35,9 +35,11 @@ class Variable(Enum):
         rb"SKBUILD_PROJECT_VERSION",
     )
     COMMIT = (rb"VBUILD_(COMMIT|DIRTY|(?![A-Z]))",)
-    # These two are files, so their patterns are for paths.
+    # These are files, so their patterns are for paths.
     HISTORY = (b"^%s/" % bytes(GIT_FOLDERS),)
     INDEX = (rb"^%s/\d+/index$" % bytes(GIT_FOLDERS),)
+    # The index also says which files have changed.
+    CHANGES = (rb"^%s/[0-9]+/index$" % bytes(GIT_FOLDERS),)
 
     @property
     def patterns(self) -> list[re.Pattern[bytes]]:
@@ -55,7 +57,9 @@ def reader_of(variable: Variable, actions: Iterable[Action]) -> tuple[Action, st
     patterns = variable.patterns
     is_named_in = cache(lambda path: _is_named_in(path, patterns))
     for action in actions:
-        if variable in (Variable.HISTORY, Variable.INDEX):
+        if variable is Variable.CHANGES and action.only_lists_tracked_files:
+            continue
+        if variable in (Variable.HISTORY, Variable.INDEX, Variable.CHANGES):
             if any(patterns[0].search(os.fsencode(path)) for path in action.outside):
                 return action, "git's repository"
             continue
