@@ -14,7 +14,7 @@ from tests.support.running import VBUILD, build, value_of, vbuild
 
 IN_THE_SHELL = """
 test "$FROM_BEFORE_BUILD $(cat /run/secrets/token) $PWD" = "yes hunter22 /build/src"
-grep -q "before_build: .*no-such-command" /build/last-build.log
+grep -q "before_build: line 1: no-such-command" /build/last-build.log
 grep -c "csrc/extra.c:1" /build/last-build.log
 test -s /build/work/CMakeFiles/CMakeConfigureLog.yaml
 if rebuild >&2; then exit 9; fi

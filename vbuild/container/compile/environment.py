@@ -118,6 +118,8 @@ def before_build(
     # Save the environment in an EXIT trap, so that it also works if the script calls `exit 0`.
     # Keep this on one line, so that line numbers in errors match the user's script.
     save = f"vbuild_printer=$1; trap '{sys.executable} -IS -c \"$vbuild_printer\" >{dump}' EXIT; "
+    # AlmaLinux 8's bash counts the lines of `-c` from 0.
+    save += """[ $LINENO = 1 ] || set -- "$1" $'\\n'"$2"; """
     if env.get("VBUILD_VERSION"):
         # Scripts read this variable. It is not exported, so projects they install do not see it.
         save += ': "${SETUPTOOLS_SCM_PRETEND_VERSION:=$VBUILD_VERSION}"; '

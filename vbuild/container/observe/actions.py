@@ -19,7 +19,7 @@ BACKEND, _SCRIPT = "backend", "before_build"
 _TEMPORARY = re.compile(r"/tmp/[\w.-]+")
 # CMake gives a CUDA link this option after its first configure only. It changes no result.
 _LINK_DEPFILE = re.compile(f"-Wl,--dependency-file=[^{trace.WORD_END}]*{trace.WORD_END}")
-_PLAIN_LISTING = {"--git-dir", "-C", "-z", "--recurse-submodules", "--"}
+_PLAIN_LISTING = {"--git-dir", "-C", "-z", "-s", "--recurse-submodules", "--"}
 _TOOLCHAIN = re.compile(
     r"(.*-)?(g?cc|[gc]\+\+|clang(\+\+)?|gfortran|flang|ic[cx]|icpx|nvcc(\.real)?|rustc|go|zig"
     r"|as|ld(\.\w+)?|collect2|ptxas)(-\d+)?"
