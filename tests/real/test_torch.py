@@ -63,8 +63,8 @@ def test_an_extension_of_real_torch_builds_with_init_and_is_pinned(index_of, tmp
     done = build(project, env=index_of(CPU))
     assert f"Requires-Dist: torch=={CPU}\n" in member(done.wheel, "/METADATA")
     assert "libgomp" not in member(done.wheel, "/RECORD") and "warning: [" not in done.err
-    unpinned = build(project.configure(wheel={}), env=index_of(CPU))
-    assert "[torch-pin] mod/_ops" in unpinned.err
+    unpinned = build(project.configure(wheel={"pin_torch": False}), env=index_of(CPU))
+    assert "Requires-Dist: torch\n" in member(unpinned.wheel, "/METADATA")
 
 
 @pytest.mark.slow

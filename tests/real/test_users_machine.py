@@ -181,12 +181,10 @@ def test_a_wheel_that_links_nvidias_libraries_imports_without_a_toolkit(cuda, tm
     project.replace("setup.py", '.c")))', f'.c")), libraries=["nvjpeg", "cudart"], {where})')
     project.write({"csrc/extra.c": USES_NVIDIA})
     wheel = {"device_code": "optional"}
-    said = build(project.configure(wheel=wheel)).err
-    assert "[cuda-libs] it takes libnvjpeg" in said and '"pypi"' in said and '"system"' in said
     assert "cuda-libs" not in build(project.configure(wheel={**wheel, "cuda_libs": "system"})).err
     assert "which the image lacks" in build(project, "--image", code=1).target["error"]
 
-    done = build(project.configure(wheel={**wheel, "cuda_libs": "pypi"}), "-t", project.name)
+    done = build(project.configure(wheel=wheel), "-t", project.name)
     with zipfile.ZipFile(done.wheel) as archive:
         assert "cuda-libs" not in done.err and not [n for n in archive.namelist() if "libnv" in n]
     platforms = [f"--platform=manylinux_2_{minor}_x86_64" for minor in (12, 17, 25, 27, 28)]

@@ -153,6 +153,13 @@ def test_neither_logins_nor_old_contents_are_sent(project, builder):
     assert "remote.origin.url=https://example.com/mod\n" in said
 
 
+def test_a_clone_may_lack_the_old_content_of_a_changed_file(project, builder):
+    old = project.commit().git("rev-parse", "HEAD:csrc/value.h").strip()
+    (project / ".git/objects" / old[:2] / old[2:]).unlink()
+    project.write({"csrc/value.h": "#define VALUE 77\n"})
+    assert "csrc/value.h" in ask(builder(project.root).tree, "git status --short")
+
+
 def test_what_the_build_writes_does_not_make_a_clean_checkout_dirty(project, builder):
     assert ask(builder(project.commit().root).tree, "touch new; git status --short") == ""
 

@@ -58,8 +58,7 @@ def write_checkout(context: Context, unchanged: Collection[str], store: Path, fo
         inside = (path for path in changed if (repository.prefix + path).startswith(context.prefix))
         ids = [id for path in inside for id in repository.changed[path]]
         ids += [e.id for e in repository.index if repository.prefix + e.path in outer_attributes]
-        blobs = "".join(f"{id}\n" for id in ids)
-        if blobs:
+        if blobs := _present(repository, ids):
             packs.add(repository, blobs, partial(str, blobs))
         states.append(state)
     packs.drop_unused()
@@ -73,6 +72,14 @@ def write_checkout(context: Context, unchanged: Collection[str], store: Path, fo
     # File modes are part of the cache key, which must not depend on the user's umask.
     for path in (folder, *folder.rglob("*")):
         path.chmod(0o755 if path.is_dir() else 0o644)
+
+
+def _present(repository: git.Repository, ids: list[str]) -> str:
+    """List those of the objects that the repository has. A partial clone may lack some."""
+    asked = "".join(f"{id}\n" for id in ids)
+    said = asked and git.git_bytes(repository.folder, "cat-file", "--batch-check", stdin=asked)
+    answers = (line.split() for line in os.fsdecode(said or b"").splitlines())
+    return "".join(f"{id}\n" for id, kind, *_ in answers if kind != "missing")
 
 
 class _Packs:
