@@ -96,7 +96,7 @@ def _exported(
     conditions = [] if globs else [f"label={EXPORT_LABEL}.project={project}"]
     for cache in caches:
         tool, _, scope = cache.name.partition("/")
-        if tool in ("ccache", "cargo-target"):
+        if tool in ("ccache", "records"):
             conditions.append(f"label={EXPORT_LABEL}.mount={cache.record.mount}")
             # Exports in format 1 have no label. A `*` matches only one component of a name.
             tag = f"cache-{project}-{scope}-{tool}"

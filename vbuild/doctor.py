@@ -21,6 +21,7 @@ from vbuild.report.words import size
 # A CUDA builder image, torch and their caches take about this much.
 _ENOUGH_DISK = 50 * budget.GIB
 _LONG_ENOUGH_HOURS = 7 * 24
+_YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 _OLDEST = {"buildx": client.OLDEST_BUILDX, "buildkit": client.OLDEST_BUILDKIT, "engine": (25,)}
 
 
@@ -32,9 +33,12 @@ class Finding(NamedTuple):
 
 
 def examine(
-    names: Sequence[str], job_memory_gb: float, nvcc_threads: int
+    names: Sequence[str], job_memory_gb: float, nvcc_threads: int, platforms: Sequence[str]
 ) -> tuple[list[Finding], list[str], int]:
-    """The findings, notes on what could not be read, and the exit code."""
+    """The findings, notes on what could not be read, and the exit code.
+
+    `platforms` are those that the project builds for.
+    """
     findings = list(_folders())
     code = int(any(finding.status == "error" for finding in findings))
     try:
@@ -42,6 +46,7 @@ def examine(
     except EngineError as error:
         return [Finding("error", "docker", error.message, error.hint or ""), *findings], [], 3
     own = [f for builder in builders for f in _builder(builder, job_memory_gb, nvcc_threads)]
+    own += observing(builders, platforms)
     for node in dict.fromkeys(text for builder in builders for text in builder.skipped):
         own.append(Finding("warning", "node", node, "Builds skip it. Start it, or remove it."))
     return [*own, *findings], [note for b in builders for note in b.capacity.notes], code
@@ -97,6 +102,23 @@ def _store(builder: Builder) -> Finding:
         "classic": ". The local engine has the classic store, so attestations need --push",
     }
     return Finding("ok", "store", said + lacks.get(images.store_of(builder.docker), ""))
+
+
+def observing(builders: Sequence[Builder], platforms: Sequence[str]) -> Iterator[Finding]:
+    """Warn where the observer cannot run. It needs ptrace and seccomp."""
+    result = "so no command is replayed, and ccache stores no object"
+    for platform in platforms:
+        is_native = any(builder.platforms[0].startswith(platform) for builder in builders)
+        if not is_native and any(platform in builder.platforms for builder in builders):
+            hint = "Name a builder on such a machine with --builder."
+            yield Finding("warning", "replay", f"{platform} is emulated, {result}", hint)
+    for builder in builders:
+        if "runsc" in builder.runtime:
+            said = f"{builder.name} runs its containers in gVisor, {result}"
+            yield Finding("warning", "replay", said, "Use a builder with the runtime runc.")
+        if builder.data_folder and _YAMA.exists() and int(_YAMA.read_text()) > 1:
+            said = f"this machine forbids ptrace, {result}"
+            yield Finding("warning", "replay", said, "Set kernel.yama.ptrace_scope to 1.")
 
 
 def hashing(buildkit: str) -> Iterator[Finding]:

@@ -38,7 +38,7 @@ def test_a_build_and_its_rebuilds(tmp_path, setup):
     assert value_on(setup, build(project).wheel) == 1
     assert not steps_run(build(project).err)
     warm = build(project.set_value(2))
-    assert "keeping the build folder" in warm.err and value_on(setup, warm.wheel) == 2
+    assert "1 compile and 1 link ran" in warm.err and value_on(setup, warm.wheel) == 2
     assert warm.target["sha256"] == build(project, "--no-cache").target["sha256"]
     broken = build(project.write({"csrc/extra.c": "not C"}), code=1)
     assert "csrc/extra.c:1" in broken.target["error"]
@@ -107,7 +107,9 @@ def test_caches_come_back_from_a_registry(tmp_path, setup, registry):
     assert setup.kind == "remote" or f"the engine's copy of {registry}:cache-" in pruned
     setup.engine.docker("builder", "prune", "--all", "--force")
     done = build(project.set_value(2), f"--cache-from={registry}")
-    assert (done.target["cache_hits"], done.target["cache_misses"]) == (1, 1)
+    # Records hold only on the layers on which they were made.
+    hits = int(setup.kind == "classic")
+    assert (done.target["cache_hits"], done.target["cache_misses"]) == (hits, 1)
     assert value_on(setup, done.wheel) == 2
     assert ("=> deps" in done.err) == (setup.kind == "classic")
 
@@ -117,7 +119,7 @@ def test_a_registry_that_only_the_engine_trusts(tmp_path, setup, tls_registry):
     repository = f"{tls_registry}/{project.name}"
     build(project, f"--cache-to={repository}")
     vbuild(project, "cache", "prune")
-    assert build(project.set_value(2), f"--cache-from={repository}").target["cache_hits"] == 1
+    assert build(project.set_value(2), f"--cache-from={repository}").target["cache_misses"] == 1
 
     own = projects.Project(tmp_path / "own").write({"Dockerfile": f"FROM {image('busybox')}\n"})
     settings = {"repository": repository, "tags": ["all"]}

@@ -64,7 +64,7 @@ def test_what_the_build_saw_to_be_wrong_fails_when_cached_too_until_it_is_waived
     error = rejected(project)
     assert "[native-cpu] csrc/extra.c was compiled with -march=native" in error
     assert 'add "version" and "native-cpu" to "wheel.allow"' in error
-    assert "[native-cpu]" in rejected(project.write({"README.md": "The last wheel is reused.\n"}))
+    assert "[native-cpu]" in rejected(project.write({"README.md": "The backend is replayed.\n"}))
     done = build(project.configure(wheel={"allow": ["version", "native-cpu"]}))
     assert done.err.count('"wheel.allow" waives') == 2
 

@@ -109,7 +109,7 @@ def test_packages_get_each_others_wheels_and_an_edit_rebuilds_one(tmp_path):
         "plugin-cpu-cp312-x86_64"
     ]
     assert "edited" in member(after["plugin-cpu-cp312-x86_64"]["wheel"], "plugin.py")
-    assert second.err.count("which the last build did not read, so the last wheel is reused") == 2
+    assert second.err.count("plugin.py changed: nothing ran") == 2
 
     shutil.rmtree(project / "dist")
     project.replace("packages/helper/pyproject.toml", "0.7", "0.8")

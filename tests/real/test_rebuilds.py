@@ -159,7 +159,7 @@ def test_only_what_changed_is_compiled_and_the_build_says_why(tmp_path):
     one = "--python=3.12"
     done = build(project.replace("csrc/kernel.cu", "7", "8"), one)
     assert done.target["cache_misses"] == 1 and "rebuilding: csrc/kernel.cu changed" in done.err
-    assert "starting again" not in done.err
+    assert "csrc/kernel.cu changed: 1 compile and 1 link ran" in done.err
     project.write({"README.md": "More."}).replace(
         "pyproject.toml", "version =", "description = 'x'\nversion ="
     )

@@ -8,6 +8,7 @@ import pytest
 from tests import rig
 from tests.rig import debian
 from tests.support import projects
+from tests.support.edits import ran
 from tests.support.running import CPU_BUILDER, build, docker, start, until, value_of, vbuild
 
 pytestmark = pytest.mark.skipif(not rig.uses_standins(), reason="needs a second engine")
@@ -20,19 +21,17 @@ def second():
         yield engine
 
 
-def test_a_registry_carries_layers_and_objects_to_an_empty_engine(tmp_path, registry, second):
-    project = projects.cmake(tmp_path)
+def test_a_registry_carries_layers_and_records_to_an_empty_engine(tmp_path, registry, second):
+    project = projects.cmake(tmp_path).commit()
     done = build(project, f"--cache-from={registry}", f"--cache-to=type=registry,ref={registry}")
     assert (
         "warning: no compiler cache was imported from" in done.err
         and done.target["cache_misses"] == 2
     )
+    project.write({"mod/more.py": ""})
     done = build(project.set_value(2), f"--cache-from={registry}", env=second.env)
-    assert (done.target["cache_hits"], done.target["cache_misses"], value_of(done.wheel)) == (
-        1,
-        1,
-        2,
-    )
+    assert "csrc/value.h changed: 1 compile and 1 link ran" in done.err
+    assert (done.target["cache_misses"], value_of(done.wheel)) == (1, 2)
     assert "=> base" not in done.err and "=> deps" not in done.err and "warning" not in done.err
 
 
@@ -51,10 +50,10 @@ def test_two_writers_leave_a_valid_folder_and_damage_is_a_warning(tmp_path, seco
             path.chmod(0o644)
             path.write_bytes(b"damaged")
     done = build(project.set_value(3), source, env=second.env)
-    assert (done.target["cache_hits"], value_of(done.wheel)) == (1, 3)
+    assert (done.target["cache_misses"], value_of(done.wheel)) == (1, 3)
     vbuild(project, "cache", "prune", env=second.env)
-    (archive,) = cache.glob("*/*.part")
-    archive.write_bytes(archive.read_bytes()[:-600])
+    for archive in cache.glob("*/*.part"):
+        archive.write_bytes(archive.read_bytes()[:-600])
     (cache / "layers/index.json").write_text("{")
     done = build(project.set_value(4), source, env=second.env)
     assert "it is damaged" in done.err and (done.target["cache_hits"], value_of(done.wheel)) == (
@@ -122,12 +121,13 @@ def test_shards_share_their_objects_through_redis(tmp_path, redis):
 
 
 @pytest.mark.slow
-def test_cargos_folder_travels_and_is_never_stale(tmp_path, registry, second):
+def test_crates_travel_and_are_never_stale(tmp_path, registry, second):
     project = projects.setuptools_rust(tmp_path)
     build(project, f"--cache-to={registry}")
+    done = build(project.write({"mod/more.py": ""}), f"--cache-from={registry}", env=second.env)
+    assert ran(done) == (0, 0)
     project.replace("part/src/lib.rs", "= 1", "= 2")
-    done = build(project, f"--cache-from={registry}", env=second.env)
-    assert "files of cargo-target" in done.err and value_of(done.wheel) == 2
+    assert value_of(build(project, f"--cache-from={registry}", env=second.env).wheel) == 2
 
 
 @pytest.mark.slow
@@ -143,4 +143,4 @@ def test_an_untrusted_scope_imports_the_shared_caches_objects(tmp_path):
     project, cache = projects.setuptools(tmp_path / "project"), tmp_path / "cache"
     build(project, f"--cache-to=type=local,dest={cache}")
     done = build(project, "--cache-scope=untrusted", f"--cache-from=type=local,src={cache}")
-    assert (done.target["cache_hits"], done.target["cache_misses"]) == (2, 0)
+    assert "files of ccache" in done.err and ran(done) == (0, 0)

@@ -205,25 +205,15 @@ def test_a_new_vbuild_reinstalls_nothing(tmp_path):
     assert "vbuild-step build" in log and ": install " not in log
 
 
-def test_an_edit_to_the_test_command_runs_only_the_test(tmp_path):
+def test_an_edit_to_the_test_command_compiles_nothing(tmp_path):
     project = projects.setuptools(tmp_path)
     vbuild(project, "render")
     build(project.commit())
     for command in ("test -s docker/Dockerfile", "grep -q 'grep -q' versions.json"):
         vbuild(project.configure(test={"command": command}), "render")
         log = build(project).err
-        assert 'rebuilding: "test.command" changed\n' in log
-        assert steps_run(log) == ["test: RUN vbuild-step test"]
-
-
-def test_a_build_that_reads_the_manifest_gets_it_and_is_never_stale(tmp_path):
-    reads = "import json\nfound = json.load(open('versions' + '.json')).get('test', {})\n"
-    reads += "open('mod/seen.py', 'w').write(found.get('command', 'none'))\n"
-    project = projects.setuptools(tmp_path).write({"setup.py": reads + projects.SETUP_PY})
-    done = build(project.configure(test={"command": "true one"}))
-    assert member(done.wheel, "seen.py") == "true one" and "reads the manifest" in done.err
-    done = build(project.configure(test={"command": "true two"}))
-    assert member(done.wheel, "seen.py") == "true two" and "reads the manifest" not in done.err
+        assert '"test.command" changed' in log and "versions.json changed: nothing ran" in log
+        assert steps_run(log) == ["build: RUN vbuild-step build", "test: RUN vbuild-step test"]
 
 
 @pytest.mark.slow

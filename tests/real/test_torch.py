@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 
 from tests.support import projects, pypi, readers
-from tests.support.reuse import check_edits
+from tests.support.edits import check_edits, check_random_edits
 from tests.support.running import build, docker, member, vbuild
 
 CPU, CUDA = "2.13.0", "2.14.1"
@@ -83,7 +83,7 @@ def test_an_extension_of_real_torch_can_be_sharded(index_of, tmp_path):
 
 
 @pytest.mark.slow
-def test_warm_equals_cold_in_a_kept_build_folder_of_cpp_extension(index_of, tmp_path):
+def test_warm_equals_cold_with_cpp_extension(index_of, tmp_path):
     project, edits = readers.cpp_extension(tmp_path)
     project.configure(python="3.11", torch=CPU, wheel={"pin_torch": True})
     check_edits(project, edits, cold_after_each=True, env=index_of(CPU))
@@ -144,6 +144,8 @@ def test_torchsort_builds_with_init_and_no_edit(variant, torch, index_of, tmp_pa
     record = member(done.wheel, "/RECORD")
     assert ("isotonic_cuda.cpython" in record) == (variant != "--cpu") and ".libs" not in record
     assert done.target["cache_misses"] and "could not cache" not in done.err
+    if variant == "--cpu":
+        check_random_edits(root, index_of(torch))
 
 
 SERVING = """\

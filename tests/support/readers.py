@@ -6,40 +6,41 @@ from dataclasses import dataclass
 
 from tests.support import projects
 
-STANDS, KEPT = "which the last build did not read", "keeping the build folder"
+# An edit that leaves the wheel as it is.
+UNSEEN = "unseen"
 
 
 @dataclass(frozen=True)
 class Edit:
     name: str
     apply: Callable
-    says: str | None
-    """STANDS, KEPT, a pattern for the reason why the build starts clean, or None for either."""
+    compiles: int | str | None
+    """How many compiles run after it, UNSEEN, or None for any number."""
 
 
-def bump(name, says):
+def bump(name, compiles):
     """Raise the last number in a file."""
 
     def apply(project):
         text = (project / name).read_text()
         project.write({name: re.sub(r"\d+(?=\D*$)", lambda n: str(int(n[0]) + 1), text)})
 
-    return Edit(name, apply, says)
+    return Edit(name, apply, compiles)
 
 
-def add(name, text, says):
-    return Edit(f"+{name}", lambda project: project.write({name: text}), says)
+def add(name, text, compiles):
+    return Edit(f"+{name}", lambda project: project.write({name: text}), compiles)
 
 
-def delete(name, says):
-    return Edit(f"-{name}", lambda project: (project / name).unlink(), says)
+def delete(name, compiles):
+    return Edit(f"-{name}", lambda project: (project / name).unlink(), compiles)
 
 
-def new_version(says):
+def new_version(compiles):
     def apply(project):
         project.version = f"{project.version}1"
 
-    return Edit("version", apply, says)
+    return Edit("version", apply, compiles)
 
 
 def _function(name, value="1", before=""):
@@ -55,11 +56,11 @@ _PYTHON = {
     "docs/guide.md": "Chapter 1\n",
 }
 _PYTHON_EDITS = [
-    bump("mod/plain.py", KEPT),
-    bump("tests/test_mod.py", STANDS),
-    bump("docs/guide.md", STANDS),
+    bump("mod/plain.py", 0),
+    bump("tests/test_mod.py", UNSEEN),
+    bump("docs/guide.md", UNSEEN),
 ]
-_MODULE_EDITS = [add("mod/new.py", "NEW = 1\n", KEPT), delete("mod/spare.py", KEPT)]
+_MODULE_EDITS = [add("mod/new.py", "NEW = 1\n", 0), delete("mod/spare.py", 0)]
 
 
 def _versioned(project, requires, backend, more=""):
@@ -116,17 +117,17 @@ _CMAKE_FILES = {
 _CMAKE_EDITS = [
     *_PYTHON_EDITS,
     *_MODULE_EDITS,
-    new_version(KEPT),
-    bump("csrc/value.h", KEPT),
-    bump("vendor/sub/two.c", KEPT),
-    bump("tools/generator.c", KEPT),
-    bump("vendor/external/external.c", "read vendor/external/external.c, and the build did not"),
-    bump("feature.h", "read feature.h, in a compile whose output was deleted"),
-    bump("help.txt", "ld read help.txt"),
-    bump("table.txt", "read table.txt, and the build did not"),
-    bump("default.txt", "cmake read default.txt"),
-    add("csrc/globbed.c", _function("globbed"), "cmake listed csrc"),
-    add("docs/more.md", "More\n", STANDS),
+    new_version(0),
+    bump("csrc/value.h", 1),
+    bump("vendor/sub/two.c", 1),
+    bump("tools/generator.c", None),
+    bump("vendor/external/external.c", None),
+    bump("feature.h", None),
+    bump("help.txt", None),
+    bump("table.txt", None),
+    bump("default.txt", None),
+    add("csrc/globbed.c", _function("globbed"), 1),
+    add("docs/more.md", "More\n", UNSEEN),
 ]
 
 
@@ -159,14 +160,13 @@ class WithCMake(build_ext):
 setup(packages=["mod"], ext_modules=[Extension("mod._core", [])], cmdclass={"build_ext": WithCMake})
 """
 SCM = "[tool.setuptools_scm]\nwrite_to = 'mod/_version.py'\n"
-_SETTINGS_EDIT = bump("mod/settings.py", "the backend's python read mod/settings.py")
+_SETTINGS_EDIT = bump("mod/settings.py", None)
 
 
 def setuptools_with_cmake(root):
     project = projects.cmake(root).write(_CMAKE_FILES)
     project.write({"setup.py": _READS_SETTINGS + _DRIVES_CMAKE})
-    # setuptools-scm lists every file.
-    edits = [*_CMAKE_EDITS[:-1], _SETTINGS_EDIT]
+    edits = [*_CMAKE_EDITS, _SETTINGS_EDIT]
     return _versioned(
         project, ["setuptools", "cmake", "ninja"], "setuptools.build_meta", SCM
     ), edits
@@ -202,12 +202,12 @@ def meson(root):
     )
     return project, [
         *_PYTHON_EDITS,
-        bump("csrc/value.h", KEPT),
-        bump("subprojects/sub/one.c", KEPT),
-        bump("pch/common.h", KEPT),
-        bump("feature.h", "read feature.h, in a compile whose output was deleted"),
-        bump("help.txt", "sed read help.txt"),
-        bump("table.txt", "read table.txt, and the build did not"),
+        bump("csrc/value.h", 1),
+        bump("subprojects/sub/one.c", 1),
+        bump("pch/common.h", None),
+        bump("feature.h", None),
+        bump("help.txt", None),
+        bump("table.txt", None),
     ]
 
 
@@ -239,10 +239,10 @@ def _extension(root, imports, ending):
         *_PYTHON_EDITS,
         *_MODULE_EDITS,
         _SETTINGS_EDIT,
-        new_version(KEPT),
-        bump("csrc/value.h", KEPT),
-        bump("help.txt", "the backend's python read help.txt"),
-        delete(f"csrc/spare.{ending}", f"looked for csrc/spare.{ending}"),
+        new_version(0),
+        bump("csrc/value.h", 1),
+        bump("help.txt", None),
+        delete(f"csrc/spare.{ending}", None),
     ]
 
 
@@ -250,7 +250,7 @@ def setuptools(root):
     imports = "from setuptools import Extension\nfrom setuptools.command.build_ext import build_ext"
     project, edits = _extension(root, imports, "c")
     _versioned(project, ["setuptools"], "setuptools.build_meta", SCM)
-    return project, [*edits, bump("table.txt", KEPT)]
+    return project, [*edits, bump("table.txt", None)]
 
 
 def cpp_extension(root):
@@ -260,7 +260,7 @@ def cpp_extension(root):
     )
     project, edits = _extension(root, imports, "cpp")
     _versioned(project, ["setuptools", "ninja"], "setuptools.build_meta", SCM)
-    return project, [*edits, bump("table.txt", "read table.txt, and the build did not")]
+    return project, [*edits, bump("table.txt", None)]
 
 
 _BUILD_RS = """\
@@ -298,11 +298,10 @@ def cargo(root):
     _versioned(project, ["setuptools", "setuptools-rust"], "setuptools.build_meta", SCM)
     return project, [
         *_PYTHON_EDITS,
-        # cargo walks a whole crate that has a build script.
-        add("mod/new.py", "NEW = 1\n", "cargo listed mod"),
-        new_version(KEPT),
-        bump("part/src/lib.rs", KEPT),
-        bump("table.txt", KEPT),
-        bump("help.txt", "build-script-build read help.txt"),
-        bump("default.txt", "rustc read default.txt, and the build did not"),
+        add("mod/new.py", "NEW = 1\n", None),
+        new_version(0),
+        bump("part/src/lib.rs", None),
+        bump("table.txt", None),
+        bump("help.txt", None),
+        bump("default.txt", None),
     ]

@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import shutil
 import signal
 import sys
 from types import SimpleNamespace
@@ -8,7 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import projects
+from tests.support.replaying import Bench
 from vbuild import cli
+from vbuild.container.observe.observer import build_observer
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,3 +56,20 @@ def vbuild(monkeypatch, capsys):
         )
 
     return run
+
+
+@pytest.fixture(scope="session")
+def observer_programs(tmp_path_factory):
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("needs Linux and a C compiler")
+    folder = tmp_path_factory.mktemp("observer")
+    build_observer("cc", folder)
+    return folder
+
+
+@pytest.fixture
+def bench(observer_programs, tmp_path):
+    """A place for builds under the real observer, with three sources."""
+    made = Bench(tmp_path, observer_programs)
+    made.sources = {"a": "a", "b": "b", "folder/c": "c"}
+    return made

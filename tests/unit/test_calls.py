@@ -43,13 +43,14 @@ def test_the_gpus_of_a_call_of_nvcc(line, code):
 
 def test_only_the_first_call_that_ignores_a_gpu_warns_and_half_a_line_waits(tmp_path):
     said = []
-    calls = Calls(tmp_path / "calls", tmp_path, parse_list("8.0 9.0"), said.append)
+    calls = Calls(tmp_path, tmp_path, parse_list("8.0 9.0"), said.append)
     call = f"{tmp_path}\0nvcc.real\0-arch=sm_80\0-L\0lib\0-c\0k.cu\n"
-    calls.file.write_text(call[:-3])
+    (tmp_path / "one").write_text(call[:-3])
     calls.read_new()
-    assert not said
-    calls.file.write_text(call * 2)
+    assert not said and not calls.has_compiled
+    for name in ("one", "two"):
+        (tmp_path / name).write_text(call)
     calls.read_new()
     (warning,) = said
     assert "k.cu for sm_80 compute_80, and not for 9.0" in warning
-    assert calls.link_folders == [f"{tmp_path}/lib"]
+    assert calls.link_folders == {f"{tmp_path}/lib"}

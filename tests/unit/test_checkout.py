@@ -9,7 +9,8 @@ import pytest
 
 from tests.support.projects import Project
 from vbuild.container import sources
-from vbuild.container.compile import repositories, source_times
+from vbuild.container.compile import downloads, repositories
+from vbuild.container.compile.workspace import Workspace
 from vbuild.project import checkout as host
 from vbuild.project.context import read_context
 from vbuild.project.packs import write_packs
@@ -37,31 +38,29 @@ def builder(tmp_path, monkeypatch):
         "MOUNT": root / "settings",
         "GIT_FOLDERS": root / "git",
         "_OUTERMOST": root / "git/0",
-        "_BLOBS": root / "blobs",
-        "_POINTER": root / ".git",
+        "_BLOBS": root / "build/git-blobs",
+        "_POINTER": root / "build/.git",
     }
     for name, path in places.items():
         monkeypatch.setattr(repositories, name, path)
-    known = {}
+    monkeypatch.setattr(downloads, "OFFERS", root / "build/downloads/offers")
 
     def send(folder, tag=None):
         for name in ("settings", "git", "sent"):
             remove(root / name)
-        for name in ("packs", "objects", f"sent/{PACKS}"):
+        for name in ("packs", "objects", "build", f"sent/{PACKS}"):
             (root / name).mkdir(parents=True, exist_ok=True)
         context = read_context(folder)
         write_packs(context, root / "packs", root / "sent" / PACKS, pytest.fail)
         host.write_checkout(context, (), root / "objects", root / "settings/checkout")
         found = repositories.read_checkout()
-        tree = root / "src" / found.prefix
-        repositories.uninstall(root / "src")
-        files, changes = sources.sync(sources.Sources(root / "sent"), tree, dict(known))
-        source_times.keep_order(tree, files, found.ranks, changes)
-        known.clear()
-        known.update(files)
-        repositories.install(found, root / "src", (), tag)
-        repositories.link_into(root / "src")
-        return SimpleNamespace(tree=tree, files=known, changes=changes, root=root)
+        workspace = Workspace(root / "build", found)
+        changes = workspace.reset(sources.Sources(root / "sent"))
+        repositories.install(found, workspace.top, tag)
+        repositories.link_into(workspace.top)
+        return SimpleNamespace(
+            tree=workspace.tree, state=workspace.state, changes=changes, root=root
+        )
 
     return send
 
@@ -175,8 +174,8 @@ def test_a_conflict_is_no_obstacle_to_a_given_version(project, builder):
 
 def test_a_plain_docker_build_lists_the_files_of_the_index(project, builder, monkeypatch, tmp_path):
     monkeypatch.setattr(repositories, "SOURCE", project.commit().write({".env": "KEY=1"}).root)
-    shutil.copytree(project.root, top := tmp_path / "builder/src", ignore=lambda *_: [".git"])
-    repositories.install(repositories.read_checkout(), top, (), None)
+    shutil.copytree(project.root, top := tmp_path / "builder/build/src", ignore=lambda *_: [".git"])
+    repositories.install(repositories.read_checkout(), top, None)
     script = "git ls-files; git archive HEAD | tar -t"
     assert ask(top, script) == ask(project.root, script)
 
@@ -235,7 +234,6 @@ def test_unchanged_files_share_a_time_and_the_others_follow_in_their_order(proje
     project.write(dict.fromkeys(("b.in", "new.in", "tie.in", "c.c"), "changed"))
     set_times(project, a_in=900, a_py=100, b_in=300, new_in=200, tie_in=300, c_c=400, c_pyx=350)
     sent = builder(project.root)
-    source_times.set_times(sent.tree, sent.files)
     assert times(sent, "a.in", "a.py", "new.in", "b.in", "tie.in") == [0, 0, 1, 2, 2]
     assert times(sent, "c.c", "c.pyx") == [-1, 0], "c.c was generated before the last commit"
 
@@ -243,15 +241,36 @@ def test_unchanged_files_share_a_time_and_the_others_follow_in_their_order(proje
 def test_outside_git_every_file_keeps_its_place(project, builder):
     set_times(project.write({"a.in": "", "a.py": ""}), a_py=100, a_in=200)
     sent = builder(project.root)
-    source_times.set_times(sent.tree, sent.files)
     assert times(sent, "a.py", "a.in") == [1, 2]
     assert Checkout.load(sent.root / "settings/checkout").lacks_tags
 
 
-def test_a_kept_folder_follows_a_new_order_and_touches_nothing_else(project, builder):
-    set_times(project.write({"a.in": "", "a.py": "", "b.c": ""}), a_in=100, a_py=200, b_c=300)
-    builder(project.root)
-    assert not builder(project.write({"b.c": "edited"}).root).changes.touched
-    os.utime(project / "a.in", ns=((project / "b.c").stat().st_mtime_ns + 1,) * 2)
+def test_a_build_starts_from_the_sources_alone(project, builder):
+    def contents(top):
+        found = {path: path.lstat() for path in top.rglob("*") if path.name != ".git"}
+        return {
+            path: (status.st_mode, status.st_mtime, path.is_file() and path.read_bytes())
+            for path, status in found.items()
+        }
+
+    tree = builder(project.root).tree
+    first = contents(tree)
+    damage = """
+        cp -p csrc/value.h old; sed s/1/2/ old >csrc/value.h; touch -r old csrc/value.h
+        mv mod moved; ln -s moved mod; mkdir -p build/empty ../beside; mkfifo pipe
+        chmod 700 csrc; rm README.md; ln setup.py hard"""
+    assert not ask(tree, damage)
     sent = builder(project.root)
-    assert sent.changes.touched == ["a.in"] and sent.files["a.in"].time > sent.files["a.py"].time
+    assert contents(tree) == first and not (tree / "../beside").exists()
+    assert sent.changes == sources.Changes()
+
+
+def test_the_variables_that_the_sources_name_are_known_after_each_edit(project, builder):
+    project.write({"a.sh": "x" * (2**20 - 4) + "$VBUILD_COMMIT", "b.py": "VBUILD_VERSION"})
+    assert builder(project.root).state.variables == {
+        "a.sh": ["VBUILD_COMMIT"],
+        "b.py": ["VBUILD_VERSION"],
+    }
+    (project / "a.sh").unlink()
+    assert builder(project.root).state.variables == {"b.py": ["VBUILD_VERSION"]}
+    assert not builder(project.write({"b.py": ""}).root).state.variables

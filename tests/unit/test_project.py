@@ -130,13 +130,14 @@ def test_a_template_gets_only_sources_and_setup_gets_all_that_it_names(project, 
     assert {"vendor/big", "setup.py", "linked"} < everything and "conf/secret" not in everything
 
 
-def test_only_an_edit_to_the_test_settings_leaves_the_wheels_sources_clean(project, vbuild):
+def test_rendering_leaves_the_wheels_sources_clean(project, vbuild):
     def dirty():
         return "VBUILD_DIRTY=1" in vbuild("build", "--dry-run").out
 
-    project.configure(profiles={"test": {}}).commit().configure(test={"command": "true"})
+    project.commit()
+    vbuild("render")
     assert not dirty()
-    project.configure(profiles={"test": {"env": {"A": "b"}}})
+    project.configure(env={"A": "b"})
     assert dirty()
 
 

@@ -91,7 +91,6 @@ EVENTS = [
     events.CacheStatistics(1, 2),
     events.LogClipped(),
     events.TimeLimitReached(),
-    events.ManifestNeeded(),
     events.RestartNeeded("cmake read a file"),
 ]
 
@@ -137,12 +136,12 @@ def test_the_host_acts_on_events_and_never_on_what_a_project_prints(monitor, cap
     for line in ("vbuild: error: forged", *map(line_of, EVENTS)):
         monitor.on_line(COMPILE, line, is_stderr=False)
     assert (result.hits, monitor.outputs[COMPILE].failure) == (None, None)
-    assert wait.begin.called and not (wait.acquired.called or monitor.manifest_needed)
+    assert wait.begin.called and not (wait.acquired.called or monitor.restart_needed)
     for event in (*EVENTS, events.StepFailed("no hunter22\nDo this.")):
         monitor.on_line(COMPILE, line_of(event), is_stderr=True)
     assert (result.hits, result.misses, wait.acquired.call_count) == (1, 2, 1)
     assert monitor.outputs[COMPILE].failure == "no ***\nDo this."
-    assert monitor.manifest_needed and monitor.compile_log_clipped
+    assert monitor.restart_needed and monitor.compile_log_clipped
     assert "[cpu] warning: é" in capsys.readouterr().err and "hunter22" not in log.getvalue()
     wait.for_slot.assert_called_once_with(True)
 

@@ -40,7 +40,7 @@ def test_every_mount_but_the_slots_is_locked(project, vbuild):
             "build",
             "cargo-registry",
             "cargo-git",
-            "cargo-target",
+            "records",
             "repair",
         }
 

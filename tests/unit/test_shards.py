@@ -35,7 +35,7 @@ def test_a_shards_files_replace_the_mounts_once_and_its_table_of_times_never(tmp
             (tmp_path / folder / name).write_text(text)
 
     def take():
-        transfer.unpack(tmp_path / "export", mount, cargo=False, shard="shard-1")
+        transfer.unpack(tmp_path / "export", mount, shard="shard-1")
         return [(mount / name).read_text() for name in ("a/listM", ".vbuild/times.json")]
 
     mount = tmp_path / "mount"
@@ -53,7 +53,7 @@ def test_the_export_of_a_stopped_build_replaces_the_mounts_files(unfinished, wan
         (tmp_path / name).mkdir()
         (tmp_path / name / "listM").write_text(name)
     transfer.pack(tmp_path / "exported", tmp_path / "export", unfinished=unfinished)
-    transfer.unpack(tmp_path / "export", tmp_path / "own", cargo=False)
+    transfer.unpack(tmp_path / "export", tmp_path / "own")
     assert (tmp_path / "own/listM").read_text() == wanted
 
 

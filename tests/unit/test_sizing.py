@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -9,7 +10,9 @@ import pytest
 
 from vbuild.container.compile.environment import config_settings
 from vbuild.container.runtime import governor
-from vbuild.doctor import collection, hashing
+from vbuild.doctor import collection, hashing, observing
+from vbuild.engine.builder import Builder
+from vbuild.engine.capacity import Capacity
 from vbuild.protocol import limits
 from vbuild.protocol.budget import GIB, plan_budget, users_variables
 
@@ -109,6 +112,21 @@ def test_the_serving_call_shrinks_a_loaded_pool_unless_the_user_chose(mark, expe
     env = {**os.environ, "OMP_NUM_THREADS": "3", "VBUILD_AUTO": mark}
     done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert done.stdout == f"{expected}\n" and ("your own choice" in done.stderr) == (not mark)
+
+
+def test_doctor_says_where_nothing_can_be_replayed(tmp_path, monkeypatch):
+    monkeypatch.setattr("vbuild.doctor._YAMA", yama := tmp_path / "ptrace_scope")
+    both = ["linux/amd64", "linux/arm64"]
+    here = Builder("here", "docker", [], both, Capacity(), "", {}, data_folder="/var/lib/docker")
+
+    def said(*builders):
+        return [finding.message.partition(",")[0] for finding in observing(builders, both)]
+
+    arm = replace(here, platforms=["linux/arm64"], data_folder=None)
+    assert said(here) == ["linux/arm64 is emulated"] and not said(here, arm)
+    assert said(replace(here, runtime="runsc"), arm) == ["here runs its containers in gVisor"]
+    yama.write_text("2\n")
+    assert said(here, arm) == ["this machine forbids ptrace"]
 
 
 def test_doctor_warns_of_the_buildkits_that_hash_the_whole_image():

@@ -31,12 +31,11 @@ def format_1(folder, *members, version=1):
     (folder / "cache.json").write_text(json.dumps({"format": version, "sha256": digest}))
 
 
-def test_format_1_adds_what_is_missing_and_cargos_only_fills_an_empty_mount(folders):
+def test_format_1_adds_what_is_missing(folders):
     exported, mount = folders
     format_1(exported, ("a/new", tarfile.REGTYPE), ("old", tarfile.REGTYPE))
     (mount / "old").write_text("kept")
-    assert transfer.unpack(exported, mount, cargo=True) == 0
-    assert transfer.unpack(exported, mount, cargo=False) == 1
+    assert transfer.unpack(exported, mount) == 1
     assert (mount / "old").read_text() == "kept" and (mount / "a/new").exists()
 
 
@@ -52,19 +51,19 @@ def test_format_1_adds_what_is_missing_and_cargos_only_fills_an_empty_mount(fold
 def test_nothing_is_written_outside_and_nothing_of_a_bad_archive_stays(member, folders):
     format_1(folders[0], ("good", tarfile.REGTYPE), member)
     with pytest.raises(StepError, match="not a plain file inside"):
-        transfer.unpack(*folders, cargo=False)
+        transfer.unpack(*folders)
     assert not list(folders[1].iterdir())
 
 
 def test_a_newer_format_and_the_limits(folders, monkeypatch):
     format_1(folders[0], version=3)
     with pytest.raises(StepError, match="needs a newer vbuild"):
-        transfer.unpack(*folders, cargo=False)
+        transfer.unpack(*folders)
     format_1(folders[0], *((str(n), tarfile.REGTYPE) for n in range(3)))
     for limit, value in (("MAX_MEMBERS", 2), ("MAX_GIB", 1e-6)):
         with monkeypatch.context() as patch, pytest.raises(StepError, match="over the limit"):
             patch.setattr(transfer, limit, value)
-            transfer.unpack(*folders, cargo=False)
+            transfer.unpack(*folders)
 
 
 def export(mount, folder):
@@ -90,7 +89,7 @@ def test_parts_are_bounded_and_only_the_changed_ones_are_new(folders, tmp_path, 
     assert max(first.values()) <= 10**6 and first == export(mount, tmp_path / "again")
 
     (other := tmp_path / "other").mkdir()
-    assert transfer.unpack(exported, other, cargo=False) == 12
+    assert transfer.unpack(exported, other) == 12
     assert files_of(other) == files_of(mount)
     for name in ("a", "k", "stats"):
         (other / name).write_bytes(os.urandom(9 if name == "stats" else 20_000))
@@ -104,7 +103,7 @@ def test_a_damaged_part_imports_nothing(folders, tmp_path):
     (folders[0] / name).write_bytes((folders[0] / name).read_bytes().replace(b"code", b"evil"))
     (other := tmp_path / "other").mkdir()
     with pytest.raises(StepError, match="checksum"):
-        transfer.unpack(folders[0], other, cargo=False)
+        transfer.unpack(folders[0], other)
     assert not list(other.iterdir())
 
 

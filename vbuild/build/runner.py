@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Protocol
 
-from vbuild.build import sdist
+from vbuild.build import sdist, unchanged
 from vbuild.build.images.manifest_lists import group_by_list
 from vbuild.build.images.tags import check_tags, on_other_archs
 from vbuild.build.release_tag import version_in_tag
@@ -86,10 +86,15 @@ def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
         for target in filter(run.images_of, run.targets):
             # This raises for an image that would hold a credential.
             strategies[target.name].dry_run(target)
-        assigned = _assign(run, archs_named=archs_named)
-        check_abilities(run, assigned)
         for strategy in dict.fromkeys(strategies.values()):
             strategy.stage()
+        last_run = None
+        if isinstance(strategy, RenderedStrategy) and unchanged.makes_only_wheels(run):
+            last_run = unchanged.LastRun(run, strategy.requests)
+            if results := last_run.results():
+                return results
+        assigned = _assign(run, archs_named=archs_named)
+        check_abilities(run, assigned)
         rows = [Row(TargetResult(target.name)) for target in run.targets]
         display = choose_display(rows, run.options.progress)
         jobs = [Job(run, *pair, row, display) for pair, row in zip(assigned, rows, strict=True)]
@@ -101,6 +106,8 @@ def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
                     _make_sdist([job for job in jobs if job.target.package == key], first.requests)
         _push_manifest_lists(run, jobs)
         display.conclude()
+        if last_run:
+            last_run.save([job.result for job in jobs])
     return [job.result for job in jobs]
 
 

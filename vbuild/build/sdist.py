@@ -15,7 +15,7 @@ from vbuild.errors import BuildError
 from vbuild.protocol.files import content_id, stream_digest
 from vbuild.protocol.settings import FOR_SDIST, SOURCES_READ
 
-# The sdist step gets empty cache mounts, so it cannot disturb the kept build directory.
+# The sdist step gets empty cache mounts, so it does not disturb those of the wheel.
 _PREFIX = "sdist/"
 _SHOWN = 12
 

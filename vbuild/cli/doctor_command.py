@@ -21,12 +21,16 @@ def command(builder: tuple[str, ...], manifest: Path | None, as_json: bool) -> N
     from vbuild.doctor import examine
     from vbuild.manifest import manifest_here
     from vbuild.manifest.models import Settings
-    from vbuild.plan import Selection, select
+    from vbuild.plan import Selection, all_targets, select
 
-    settings = Settings()
+    settings, platforms = Settings(), []
     if path := manifest or manifest_here(Path.cwd()):
-        settings = select(common.load(path), Selection())[0].settings
-    findings, notes, code = examine(builder, settings.job_memory_gb, settings.nvcc_threads)
+        loaded = common.load(path)
+        settings = select(loaded, Selection())[0].settings
+        platforms = sorted({target.platform for target in all_targets(loaded)})
+    findings, notes, code = examine(
+        builder, settings.job_memory_gb, settings.nvcc_threads, platforms
+    )
     for note in notes if common.debugging() else ():
         common.say("debug", note)
     if as_json:

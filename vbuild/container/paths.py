@@ -15,11 +15,12 @@ PYTHON = VENV / "bin" / "python"
 # that would be the whole image.
 OUT = Path("/vbuild/out")
 SOURCE = Path("/source")
-# The compile step's folders: a target's cache mount, and a folder that lasts for one attempt.
+# The compile step's folders: a target's cache mount, and a folder that lasts for one build.
 BUILD_ROOT = Path("/build")
 SCRATCH = Path("/tmp/vbuild")
 # It holds the .git folder of each of the checkout's repositories, under a number.
 GIT_FOLDERS = SCRATCH / "git"
+RECORDS = Path("/cache/records")
 
 
 def site_packages() -> Path:

@@ -1,14 +1,10 @@
-"""Bring a kept source tree up to date by content.
-
-ninja, make and cargo compare modification times. So a file whose content changed is rewritten,
-whatever its original time was, and every other file is left untouched.
-"""
+"""Bring a source tree up to date by content. Only the archives that have changed are read."""
 
 from __future__ import annotations
 
 import os
 import tarfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
@@ -78,17 +74,7 @@ class Source(NamedTuple):
     pack: str
     mode: int
     digest: str
-    stamp: str
-    rank: int = 0
-    """Its place in the order of the sources' times. See source_times.py."""
-
-    @property
-    def time(self) -> int:
-        return int(self.stamp.split()[1])
-
-    @property
-    def is_link(self) -> bool:
-        return self.mode == LINK
+    stamp: tuple[int, ...]
 
 
 @dataclass
@@ -96,22 +82,15 @@ class Changes:
     added: list[str] = field(default_factory=list)
     edited: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
-    modes: list[str] = field(default_factory=list)
-    """The edited files whose mode changed."""
-    folders: list[str] = field(default_factory=list)
-    """The folders that were added or removed along with the files."""
-    touched: list[str] = field(default_factory=list)
-    """The files that kept their content, but are now newer than a file that they were not."""
-    settled: list[str] = field(default_factory=list)
-    """The files that kept their content, and were committed. They are no longer the newer ones."""
 
 
-def stamp(path: str | Path) -> str:
+def stamp(path: str | Path) -> tuple[int, ...]:
+    """Return what changes whenever a file does, in the order of replay/files.py's `Status`."""
     try:
-        status = os.lstat(path)
+        s = os.lstat(path)
     except OSError:
-        return ""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_mode}"
+        return ()
+    return s.st_mode, s.st_nlink, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino
 
 
 def sync(
@@ -132,26 +111,15 @@ def sync(
             if not is_same or name in lost:
                 content.seek(0)
                 write_entry(tree, name, mode, content)
-            if old and is_same and name in lost:
-                os.utime(tree / name, ns=(old.time, old.time), follow_symlinks=False)
             if not is_same:
                 (changes.edited if old else changes.added).append(name)
-            if old and old.mode != mode:
-                changes.modes.append(name)
-            files[name] = Source(pack, mode, digest, stamp(tree / name), old.rank if old else 0)
+            files[name] = Source(pack, mode, digest, stamp(tree / name))
     changes.removed = sorted(known.keys() - files.keys())
     for name in changes.removed:
         # Leave the path alone if it is now something new, such as a folder that replaced the file.
         if stamp(tree / name) == known[name].stamp and not _behind_link(tree, name):
             (tree / name).unlink()
-    if changes.added or changes.removed:
-        changes.folders = sorted(_folders(known) ^ _folders(files))
     return files, changes
-
-
-def _folders(names: Iterable[str]) -> set[str]:
-    innermost = {name.rpartition("/")[0] for name in names} - {""}
-    return {str(folder) for name in innermost for folder in folders_of(f"{name}/file")}
 
 
 def _behind_link(tree: Path, name: str) -> bool:

@@ -43,9 +43,7 @@ PART_BYTES = 990 * 10**6
 _SMALL_BYTES = 2**18
 # An image can have about 125 layers.
 _MOST_ARCHIVES, _MOST_LAYERS = 64, 120
-# Imported files get this time. It is newer than the time that cargo gives a published crate's
-# files, so cargo keeps those crates.
-_IMPORTED_TIME = 1262304000
+_PART_TIME = 1262304000
 _MOUNT = Path("/mount")
 # Two names in the mount: the folder of an import in progress, and the list of which file was in
 # which archive at the last export or import.
@@ -64,7 +62,7 @@ def pack(mount: Path, folder: Path, *, unfinished: bool = False) -> None:
     (folder / INDEX).write_text(json.dumps({"format": FORMAT, "archives": archives, **mark}))
     for path in folder.iterdir():
         # So that the same part always gives the same layer.
-        os.utime(path, (_IMPORTED_TIME, _IMPORTED_TIME))
+        os.utime(path, (_PART_TIME, _PART_TIME))
     (mount / _GROUPS).write_text(json.dumps(groups))
 
 
@@ -138,11 +136,8 @@ def _mode(mode: int) -> int:
     return mode & 0o755 | 0o600
 
 
-def unpack(folder: Path, mount: Path, *, cargo: bool, shard: str | None = None) -> int:
+def unpack(folder: Path, mount: Path, *, shard: str | None = None) -> int:
     """Add the files that the mount lacks, and return their number.
-
-    ccache's entries are independent of each other. cargo's files belong together, so they are
-    imported only into an empty mount.
 
     The files of a shard, or of a build that ran out of time, replace those in the mount, because
     their ccache manifests list more objects. Each such export is applied only once, so that it
@@ -150,21 +145,16 @@ def unpack(folder: Path, mount: Path, *, cargo: bool, shard: str | None = None) 
     """
     draft = mount / _DRAFT
     remove(draft)
-    if cargo and any(path.name != _GROUPS for path in mount.iterdir()):
-        return 0
     try:
         absorbed = mount / NOTES / f"{ABSORBED}{shard or UNFINISHED}"
         digest = file_digest(folder / INDEX).hex()
         is_new = not (absorbed.exists() and absorbed.read_text() == digest)
         if shard and not is_new:
             return 0
-        replaces = bool(shard) or (is_new and not cargo and is_unfinished(folder))
+        replaces = bool(shard) or (is_new and is_unfinished(folder))
         extraction = _Extraction(mount, draft, is_shard=bool(shard), replaces=replaces)
         groups = [extraction.read(folder, parts) for parts in _verified(folder)]
-        # cargo's folder is trusted only once its `inputs` is there, so that comes last.
-        for name in sorted(extraction.new, key=lambda name: name == "inputs"):
-            if cargo:
-                os.utime(draft / name, (_IMPORTED_TIME, _IMPORTED_TIME))
+        for name in sorted(extraction.new):
             (mount / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).rename(mount / name)
         if replaces:
@@ -261,6 +251,6 @@ def export_cache() -> None:
 def import_cache() -> None:
     settings = TransferSettings.load()
     tool, shard = settings.tool, settings.shard
-    if count := unpack(Path("/exported"), _MOUNT, cargo=tool != "ccache", shard=shard):
+    if count := unpack(Path("/exported"), _MOUNT, shard=shard):
         origin = f" from shard {shard.rpartition('-')[2]}" if shard else ""
         send(Note(f"imported {count} files of {tool}{origin}"))

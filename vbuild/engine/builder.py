@@ -34,6 +34,8 @@ class Builder:
     has_classic_store: bool = False
     """It is an engine's own builder, and that engine does not use the containerd image store."""
     is_desktop: bool = False
+    runtime: str = ""
+    """The engine's default container runtime, if it is known."""
 
     @property
     def is_engine(self) -> bool:

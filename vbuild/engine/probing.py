@@ -120,6 +120,7 @@ def _on_engine(builder: Builder, node: Node) -> Builder:
             versions={"engine": info.server_version or "unknown", **builder.versions},
             data_folder=str(info.docker_root_dir) if local and info.docker_root_dir else None,
             is_desktop=info.operating_system == "Docker Desktop",
+            runtime=info.default_runtime or "",
         )
     if builder.driver == "docker-container":
         sizes.limit_by_container(capacity, engine, f"buildx_buildkit_{node.name}")

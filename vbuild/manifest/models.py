@@ -223,7 +223,8 @@ class Settings(Model):
         {}, description="Settings for the build backend, as for pip's `--config-settings`."
     )
     incremental: bool = Field(
-        True, description="`false` starts each build in a clean build folder."
+        True,
+        description="`false` runs every command, and replays none. ccache still serves objects.",
     )
     nvcc_threads: int = Field(1, ge=1, le=256, description="How many threads each nvcc runs.")
     job_memory_gb: float = Field(

@@ -96,21 +96,13 @@ class LogClipped(Event):
 
 
 @dataclass(frozen=True)
-class ManifestNeeded(Event):
-    """The project's build reads the manifest, which it was not given. The step then fails."""
-
-    def describe(self) -> str:
-        return "the project's build reads the manifest of vbuild, so it starts again with that file"
-
-
-@dataclass(frozen=True)
 class RestartNeeded(Event):
-    """The compile's result cannot be trusted. The step fails, and its next run starts clean."""
+    """The step fails so that it runs again, in a new container."""
 
     reason: str
 
     def describe(self) -> str:
-        return f"starting again, in a clean build folder: {self.reason}"
+        return f"starting again: {self.reason}"
 
 
 @dataclass(frozen=True)

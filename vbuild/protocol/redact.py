@@ -10,6 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from mmap import mmap
 from pathlib import Path
 from typing import IO
 from urllib.parse import unquote
@@ -71,7 +72,7 @@ class Redactor:
         }
         encoded = (_encode(piece) for piece in pieces if len(piece) >= _SHORTEST)
         hidden = sorted(encoded, key=len, reverse=True)
-        self._longest = len(hidden[0]) if hidden else 0
+        self._hidden, self._longest = hidden, len(hidden[0]) if hidden else 0
         self._pattern = re.compile(b"|".join(map(re.escape, hidden))) if hidden else None
 
     def __bool__(self) -> bool:
@@ -79,6 +80,9 @@ class Redactor:
 
     def __call__(self, text: str) -> str:
         return _decode(self.blank(_encode(text))) if self else text
+
+    def is_in(self, data: bytes | mmap) -> bool:
+        return any(data.find(secret) >= 0 for secret in self._hidden)
 
     def blank(self, data: bytes) -> bytes:
         return self._pattern.sub(b"***", data) if self._pattern else data

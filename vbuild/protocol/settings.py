@@ -117,8 +117,6 @@ class CompileSettings(StepSettings):
     """Whether native sources in its folder may belong to another package."""
     git_tag_prefix: str
     """The prefix, such as "v", of the tag that stands for VBUILD_VERSION."""
-    withheld_manifest: str | None
-    """The manifest's path, if the host has kept it out of the sources. See manifest_watch.py."""
     rendered_files: list[str]
     """Paths that `vbuild render` may have written. Rendered files do not count as sources."""
 

@@ -156,7 +156,6 @@ def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSet
         other_packages=[name for name, key in project.keys.items() if key != target.package],
         may_be_pure=bool(project.others),
         git_tag_prefix=tag_prefix(package),
-        withheld_manifest=None,
         rendered_files=rendered_files(manifest, project),
     )
 

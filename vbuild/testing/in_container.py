@@ -32,7 +32,7 @@ def test_in_container(run: Run, subject: Subject, gpu: Gpu | None) -> None:
         requests.stage_settings(target)
         settings = replace(requests.settings[target.name].check, command=subject.command)
         folder = requests.settings_folder(target) / "gpu-test"
-        staging.stage_settings(settings, folder, run.context.folder, requests.own_files.all)
+        staging.stage_settings(settings, folder, run.context.folder, requests.rendered)
         (folder / settings.folder / SEND_EVENTS).unlink()
         request = requests.request(target)
         wheel = as_context(subject.wheel, job.new_folder("wheel"))

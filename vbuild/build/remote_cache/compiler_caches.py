@@ -21,7 +21,6 @@ from vbuild.protocol.arguments import MOST_SHARDS
 from vbuild.protocol.exports import Part
 from vbuild.protocol.files import file_digest
 from vbuild.render.layout import EXPORT_LABEL
-from vbuild.render.settings import uses_rust
 from vbuild.text import write_atomically
 
 # The shards in a registry are found by trying their tags. The search ends after this many misses.
@@ -33,8 +32,8 @@ def _mounts(job: Job, requests: Requests, *, ccache: bool) -> Iterator[tuple[tup
     """Yield each cache mount as (tool, scope), with its name in an exported cache."""
     project, target, options = job.run.project, job.target, job.run.options
     scopes = {"ccache": target.family} if ccache else {}
-    if uses_rust(project, target.variant) and not options.shard:
-        scopes["cargo-target"] = target.name
+    if target.settings.incremental and not options.shard:
+        scopes["records"] = target.name
     for tool, scope in {} if options.no_cache else scopes.items():
         yield (tool, requests.cache_prefix + scope), f"{project.name}-{scope}-{tool}"
 
@@ -62,7 +61,8 @@ def _import_from(job: Job, requests: Requests, location: CacheLocation, *, ccach
         try:
             exported = _source(job, location, name)
         except NotFoundError as error:
-            missing = error.message
+            # The records alone are missing from the export of an earlier release.
+            missing = error.message if mount[0] == "ccache" else missing
             continue
         with as_warning(job, _NOT_IMPORTED.format(location)):
             _import(job, requests, location, mount, exported)

@@ -13,7 +13,6 @@ from vbuild.build.overrides import check_build_args
 from vbuild.build.release_tag import check_version
 from vbuild.build.rendered import staging
 from vbuild.build.rendered.known_steps import words_for
-from vbuild.build.rendered.own_files import OwnFiles
 from vbuild.build.run import Run
 from vbuild.build.scopes import in_scope
 from vbuild.dockerfile import parse
@@ -26,12 +25,12 @@ from vbuild.plan import Image, Target, rendered_targets
 from vbuild.project.version import version_from_git
 from vbuild.protocol import checkout
 from vbuild.protocol.arguments import RunArguments
-from vbuild.protocol.files import PLAIN, remove, write_entry
+from vbuild.protocol.files import PLAIN, file_digest, is_generated, remove, write_entry
 from vbuild.protocol.redact import URLS_SECRET
-from vbuild.protocol.settings import FOR_SHARD, FOR_SHELL, TargetSettings
+from vbuild.protocol.settings import FOR_SHARD, FOR_SHELL
 from vbuild.render import arguments, images, layout, named_files
 from vbuild.render.dockerfiles import MOUNTS_FILE, render_dockerfile, render_mounts
-from vbuild.render.settings import install_settings, target_settings
+from vbuild.render.settings import install_settings, rendered_files, target_settings
 
 # Every --no-cache run uses the same cache names, so that the caches do not pile up.
 _THROWAWAY_PREFIX = "no-cache/"
@@ -43,7 +42,12 @@ class Requests:
     def __init__(self, run: Run, targets: Sequence[Target], *, gpu_test: bool = False) -> None:
         """`gpu_test` adds the stage that `vbuild test` runs."""
         self.run, self._gpu_test = run, gpu_test
-        self.own_files = OwnFiles(run)
+        # Rendering must not change a wheel, so the compile does not get these files. The test does.
+        self.rendered = [
+            name
+            for name in sorted({*rendered_files(run.manifest, run.project)} & {*run.context.files})
+            if is_generated(run.context.folder / name)
+        ]
         self.programs = run.work / "programs"
         self.cache_prefix = _THROWAWAY_PREFIX if run.options.no_cache else ""
         if run.options.shard:
@@ -98,11 +102,9 @@ class Requests:
         """Write the files that all targets share."""
         run = self.run
         staging.stage_programs(self.programs)
-        own = self.own_files
-        staging.stage_sources(run.project.name, own.compile_context, self._sources, run.warn)
-        staging.stage_checkout(
-            run.project.name, own.compile_context, own.without_effect(), self._checkout
-        )
+        context = replace(run.context, files=sorted({*run.context.files} - {*self.rendered}))
+        staging.stage_sources(run.project.name, context, self._sources, run.warn)
+        staging.stage_checkout(run.project.name, context, self.rendered, self._checkout)
         whole = {name for names in named_files.setups(run.manifest, run.project) for name in names}
         patterns = list(self._templates_paths())
         for name in self._copied_into_images():
@@ -123,6 +125,19 @@ class Requests:
             (folder / name).write_text(text, "utf-8")
             # Without this file, Docker would obey a .dockerignore that a template has copied.
             (folder / f"{name}.dockerignore").write_text("# Nothing is ignored.\n")
+
+    def digest(self) -> str:
+        """Hash all that the targets' builds are given. Call this after `stage`."""
+        run = self.run
+        contexts = (self.programs, self._sources, self._checkout, self._named_files)
+        return state.key(
+            [staging.digest_of(folder) for folder in contexts],
+            [file_digest(run.context.folder / name) for name in self.rendered],
+            self._dockerfiles,
+            self._arguments,
+            self.settings,
+            run.flags,
+        )
 
     def _copied_into_images(self) -> set[str]:
         run = self.run
@@ -151,19 +166,14 @@ class Requests:
 
         A `purpose` makes the compile step prepare a shell, an sdist or a shard instead of a wheel.
         """
-        settings, own, folder = (
-            self._settings_now(target, image, withhold=not purpose),
-            self.own_files,
-            self.settings_folder(target),
-        )
+        settings, folder = self.settings[target.name], self.settings_folder(target)
+        if image:
+            settings = target_settings(self.run.manifest, self.run.project, target, image)
+        # The archives hold no rendered file, so the step has none to leave out.
+        settings = replace(settings, compile=replace(settings.compile, rendered_files=[]))
         remove(folder)
-        manifest = [own.manifest] if own.manifest else []
-        extra_sources = {
-            settings.check.folder: own.all if settings.check.command else [],
-            settings.compile.folder: [] if settings.compile.withheld_manifest else manifest,
-        }
         for stage in settings.stages():
-            extra = extra_sources.get(stage.folder, ())
+            extra = self.rendered if stage is settings.check and settings.check.command else ()
             staging.stage_settings(stage, folder, self.run.context.folder, extra)
         if purpose:
             # The run's id forces the step to run. A shell needs the current contents of the cache
@@ -172,17 +182,6 @@ class Requests:
             text = texts.get(purpose, "")
             write_entry(folder / settings.compile.folder, purpose, PLAIN, text.encode())
         staging.link_folder(self._checkout, folder / settings.compile.folder / checkout.FOLDER)
-
-    def _settings_now(
-        self, target: Target, image: Image | None, *, withhold: bool
-    ) -> TargetSettings:
-        settings, own = self.settings[target.name], self.own_files
-        if image:
-            settings = target_settings(self.run.manifest, self.run.project, target, image)
-        withheld = own.manifest if withhold and not own.build_reads_manifest() else None
-        # The archives hold no rendered file, so the step has none to leave out.
-        compile = replace(settings.compile, withheld_manifest=withheld, rendered_files=[])
-        return replace(settings, compile=compile)
 
     def settings_folder(self, target: Target) -> Path:
         return self.run.work / "settings" / target.name
@@ -224,15 +223,6 @@ class Requests:
             values["VBUILD_CONTEXT"] = "."
         return {**values, **self._run_arguments[target.package].as_build_args(), **run.build_args}
 
-    def with_manifest(self, target: Target, request: Request) -> Request:
-        """Return the request to retry with, now that the build is known to read the manifest."""
-        self.own_files.remember_build_reads_manifest()
-        self.stage_settings(target)
-        if self.own_files.is_dirty():
-            dirty = RunArguments(dirty="1").as_build_args()
-            self._arguments = {name: {**own, **dirty} for name, own in self._arguments.items()}
-        return replace(request, arguments=self.request(target).arguments)
-
     def _read_run(self, key: str | None) -> RunArguments:
         """Work out this run's version, commit and other arguments for the package `key`."""
         run, epoch = self.run, os.environ.get("SOURCE_DATE_EPOCH", "")
@@ -245,7 +235,7 @@ class Requests:
             # Check it now, so that a wrong version fails before the compile.
             check_version(version, run.options.release_tag)
         # A version from git reflects any uncommitted change, so the dirty flag must too.
-        dirty = revision and (revision.changed if version else self.own_files.is_dirty())
+        dirty = revision and {*revision.changed} - {*([] if version else self.rendered)}
         return RunArguments(
             version=version,
             commit=revision.commit if revision else None,

@@ -17,6 +17,7 @@ from vbuild.project.checkout import write_checkout
 from vbuild.project.context import Context, is_private
 from vbuild.project.packs import write_packs
 from vbuild.protocol import files
+from vbuild.protocol.checkout import OBJECTS
 from vbuild.protocol.settings import EXTRA_SOURCES, StepSettings, write_settings
 from vbuild.render import layout
 from vbuild.render.programs import render_programs
@@ -107,6 +108,10 @@ def use_stable_context(staged: Path, project: str) -> LockFile | None:
         return in_use if in_use.try_lock(shared=True) else None
 
 
+def digest_of(folder: Path) -> str:
+    return state.key(sorted(_contents(folder).items()))
+
+
 def _contents(folder: Path) -> dict[str, object]:
     found: dict[str, object] = {
         inner.removeprefix(str(folder)): "" for inner, _, _ in os.walk(folder)
@@ -114,7 +119,8 @@ def _contents(folder: Path) -> dict[str, object]:
     for name in files.walk(folder):
         mode, content = files.open_entry(folder / name)
         with content:
-            found[name] = mode, files.stream_digest(content)
+            is_named_by_content = name.startswith((f"{files.PACKS}/", f"{OBJECTS}/pack/pack-"))
+            found[name] = is_named_by_content or (mode, files.stream_digest(content))
     return found
 
 

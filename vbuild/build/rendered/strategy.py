@@ -138,8 +138,7 @@ class RenderedStrategy:
             compiler_caches.export_caches(job, requests, ccache=True)
             raise
         job.layer_flags = [flag for flag in request.flags if flag not in job.run.flags]
-        # The build may have shown that it reads the manifest, which can change an argument.
-        return replace(request, arguments=requests.request(job.target).arguments)
+        return request
 
     def _offer(self, job: Job, family: Sequence[Job], made: Path) -> None:
         job.checked_wheel = made

@@ -12,7 +12,7 @@ from vbuild.build.rendered.reasons import History
 from vbuild.build.rendered.requests import Requests
 from vbuild.build.rendered.shell_hint import shell_command
 from vbuild.build.run import UPDATE_SUBMODULES
-from vbuild.build.scheduling.job import Job, ManifestNeededError, RestartNeededError
+from vbuild.build.scheduling.job import Job, RestartNeededError
 from vbuild.build.scheduling.output import set_aside
 from vbuild.build.scheduling.publishing import serves
 from vbuild.engine.failures import SolveError
@@ -103,15 +103,10 @@ def solve(
 ) -> None:
     """Run the build, and run it again for as long as its compile step asks for that."""
     requests.stage_settings(job.target, purpose)
-    has_manifest = False
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
             job.solve(request, reasons)
             return
-        except ManifestNeededError:
-            if has_manifest or not attempts_left:
-                raise
-            request, has_manifest = requests.with_manifest(job.target, request), True
         except RestartNeededError:
             if not attempts_left:
                 raise

@@ -23,12 +23,8 @@ from vbuild.report.rows import Row
 from vbuild.report.words import printable
 
 
-class ManifestNeededError(BuildError):
-    """The compile must run again, with the manifest among its sources."""
-
-
 class RestartNeededError(BuildError):
-    """The compile must run again. It has saved state that makes the next attempt start clean."""
+    """The compile must run again. It has saved what the next run needs."""
 
 
 class SkippedError(Exception):
@@ -141,13 +137,9 @@ class Job:
             except VbuildError as error:
                 if monitor.time_is_up:
                     raise TimeLimitError("stopped by --time-limit") from error
-                if monitor.manifest_needed:
-                    raise ManifestNeededError(
-                        "the build reads the manifest, and failed with that file too"
-                    ) from error
                 if monitor.restart_needed:
                     raise RestartNeededError(
-                        "the compile needed a clean start too many times"
+                        "the compile had to start again too many times"
                     ) from error
                 error.message = redact(error.message)
                 log.write(f"error: {error}\n")

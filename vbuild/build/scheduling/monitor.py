@@ -49,7 +49,7 @@ class Monitor:
         self._words_for = request.words_for
         self.outputs: defaultdict[Step, StepOutput] = defaultdict(StepOutput)
         self.compile_log_clipped = False
-        self.manifest_needed = self.restart_needed = self.time_is_up = False
+        self.restart_needed = self.time_is_up = False
         self.failed_imports: list[str] = []
         self._seen: set[Step] = set()
         self._unannounced: dict[Step, float] = {}
@@ -131,9 +131,6 @@ class Monitor:
             case events.LogClipped():
                 self.compile_log_clipped |= _command(step) == _COMPILE
                 self._display.output(row, text)
-            case events.ManifestNeeded():
-                self.manifest_needed = True
-                self._display.note(row, text)
             case events.RestartNeeded():
                 self.restart_needed = True
                 self._display.note(row, text)

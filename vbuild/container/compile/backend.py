@@ -11,10 +11,10 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
-from vbuild.container.observe.actions import Phase
-from vbuild.container.observe.observer import Observer
+from vbuild.container.compile import observing
 from vbuild.container.paths import BUILD_ROOT, PYTHON, SCRATCH, installed_packages
 from vbuild.container.relay import relay
+from vbuild.container.replay.session import Session
 from vbuild.container.reporting import StepError
 from vbuild.container.secrets import redactor
 from vbuild.protocol.excerpt import Excerpt
@@ -38,17 +38,17 @@ class Backend:
         env: dict[str, str],
         run_id: str,
         tree: Path,
-        observer: Observer,
+        session: Session | None,
     ) -> None:
         self.env, self._name = env, settings.backend
         self._other_packages = settings.other_packages
         self._log, self._tree = log_of(run_id), f"{tree}/"
-        self._observer, self._phase = observer, Phase.REQUIRES
+        self._session, self._phase = session, observing.REQUIRES
         self._hooks = BuildBackendHookCaller(
             str(tree / settings.package_dir),
             settings.backend,
             settings.backend_path or None,
-            runner=self.run,
+            runner=self._run_hook,
             python_executable=str(PYTHON),
         )
 
@@ -58,7 +58,7 @@ class Backend:
         )
 
     def build_wheel(self, folder: Path, config: Mapping[str, Any]) -> Path:
-        self._phase = Phase.WHEEL
+        self._phase = observing.BACKEND
         return folder / str(self._call(partial(self._hooks.build_wheel, str(folder), config)))
 
     def sdist_requires(self, config: Mapping[str, Any]) -> list[str]:
@@ -93,14 +93,27 @@ class Backend:
                 "Check [build-system] in pyproject.toml."
             ) from error
 
-    def run(
+    def _run_hook(
         self,
         cmd: Sequence[str],
         cwd: str | None = None,
         extra_environ: Mapping[str, str] | None = None,
     ) -> None:
+        # The last argument is a temporary folder, whose name must be the same in each build.
+        fixed = Path(cmd[-1]).rename(SCRATCH / "hook")
+        try:
+            self.run([*cmd[:-1], str(fixed)], cwd, {**(extra_environ or {}), "VBUILD_BACKEND": "1"})
+        finally:
+            fixed.rename(cmd[-1])
+
+    def run(
+        self, cmd: Sequence[str], cwd: str | None = None, more: Mapping[str, str] | None = None
+    ) -> None:
         """Run a command as the backend is run: observed, logged, and explained if it fails."""
-        cmd, env = self._observer.wrap(self._phase, cmd, {**self.env, **(extra_environ or {})})
+        env = {**self.env, **(more or {})}
+        if self._session:
+            is_last = self._phase == observing.BACKEND
+            cmd, env = self._session.wrap(self._phase, cmd, env, is_last=is_last)
         excerpt, was_killed = Excerpt(), False
         child = subprocess.Popen(
             cmd, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -120,6 +133,26 @@ class Backend:
             why = excerpt.first_errors or excerpt.last_lines
             raise StepError("\n".join(["the project's build failed:", *why]))
 
+    def install_requirements(self, requirements: list[str]) -> None:
+        """Install the backend's requirements in the same way as the Dockerfile installs others."""
+        if not requirements:
+            return
+        listed = SCRATCH / "requirements.txt"
+        listed.write_text("".join(f"{line}\n" for line in requirements))
+        # Use this target's own uv cache: a shared one would stay locked for the whole compile.
+        env = {**os.environ, "UV_CACHE_DIR": str(BUILD_ROOT / "uv")}
+        command = ["sh", "-c", '. /opt/vbuild/env.sh && install_requirements "$0"', str(listed)]
+        if self._session:
+            # Later commands depend on what this changes in the image.
+            command, env = self._session.wrap(observing.INSTALL, command, env, is_recorded=False)
+        done = subprocess.run(command, env=env, stderr=subprocess.PIPE, text=True)
+        print(done.stderr, end="", flush=True)
+        if done.returncode:
+            why = Excerpt(done.stderr).lines
+            raise StepError(
+                "\n".join(["could not install the backend's extra requirements:", *why])
+            )
+
 
 def log_of(run_id: str) -> Path:
     """Return the path of a run's full log, and remove old logs.
@@ -130,19 +163,3 @@ def log_of(run_id: str) -> Path:
     for old in sorted(LOGS.iterdir(), key=lambda path: path.stat().st_mtime)[:-3]:
         old.unlink()
     return LOGS / run_id
-
-
-def install_requirements(requirements: list[str]) -> None:
-    """Install the backend's requirements in the same way as the Dockerfile installs others."""
-    if not requirements:
-        return
-    listed = SCRATCH / "requirements.txt"
-    listed.write_text("".join(f"{line}\n" for line in requirements))
-    # Use this target's own uv cache: a shared one would stay locked for the whole compile.
-    env = {**os.environ, "UV_CACHE_DIR": str(BUILD_ROOT / "uv")}
-    script = '. /opt/vbuild/env.sh && install_requirements "$0"'
-    done = subprocess.run(["sh", "-c", script, listed], env=env, stderr=subprocess.PIPE, text=True)
-    print(done.stderr, end="", flush=True)
-    if done.returncode:
-        why = Excerpt(done.stderr).lines
-        raise StepError("\n".join(["could not install the backend's extra requirements:", *why]))

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vbuild.container.compile.command_line import is_probe, is_question
-from vbuild.container.observe import trace
 from vbuild.protocol.gpu import GpuArch
 from vbuild.wheelcheck import fatbin
 from vbuild.wheelcheck.findings import PASS_GPUS
@@ -53,24 +52,25 @@ def device_code(arguments: Sequence[str]) -> set[GpuArch] | None:
 
 @dataclass
 class Calls:
-    file: Path
+    folder: Path
+    """It has a file for each call."""
     tree: Path
     gpus: Sequence[GpuArch]
     """The architectures that each nvcc call should compile for."""
     warn: Callable[[str], None]
     native_flags: dict[str, str] = field(default_factory=dict)
-    link_folders: list[str] = field(default_factory=list)
-    has_assembled: bool = False
-    """Whether machine code was made outside the launcher, as by gfortran or in "before_build"."""
-    _read: int = 0
+    link_folders: set[str] = field(default_factory=set)
+    has_compiled: bool = False
+    """This includes machine code made outside the launcher, as by gfortran or in "before_build"."""
+    _read: set[str] = field(default_factory=set)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Follow the call log while the backend runs, so that warnings appear immediately."""
+        """Follow the calls while the backend runs, so that a warning appears early."""
         done = threading.Event()
 
         def poll() -> None:
-            while not done.wait(_POLL_SECONDS):
+            while self.gpus and not done.wait(_POLL_SECONDS + len(self._read) / 500):
                 self.read_new()
 
         thread = threading.Thread(target=poll, daemon=True)
@@ -83,22 +83,21 @@ class Calls:
             self.read_new()
 
     def read_new(self) -> None:
-        if not self.file.exists():
-            return
-        with self.file.open("rb") as file:
-            file.seek(self._read)
-            *lines, _ = file.read().split(b"\n")
-        for line in lines:
-            self._read += len(line) + 1
-            folder, compiler, *arguments = os.fsdecode(line).split("\0")
-            self._take(folder, compiler, arguments)
+        for name in sorted({*os.listdir(self.folder)} - self._read):  # noqa: PTH208
+            line, is_whole, _ = os.fsdecode((self.folder / name).read_bytes()).partition("\n")
+            if is_whole:
+                self._read.add(name)
+                self.has_compiled = True
+            if is_whole and line:
+                folder, compiler, *arguments = line.split("\0")
+                self._take(folder, compiler, arguments)
 
     def add_direct(self, commands: Iterable[str]) -> None:
         """Inspect the calls that the observer saw, and that the launcher did not."""
         for command in commands:
-            folder, program, *arguments = command.split(trace.WORD_END)
+            folder, program, *arguments = command.split("\0")
             if not (is_probe(folder, arguments) or is_question(arguments)):
-                self.has_assembled |= bool(_MAKES_CODE.fullmatch(program))
+                self.has_compiled |= bool(_MAKES_CODE.fullmatch(program))
                 self._note_native_flags(self._source_of(folder, arguments), arguments)
 
     def _source_of(self, folder: str, arguments: list[str]) -> str:
@@ -117,8 +116,7 @@ class Calls:
         self._note_native_flags(source, arguments)
         for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
             if argument.startswith("-L"):
-                path = os.path.normpath(Path(folder, argument[2:] or following))
-                self.link_folders += [] if path in self.link_folders else [path]
+                self.link_folders.add(os.path.normpath(Path(folder, argument[2:] or following)))
         if self.gpus and compiler.endswith("nvcc.real") and source.endswith(".cu"):
             self._check_gpus(source, device_code(arguments))
 

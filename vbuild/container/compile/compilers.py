@@ -1,10 +1,13 @@
 """Route every compiler call through ccache and the compile slots, whatever the backend."""
 
+import marshal
 import math
+import os
 import shlex
 import shutil
 import sys
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 from vbuild.container.compile import slots
@@ -19,14 +22,18 @@ from vbuild.container.reporting import send
 from vbuild.container.secrets import read_secret
 from vbuild.protocol import budget, limits
 from vbuild.protocol.arguments import RunLimits
+from vbuild.protocol.files import is_elf
 from vbuild.protocol.settings import CompileSettings
 
 CACHE = Path("/cache/ccache")
 SHIMS = HOME / "shims"
 FOLDER = SCRATCH / "compilers"
 SLOTS = Path("/cache/slots")
+LAUNCHER = SHIMS / "programs" / "launcher"
+# Each call of a compiler leaves a file here for calls.py. A replay puts it back with the object.
+CALLS = SCRATCH / "calls"
 # Files in these folders are neither inputs nor outputs of the build.
-OWN_FOLDERS = (f"{CACHE}/", f"{SLOTS}/", f"{FOLDER}/")
+OWN_FOLDERS = (CACHE, SLOTS, FOLDER)
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 _MEMORY_SLOT = budget.GIB // 2
@@ -36,17 +43,18 @@ _INCIDENTAL = ("local_storage_", "remote_storage_", "direct_", "preprocessed_", 
 
 
 def program(module: str) -> str:
-    """Return a command that runs `main` of a module in this package, with minimal start-up time."""
-    script = SHIMS / "programs" / f"{module}.py"
+    """Return a program that runs `main` of a module in this package, with minimal start-up time."""
+    script = LAUNCHER.with_name(module)
     script.parent.mkdir(parents=True, exist_ok=True)
     script.write_text(
-        f"import sys\nsys.path.insert(0, {str(HOME / 'lib')!r})\n"
+        f"#!{sys.executable} -IS\nimport sys\nsys.path.insert(0, {str(HOME / 'lib')!r})\n"
         f"from {__package__}.{module} import main\n"
         # An error such as a full disk should not print a traceback.
         "try:\n    sys.exit(main())\n"
         "except OSError as error:\n    sys.exit(f'vbuild: error: {error}')\n"
     )
-    return f"{sys.executable} -IS {script}"
+    script.chmod(0o755)
+    return str(script)
 
 
 def size_build(
@@ -85,15 +93,22 @@ def size_build(
     return plan, Broker(Pools(SLOTS, sizes), address, send)
 
 
-def install_launcher(env: dict[str, str], *, cuda: bool, nonce: str | None) -> None:
-    """Change `env` so that compilers start through the launcher."""
+def install_launcher(
+    env: dict[str, str], settings: CompileSettings, nonce: str | None, users: Collection[str]
+) -> None:
+    """Change `env` so that compilers start through the launcher.
+
+    `users` are the names of the variables that the project has set.
+    """
     (FOLDER / "digests").mkdir(parents=True)
-    write_script(FOLDER / "slot", f'exec {program("slots")} "$@"')
+    CALLS.mkdir()
+    (FOLDER / "slot").symlink_to(program("slots"))
     write_script(FOLDER / "rustc-slot", _RUSTC_WRAPPER)
-    _write_shims(env, cuda=cuda)
+    own_compilers = _write_shims(env, cuda=bool(settings.cuda))
     env.update(
         VBUILD_LAUNCHER=program("launcher"),
         VBUILD_SCRATCH=str(FOLDER),
+        VBUILD_CALLS=str(CALLS),
         VBUILD_NVCC_SEED="1" if Features.load().nvcc_takes_seed else "",
         VBUILD_CCACHE=str(CCACHE),
         VBUILD_ALIASES=" ".join(_aliases()),
@@ -102,6 +117,8 @@ def install_launcher(env: dict[str, str], *, cuda: bool, nonce: str | None) -> N
         CCACHE_PREFIX=str(FOLDER / "slot"),
         CCACHE_STATSLOG=str(FOLDER / "stats"),
         CCACHE_DEPEND="1",
+        # With this cache, ccache would take a file's hash without opening it, and so unobserved.
+        CCACHE_NOINODECACHE="1",
         CCACHE_PCH_EXTSUM="1",
         CCACHE_COMPILERCHECK="content",
         CCACHE_EXTRAFILES=str(IDENTITY),
@@ -109,17 +126,17 @@ def install_launcher(env: dict[str, str], *, cuda: bool, nonce: str | None) -> N
     )
     env.setdefault("CCACHE_MAXSIZE", "20G")
     env.setdefault("RUSTC_WRAPPER", str(FOLDER / "rustc-slot"))
-    if (remote := read_secret("ccache-remote").strip()) and not nonce:
-        env["CCACHE_REMOTE_STORAGE"] = remote
+    # These are in a file, because the environment is part of every command's key.
+    remote = "" if nonce else read_secret("ccache-remote").strip()
+    usual = {name: value for name, value in env.items() if name not in users}
+    (FOLDER / "settings").write_bytes(marshal.dumps((remote, own_compilers, usual)))
 
 
-_RUSTC_WRAPPER = f"""case "$*" in *--emit=*target-cpu=native* | *target-cpu=native*--emit=*)
-    printf '%s\\0rustc\\0target-cpu=native\\n' "$PWD" >>{FOLDER}/calls;;
-esac
-case "$*" in *--emit=*)
-    : >{FOLDER}/called; [ -e {trace.REQUEST}{trace.COMPILE_MARK}rustc ]
-    {FOLDER}/slot "$@" && exit
-    status=$?; [ -e {trace.REQUEST}{trace.FAILED_MARK} ]; exit $status;;
+_RUSTC_WRAPPER = f"""case "$*" in *--emit=*)
+    [ -e {trace.REQUEST}{trace.COMPILER}{trace.COMPILE} ]
+    case "$*" in *target-cpu=native*) printf '%s\\0rustc\\0target-cpu=native\\n' "$PWD";; *) echo;;
+    esac >"$(mktemp {CALLS}/XXXXXXXXXX)"
+    exec {FOLDER}/slot "$@";;
 esac
 exec "$@\""""
 
@@ -142,11 +159,15 @@ def _aliases() -> list[str]:
     ]
 
 
-def _write_shims(env: dict[str, str], *, cuda: bool) -> None:
+def _write_shims(env: dict[str, str], *, cuda: bool) -> set[str]:
+    """Return the real paths of the image's own compilers, and of the shims that lead to them."""
+    own = _own_compilers()
+
     def shim(folder: Path, name: str) -> str:
         if real := shutil.which(name, path=env["PATH"]):
             path = folder / Path(name).name
             write_script(path, f'exec $VBUILD_LAUNCHER {shlex.quote(real)} "$@"')
+            own.update([str(path)] if os.path.realpath(real) in own else [])
             return str(path)
         return name
 
@@ -161,10 +182,14 @@ def _write_shims(env: dict[str, str], *, cuda: bool) -> None:
     # If a project runs `ccache gcc` itself, skip that ccache: the gcc shim already runs ours.
     write_script(SHIMS / "ccache", f'case "$1" in -*) exec {CCACHE} "$@";; esac\nexec "$@"')
     env["PATH"] = f"{SHIMS}:{env['PATH']}"
+    return own
 
 
-def was_called() -> bool:
-    return (FOLDER / "called").exists()
+def _own_compilers() -> set[str]:
+    """Leave out scripts, and whatever "before_build" has installed."""
+    paths = {Path(path).resolve() for path in map(shutil.which, _COMPILERS) if path}
+    before = IDENTITY.stat().st_ctime
+    return {str(path) for path in paths if is_elf(path) and path.stat().st_mtime <= before}
 
 
 def statistics() -> tuple[int, int, Counter[str]]:

@@ -5,18 +5,25 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Container
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from vbuild.container.arguments import gpu_archs
-from vbuild.container.compile import cargo, repositories
+from vbuild.container.compile import observing, repositories
 from vbuild.container.compile.compilers import SHIMS, program
-from vbuild.container.compile.workspace import Workspace
-from vbuild.container.observe import trace
-from vbuild.container.observe.actions import Phase
-from vbuild.container.observe.observer import Observer
+from vbuild.container.compile.workspace import (
+    EXPORTED_ON_REQUEST,
+    ON_REQUEST,
+    PRETEND_VERSION,
+    Workspace,
+)
+from vbuild.container.observe.observer import without_shortcut
 from vbuild.container.paths import (
+    BUILD_ROOT,
+    HOME,
+    OUT,
     RUST,
     SCRATCH,
     driver_stubs,
@@ -24,21 +31,46 @@ from vbuild.container.paths import (
     site_packages,
 )
 from vbuild.container.process import run_shell, write_script
+from vbuild.container.replay.session import Session
 from vbuild.container.reporting import StepError
 from vbuild.protocol import gpu
 from vbuild.protocol.arguments import GPU_ARCHS, RUST_URL, RunArguments
 from vbuild.protocol.files import ZIP_EPOCH
 from vbuild.protocol.settings import CompileSettings
 
-_SHELL_OWN = ("_", "PWD", "OLDPWD", "SHLVL", trace.LOG_VARIABLE)
+_SHELL_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
+# These differ from run to run, and would be in the key of every command.
+_OF_THIS_RUN = ("VBUILD_NONCE", "VBUILD_CACHE_PREFIX", "TRACEPARENT", "TRACESTATE", "OTEL_")
+_VERSION_FILE = SCRATCH / "version"
+# The Dockerfile lists here the variables of ON_REQUEST that the files of "setup" name.
+_NAMED_BY_SETUP = HOME / "named-by-setup"
 _WITH_BUILD_DIR = ("scikit_build_core.build", "mesonpy")
+
+
+def named_variables(settings: CompileSettings, workspace: Workspace) -> dict[str, str]:
+    """Return the variables of ON_REQUEST that the project names, each with a place where it does.
+
+    Reading a variable cannot be observed. So if a command is given the commit, it must run again
+    for each one.
+    """
+    places: dict[str, Container[str]] = {
+        'what "setup" installed': _NAMED_BY_SETUP.read_text() if _NAMED_BY_SETUP.exists() else "",
+        **workspace.state.variables,
+        "the manifest": repr(settings),
+    }
+    return {name: place for place, text in places.items() for name in ON_REQUEST if name in text}
 
 
 def base_environment(
     settings: CompileSettings, run: RunArguments, workspace: Workspace
 ) -> dict[str, str]:
     """Return the environment variables that both `before_build` and the backend get."""
-    env, tree = {**settings.build_args, **os.environ}, workspace.tree
+    unnamed = {*EXPORTED_ON_REQUEST} - named_variables(settings, workspace).keys()
+    env = {
+        name: value
+        for name, value in {**settings.build_args, **os.environ}.items()
+        if name not in unnamed and not name.startswith(_OF_THIS_RUN)
+    }
     if not env.get("TORCH_VERSION"):
         env.pop("TORCH_VERSION", None)
     if RUST.exists():
@@ -50,20 +82,18 @@ def base_environment(
         PYTHONDONTWRITEBYTECODE="1",
         PYTHONHASHSEED="0",
         PYTHONUNBUFFERED="1",
-        CARGO_HOME=str(cargo.TARGET.parent),
-        CARGO_TARGET_DIR=str(cargo.BUILD),
+        CARGO_HOME="/cache/cargo",
+        CARGO_TARGET_DIR=str(BUILD_ROOT / "cargo"),
     )
-    package = (tree / settings.package_dir).resolve()
     if run.version:
-        name = settings.name.upper().replace("-", "_")
-        env[f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{name}"] = run.version
-        # Not every tool knows that variable or the project's name. startup_hook.py covers those.
-        env["VBUILD_VERSIONED_FOLDER"] = str(package)
+        # startup_hook.py gives the version to the Pythons that ask for it.
+        _VERSION_FILE.write_text(run.version)
+        env["VBUILD_VERSIONED_NAME"] = settings.name.upper().replace("-", "_")
+        env["VBUILD_VERSIONED_FOLDER"] = str((workspace.tree / settings.package_dir).resolve())
     _install_startup_hook()
     is_given = run.version and workspace.checkout.is_version_given
     tag = f"{settings.git_tag_prefix}{run.version}" if is_given else None
-    hidden = [tree / settings.withheld_manifest] if settings.withheld_manifest else []
-    repositories.install(workspace.checkout, workspace.top, hidden, tag)
+    repositories.install(workspace.checkout, workspace.top, tag)
     if settings.cuda:
         # Builders have no GPU, so the build must not rely on detecting one.
         archs = gpu_archs()
@@ -88,8 +118,8 @@ def tell_backend(env: dict[str, str], settings: CompileSettings, workspace: Work
     repositories.link_into(workspace.top)
     if settings.backend.startswith("setuptools"):
         repositories.check_tracked_files_are_known(workspace.checkout, settings.package_dir)
-    env["VBUILD_WHEEL_FOLDER"] = str(workspace.output)
-    # Make setuptools run every compile command. up_to_date.py explains why.
+    env["VBUILD_WHEEL_FOLDER"] = str(OUT)
+    # setuptools would take a module that is lying in the checkout, whatever header has changed.
     (options := SCRATCH / "setuptools.cfg").write_text("[build_ext]\nforce = 1\n")
     env.setdefault("DIST_EXTRA_CONFIG", str(options))
     if git := shutil.which("git", path=env["PATH"]):
@@ -109,10 +139,14 @@ def _tell_of_gpus(env: dict[str, str], settings: CompileSettings) -> None:
 
 
 def before_build(
-    script: str, env: dict[str, str], folder: Path, observer: Observer, log: Path | None = None
+    settings: CompileSettings,
+    env: dict[str, str],
+    workspace: Workspace,
+    session: Session | None,
+    log: Path | None,
 ) -> dict[str, str]:
     """Run the manifest's script, and return the environment that it leaves."""
-    if not script:
+    if not settings.before_build:
         return dict(env)
     dump = SCRATCH / "environment"
     # Save the environment in an EXIT trap, so that it also works if the script calls `exit 0`.
@@ -120,27 +154,24 @@ def before_build(
     save = f"vbuild_printer=$1; trap '{sys.executable} -IS -c \"$vbuild_printer\" >{dump}' EXIT; "
     # AlmaLinux 8's bash counts the lines of `-c` from 0.
     save += """[ $LINENO = 1 ] || set -- "$1" $'\\n'"$2"; """
-    if env.get("VBUILD_VERSION"):
-        # Scripts read this variable. It is not exported, so projects they install do not see it.
-        save += ': "${SETUPTOOLS_SCM_PRETEND_VERSION:=$VBUILD_VERSION}"; '
+    if _VERSION_FILE.exists() and PRETEND_VERSION in named_variables(settings, workspace):
+        # It is not exported, so that projects which the script installs do not see it.
+        save += f': "${{{PRETEND_VERSION}:=$(<{_VERSION_FILE})}}"; '
     printer = "import json, os; print(json.dumps(dict(os.environ)))"
     failure = 'the manifest\'s "before_build" failed'
-    env, wrap = {"LC_CTYPE": "C.UTF-8", **env}, partial(observer.wrap, Phase.BEFORE_BUILD)
-    arguments = "before_build", printer, script
-    run_shell(f'{save}eval "$2"', failure, env, folder, *arguments, wrap=wrap, log=log)
+    env, arguments = (
+        {"LC_CTYPE": "C.UTF-8", **env},
+        ("before_build", printer, settings.before_build),
+    )
+    wrap = partial(session.wrap, observing.BEFORE_BUILD) if session else None
+    run_shell(f'{save}eval "$2"', failure, env, workspace.tree, *arguments, wrap=wrap, log=log)
     if not dump.exists():
         raise StepError(
             'could not read what "before_build" exported\nDo not use exec or trap EXIT in it.'
         )
-    exported: dict[str, str] = json.loads(dump.read_bytes())
+    exported = without_shortcut(json.loads(dump.read_bytes()))
     dump.unlink()
-    trace.without_shortcut(exported)
     return {name: value for name, value in exported.items() if name not in _SHELL_OWN}
-
-
-def is_declarative(settings: CompileSettings) -> bool:
-    """Whether the backend itself runs no project code, and always runs its build tool."""
-    return settings.backend.startswith((*_WITH_BUILD_DIR, "maturin")) and not settings.backend_path
 
 
 def config_settings(settings: CompileSettings, work: Path, processes: int) -> dict[str, Any]:

@@ -1,50 +1,65 @@
-"""Set up the compile environment for a shell, an sdist or a shard, which make no wheel."""
+"""A build from the sources alone: what a wheel, a shell, an sdist and a shard all begin with."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from vbuild.container.compile import cargo, compilers, downloads, environment, repositories
+from vbuild.container.compile import compilers, environment, repositories
 from vbuild.container.compile.backend import Backend
 from vbuild.container.compile.slot_broker import Broker
 from vbuild.container.compile.workspace import Workspace
-from vbuild.container.observe.observer import Observer
 from vbuild.container.paths import BUILD_ROOT, SCRATCH, SOURCE
-from vbuild.container.sources import Sources, read_folder
+from vbuild.container.replay.session import Session
+from vbuild.container.secrets import copies_of_secrets
+from vbuild.container.sources import Changes, Sources
 from vbuild.protocol.arguments import RunArguments, RunLimits
-from vbuild.protocol.settings import EXTRA_SOURCES, MOUNT, CompileSettings
+from vbuild.protocol.files import is_generated
+from vbuild.protocol.settings import CompileSettings
 
-NO_OBSERVER = Observer(SCRATCH, downloads.OFFERS, is_on=False)
+
+class RestartError(Exception):
+    """The step must run again, in a new container. It has saved what the next run needs."""
 
 
 @dataclass
 class FreshBuild:
     settings: CompileSettings
+    run: RunArguments
     workspace: Workspace
+    changes: Changes
+    """How the sources differ from those of the last build in this folder."""
     env: dict[str, str]
+    users_variables: set[str]
+    """The names of the variables that the project has set or asked for."""
+    session: Session | None = None
+    """Set this to observe the commands."""
     broker: Broker | None = None
     """Set by `prepare_backend`. Compilers take slots only while its context is active."""
 
     @classmethod
     def in_empty_folder(cls, run: RunArguments) -> "FreshBuild":
         settings = CompileSettings.load()
-        workspace = Workspace(BUILD_ROOT, repositories.read_checkout())
-        for folder in (SCRATCH, workspace.work, workspace.output, cargo.TARGET, compilers.SLOTS):
+        for folder in (SCRATCH, compilers.SLOTS):
             folder.mkdir(parents=True, exist_ok=True)
-        workspace.sync(Sources(SOURCE, read_folder(MOUNT / EXTRA_SOURCES)))
-        workspace.clean()
-        return cls(settings, workspace, environment.base_environment(settings, run, workspace))
+        workspace = Workspace(BUILD_ROOT, repositories.read_checkout())
+        rendered = [name for name in settings.rendered_files if is_generated(SOURCE / name)]
+        changes = workspace.reset(Sources(SOURCE, {}, [*rendered, *copies_of_secrets(SOURCE)]))
+        env = environment.base_environment(settings, run, workspace)
+        named = environment.named_variables(settings, workspace)
+        return cls(
+            settings, run, workspace, changes, env, {*settings.env, *settings.build_args, *named}
+        )
 
-    def run_before_build(self) -> None:
-        script, tree = self.settings.before_build, self.workspace.tree
-        self.env = environment.before_build(script, self.env, tree, NO_OBSERVER)
+    def run_before_build(self, log: Path | None = None) -> None:
+        given = self.env
+        self.env = environment.before_build(self.settings, given, self.workspace, self.session, log)
+        self.users_variables |= {name for name in self.env if self.env[name] != given.get(name)}
 
-    def prepare_backend(
-        self, limits: RunLimits, observer: Observer = NO_OBSERVER
-    ) -> tuple[Backend, dict[str, Any]]:
+    def prepare_backend(self, limits: RunLimits) -> tuple[Backend, dict[str, Any]]:
         """Set up the compilers, and return the backend and its config settings."""
         settings, workspace, env = self.settings, self.workspace, self.env
         environment.tell_backend(env, settings, workspace)
         plan, self.broker = compilers.size_build(env, settings, limits)
-        compilers.install_launcher(env, cuda=bool(settings.cuda), nonce=None)
+        compilers.install_launcher(env, settings, self.run.nonce, self.users_variables)
         config = environment.config_settings(settings, workspace.work, plan.processes)
-        return Backend(settings, env, limits.id, workspace.tree, observer), config
+        return Backend(settings, env, limits.id, workspace.tree, self.session), config

@@ -3,11 +3,12 @@
 This program starts for each compile, so it imports as little as it can.
 """
 
+import marshal
 import os
 import sys
 import zlib
 
-from vbuild.container.compile import object_inputs, up_to_date
+from vbuild.container.compile import object_inputs
 from vbuild.container.compile.command_line import (
     COMPILES,
     SOURCES,
@@ -22,6 +23,13 @@ from vbuild.container.observe import trace
 # The line added to ccache's statistics for a hit that object_inputs.py has rejected.
 OUTDATED_HIT = "outdated_hit"
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+# Shells, build tools and vbuild set these, and no compiler takes flags from them.
+_NO_FLAGS = (
+    *("_=", "PWD=", "OLDPWD=", "SHLVL=", "MAKEFLAGS=", "MFLAGS=", "MAKELEVEL=", "CARGO_MAKEFLAGS="),
+    *("NUM_JOBS=", "MAX_JOBS=", "CMAKE_BUILD_PARALLEL_LEVEL=", "CARGO_BUILD_JOBS="),
+    *("VBUILD_TIMES=", "VBUILD_SHARD=", "VBUILD_OBSERVED=", "VBUILD_SOURCE=", "VBUILD_OBJECT="),
+    *("_PYPROJECT_HOOKS_", "LD_PRELOAD="),
+)
 _WRITES_DEPENDENCIES = {"-MD", "--generate-dependencies-with-compile"}
 _ALL_HEADERS = {
     "-MMD": "-MD",
@@ -61,16 +69,38 @@ def _hash(words: list[str]) -> str:
     return str(zlib.crc32(os.fsencode("\n".join(words))))
 
 
-def _note(scratch: str, compiler: str, arguments: list[str], env: dict[str, str]) -> None:
-    """Log a call for calls.py to check. A single write keeps parallel calls from interleaving."""
-    is_nvcc = compiler.endswith("nvcc.real")
+def _note(compiler: str, arguments: list[str], env: dict[str, str]) -> None:
+    """Leave a file for calls.py. It has the call only if there is something to check in it."""
+    is_nvcc, line = compiler.endswith("nvcc.real"), ""
     if is_nvcc or any("native" in a or "Host" in a or a.startswith("-L") for a in arguments):
         before, after = (
             env.get(f"NVCC_{n}_FLAGS", "") if is_nvcc else "" for n in ("PREPEND", "APPEND")
         )
         words = [os.path.realpath("."), compiler, *before.split(), *arguments, *after.split()]
-        line = "\0".join(words).replace("\n", " ") + "\n"
-        os.write(os.open(f"{scratch}/calls", _APPEND), os.fsencode(line))
+        line = "\0".join(words).replace("\n", " ")
+    with open(f"{env['VBUILD_CALLS']}/{os.urandom(8).hex()}", "wb") as file:
+        file.write(os.fsencode(f"{line}\n"))
+
+
+def host_compiler(compiler: str, arguments: list[str], env: dict[str, str]) -> str:
+    """Return the compiler itself or, for nvcc, the one that it runs."""
+    if not compiler.endswith("nvcc.real"):
+        return compiler
+    name = env.get("NVCC_CCBIN", "gcc")
+    words = [*env.get("NVCC_PREPEND_FLAGS", "").split(), *arguments]
+    words += env.get("NVCC_APPEND_FLAGS", "").split()
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        option, _, value = word.partition("=")
+        if option in ("-ccbin", "--compiler-bindir"):
+            name = value or following
+    paths = (os.path.join(folder, name) for folder in env.get("PATH", "").split(":"))
+    return next((path for path in paths if os.access(path, os.X_OK)), name)
+
+
+def variables_for_key(env: dict[str, str], usual: dict[str, str]) -> list[str]:
+    """Return what the project has set. A wrapper such as mpicc may take flags from any of it."""
+    given = (f"{name}={value}" for name, value in env.items() if usual.get(name) != value)
+    return sorted(variable for variable in given if not variable.startswith(_NO_FLAGS))
 
 
 def _run(command: list[str], env: dict[str, str]) -> int:
@@ -82,14 +112,22 @@ def _through_ccache(compiler: str, arguments: list[str], env: dict[str, str]) ->
     scratch = env["VBUILD_SCRATCH"]
     # nvcc reads these from the environment, so ccache would leave them out of its key.
     flags = [env.get(f"NVCC_{name}", "") for name in ("PREPEND_FLAGS", "APPEND_FLAGS", "CCBIN")]
-    env["CCACHE_NAMESPACE"] = _hash(flags)
+    with open(f"{scratch}/settings", "rb") as file:
+        remote, own_compilers, usual = marshal.load(file)
+    if os.path.realpath(host_compiler(compiler, arguments, env)) not in own_compilers:
+        import hashlib
+
+        flags.append(hashlib.sha256(ascii(variables_for_key(env, usual)).encode()).hexdigest())
+    env["CCACHE_NAMESPACE"] = "".join([_hash(flags[:3]), *flags[3:]])
+    if remote:
+        env["CCACHE_REMOTE_STORAGE"] = remote
     if compiler.endswith("nvcc.real"):
         env["CCACHE_COMPILERTYPE"] = "nvcc"
     own = f"{scratch}/{os.getpid()}-{os.urandom(4).hex()}"
     arguments = cacheable(arguments, env["VBUILD_ALIASES"].split(), f"{own}.d")
     depfile = env[object_inputs.DEPFILE_VARIABLE] = depfile_of(arguments) or ""
     log = env[object_inputs.LOG_VARIABLE] = f"{own}.log"
-    if trace.LOG_VARIABLE not in env:
+    if trace.VARIABLE not in env:
         env["CCACHE_READONLY"] = "1"
     # ccache may run nvcc, which runs gcc, which must not come back here.
     del env["VBUILD_LAUNCHER"]
@@ -101,8 +139,6 @@ def _through_ccache(compiler: str, arguments: list[str], env: dict[str, str]) ->
         os.write(os.open(env["CCACHE_STATSLOG"], _APPEND), f"{OUTDATED_HIT}\n".encode())
         status = _run(command, {**env, "CCACHE_RECACHE": "1"})
         object_inputs.take_from(depfile)
-    if status:
-        trace.request(trace.FAILED_MARK)
     return status
 
 
@@ -127,18 +163,17 @@ def main() -> int:
     if is_question(arguments):
         del env["VBUILD_LAUNCHER"]
         os.execve(compiler, [compiler, *arguments], env)
-    trace.request(trace.COMPILE_MARK + compiler.rpartition("/")[2].removesuffix(".real"))
-    if up_to_date.is_up_to_date(scratch, trace.WORD_END.join([os.getcwd(), *sys.orig_argv, ""])):
-        trace.request(trace.UP_TO_DATE_MARK)
-        return 0
     # A probe's names are random, so it is never cached.
     trial = is_probe(os.path.realpath("."), arguments)
     sources = [os.path.realpath(path) for path in arguments if path.endswith(SOURCES)]
+    kind = trace.COMPILE if sources or COMPILES.intersection(arguments) else trace.LINK
+    if trial or "-E" in arguments or not (sources or output_of(arguments)):
+        kind = trace.PROBE
+    trace.request(trace.COMPILER + kind)
     if not trial:
         if "VBUILD_SURVEY" in env and _leaves_placeholder(compiler, arguments, sources):
             return 0
-        os.close(os.open(f"{scratch}/called", os.O_CREAT))
-        _note(scratch, compiler, arguments, env)
+        _note(compiler, arguments, env)
     seeded = any("-frandom-seed" in argument for argument in arguments)
     if (
         compiler.endswith("nvcc.real")

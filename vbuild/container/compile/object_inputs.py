@@ -109,10 +109,10 @@ def _unlisted(log: str, listed: set[str], scratch: str) -> dict[str, str] | None
     read: dict[str, str] = {}
     missing: dict[str, str] = {}
     written = set()
-    for kind, _, given, real in trace.events(log):
+    for kind, given, real in trace.entries(log):
         if kind == trace.BLIND:
             return None
-        if kind in (trace.WRITE, trace.MOVED, trace.MADE_FOLDER):
+        if kind == trace.WRITE:
             written.add(real)
         elif kind in (trace.READ, trace.MISSING) and not real.startswith(ignored):
             # Keep paths relative: the object may be reused in another folder, as by another Python.

@@ -76,11 +76,11 @@ def check_tracked_files_are_known(found: Checkout, package_dir: str) -> None:
         )
 
 
-def install(found: Checkout, top: Path, hidden: Collection[Path], tag: str | None) -> None:
+def install(found: Checkout, top: Path, tag: str | None) -> None:
     """Create the repositories for the sources under `top`.
 
-    `hidden` are files that must not be opened. If `tag` is given, it replaces all other tags, and
-    the checkout appears to be at that tag with no changes.
+    If `tag` is given, it replaces all other tags, and the checkout appears to be at that tag with
+    no changes.
     """
     states = found.repositories or ([GitState("")] if tag else [])
     if not shutil.which("git"):
@@ -91,7 +91,7 @@ def install(found: Checkout, top: Path, hidden: Collection[Path], tag: str | Non
         is_overruled = bool(tag) and not number
         _create(folder, state, tree)
         changed = set(state.changed)
-        used |= _fill_index(folder, state.index, tree, hidden, changed, is_overruled)
+        used |= _fill_index(folder, state.index, tree, changed, is_overruled)
         if number and tree.is_dir():
             remove(tree / ".git")
             (tree / ".git").symlink_to(folder)
@@ -114,13 +114,6 @@ def link_into(top: Path) -> None:
         (top / ".git").symlink_to(_OUTERMOST)
     # The pointer would also lead there from the build folder, which is in no checkout.
     remove(_POINTER)
-
-
-def uninstall(top: Path) -> None:
-    """Remove what an earlier build has left."""
-    remove(_POINTER)
-    if (top / ".git").is_symlink():
-        (top / ".git").unlink()
 
 
 def commit_sources(top: Path) -> None:
@@ -186,7 +179,6 @@ def _fill_index(
     folder: Path,
     index: str,
     tree: Path,
-    hidden: Collection[Path],
     changed: Collection[str],
     hides_changes: bool,
 ) -> set[str]:
@@ -212,16 +204,12 @@ def _fill_index(
     for id in sources.keys() - _kept_blobs():
         # Several files can have one blob, and the build may not get all of them.
         paths = (tree / name for name in sources[id])
-        _add_blob(folder, id, next((p for p in paths if _is_readable(p, hidden)), None))
+        _add_blob(folder, id, next((p for p in paths if p.is_file() or p.is_symlink()), None))
     return set(sources)
 
 
 def _kept_blobs() -> set[str]:
     return {name.replace("/", "") for name in walk(_BLOBS, ("draft",))}
-
-
-def _is_readable(source: Path, hidden: Collection[Path]) -> bool:
-    return source not in hidden and (source.is_file() or source.is_symlink())
 
 
 def _add_blob(folder: Path, id: str, source: Path | None) -> None:

@@ -6,12 +6,13 @@ import os
 import re
 import shlex
 import shutil
+import time
 from contextlib import redirect_stdout
 from pathlib import Path
 
 from vbuild.container.compile import repositories
-from vbuild.container.compile.backend import LOGS, Backend, install_requirements
-from vbuild.container.compile.fresh_build import NO_OBSERVER, FreshBuild
+from vbuild.container.compile.backend import LOGS, Backend
+from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.compile.workspace import STATE_FILE, Workspace
 from vbuild.container.paths import BIN, BUILD_ROOT, SCRATCH, SOURCE
 from vbuild.container.process import run, write_script
@@ -74,7 +75,7 @@ def enter_shell() -> None:
     try:
         # Hide the output. It is the same in every build, and an error repeats the relevant lines.
         with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
-            install_requirements(backend.requires(config))
+            backend.install_requirements(backend.requires(config))
     except StepError as error:
         warn(f"what the backend asks for is not installed: {str(error).splitlines()[0]}")
     _CONFIG.write_text(json.dumps(config))
@@ -90,7 +91,7 @@ def enter_shell() -> None:
 
 
 def _restore_last_build(workspace: Workspace) -> None:
-    """Restore the last build's files and modification times.
+    """Restore the last build's files, and make the sources that have changed since newer.
 
     Call this after "before_build", which must see the same sources as it does in a real build.
     """
@@ -99,13 +100,14 @@ def _restore_last_build(workspace: Workspace) -> None:
         for name in walk(old_top) if old_top.is_dir() else ():
             old, new = old_top / name, top / name
             if not os.path.lexists(new):
-                was_source = top == workspace.tree and name in saved.last.files
+                was_source = top == workspace.tree and name in saved.state.files
                 if not (was_source or any(parent.is_file() for parent in new.parents)):
                     new.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(old, new, follow_symlinks=False)
-            elif old.is_file() and new.is_file() and filecmp.cmp(old, new, shallow=False):
-                # Restore the mtime, so that the build tool compiles only what has changed since.
-                os.utime(new, ns=(old.stat().st_atime_ns, old.stat().st_mtime_ns))
+            elif old.is_file() and new.is_file():
+                times = old.stat().st_atime_ns, old.stat().st_mtime_ns
+                is_same = filecmp.cmp(old, new, shallow=False)
+                os.utime(new, ns=times if is_same else (time.time_ns(),) * 2)
     logs = (_SAVED / "build" / LOGS.name).glob("*")
     if last := max(logs, key=lambda path: path.stat().st_mtime_ns, default=None):
         shutil.copyfile(last, _LAST_LOG)
@@ -125,6 +127,6 @@ def rebuild() -> None:
     remove(_OUTPUT)
     _OUTPUT.mkdir()
     tree = BUILD_ROOT / "src" / repositories.read_checkout().prefix
-    backend = Backend(CompileSettings.load(), dict(os.environ), "shell", tree, NO_OBSERVER)
+    backend = Backend(CompileSettings.load(), dict(os.environ), "shell", tree, None)
     backend.build_wheel(_OUTPUT, json.loads(_CONFIG.read_bytes()))
     print(f"Built {only_wheel(_OUTPUT)}. It is not repaired or checked.")

@@ -10,7 +10,6 @@ import sys
 
 from vbuild.container.compile import object_inputs
 from vbuild.container.compile.command_line import COMPILES, SOURCES, is_probe, output_of
-from vbuild.container.observe import trace
 
 # This variable holds the broker's socket, the build's thread limit and nvcc's default threads.
 VARIABLE = "VBUILD_SLOTS"
@@ -122,7 +121,6 @@ def main() -> int:
     env = {name: value for name, value in os.environ.items() if name != "VBUILD_LAUNCHER"}
     if log := env.pop(object_inputs.LOG_VARIABLE, None):
         object_inputs.start_log(log)
-        trace.without_shortcut(env)
     kind, result = kind_of(command[1:]), None
     while not result:
         connection, granted = ask(address, threads, max(threads, len(gpus)), kind)

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from typing import Any
 
 _VERSION_VARIABLES = ("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION")
+_VERSION_FILE = "/tmp/vbuild/version"
 
 
-def _give_version(version: str) -> None:
-    """Make the version variables visible in this process only.
+def _give_version(names: list[str]) -> None:
+    """Make these variables hold the version, in this process only.
 
-    In the real environment they would reach every other project that the build installs.
+    In the real environment they would be an input of every command. This way, only a process that
+    looks one up reads the file, and so depends on the version.
     """
     environ: Any = type(os.environ)
     original = environ.__getitem__
@@ -31,8 +33,9 @@ def _give_version(version: str) -> None:
         try:
             return original(self, name)
         except KeyError:
-            if name in _VERSION_VARIABLES:
-                return version
+            if name in names:
+                with open(_VERSION_FILE) as file:  # noqa: PTH123
+                    return file.read()
             raise
 
     environ.__getitem__ = look_up
@@ -82,6 +85,15 @@ def _store_uncompressed(zipfile: Any, folder: str) -> None:
     zipfile.ZipFile.open = open_member
 
 
+def _fix_temporary_names(tempfile: Any) -> None:
+    """Draw the same names in each build, because backends pass them to commands.
+
+    A process that is forked from this one draws random names again.
+    """
+    names = tempfile._get_candidate_names()
+    names.rng.seed(0)
+
+
 class _AfterImport:
     """Patches a module after its import, so that its start-up code sees the real machine."""
 
@@ -103,9 +115,15 @@ class _AfterImport:
 
 
 def start() -> None:
-    folder = os.environ.get("VBUILD_VERSIONED_FOLDER")
-    if folder and folder == os.path.realpath(".") and os.environ.get("VBUILD_VERSION"):
-        _give_version(os.environ["VBUILD_VERSION"])
+    if project := os.environ.get("VBUILD_VERSIONED_NAME"):
+        # Not every tool knows the project's name. Another project must not get its version.
+        is_ours = os.environ.get("VBUILD_VERSIONED_FOLDER") == os.path.realpath(".")
+        general = _VERSION_VARIABLES if is_ours else ()
+        _give_version([f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{project}", *general])
+    if os.environ.pop("VBUILD_BACKEND", None):
+        import tempfile
+
+        _fix_temporary_names(tempfile)
     if names := os.environ.get("VBUILD_ASSUMED_GPUS", "").split():
         gpus = [tuple(map(int, name.split("."))) for name in names]
         sys.meta_path.insert(0, _AfterImport("torch", lambda torch: _assume_gpus(torch.cuda, gpus)))

@@ -1,37 +1,20 @@
 """The compile step: from the sources to the backend's own wheel."""
 
 import os
-import shutil
 import threading
 import time
-from pathlib import Path
 
-from vbuild.container.compile import (
-    cargo,
-    compile_times,
-    compilers,
-    manifest_watch,
-    repositories,
-    sdist,
-)
-from vbuild.container.compile.attempt import MUST_NOT_OBSERVE, Attempt, RestartError
+from vbuild.container.compile import compile_times, compilers, sdist
 from vbuild.container.compile.backend import LOGS
-from vbuild.container.compile.workspace import Workspace
-from vbuild.container.paths import BUILD_ROOT, OUT, SCRATCH, SOURCE
+from vbuild.container.compile.fresh_build import RestartError
+from vbuild.container.compile.wheel import MUST_NOT_OBSERVE, make_wheel
+from vbuild.container.paths import BUILD_ROOT, OUT, SCRATCH
 from vbuild.container.reporting import StepError, reports_to_vbuild, send, warn
-from vbuild.container.secrets import copies_of_secrets, read_secret
-from vbuild.container.sources import Sources, read_folder
+from vbuild.container.secrets import read_secret
 from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits, Shard
 from vbuild.protocol.events import CacheStatistics, CompileStarted, RestartNeeded, TimeLimitReached
-from vbuild.protocol.files import is_generated, remove
-from vbuild.protocol.settings import (
-    EXTRA_SOURCES,
-    FOR_SDIST,
-    FOR_SHARD,
-    FOR_SHELL,
-    MOUNT,
-    CompileSettings,
-)
+from vbuild.protocol.files import remove
+from vbuild.protocol.settings import FOR_SDIST, FOR_SHARD, FOR_SHELL, MOUNT
 
 
 def build() -> None:
@@ -61,7 +44,7 @@ def build() -> None:
 
 
 def _stop_at(deadline: float) -> None:
-    """End the container at `deadline`. ccache keeps every object that was finished by then."""
+    """End the container at `deadline`. The objects and records that are finished by then stay."""
 
     def stop() -> None:
         send(CacheStatistics(*compilers.statistics()[:2]))
@@ -86,6 +69,8 @@ def _make_share(limits: RunLimits) -> None:
     finally:
         _report_cache()
         _empty_caches()
+        # The survey's wheel holds placeholders.
+        remove(OUT)
         remove(SCRATCH)
 
 
@@ -101,17 +86,11 @@ def _make_wheel(limits: RunLimits) -> None:
 
 
 def _attempt(limits: RunLimits) -> None:
-    SCRATCH.mkdir()
-    settings, run = CompileSettings.load(), RunArguments.from_environment(os.environ)
+    run = RunArguments.from_environment(os.environ)
     if run.nonce:
         _empty_caches()
-    workspace = Workspace(BUILD_ROOT, repositories.read_checkout())
-    changes = workspace.sync(_sources(settings))
-    withheld = settings.withheld_manifest
     try:
-        with manifest_watch.watching(workspace.tree / withheld if withheld else None) as check:
-            Attempt(settings, run, limits, workspace, changes).run(before_saving=check)
-        shutil.copytree(workspace.output, OUT, dirs_exist_ok=True)
+        make_wheel(run, limits)
     finally:
         _report_cache()
         compile_times.merge_logs()
@@ -120,17 +99,8 @@ def _attempt(limits: RunLimits) -> None:
         remove(SCRATCH)
 
 
-def _sources(settings: CompileSettings) -> Sources:
-    extra = read_folder(MOUNT / EXTRA_SOURCES)
-    if settings.withheld_manifest:
-        placeholder = extra[settings.withheld_manifest] = Path(SCRATCH, "manifest")
-        placeholder.write_bytes(manifest_watch.PLACEHOLDER)
-    rendered = [name for name in settings.rendered_files if is_generated(SOURCE / name)]
-    return Sources(SOURCE, extra, [*rendered, *copies_of_secrets(SOURCE)])
-
-
 def _empty_caches() -> None:
-    for path in (*BUILD_ROOT.iterdir(), *cargo.TARGET.iterdir()):
+    for path in BUILD_ROOT.iterdir():
         if path not in (LOGS, MUST_NOT_OBSERVE):
             remove(path)
 

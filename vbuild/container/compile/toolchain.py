@@ -19,7 +19,7 @@ from vbuild.protocol.settings import ToolchainSettings
 
 # Identifies the compilers, beyond the small driver program that ccache looks at.
 IDENTITY = HOME / "toolchain.json"
-# A random id that changes when any layer below the compile does, which forces a clean build.
+# A random id that changes when any layer below the compile does, and with it every record's key.
 LAYER_ID = HOME / "layer-id"
 # Links that give the folders of every Python version the same path. They must be short, because GCC
 # uses a system header's real path instead if that is shorter.
@@ -64,7 +64,7 @@ def check_toolchain() -> None:
 
 def prepare_compilers() -> None:
     settings = ToolchainSettings.load()
-    for path in (IDENTITY, _FEATURES, observer.PROGRAM, observer.SHORTCUT):
+    for path in (IDENTITY, _FEATURES, *(HOME / name for name in observer.FILES)):
         if (_CHECKED / path.name).exists():
             shutil.copy(_CHECKED / path.name, path)
     if settings.cuda and settings.torch:

@@ -1,149 +1,127 @@
-"""A target's build directory: the sources, the build outputs, and the saved state of both."""
+"""A target's build folder. Each build starts with the sources alone in it."""
 
 import os
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from vbuild.container import sources
-from vbuild.container.compile import cargo, downloads, repositories, source_times
-from vbuild.container.compile.reuse.record import Content, Record
-from vbuild.container.sources import Changes, Source, Sources
+from vbuild.container.compile import downloads
+from vbuild.container.replay.files import file_clock
+from vbuild.container.replay.spares import Spares
+from vbuild.container.sources import Changes, Source, Sources, stamp
 from vbuild.protocol.checkout import Checkout
-from vbuild.protocol.files import remove, walk
+from vbuild.protocol.files import LINK, remove
 
 STATE_FILE = "state.pickle"
+# What vbuild keeps beside the sources. No build reads these as its own.
+KEPT = (STATE_FILE, "must-not-observe", "logs", "uv", "downloads", "git-blobs", "spares")
+# A project gets these variables only if it names them. See environment.py.
+EXPORTED_ON_REQUEST = ("VBUILD_VERSION", "VBUILD_COMMIT", "VBUILD_DIRTY")
+PRETEND_VERSION = "SETUPTOOLS_SCM_PRETEND_VERSION"
+ON_REQUEST = (*EXPORTED_ON_REQUEST, PRETEND_VERSION)
+# 2020-01-01 is the time of rank 0. Ranks are a second apart, as some tools compare whole seconds.
+_FIXED_TIME = 1577836800
 
 
 @dataclass
 class State:
+    """What saves the next build from reading every source again."""
+
     prefix: str = ""
     """The context's folder in the checkout."""
     files: dict[str, Source] = field(default_factory=dict)
-    inputs: dict[str, str] = field(default_factory=dict)
-    """The build's other inputs, except for the version and the commit."""
-    variables: dict[str, str] = field(default_factory=dict)
-    """The digests of the version, the commit and the state of git."""
-    prepared: dict[str, str] = field(default_factory=dict)
-    """What `before_build` exported, and the packages that were installed."""
-    requires: list[str] = field(default_factory=list)
-    """The requirements that the backend asked for."""
-    record: Record | None = None
-    """None if the build failed, or was not observed."""
-    restarted_run: str | None = None
-    """The id of the run, if it discarded this attempt in order to start again."""
-    native_flags: dict[str, str] = field(default_factory=dict)
-    link_folders: list[str] = field(default_factory=list)
-    called_compiler: bool = False
-    """These three fields come from compiler calls, which an incremental build does not repeat."""
+    variables: dict[str, list[str]] = field(default_factory=dict)
+    """Those of ON_REQUEST that each source names, if it names any."""
+
+    @classmethod
+    def load(cls, root: Path) -> "State":
+        # Another release of vbuild may have written it, and pickle then raises nearly anything.
+        with suppress(Exception):
+            state: State = pickle.loads((root / STATE_FILE).read_bytes())
+            if vars(state).keys() == vars(cls()).keys():
+                return state
+        return cls()
 
 
 class Workspace:
     def __init__(self, root: Path, checkout: Checkout) -> None:
-        self.top, self.work, self.output = root / "src", root / "work", root / "output"
+        self.top, self.work = root / "src", root / "work"
         self.checkout, self.tree = checkout, self.top / checkout.prefix
         """The context. It is a folder inside `top` if it is one inside the git checkout."""
-        self._file = root / STATE_FILE
-        self.last = self._load()
-        self.state = State(checkout.prefix)
-        # Remove the state until it is saved again, so that a killed build leaves nothing to trust.
-        self._file.unlink(missing_ok=True)
+        self._root, self.state = root, State.load(root)
+        if self.state.prefix != checkout.prefix:
+            self.state = State(checkout.prefix)
+        self.has_built_before = bool(self.state.files)
+        self.spares = Spares(root / "spares")
+        self.began = file_clock()
+        """No file that this build makes has an earlier time."""
 
-    def _load(self) -> State:
-        try:
-            state = pickle.loads(self._file.read_bytes())
-        # Another release of vbuild may have written it, and pickle then raises nearly anything.
-        except Exception:
-            return State()
-        return state if vars(state).keys() == vars(State()).keys() else State()
+    def reset(self, given: Sources) -> Changes:
+        """Remove all that the last build made, and bring the sources up to date."""
+        state, inside = self.state, f"{self.tree}/"
+        intact = {inside + name: source.stamp for name, source in state.files.items()}
+        names = [path.name for path in self._root.iterdir() if path.name not in KEPT]
+        made = [path for name in names for path in _made(f"{self._root}/{name}", intact)]
+        wraps = (Path(path) for path in (*intact, *made) if path.endswith(".wrap"))
+        downloads.set_aside(made, wraps)
+        self.spares.set_aside(made)
+        for path in made:
+            Path(path).unlink(missing_ok=True)
+        for name in {*names} - {self.top.name}:
+            remove(self._root / name)
 
-    def save(self) -> None:
-        draft = self._file.with_suffix(".draft")
-        draft.write_bytes(pickle.dumps(self.state))
-        draft.replace(self._file)
-
-    def sync(self, source: Sources) -> Changes:
-        if self.last.prefix != self.state.prefix or not self.last.files:
-            self.last = State()
-            self._empty_around_tree()
-        repositories.uninstall(self.top)
-        self.state.files, changes = sources.sync(source, self.tree, self.last.files)
-        source_times.keep_order(self.tree, self.state.files, self.checkout.ranks, changes)
+        state.files, changes = sources.sync(given, self.tree, state.files)
+        for name in changes.removed:
+            state.variables.pop(name, None)
+        for name in (*changes.added, *changes.edited):
+            is_link = state.files[name].mode == LINK
+            state.variables[name] = [] if is_link else _variables_in(self.tree / name)
+        state.variables = {name: found for name, found in state.variables.items() if found}
+        self._set_times()
+        for folder in (self.work, self.tree):
+            folder.mkdir(parents=True, exist_ok=True)
+        draft = self._root / "draft"
+        draft.write_bytes(pickle.dumps(state))
+        draft.replace(self._root / STATE_FILE)
         return changes
 
-    def _empty_around_tree(self) -> None:
-        """Remove everything under `top` that is outside the context."""
-        for folder in reversed([self.tree, *self.tree.parents][: self.checkout.prefix.count("/")]):
-            for path in list(folder.parent.glob("*")):
-                if path != folder or path.is_symlink() or not path.is_dir():
-                    remove(path)
-
-    def paths(self, names: Iterable[str]) -> list[str]:
-        return [f"{self.tree}/{name}" for name in names]
-
-    def contents(self) -> dict[str, Content]:
-        return {f"{self.tree}/{n}": Content(s.stamp, s.digest) for n, s in self.state.files.items()}
-
-    def links(self) -> list[tuple[str, str]]:
-        return sorted((name, s.digest) for name, s in self.state.files.items() if s.is_link)
-
-    def clean(self) -> None:
-        """Reset the build directory to a fresh copy of the sources."""
+    def _set_times(self) -> None:
+        """Put the sources in the checkout's own order, whose ranks project/checkout.py finds."""
         files = self.state.files
-        self.work.mkdir(exist_ok=True)
-        for offer in list(downloads.OFFERS.rglob("*.folder")):
-            remove(offer)
-        in_tree = [self.tree / name for name in walk(self.tree) if name not in files]
-        made = [*in_tree, *(self.work / name for name in walk(self.work))]
-        wraps = [self.tree / name for name in files if name.endswith(".wrap")]
-        downloads.set_aside(made, [*wraps, *(path for path in made if path.suffix == ".wrap")])
-        cargo.forget_own_crates(self.tree, [*map(Path, self.paths(files)), *in_tree])
-        for path in in_tree:
-            path.unlink(missing_ok=True)
-        self._empty_around_tree()
-        _remove_if_empty(folder for folder, _, _ in os.walk(self.tree) if Path(folder) != self.tree)
-        remove(self.work)
-        self.work.mkdir()
-        source_times.set_times(self.tree, files)
-
-    def remove_what_scripts_made(self, record: Record, changes: Changes) -> None:
-        """Remove what "before_build" and the backend made in the last build.
-
-        Otherwise they might skip a step because its output exists, or ship a leftover file.
-        """
-        remove(downloads.OFFERS)
-        own, inside = set(self.paths(self.state.files)), (f"{self.tree}/", f"{self.work}/")
-        for path in record.script_files - own:
-            if path.startswith(inside):
-                remove(Path(path))
-        folders = (*record.script_folders, *self.paths(changes.folders))
-        _remove_if_empty(folder for folder in folders if folder.startswith(inside))
-        # The remaining folders hold the build tools' outputs. Package discovery would mistake
-        # `build` for a package, so each is moved aside. The observer moves it back when a script
-        # creates it again.
-        for folder in sorted(record.script_folders, reverse=True):
-            is_there = folder.startswith(inside) and Path(folder).is_dir()
-            if is_there and not any(path.startswith(f"{folder}/") for path in own):
-                offer = Path(f"{downloads.OFFERS}{folder}.folder")
-                offer.parent.mkdir(parents=True, exist_ok=True)
-                Path(folder).rename(offer)
+        for name, source in files.items():
+            moment = _FIXED_TIME + self.checkout.ranks.get(name, 0)
+            if source.stamp[3] != moment * 10**9:
+                os.utime(path := f"{self.tree}/{name}", (moment, moment), follow_symlinks=False)
+                files[name] = source._replace(stamp=stamp(path))
+        for folder, _, _ in os.walk(self.top, topdown=False):
+            try:
+                Path(folder).rmdir()
+            except OSError:
+                Path(folder).chmod(0o755)
+                os.chown(folder, os.getuid(), os.getgid())
+                os.utime(folder, (_FIXED_TIME, _FIXED_TIME))
 
 
-def _remove_if_empty(folders: Iterable[str]) -> None:
-    for folder in sorted(folders, reverse=True):
-        with suppress(OSError):
-            Path(folder).rmdir()
+def _made(path: str, intact: Mapping[str, tuple[int, ...]]) -> Iterator[str]:
+    """Yield everything but folders and untouched sources."""
+    if Path(path).is_symlink() or not Path(path).is_dir():
+        yield path
+        return
+    with os.scandir(path) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _made(entry.path, intact)
+            elif entry.path not in intact or stamp(entry.path) != intact[entry.path]:
+                yield entry.path
 
 
-def describe(changes: Changes) -> Iterator[str]:
-    for names, verb in (
-        (changes.edited, "changed"),
-        (changes.added, "added"),
-        (changes.removed, "removed"),
-        (changes.touched, "touched"),
-    ):
-        if names:
-            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-            yield f"{', '.join(sorted(names)[:3])}{more} {verb}"
+def _variables_in(path: Path) -> list[str]:
+    found, text = set[str](), b""
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            text = text[-64:] + block
+            found.update(name for name in ON_REQUEST if name.encode() in text)
+    return sorted(found)

@@ -1,17 +1,19 @@
-/* Run a command, and log the files that it and its descendants use:
+/* Report the files that one command uses to the build's session (replay/session.py):
  *
- *     observer LOG OFFERS COMMAND [ARGUMENT...]
+ *     observer FOLDER LAUNCHER OFFERS IGNORED start NAME PROGRAM [ARGUMENT...]
+ *     observer FOLDER LAUNCHER OFFERS IGNORED attach PID CHANNEL STUB_SOCKET IS_DRIVER
  *
  * A seccomp filter stops a process at each system call that names a file, and ptrace tells this
- * program of it. That needs no privilege, and sees static programs too. Each path is resolved
- * while the process waits, so the log says what was there at that moment. trace.py describes the
- * log and the requests that a process can make.
+ * program of it. That needs no privilege, and sees static programs too.
  *
- * If a process looks for the missing file /a/b, and OFFERS/a/b exists, that file is moved there.
- * If it makes the folder /a/b, and OFFERS/a/b.folder exists, that folder then takes its place.
+ * Each command has an observer of its own, so that none is a bottleneck. A new command begins where
+ * a child of a driver (the backend, "before_build" or a build tool) executes a program, or any
+ * process executes LAUNCHER. That process is made to execute FOLDER/stub in its place: see stub.c.
+ * `start` only begins the outermost command in that way.
  *
- * This builds with the builder image's own compiler, on glibc 2.17 and later. shortcut.c explains
- * UNOBSERVED, which the compiler's command defines.
+ * IGNORED are folders, separated by colons. If OFFERS/a/b exists, it is a download to put at /a/b.
+ *
+ * This builds with the builder image's own compiler, on glibc 2.17 and later.
  */
 #define _GNU_SOURCE
 #include <elf.h>
@@ -27,470 +29,450 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/un.h>
 #include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#if defined(__x86_64__)
-#define OWN_ARCH AUDIT_ARCH_X86_64
-typedef struct user_regs_struct Registers;
-#define ARGUMENTS(r) {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9}
-#elif defined(__aarch64__)
-#define OWN_ARCH AUDIT_ARCH_AARCH64
-typedef struct { uint64_t regs[31], sp, pc, pstate; } Registers;
-#define ARGUMENTS(r) {r.regs[0], r.regs[1], r.regs[2], r.regs[3], r.regs[4], r.regs[5]}
-#else
-#error "The observer does not know this CPU's system calls."
-#endif
-
-/* Old headers lack these numbers. */
-#if defined(__x86_64__)
-enum { RENAMEAT2 = 316, EXECVEAT = 322, STATX = 332, SECCOMP = 317 };
-#else
-enum { RENAMEAT2 = 276, EXECVEAT = 281, STATX = 291, SECCOMP = 277 };
-#endif
-enum { IO_URING_SETUP = 425, OPENAT2 = 437, FACCESSAT2 = 439 };
-enum { EVENT_SECCOMP = 7, OPTION_EXITKILL = 1 << 20 };
-enum { SET_MODE_FILTER = 1, FILTER_FLAG_SPEC_ALLOW = 1 << 2 };
-enum { SYSCALL_STOP = SIGTRAP | 0x80 };
+#include "events.c"
+#include "filter.c"
 
 #define REQUEST "/vbuild-observer/"
-#define LONGEST_PATH (2 * PATH_MAX + 64)
-#define MOST_PIDS (1 << 22)
-#define COUNT(array) (sizeof(array) / sizeof(*(array)))
-
-enum Use { OPEN, OPEN_HOW, LOOK, WRITE, MAKE_LINK, MAKE_FOLDER, MOVE, LIST, CHROOT, TRACE };
-
-/* `at` is 1 if a folder's descriptor precedes each path. `first` is the index of the first such
- * argument. Flags, or a second path, follow. */
-static const struct Call { int number; enum Use use; int at, first; } CALLS[] = {
-    {SYS_openat, OPEN, 1, 0},        {SYS_newfstatat, LOOK, 1, 0},
-    {STATX, LOOK, 1, 0},             {SYS_faccessat, LOOK, 1, 0},
-    {FACCESSAT2, LOOK, 1, 0},        {OPENAT2, OPEN_HOW, 1, 0},
-    {SYS_getdents64, LIST, 0, 0},    {SYS_execve, LOOK, 0, 0},
-    {EXECVEAT, LOOK, 1, 0},          {SYS_chdir, LOOK, 0, 0},
-    {SYS_truncate, WRITE, 0, 0},     {SYS_symlinkat, MAKE_LINK, 1, 1},
-    {SYS_mkdirat, MAKE_FOLDER, 1, 0}, {SYS_renameat, MOVE, 1, 0},
-    {RENAMEAT2, MOVE, 1, 0},         {SYS_linkat, MOVE, 1, 0},
-    {SYS_chroot, CHROOT, 0, 0},      {SYS_ptrace, TRACE, 0, 0},
-#if defined(__x86_64__)
-    {SYS_open, OPEN, 0, 0},          {SYS_stat, LOOK, 0, 0},
-    {SYS_lstat, LOOK, 0, 0},         {SYS_access, LOOK, 0, 0},
-    {SYS_getdents, LIST, 0, 0},      {SYS_creat, WRITE, 0, 0},
-    {SYS_symlink, MAKE_LINK, 0, 1},  {SYS_mkdir, MAKE_FOLDER, 0, 0},
-    {SYS_rename, MOVE, 0, 0},        {SYS_link, MOVE, 0, 0},
-#endif
-};
+enum { EVENT_SECCOMP = 7, OPTION_EXITKILL = 1 << 20 };
+/* A process's role, as events give it. */
+enum { PLAIN = 'p', COMPILER = 'c', BUILD_TOOL = 'b' };
+static const char *const BUILD_TOOLS[] = {"ninja", "ninja-build", "samu", "make", "gmake", "cargo"};
 
 static struct Process {
-    FILE *own_log;   /* Its events go here too. Its descendants inherit this. */
-    char *new_folder; /* The path of a mkdir in progress, if OFFERS has that folder. */
-    char owns_log;
-    char is_known;   /* Its parent's fork has been logged. */
-    char is_waiting; /* It stopped before that, and has not been resumed. */
-} *processes;
+    pid_t pid;
+    char role;
+    char is_driver;    /* The programs that its children execute are commands. */
+    char is_child;     /* It is a driver's child, and has not executed a program yet. */
+    char is_thread;
+    char is_stub;
+    char is_known;     /* Its parent's fork has been seen. */
+    char is_waiting;   /* It stopped before that, and has not been resumed. */
+    char program[32];  /* The name of the program that it is about to execute. */
+    FILE *log;         /* See trace.py. Its descendants inherit this. */
+    pid_t log_owner;
+} **processes;
+static size_t process_count;
 
-static FILE *whole_log;
-static const char *offers;
-static int command_has_ended;
+static char stub[PATH_MAX];
+static const char *launcher;
+/* How often a path may have come to lead somewhere else. See shortcut.c. */
+static uint64_t *changes;
+static pid_t root;
+static int root_is_driver, has_inner_commands;
 
-static void fail(const char *what) {
-    fprintf(stderr, "vbuild's observer: %s: %s\n", what, strerror(errno));
-    _exit(125);
+static struct Process *process_of(pid_t pid) {
+    for (size_t i = process_count; i--;)
+        if (processes[i]->pid == pid) return processes[i];
+    processes = realloc(processes, (process_count + 1) * sizeof *processes);
+    struct Process *new = calloc(1, sizeof *new);
+    if (!processes || !new) fail("out of memory");
+    *new = (struct Process){.pid = pid, .role = PLAIN};
+    return processes[process_count++] = new;
 }
 
-static void log_event(pid_t pid, char kind, const char *first, const char *second) {
-    FILE *logs[] = {whole_log, processes[pid].own_log};
-    for (size_t i = 0; i < COUNT(logs) && logs[i]; i++)
-        if (fprintf(logs[i], "%c%d%c%s%c%s%c", kind, pid, 0, first, 0, second, 0) < 0)
-            fail("cannot write its log");
+static void forget(pid_t pid) {
+    struct Process *ended = process_of(pid);
+    for (size_t i = process_count; i--;)
+        if (processes[i] == ended) processes[i] = processes[--process_count];
+    if (ended->log && ended->log_owner == pid) {
+        for (size_t i = 0; i < process_count; i++)
+            if (processes[i]->log == ended->log) processes[i]->log = NULL;
+        fclose(ended->log);
+    }
+    free(ended);
 }
 
-static void flush_logs(void) {
-    if (fflush(NULL)) fail("cannot write its log");
+static void add_to_log(struct Process *process, char kind, const char *given, const char *real) {
+    static char key[LONGEST_PATH + 32];
+    if (!process->log) return;
+    sprintf(key, "%c%d%s", kind, process->log_owner, given);
+    if (about(key)->reported++) return;
+    if (fprintf(process->log, "%c%c%s%c%s%c", kind, 0, given, 0, real, 0) < 0)
+        fail("cannot write a log");
 }
 
-static int read_link(const char *link, char *target) {
-    ssize_t length = readlink(link, target, PATH_MAX);
-    target[length < 0 ? 0 : length] = 0;
-    return length > 0;
+static void report_blind(struct Process *process, const char *what) {
+    add_to_log(process, '?', what, "");
+    send_event('?', process->role, what, "");
 }
 
-/* What /proc/PID/NAME links to. */
-static int proc_link(pid_t pid, const char *name, char *target) {
-    char link[64];
-    snprintf(link, sizeof link, "/proc/%d/%s", pid, name);
-    return read_link(link, target);
-}
-
-static int descriptor_path(pid_t pid, int descriptor, char *path) {
-    char name[32];
-    snprintf(name, sizeof name, "fd/%d", descriptor);
-    return proc_link(pid, descriptor == AT_FDCWD ? "cwd" : name, path);
-}
-
-static int read_memory(pid_t pid, unsigned long address, void *buffer, size_t size) {
+static int read_memory(struct Process *process, unsigned long address, void *buffer, size_t size) {
     struct iovec ours = {buffer, size}, theirs = {(void *)address, size};
-    if (process_vm_readv(pid, &ours, 1, &theirs, 1, 0) >= 0) return 1;
-    if (errno != EFAULT && errno != ESRCH) log_event(pid, '?', "hid its memory", "");
+    if (process_vm_readv(process->pid, &ours, 1, &theirs, 1, 0) >= 0) return 1;
+    if (errno != EFAULT && errno != ESRCH) report_blind(process, "hid its memory");
     return 0;
 }
 
 /* Read no further than a page boundary at a time, because the next page may be unmapped. */
-static int read_string(pid_t pid, unsigned long address, char *text) {
-    for (size_t done = 0, size; done < PATH_MAX; done += size) {
+static int read_string(struct Process *process, unsigned long address, char text[PATH_MAX + 256]) {
+    text[0] = 0;
+    for (size_t done = 0, size; address && done < PATH_MAX; done += size) {
         size = 4096 - (address + done) % 4096;
-        if (size > 512) size = 512;
-        if (!read_memory(pid, address + done, text + done, size)) return 0;
+        if (size > 256) size = 256;
+        if (!read_memory(process, address + done, text + done, size)) return 0;
         if (memchr(text + done, 0, size)) return 1;
     }
-    return 0;
+    return !address;
 }
 
-struct Path {
-    char given[LONGEST_PATH]; /* As the process wrote it, but "FOLDER/./PATH" if it is relative. */
-    char real[LONGEST_PATH];  /* Without links. For a missing file, only as far as its folder. */
-    mode_t type;              /* 0 for a missing file. */
-};
-
-static int resolve(const char *path, int flags, char *real, mode_t *type) {
-    struct stat status;
-    int descriptor = open(path, O_PATH | flags);
-    if (descriptor < 0) return 0;
-    *type = fstat(descriptor, &status) ? 0 : status.st_mode & S_IFMT;
-    descriptor_path(getpid(), descriptor, real);
-    close(descriptor);
-    return 1;
-}
-
-static int take_offer(char *real) {
-    char offer[LONGEST_PATH + PATH_MAX], *slash = strrchr(real, '/');
-    snprintf(offer, sizeof offer, "%s%s", offers, real);
-    mode_t type;
-    char unused[LONGEST_PATH];
-    if (!resolve(offer, 0, unused, &type) || !S_ISREG(type)) return 0;
-    *slash = 0;
-    mkdir(real, 0755);
-    *slash = '/';
-    return !rename(offer, real);
-}
-
-static void folder_offer(const char *real, char *offer) {
-    snprintf(offer, LONGEST_PATH + PATH_MAX, "%s%s.folder", offers, real);
-}
-
-static void before_mkdir(pid_t pid, const char *real) {
-    char offer[LONGEST_PATH + PATH_MAX];
-    folder_offer(real, offer);
-    if (!access(offer, F_OK)) processes[pid].new_folder = strdup(real);
-}
-
-/* Replace the new folder with its offer. A folder can be renamed over an empty one. */
-static void after_mkdir(pid_t pid) {
-    char offer[LONGEST_PATH + PATH_MAX], *real = processes[pid].new_folder;
-    if (!real) return;
-    folder_offer(real, offer);
-    rename(offer, real);
-    free(real);
-    processes[pid].new_folder = NULL;
-}
-
-static void resolve_missing(struct Path *path, int flags) {
-    char *slash = strrchr(path->given, '/');
-    *slash = 0;
-    int has_folder = resolve(path->given, 0, path->real, &path->type);
-    *slash = '/';
-    path->type = 0;
-    if (has_folder) strcat(path->real, slash);
-    else strcpy(path->real, path->given);
-    if (take_offer(path->real)) resolve(path->given, flags, path->real, &path->type);
-}
-
-static int read_path(pid_t pid, const struct Call *call, const unsigned long *at, int flags,
-                     struct Path *path) {
-    char text[PATH_MAX + 512];
-    if (!read_string(pid, at[call->at], text) || !text[0]) return 0;
-    if (!strncmp(text, "/proc/self/", 11)) {
-        snprintf(path->given, LONGEST_PATH, "/proc/%d/%.*s", pid, PATH_MAX, text + 11);
-    } else if (text[0] == '/') {
-        strcpy(path->given, text);
-    } else {
-        if (!descriptor_path(pid, call->at ? (int)at[0] : AT_FDCWD, path->given)) return 0;
-        strncat(strcat(path->given, "/./"), text, PATH_MAX);
+/* Resolve `text` from a folder's descriptor. An empty text stands for the descriptor's own file. */
+static int find(struct Process *process, int folder, const char *text, int follows, struct Path *path) {
+    path->given[0] = 0;
+    if (text[0] != '/') {
+        char link[64];
+        sprintf(link, folder == AT_FDCWD ? "/proc/%d/cwd" : "/proc/%d/fd/%d", process->pid, folder);
+        if (!read_link(link, path->given) || path->given[0] != '/') return 0;
+        if (text[0]) strcat(path->given, "/./");
     }
-    /* Skip /dev/stdin and the like, which would resolve to this program's own descriptors. */
-    if (!strncmp(text, "/dev/", 5) && strncmp(text, "/dev/shm/", 9)) return 0;
-    for (size_t end = strlen(path->given); end > 1 && path->given[end - 1] == '/';)
-        path->given[--end] = 0;
-    if (!resolve(path->given, flags, path->real, &path->type)) resolve_missing(path, flags);
+    strcat(path->given, text);
+    resolve(process->pid, process->role, follows, path);
     return 1;
 }
 
-static void serve_request(pid_t pid, const char *request) {
-    struct Process *process = &processes[pid];
-    if (!strncmp(request, "log/", 4) && !process->own_log) {
-        process->own_log = fopen(request + 3, "we");
-        process->owns_log = process->own_log != NULL;
+static void on_look(struct Process *process, char kind, const struct Path *path) {
+    mode_t mode = path->status.st_mode;
+    if (!mode) add_to_log(process, 'm', path->given, path->real);
+    else if (kind == 'r' && S_ISREG(mode)) add_to_log(process, 'r', path->given, path->real);
+    int is_shared = kind == 'r' && (S_ISFIFO(mode) || S_ISSOCK(mode));
+    report(is_shared ? 'f' : S_ISREG(mode) ? kind : 't', process->role, path);
+}
+
+static void on_write(struct Process *process, const struct Path *path) {
+    if (!path->is_whole) return report('t', process->role, path);
+    add_to_log(process, 'w', path->given, path->real);
+    report('W', process->role, path);
+}
+
+static void on_open(struct Process *process, int folder, const char *text, unsigned long flags) {
+    static struct Path path;
+    int is_exclusive = (flags & O_CREAT) && (flags & O_EXCL);
+    if (!find(process, folder, text, !is_exclusive && !(flags & O_NOFOLLOW), &path)) return;
+    mode_t mode = path.status.st_mode;
+    if (!mode && (flags & O_CREAT)) on_write(process, &path);
+    else if (is_exclusive || (flags & O_DIRECTORY)) on_look(process, 't', &path);
+    else if (flags & O_PATH) on_look(process, 's', &path);
+    else if (S_ISREG(mode) && (flags & (O_ACCMODE | O_TRUNC))) on_write(process, &path);
+    else on_look(process, 'r', &path);
+}
+
+/* Report a program and its interpreter. Return whether the kernel will run it. */
+static int on_program(struct Process *process, const struct Path *path, int depth) {
+    union { char text[257]; Elf64_Ehdr elf; } start = {{0}};
+    on_look(process, S_ISREG(path->status.st_mode) ? 'r' : 't', path);
+    if (!S_ISREG(path->status.st_mode) || access(path->real, X_OK) || depth > 4) return 0;
+    int file = open(path->real, O_RDONLY);
+    ssize_t size = read(file, start.text, sizeof start.text - 1);
+    close(file);
+    if (size > 0 && starts_with(start.text, ELFMAG)) return start.elf.e_machine == OWN_MACHINE;
+    char *name = starts_with(start.text, "#!") ? strtok(start.text + 2, " \t\n") : NULL;
+    struct Path interpreter;
+    return name && find(process, AT_FDCWD, name, 1, &interpreter) &&
+           on_program(process, &interpreter, depth + 1);
+}
+
+static void on_execute(struct Process *process, const struct Call *call, const char *text,
+                       const struct Path *path, Registers *registers) {
+    const char *slash = strrchr(text, '/');
+    snprintf(process->program, sizeof process->program, "%.31s", slash ? slash + 1 : text);
+    int is_launcher = !strcmp(text, launcher) && process->pid != root && !process->is_thread;
+    if (!on_program(process, path, 0) || call->has_folder || !(process->is_child || is_launcher)) return;
+
+    /* Put the stub's path below the stack's red zone, and make that the call's first argument. */
+    char pid[16];
+    size_t size = strlen(stub) + 1;
+    FIRST_ARGUMENT(*registers) = (STACK(*registers) - 128 - size) & ~15ul;
+    struct iovec ours = {stub, size}, theirs = {(void *)FIRST_ARGUMENT(*registers), size};
+    struct iovec place = {registers, sizeof *registers};
+    sprintf(pid, "%d", process->pid);
+    process->is_stub = process_vm_writev(process->pid, &ours, 1, &theirs, 1, 0) == (ssize_t)size &&
+                       send_event('S', process->role, text, pid) &&
+                       !ptrace(PTRACE_SETREGSET, process->pid, (void *)NT_PRSTATUS, &place);
+    has_inner_commands = 1;
+}
+
+static void on_address(struct Process *process, enum Use use, unsigned long address, size_t size) {
+    static struct Path path;
+    union { struct sockaddr_un local; char ended[sizeof(struct sockaddr_un) + 1]; } to = {{0}};
+    if (size > sizeof to.local) size = sizeof to.local;
+    if (!address || !read_memory(process, address, &to, size)) return;
+    if (to.local.sun_family == AF_UNIX && to.local.sun_path[0]) {
+        if (!find(process, AT_FDCWD, to.local.sun_path, 1, &path)) return;
+        if (use == BIND) on_write(process, &path);
+        else on_look(process, 'r', &path);
+    } else if (use != BIND && to.local.sun_family != AF_NETLINK) {
+        /* ccache's remote storage is as little an input as its own files are. */
+        char link[64];
+        sprintf(link, "/proc/%d/exe", process->pid);
+        if (!read_link(link, path.real) || strcmp(strrchr(path.real, '/'), "/ccache"))
+            send_event('n', process->role, "", "");
+    }
+}
+
+/* Return whether the process is still traced. */
+static int on_request(struct Process *process, const char *request) {
+    if (!strcmp(request, "leave") && process->is_stub) {
+        ptrace(PTRACE_DETACH, process->pid, 0, 0);
+        forget(process->pid);
+        return 0;
+    }
+    if (starts_with(request, "log/") && !process->log) {
+        process->log = fopen(request + 3, "we");
+        process->log_owner = process->pid;
     } else if (!strcmp(request, "flush")) {
-        flush_logs();
+        if (fflush(NULL)) fail("cannot write a log");
     } else {
-        log_event(pid, '!', request, "");
+        if (starts_with(request, "compiler/")) process->role = COMPILER;
+        send_event('R', process->role, request, "");
+    }
+    return 1;
+}
+
+static void on_move(struct Process *process, enum Use use, const struct Path *old, const struct Path *new) {
+    int is_folder = S_ISDIR(old->status.st_mode) || S_ISDIR(new->status.st_mode);
+    if (is_folder || S_ISLNK(old->status.st_mode) || S_ISLNK(new->status.st_mode))
+        __sync_fetch_and_add(changes, 1);
+    if (old->status.st_mode) on_write(process, old);
+    else on_look(process, 't', old);
+    /* A file without a name, from O_TMPFILE, can be linked too. */
+    if (old->status.st_mode || use == LINK) on_write(process, new);
+    if (is_folder && use == RENAME && old->status.st_mode && new->is_whole) {
+        send_event('M', process->role, old->real, new->real);
+        generation++;
     }
 }
 
-static void log_open(pid_t pid, unsigned long flags, const struct Path *path) {
-    int mode = flags & O_ACCMODE;
-    if (!path->type && !(flags & O_CREAT)) {
-        log_event(pid, 'm', path->given, path->real);
-    } else if ((flags & O_PATH) || (path->type && !S_ISREG(path->type))) {
-        log_event(pid, 's', path->given, path->real);
-    } else {
-        if (path->type && mode != O_WRONLY && !(flags & O_TRUNC))
-            log_event(pid, 'r', path->given, path->real);
-        if (!path->type || mode != O_RDONLY) log_event(pid, 'w', path->given, path->real);
+static void on_path(struct Process *process, enum Use use, const struct Path *path) {
+    mode_t mode = path->status.st_mode;
+    if (use == STAT) return on_look(process, 's', path);
+    if (use == LIST) return report(S_ISDIR(mode) ? 'L' : 't', process->role, path);
+    if (use == EXISTS) return on_look(process, 't', path);
+    if (use == CREATE || use == SYMLINK ? mode : !mode) return report('t', process->role, path);
+    if (use == SYMLINK) __sync_fetch_and_add(changes, 1);
+    if (use == REMOVE && S_ISDIR(mode)) {
+        /* Whether that succeeds depends on what the folder holds. */
+        report('L', process->role, path);
+        generation++;
     }
+    on_write(process, path);
 }
 
-static void on_call(pid_t pid) {
+/* Return whether the process is still traced. */
+static int on_call(struct Process *process) {
+    static struct Path path, second;
+    static char text[PATH_MAX + 256];
     unsigned long index;
     Registers registers;
     struct iovec place = {&registers, sizeof registers};
-    if (ptrace(PTRACE_GETEVENTMSG, pid, 0, &index) ||
-        ptrace(PTRACE_GETREGSET, pid, (void *)NT_PRSTATUS, &place))
-        return;
-    if (index >= COUNT(CALLS)) return log_event(pid, '?', "is a program for another CPU", "");
+    if (ptrace(PTRACE_GETEVENTMSG, process->pid, 0, &index) ||
+        ptrace(PTRACE_GETREGSET, process->pid, (void *)NT_PRSTATUS, &place))
+        return 1;
+    if (index >= COUNT(CALLS)) return report_blind(process, "ran a program for another CPU"), 1;
     const struct Call *call = &CALLS[index];
     const unsigned long all[] = ARGUMENTS(registers), *arguments = all + call->first;
-    const unsigned long *rest = arguments + call->at + 1;
-    static struct Path path, second;
+    const unsigned long *rest = arguments + call->has_folder + 1;
+    int folder = call->has_folder ? (int)arguments[0] : AT_FDCWD;
+    int flips = call->flags && (all[call->flags] & (AT_SYMLINK_NOFOLLOW | AT_SYMLINK_FOLLOW));
+    struct msghdr message;
     uint64_t flags;
+    /* This observer does not see what an inner command does to a folder. */
+    generation += has_inner_commands;
 
-    if (call->use == CHROOT) return log_event(pid, '?', "changed its root folder", "");
-    if (call->use == TRACE) return log_event(pid, '?', "uses ptrace itself", "");
-    if (call->use == LIST) {
-        if (descriptor_path(pid, (int)all[0], path.real)) log_event(pid, 'l', "", path.real);
-        return;
-    }
-    if (!read_path(pid, call, arguments, call->use == MOVE ? O_NOFOLLOW : 0, &path)) return;
-    if (!strncmp(path.given, REQUEST, strlen(REQUEST)))
-        return serve_request(pid, path.given + strlen(REQUEST));
     switch (call->use) {
-    case OPEN:
-        return log_open(pid, rest[0], &path);
-    case OPEN_HOW:
-        if (read_memory(pid, rest[0], &flags, sizeof flags)) log_open(pid, flags, &path);
-        return;
-    case MOVE:
-        if (!path.type) return log_event(pid, 'm', path.given, path.real);
-        if (read_path(pid, call, rest, O_NOFOLLOW, &second))
-            log_event(pid, S_ISDIR(path.type) ? 'N' : 'n', path.real, second.real);
-        return;
-    case WRITE:
-        return log_event(pid, 'w', path.given, path.real);
-    case MAKE_LINK:
-        return log_event(pid, path.type ? 's' : 'w', path.given, path.real);
-    case MAKE_FOLDER:
-        if (!path.type) before_mkdir(pid, path.real);
-        return log_event(pid, path.type ? 's' : 'd', path.given, path.real);
+    case MOUNT:
+        return report_blind(process, "changed its view of the file system"), 1;
+    case TRACE:
+        return report_blind(process, "used ptrace"), 1;
+    case LISTEN:
+        return send_event('n', process->role, "", ""), 1;
+    case BIND:
+    case CONNECT:
+        return on_address(process, call->use, arguments[0], arguments[1]), 1;
+    case SEND:
+        if (read_memory(process, arguments[0], &message, sizeof message))
+            on_address(process, SEND, (unsigned long)message.msg_name, message.msg_namelen);
+        return 1;
+    case LIST:
+    case CHANGE_OPEN:
+        if (find(process, (int)all[0], "", 0, &path)) on_path(process, call->use, &path);
+        return 1;
     default:
-        return log_event(pid, path.type ? 's' : 'm', path.given, path.real);
+        if (!read_string(process, arguments[call->has_folder], text)) return 1;
     }
+    if (starts_with(text, REQUEST)) return on_request(process, text + strlen(REQUEST));
+    if (call->use == OPEN || call->use == CREAT) {
+        on_open(process, folder, text, call->use == OPEN ? rest[0] : O_CREAT | O_WRONLY);
+    } else if (call->use == OPEN_HOW) {
+        if (read_memory(process, rest[0], &flags, sizeof flags)) on_open(process, folder, text, flags);
+    } else if (!find(process, folder, text, call->follows != flips, &path)) {
+        return 1;
+    } else if (call->use == EXECUTE) {
+        on_execute(process, call, text, &path, &registers);
+    } else if (call->use != RENAME && call->use != LINK) {
+        on_path(process, call->use, &path);
+    } else if (read_string(process, rest[call->has_folder], text) &&
+               find(process, call->has_folder ? (int)rest[0] : AT_FDCWD, text, 0, &second)) {
+        on_move(process, call->use, &path, &second);
+    }
+    return 1;
 }
 
-/* /proc/PID/NAME, with \1 in place of each \0. The caller frees it. */
-static char *proc_words(pid_t pid, const char *name) {
-    char path[64], *text = NULL;
-    size_t size = 0;
-    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
-    FILE *source = fopen(path, "re"), *copy = open_memstream(&text, &size);
-    if (!copy) fail("out of memory");
-    for (int letter; source && (letter = getc_unlocked(source)) != EOF;)
-        putc_unlocked(letter ? letter : 1, copy);
-    if (source) fclose(source);
-    fclose(copy);
-    return text;
+static void on_exec(struct Process *process) {
+    unsigned long former;
+    /* A thread that executes a program takes the id of its process. */
+    if (!ptrace(PTRACE_GETEVENTMSG, process->pid, 0, &former) && (pid_t)former != process->pid) {
+        memcpy(process->program, process_of(former)->program, sizeof process->program);
+        forget(former);
+    }
+    process->is_child = 0;
+    if (process->is_stub) return;
+    if (process->role != COMPILER) process->role = PLAIN;
+    for (size_t i = 0; i < COUNT(BUILD_TOOLS); i++)
+        if (process->role == PLAIN && !strcmp(process->program, BUILD_TOOLS[i])) process->role = BUILD_TOOL;
+    process->is_driver = process->role == BUILD_TOOL || (process->pid == root && root_is_driver);
+    char pid[16];
+    sprintf(pid, "%d", process->pid);
+    if (process->role != COMPILER) send_event('X', process->role, process->program, pid);
 }
 
-static void on_exec(pid_t pid) {
-    char path[LONGEST_PATH], *command = proc_words(pid, "cmdline");
-    char *environment = proc_words(pid, "environ");
-    proc_link(pid, "cwd", path);
-    log_event(pid, 'x', path, command);
-    log_event(pid, 'e', "", environment);
-    if (proc_link(pid, "exe", path)) log_event(pid, 'r', path, path);
-    free(command);
-    free(environment);
+static void on_fork(struct Process *parent, int is_thread) {
+    unsigned long pid;
+    if (ptrace(PTRACE_GETEVENTMSG, parent->pid, 0, &pid)) return;
+    struct Process *child = process_of(pid);
+    if (child->is_waiting) ptrace(PTRACE_CONT, child->pid, 0, 0);
+    *child = *parent;
+    child->pid = pid;
+    child->is_thread = is_thread;
+    child->is_child = parent->is_driver && !is_thread;
 }
 
-static void on_fork(pid_t pid) {
-    unsigned long number;
-    char text[32];
-    if (ptrace(PTRACE_GETEVENTMSG, pid, 0, &number)) return;
-    snprintf(text, sizeof text, "%lu", number);
-    log_event(pid, 'f', text, "");
-    struct Process *child = &processes[number];
-    if (child->is_waiting) ptrace(PTRACE_CONT, (pid_t)number, 0, 0);
-    *child = (struct Process){.own_log = processes[pid].own_log, .is_known = 1};
+static void consume_stop(const struct Process *process) {
+    siginfo_t event;
+    waitid(P_PID, process->pid, &event, WSTOPPED | WNOHANG | __WALL);
 }
 
-static void on_stop(pid_t pid, int status) {
-    long signal = WSTOPSIG(status);
-    switch (status >> 16) {
+static void on_stop(struct Process *process, int status) {
+    long signal = status & 0xff;
+    switch (status >> 8) {
     case 0:
-        if (signal == SYSCALL_STOP) {
-            after_mkdir(pid);
-            break;
-        }
-        ptrace(PTRACE_CONT, pid, 0, (void *)signal);
+        ptrace(PTRACE_CONT, process->pid, 0, (void *)signal);
         return;
     case EVENT_SECCOMP:
-        on_call(pid);
+        if (!on_call(process)) return;
         break;
     case PTRACE_EVENT_EXEC:
-        on_exec(pid);
+        /* If the id has changed, the kernel takes no request until this event is consumed. */
+        consume_stop(process);
+        on_exec(process);
         break;
     case PTRACE_EVENT_FORK:
     case PTRACE_EVENT_VFORK:
     case PTRACE_EVENT_CLONE:
-        on_fork(pid);
+        on_fork(process, status >> 8 == PTRACE_EVENT_CLONE);
         break;
     default: /* A new process, or one that a signal such as SIGSTOP has stopped. */
-        if (!processes[pid].is_known && !command_has_ended) {
-            processes[pid].is_waiting = 1;
+        if (!process->is_known && root) {
+            process->is_waiting = 1;
+            consume_stop(process);
             return;
         }
         if (signal != SIGTRAP) {
-            ptrace(PTRACE_LISTEN, pid, 0, 0);
+            ptrace(PTRACE_LISTEN, process->pid, 0, 0);
             return;
         }
     }
-    ptrace(processes[pid].new_folder ? PTRACE_SYSCALL : PTRACE_CONT, pid, 0, 0);
+    ptrace(PTRACE_CONT, process->pid, 0, 0);
 }
 
-static void on_exit_of(pid_t pid, pid_t highest) {
-    struct Process ended = processes[pid];
-    processes[pid] = (struct Process){0};
-    if (!ended.owns_log) return;
-    for (pid_t other = 0; other <= highest; other++)
-        if (processes[other].own_log == ended.own_log) processes[other].own_log = NULL;
-    fclose(ended.own_log);
-}
-
-/* A process whose parent was killed in the middle of its fork would wait for ever. */
-static void resume_orphans(pid_t highest) {
-    command_has_ended = 1;
-    for (pid_t pid = 0; pid <= highest; pid++)
-        if (processes[pid].is_waiting) {
-            processes[pid].is_waiting = 0;
-            ptrace(PTRACE_CONT, pid, 0, 0);
+/* Trace the command, and any server that it leaves running. Return its status, as a shell would. */
+static int trace(void) {
+    int result = 125;
+    /* With WNOWAIT, the command's parent learns of its end only after the session has recorded it. */
+    for (siginfo_t event; !waitid(P_ALL, 0, &event, WEXITED | WNOWAIT | __WALL);) {
+        if (event.si_code == CLD_TRAPPED) {
+            on_stop(process_of(event.si_pid), event.si_status);
+            continue;
         }
-}
-
-#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
-#define RETURN(action) (struct sock_filter) BPF_STMT(BPF_RET | BPF_K, action)
-#define IF_EQUAL(number) (struct sock_filter) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1)
-#define ALLOW_IF(number, argument, value)                                            \
-    LOAD(nr), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 3), LOAD(args[argument]), \
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
-
-/* Install the seccomp filter. Each stop that it causes carries the call's index in CALLS. */
-static void install_filter(void) {
-    struct sock_filter code[2 * COUNT(CALLS) + 32] = {
-        LOAD(arch),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, OWN_ARCH, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRACE | COUNT(CALLS)),
-        ALLOW_IF(SYS_newfstatat, 0, (uint32_t)UNOBSERVED),
-        ALLOW_IF(SYS_faccessat, 0, (uint32_t)UNOBSERVED),
-        /* This is how fstat queries a file that is already open. */
-        ALLOW_IF(SYS_newfstatat, 3, AT_EMPTY_PATH),
-        LOAD(nr),
-    };
-    unsigned short length = 3 + 3 * 5 + 1;
-    for (size_t i = 0; i < COUNT(CALLS); i++) {
-        code[length++] = IF_EQUAL(CALLS[i].number);
-        code[length++] = RETURN(SECCOMP_RET_TRACE | i);
+        int was_killed = event.si_code != CLD_EXITED;
+        if (was_killed && event.si_status != SIGPIPE) send_event('k', PLAIN, "", "");
+        forget(event.si_pid);
+        if (event.si_pid == root) {
+            result = event.si_status + 128 * was_killed;
+            root = 0;
+            send_event('E', PLAIN, result ? "failed" : "", process_count ? "others run" : "");
+            /* A process whose parent was killed in the middle of its fork would wait for ever. */
+            for (size_t i = 0; i < process_count; i++)
+                if (processes[i]->is_waiting) ptrace(PTRACE_CONT, processes[i]->pid, 0, 0);
+        }
+        waitpid(event.si_pid, NULL, __WALL);
     }
-    /* io_uring opens files with no system call. Programs fall back to plain ones without it. */
-    code[length++] = IF_EQUAL(IO_URING_SETUP);
-    code[length++] = RETURN(SECCOMP_RET_ERRNO | ENOSYS);
-    code[length++] = RETURN(SECCOMP_RET_ALLOW);
-    struct sock_fprog filter = {length, code};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) fail("seccomp is not available");
-    /* Without this flag, Linux before 5.16 takes the filter for a sandbox, and turns on speculation
-     * mitigations for every compiler. Linux before 4.17 may not know the flag. */
-    if (!syscall(SECCOMP, (long)SET_MODE_FILTER, (long)FILTER_FLAG_SPEC_ALLOW, &filter)) return;
-    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter)) fail("seccomp is not available");
+    return result;
 }
 
-static pid_t start(char **command) {
+/* Attach to `root`, which waits for a byte on `socket`. */
+static void attach(int socket) {
+    long options = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK |
+                   PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | OPTION_EXITKILL;
+    if (ptrace(PTRACE_SEIZE, root, 0, (void *)options)) fail("ptrace is not available");
+    process_of(root)->is_known = 1;
+    send(socket, "", 1, MSG_NOSIGNAL);
+    close(socket);
+}
+
+static void start(const char *folder, const char *name, char **command) {
+    struct sockaddr_un address = {AF_UNIX};
     int go[2];
     char byte;
-    if (pipe2(go, O_CLOEXEC)) fail("pipe");
-    pid_t child = fork();
-    if (child < 0) fail("fork");
-    if (!child) {
+    snprintf(address.sun_path, sizeof address.sun_path, "%s/session", folder);
+    channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (connect(channel, (void *)&address, sizeof address) || write(channel, "o", 1) != 1)
+        fail("cannot reach its session");
+    send_event('N', PLAIN, name, "");
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, go) || (root = fork()) < 0) fail("fork");
+    if (!root) {
         close(go[1]);
         if (read(go[0], &byte, 1) != 1) _exit(125);
         install_filter();
         execvp(command[0], command);
         fail(command[0]);
     }
-    long options = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK |
-                   PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACESYSGOOD |
-                   OPTION_EXITKILL;
-    if (ptrace(PTRACE_SEIZE, child, 0, (void *)options)) fail("ptrace is not available");
-    if (write(go[1], "", 1) != 1) fail("pipe");
-    processes[child].is_known = 1;
-    return child;
-}
-
-/* Trace the command. This continues after it ends, while any server that it started runs. */
-static void trace(char **command, int result) {
-    pid_t root = start(command), highest = 0;
-    /* Close the output, or whoever reads the command's would wait for this process too. */
-    close(1);
-    close(2);
-    if (open("/dev/null", O_WRONLY) < 0 || dup(1) < 0) _exit(125);
-    int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, __WALL)) > 0;) {
-        if (pid > highest) highest = pid;
-        if (WIFSTOPPED(status)) on_stop(pid, status);
-        else on_exit_of(pid, highest);
-        if (pid == root && !WIFSTOPPED(status)) {
-            flush_logs();
-            if (write(result, &status, sizeof status) < 0) fail("pipe");
-            root = 0;
-            resume_orphans(highest);
-        }
-        if (!root) flush_logs();
-    }
+    process_of(root)->is_child = 1;
+    attach(go[1]);
 }
 
 int main(int count, char **arguments) {
-    int result[2], status;
     errno = EINVAL;
-    if (count < 4) fail("usage: observer LOG OFFERS COMMAND [ARGUMENT...]");
-    offers = arguments[2];
-    processes = calloc(MOST_PIDS + 1, sizeof *processes);
-    if (!processes || pipe2(result, O_CLOEXEC)) fail("cannot start");
-    if (!(whole_log = fopen(arguments[1], "we"))) fail(arguments[1]);
-    pid_t tracer = fork();
-    if (tracer < 0) fail("fork");
-    if (!tracer) {
-        trace(arguments + 3, result[1]);
-        return 0;
+    if (count < 8) fail("see observer.c for its arguments");
+    snprintf(stub, sizeof stub, "%s/changes", arguments[1]);
+    changes = mmap(NULL, sizeof *changes, PROT_READ | PROT_WRITE, MAP_SHARED, open(stub, O_RDWR | O_CLOEXEC), 0);
+    if (changes == MAP_FAILED) fail(stub);
+    snprintf(stub, sizeof stub, "%s/stub", arguments[1]);
+    launcher = arguments[2];
+    offers = arguments[3];
+    for (size_t i = 0; i < COUNT(ignored) - 1; i++) ignored[i] = strtok(i ? NULL : arguments[4], ":");
+    if (!strcmp(arguments[5], "start")) {
+        start(arguments[1], arguments[6], arguments + 7);
+    } else {
+        char byte;
+        root = atoi(arguments[6]);
+        channel = atoi(arguments[7]);
+        root_is_driver = atoi(arguments[9]);
+        /* The stub sends a byte once it has left its parent's observer. */
+        if (read(atoi(arguments[8]), &byte, 1) != 1) return 125;
+        attach(atoi(arguments[8]));
     }
-    close(result[1]);
-    errno = ECHILD;
-    if (read(result[0], &status, sizeof status) != sizeof status) fail("lost the command");
-    if (WIFSIGNALED(status)) {
-        signal(WTERMSIG(status), SIG_DFL);
-        raise(WTERMSIG(status));
-    }
-    return WEXITSTATUS(status);
+    int result = trace();
+    flush_events();
+    return result;
 }

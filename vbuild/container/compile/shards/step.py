@@ -11,21 +11,18 @@ work twice in one container.
 
 import json
 import os
-import shlex
 import shutil
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from vbuild.container.compile import compile_times, compilers, downloads, slots
-from vbuild.container.compile.attempt import RestartError
-from vbuild.container.compile.backend import Backend, install_requirements
-from vbuild.container.compile.fresh_build import FreshBuild
+from vbuild.container.compile import compile_times, compilers, observing, slots
+from vbuild.container.compile.backend import Backend
+from vbuild.container.compile.fresh_build import FreshBuild, RestartError
 from vbuild.container.compile.shards import placeholders, shares
 from vbuild.container.compile.shards.placeholders import Compile
-from vbuild.container.observe.observer import Observer, why_unavailable
-from vbuild.container.paths import SCRATCH
+from vbuild.container.paths import OUT
 from vbuild.container.reporting import StepError, send, warn
 from vbuild.protocol import exports
 from vbuild.protocol.arguments import RunArguments, RunLimits, Shard
@@ -88,7 +85,7 @@ def compile_share(shard: Shard, limits: RunLimits) -> None:
             warn(f"while the shard was listing the compiles, {failure}\n{_INCOMPLETE}")
         if not progress.includes_share:
             share = _choose(compiles, progress.times, shard)
-            if not _replay(backend, share):
+            if not _run_deferred(backend, share):
                 progress.includes_share, progress.has_failed = True, bool(failure or needed)
                 why = "a compile failed after the backend had ended, so the backend must run it"
                 raise progress.restart({own.id for own in share} | _needed(compiles) - needed, why)
@@ -99,21 +96,23 @@ def _survey(
     shard: Shard, limits: RunLimits, real: Collection[str], stack: ExitStack
 ) -> tuple[Backend, StepError | None]:
     build = FreshBuild.in_empty_folder(RunArguments.from_environment(os.environ))
-    if why := why_unavailable(SCRATCH):
+    if why := observing.why_unavailable():
         raise StepError(
             f"a shard can store no object here, because {why}\nRun it on a native builder."
         )
     build.run_before_build()
     placeholders.prepare(shutil.which("gcc") or shutil.which("cc") or "clang", real)
-    backend, config = build.prepare_backend(limits, Observer(SCRATCH, downloads.OFFERS, is_on=True))
+    build.session = stack.enter_context(observing.open_session(build.workspace, replays=False))
+    backend, config = build.prepare_backend(limits)
     assert build.broker
     stack.enter_context(build.broker)
     build.env[slots.TIMES_VARIABLE] = str(compile_times.log_of(f"shard-{shard.number}"))
     build.env[slots.SHARD_VARIABLE] = "1"
-    install_requirements(backend.requires(config))
+    backend.install_requirements(backend.requires(config))
     build.env[placeholders.VARIABLE] = "1"
     try:
-        backend.build_wheel(build.workspace.output, config)
+        OUT.mkdir(parents=True, exist_ok=True)
+        backend.build_wheel(OUT, config)
     except StepError as error:
         return backend, error
     return backend, None
@@ -141,12 +140,12 @@ def _choose(compiles: Sequence[Compile], times: dict[str, float], shard: Shard) 
     return sorted(chosen, key=lambda own: (order[own.source], own.output))
 
 
-def _replay(backend: Backend, compiles: Sequence[Compile]) -> bool:
+def _run_deferred(backend: Backend, compiles: Sequence[Compile]) -> bool:
     """Run the compiles, and say whether all passed. The backend may have removed a header."""
     listed = placeholders.FOLDER / "share.json"
     listed.write_text(json.dumps(list(map(asdict, compiles))))
     try:
-        backend.run([*shlex.split(compilers.program("shards.replay")), str(listed)])
+        backend.run([compilers.program("shards.deferred"), str(listed)])
     except StepError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""`replay FILE` runs the compiles that the survey deferred. FILE is a JSON list of them.
+"""`deferred FILE` runs the compiles that the survey deferred. FILE is a JSON list of them.
 
 They go through the launcher and the compile slots, as they would have under the backend.
 """
@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from vbuild.container.compile import slots
-from vbuild.container.observe.trace import LOG_VARIABLE
 
 
 def main() -> int:
     compiles = json.loads(Path(sys.argv[1]).read_bytes())
 
     def run(own: dict[str, Any]) -> tuple[str, int, bytes]:
-        env = {**own["env"], LOG_VARIABLE: os.environ[LOG_VARIABLE]}
         # The backend may have deleted its build directory.
         for folder in (Path(own["folder"]), Path(own["output"]).parent):
             folder.mkdir(parents=True, exist_ok=True)
-        done = subprocess.run(own["command"], cwd=own["folder"], env=env, capture_output=True)
+        done = subprocess.run(
+            own["command"], cwd=own["folder"], env=own["env"], capture_output=True
+        )
         return own["source"], done.returncode, done.stdout + done.stderr
 
     failures = 0

@@ -1,1 +1,0 @@
-"""Decide what can be reused from the last build: its wheel, its build directory, or nothing."""

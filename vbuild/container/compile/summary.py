@@ -1,0 +1,73 @@
+"""Say in a line or two what a build ran, and why."""
+
+import textwrap
+from collections.abc import Collection
+
+from vbuild.container.compile import environment, observing
+from vbuild.container.compile.command_line import is_probe
+from vbuild.container.compile.fresh_build import FreshBuild
+from vbuild.container.observe import trace
+from vbuild.container.replay.commands import Command
+from vbuild.container.replay.session import Session
+from vbuild.container.reporting import send
+from vbuild.protocol.events import Note
+
+_MOST_LISTED = 50
+
+
+def announce(build: FreshBuild) -> None:
+    if changes := _changes(build):
+        send(Note(f"rebuilding: {changes}"))
+
+
+def conclude(build: FreshBuild, session: Session) -> None:
+    tally, inside = session.tally, f"{build.workspace.tree}/"
+    _list_in_log(tally.ran, inside)
+    # A new machine has no earlier sources to compare with, but its records name what differs.
+    differing = {command.difference.removeprefix(inside) for command in tally.ran}
+    why = _changes(build) or _some(differing & build.workspace.state.files.keys(), "changed")
+    calls = [call for command in tally.ran for call in command.compiler_calls]
+    kinds = [_count(calls.count(k), k) for k in (trace.COMPILE, trace.LINK) if k in calls]
+    ran = " and ".join(kinds) or ("no compile or link" if tally.ran else "nothing")
+    replayed = f"{_count(tally.replayed, 'command')} {'was' if tally.replayed == 1 else 'were'}"
+    send(Note(f"{why}{': ' if why else ''}{ran} ran, {replayed} replayed"))
+
+    obstacles = [
+        f"{name} {command.seen.obstacle.replace(inside, '')}"
+        for name in (observing.BEFORE_BUILD, observing.BACKEND)
+        if (command := session.outermost.get(name)) and command.seen.obstacle not in ("", "failed")
+    ]
+    named = environment.named_variables(build.settings, build.workspace)
+    exported = [name for name in named if name in build.env]
+    if exported and not tally.replayed:
+        name = exported[0]
+        send(Note(f"{named[name]} names {name}, so every command runs again when that changes"))
+    elif obstacles:
+        send(Note(f"{obstacles[0]}, so it will run in the next build too"))
+
+
+def _list_in_log(ran: list[Command], inside: str) -> None:
+    """Leave out what no record could stand for, such as a probe with a random name."""
+    keyed = (command for command in ran if command.invocation.key)
+    listed = [c for c in keyed if not is_probe(c.invocation.folder, c.invocation.arguments)]
+    for command in listed[:_MOST_LISTED]:
+        words = textwrap.shorten(" ".join(command.invocation.arguments), 150, placeholder=" ...")
+        why = f"{command.difference} differs" if command.difference else "it had no record"
+        obstacle = command.seen.obstacle and f", and it {command.seen.obstacle}"
+        print(f"ran, because {why}{obstacle}: {words}".replace(inside, ""))
+
+
+def _changes(build: FreshBuild) -> str:
+    changes = build.changes
+    kinds = {"changed": changes.edited, "added": changes.added, "removed": changes.removed}
+    parts = (_some(names, verb) for verb, names in kinds.items() if names)
+    return "; ".join(parts) if build.workspace.has_built_before else ""
+
+
+def _some(names: Collection[str], verb: str) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return f"{', '.join(sorted(names)[:3])}{more} {verb}" if names else ""
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,391 @@
+"""One build's observers and replays.
+
+Each command that starts asks the session what to do, through observe/stub.c. A thread then either
+replays it, or starts an observer for it and follows that observer's events until it has a record.
+"""
+
+import os
+import resource
+import socket
+import stat
+import struct
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vbuild.container.observe import observer, trace
+from vbuild.container.replay import events
+from vbuild.container.replay.commands import Command, Running
+from vbuild.container.replay.files import Files, folder_of, wait_until_after
+from vbuild.container.replay.footprint import Footprint
+from vbuild.container.replay.invocation import folder_of_process, read_invocation, words_of
+from vbuild.container.replay.printing import Capture, write_all
+from vbuild.container.replay.record import (
+    Record,
+    check_inputs_held,
+    in_order,
+    read_outputs,
+    sorted_facts,
+)
+from vbuild.container.replay.restore import Content, restore
+from vbuild.container.replay.store import Store
+
+_DESCRIPTORS_OF_A_COMMAND = 16
+
+
+class Listener:
+    """What the compile step adds to a session. The defaults add nothing."""
+
+    launcher = ""
+    """A program that is a command of its own, whoever starts it."""
+    offers = ""
+    """The folder of the downloads that are put in place when a process looks for them."""
+
+    def started(self, command: Command, program: str, call: Callable[[], list[str]]) -> None:
+        """A process has executed a program. `call` returns its folder and its arguments."""
+
+    def read(self, command: Command, path: str) -> None:
+        """A process has opened a file that is not the image's."""
+
+    def serve(self, command: Command, request: str) -> None:
+        """A process has made a request, and waits."""
+
+    def answer(self, command: Command, question: str) -> str | None:
+        """Return the present answer to one of `Footprint.answers`."""
+
+
+@dataclass
+class Tally:
+    ran: list[Command] = field(default_factory=list)
+    replayed: int = 0
+    blind_spots: list[str] = field(default_factory=list)
+
+
+class Session:
+    def __init__(
+        self,
+        folder: Path,
+        programs: Path,
+        files: Files,
+        store: Store | None = None,
+        image: str = "",
+        listener: Listener | None = None,
+    ) -> None:
+        """`folder` must be ignored. `programs` has the observer. Replays need a store."""
+        self.tally = Tally()
+        self.outermost: dict[str, Command] = {}
+        """By the name that `wrap` was given."""
+        self.spawning = threading.Lock()
+        """Hold this to start a process. Until that has begun its program, it has a copy of each
+        open descriptor, and a restored program that is open for writing cannot run."""
+        self._files, self.store, self._image = files, store, image
+        self._listener, self._running = listener or Listener(), Running(files)
+        self._folder, self._programs = folder, programs
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._starting: dict[int, tuple[Command | str, str]] = {}
+        self._last: set[str] = set()
+        self._unrecorded: set[str] = set()
+        # A bare `make -j` can start thousands. Any more than this stay part of their parent.
+        self._most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_OF_A_COMMAND
+
+    def __enter__(self) -> "Session":
+        self._folder.mkdir(parents=True)
+        (self._folder / "stub").symlink_to(self._programs / observer.STUB)
+        (self._folder / "changes").write_bytes(bytes(8))
+        self._socket.bind(str(self._folder / "session"))
+        self._socket.listen(4096)
+        # An observed process waits for each answer, so no thread may keep the others waiting long.
+        sys.setswitchinterval(0.0005)
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+
+    def wrap(
+        self,
+        name: str,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        is_last: bool = False,
+        is_recorded: bool = True,
+    ) -> tuple[list[str], dict[str, str]]:
+        """Return the command and the environment that run or replay an outermost command.
+
+        `is_last` says that no build tool can run after it.
+        """
+        self._last |= {name} if is_last else set()
+        self._unrecorded |= set() if is_recorded else {name}
+        preloads = env.get("LD_PRELOAD"), str(self._programs / observer.SHORTCUT)
+        env = {**env, "LD_PRELOAD": ":".join(filter(None, preloads))}
+        env[trace.VARIABLE] = str(self._folder / "changes")
+        return self._observer("start", name, *command), dict(sorted(env.items()))
+
+    def _observer(self, *arguments: object) -> list[str]:
+        listener, ignored = self._listener, ":".join(self._files.places.ignored)
+        common = self._programs / observer.PROGRAM, self._folder, listener.launcher, listener.offers
+        return [*map(str, common), ignored, *map(str, arguments)]
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                connection = self._socket.accept()[0]
+                threading.Thread(target=self._serve, args=[connection], daemon=True).start()
+
+    def _serve(self, connection: socket.socket) -> None:
+        with connection, ExitStack() as cleanup:
+            try:
+                kind, streams, _, _ = socket.recv_fds(connection, 1, 3)
+                for stream in streams:
+                    cleanup.callback(os.close, stream)
+                if kind == b"s":
+                    self._serve_stub(connection, streams, cleanup)
+                else:
+                    self._serve_start(connection)
+            except Exception:
+                # Events may have been lost, so no record can be trusted or made from here on.
+                self.store = None
+                traceback.print_exc()
+
+    def _serve_start(self, channel: socket.socket) -> None:
+        name = ""
+        for kind, _, first, second in events.read_events(channel):
+            if kind == events.NAME:
+                name = first
+            elif kind == events.WILL_START:
+                self._starting[int(second)] = name, first
+            if kind.isupper():
+                channel.send(b"\1")
+
+    def _serve_stub(self, stub: socket.socket, streams: list[int], cleanup: ExitStack) -> None:
+        pid = struct.unpack_from("i", stub.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        parent, program = self._starting.pop(pid)
+        outer = parent if isinstance(parent, Command) else None
+        try:
+            command = Command(read_invocation(pid, program, streams, self._image), outer)
+        except OSError:
+            if outer:
+                outer.block_all("lost a process to a signal")
+            return
+        if isinstance(parent, str):
+            self.outermost[parent] = command
+        is_recorded = self.store and command.chain[-1] not in map(
+            self.outermost.get, self._unrecorded
+        )
+        key = command.invocation.key if is_recorded else None
+        self._running.add(command)
+        try:
+            if key and (found := self._find_record(command, key)):
+                status = self._replay(command, *found, streams)
+                self._running.remove(command)
+                cleanup.close()
+                stub.send(bytes([ord("x"), status]))
+                return
+            self.tally.ran += [command] if is_recorded else []
+            capture = Capture(streams, command.invocation.piped) if key else None
+            with ExitStack() as observing:
+                channel = self._start(command, pid, stub, streams, capture, observing)
+                cleanup.close()
+                is_last = parent in self._last
+                self._follow(command, channel, lambda: self._end(command, capture, is_last))
+        except ConnectionError:
+            command.block_all("lost a process to a signal")
+        finally:
+            self._running.remove(command)
+
+    def _find_record(self, command: Command, key: str) -> tuple[Record, dict[str, Content]] | None:
+        store = self.store
+        for name, record in store.records_of(key) if store else ():
+            assert store
+            if not self._running.reserve(command, record):
+                continue
+            difference = record.first_difference(
+                self._files, lambda question: self._listener.answer(command, question)
+            )
+            if difference is None and (contents := store.contents(record)) is not None:
+                store.mark_used(name, record)
+                self._count(command, record.commands, [name, *record.inner])
+                return record, contents
+            self._running.release(command)
+            command.difference = command.difference or difference or "its record"
+        return None
+
+    def _count(self, command: Command, commands: int, records: list[str]) -> None:
+        for outer in command.chain[1:]:
+            outer.commands += commands
+            outer.inner += records
+
+    def _replay(
+        self, command: Command, record: Record, contents: dict[str, Content], streams: list[int]
+    ) -> int:
+        try:
+            self._running.add_replay(command, record)
+            restore(record, self._files, contents)
+            if any(stat.S_ISLNK(output.mode) for output in record.outputs):
+                # See shortcut.c. Any new value will do.
+                with (self._folder / "changes").open("r+b") as changes:
+                    changes.write(os.urandom(5))
+        except OSError as error:
+            command.block_all("could not be replayed")
+            write_all(streams[2], f"vbuild: error: {error}\n".encode(errors="replace"))
+            return 1
+        with self.spawning:
+            self.tally.replayed += record.commands
+        self._running.release(command)
+        for number, text in record.printed:
+            write_all(streams[number], os.fsencode(text))
+        return 0
+
+    def _start(
+        self,
+        command: Command,
+        pid: int,
+        stub: socket.socket,
+        streams: list[int],
+        capture: Capture | None,
+        observing: ExitStack,
+    ) -> socket.socket:
+        """Let the stub run the real program under a new observer, and return its channel."""
+        replacements = capture.replacements if capture else {}
+        given = [replacements.get(number, streams[number]) for number in (1, 2) if replacements]
+        try:
+            socket.send_fds(stub, [b"g" + os.fsencode(command.invocation.program) + b"\0"], given)
+        finally:
+            for pipe in set(replacements.values()):
+                os.close(pipe)
+        channel, theirs = socket.socketpair()
+        descriptors = theirs.fileno(), stub.fileno()
+        arguments = self._observer("attach", pid, *descriptors, int(not command.outer))
+        with theirs, self.spawning:
+            null = subprocess.DEVNULL
+            observing.enter_context(
+                subprocess.Popen(arguments, stdin=null, stdout=null, pass_fds=descriptors, env={})
+            )
+        stub.close()
+        return observing.enter_context(channel)
+
+    def _follow(self, command: Command, channel: socket.socket, end: Callable[[], None]) -> None:
+        running, has_ended = self._running, False
+        for kind, role, path, detail in events.read_events(channel):
+            if kind in events.LOOKS:
+                self._on_look(command, kind, role, path, detail)
+                continue
+            answer = True
+            if kind == events.WILL_CHANGE:
+                # This tells the times that the command's writes give from those that it copies.
+                wait_until_after(command.started)
+                running.change(command, path, by_tool=role == events.BUILD_TOOL)
+            elif kind == events.WILL_START:
+                if answer := len(running) < self._most:
+                    self._starting[int(detail)] = command, path
+            elif kind == events.ENDED:
+                has_ended = True
+                if path:
+                    command.seen.block("failed")
+                if detail or command.running_inside:
+                    command.block_all("left a process running")
+                end()
+                if not detail:
+                    running.remove(command)
+            else:
+                self._on_other(command, kind, path, detail)
+            if kind.isupper():
+                channel.send(bytes([answer]))
+        if not has_ended:
+            command.block_all("lost a process to a signal")
+
+    def _on_look(self, command: Command, kind: str, role: str, path: str, detail: str) -> None:
+        # Most events are of this kind, so they take the shortest way.
+        if self._files.is_of_image(path):
+            for outer in command.chain:
+                outer.seen.of_image.add(path)
+            return
+        seen = (events.COMPILERS_LOOKS if role == events.COMPILER else events.LOOKS)[kind]
+        by_tool = role == events.BUILD_TOOL
+        self._running.look(command.chain, path, events.parse_status(detail), seen, by_tool=by_tool)
+        if kind == events.READ:
+            self._listener.read(command, path)
+
+    def _on_other(self, command: Command, kind: str, first: str, second: str) -> None:
+        running = self._running
+        if first in command.invocation.unobserved and kind in (events.LISTED, events.OPENED_PIPE):
+            return
+        match kind:
+            case events.LISTED:
+                running.list_folder(command.chain, first)
+            case events.WILL_MOVE_FOLDER:
+                running.move_folder(command, first, second)
+            case events.OFFERED:
+                self._put_offer(command, first)
+            case events.STARTED:
+                pid = int(second)
+                with suppress(OSError):
+                    self._listener.started(
+                        command, first, lambda: [folder_of_process(pid), *words_of(pid, "cmdline")]
+                    )
+            case events.REQUEST if first.startswith(trace.COMPILER):
+                command.compiler_calls.append(first.removeprefix(trace.COMPILER))
+            case events.REQUEST:
+                self._listener.serve(command, first)
+            case events.OPENED_PIPE:
+                for outer in command.chain:
+                    if not outer.seen.is_own(first):
+                        outer.seen.block(f"shared {first} with another process")
+            case events.USED_NETWORK:
+                command.block_all("used the network")
+            case events.KILLED:
+                command.block_all("lost a process to a signal")
+            case events.BLIND:
+                command.block_all(first)
+                self.tally.blind_spots.append(f"{Path(command.invocation.program).name} {first}")
+
+    def _put_offer(self, command: Command, path: str) -> None:
+        path, folder = os.path.normpath(path), folder_of(os.path.normpath(path))
+        with suppress(OSError):
+            if not os.path.lexists(folder):
+                self._running.change(command, folder)
+                os.mkdir(folder)
+            self._running.change(command, path)
+            os.rename(self._listener.offers + path, path)
+            os.utime(path)
+
+    def _end(self, command: Command, capture: Capture | None, is_last: bool) -> None:
+        """Record a command that has just ended. Its parent does not know that yet."""
+        seen, files, store = command.seen, self._files, self.store
+        printed, key, name = capture.finish() if capture else [], command.invocation.key, None
+        if not (capture and capture.is_whole):
+            seen.block("has a stream that cannot be recorded")
+        try:
+            if not seen.obstacle:
+                check_inputs_held(seen, files)
+            outputs = []
+            if not seen.obstacle:
+                outputs = read_outputs(seen, files, command.started, is_last=is_last)
+            if store and key and not seen.obstacle:
+                record = Record(
+                    sorted_facts(seen),
+                    sorted(seen.of_image),
+                    seen.answers,
+                    in_order(seen.compared),
+                    outputs,
+                    printed,
+                    sorted(seen.notes),
+                    files.began,
+                    command.inner,
+                    command.commands,
+                )
+                if not (name := store.add(key, record)):
+                    seen.block("printed or wrote a secret")
+        except OSError as error:
+            seen.block(f"could not be recorded: {error.strerror}")
+        self._count(command, 1, [name] if name else [])
+        if command.outer:
+            # A large build has thousands of these.
+            command.seen = Footprint(obstacle=seen.obstacle)

@@ -1,0 +1,147 @@
+"""The records of earlier builds, and the files that they wrote.
+
+`records/KEY-ID` is a line of JSON that lists what the record needs from the store, and then the
+record as compressed JSON. `blobs/DIGEST` is a file's content. Anything damaged counts as missing.
+"""
+
+import json
+import mmap
+import os
+import shutil
+import stat
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from vbuild.container.replay.files import Files, status_of
+from vbuild.container.replay.record import Output, Record
+from vbuild.container.replay.restore import Content
+from vbuild.container.replay.spares import Spares
+from vbuild.protocol.redact import Redactor
+
+MOST_BYTES = 20 * 2**30
+# Beside what the last build used, the store keeps as much again of older records, or this much.
+_ROOM_FOR_OLDER = 100 * 2**20
+_MOST_OF_ONE_COMMAND = 6
+_SMALLEST_ON_DISK = 4096
+
+
+class Store:
+    def __init__(self, folder: Path, files: Files, secrets: Redactor, spares: Spares) -> None:
+        self._records, self._blobs = folder / "records", folder / "blobs"
+        self._files, self._secrets, self._spares = files, secrets, spares
+        for own in (self._records, self._blobs):
+            own.mkdir(parents=True, exist_ok=True)
+        self._names: defaultdict[str, list[str]] = defaultdict(list)
+        for name in self._newest_first():
+            self._names[name.partition("-")[0]].append(name)
+        self._used: set[str] = set()
+        self.was_empty = not self._names
+
+    def _newest_first(self) -> list[str]:
+        with os.scandir(self._records) as entries:
+            return [e.name for e in sorted(entries, key=lambda entry: -entry.stat().st_mtime_ns)]
+
+    def records_of(self, key: str) -> Iterator[tuple[str, Record]]:
+        for name in list(self._names.get(key, ())):
+            try:
+                packed = (self._records / name).read_bytes().partition(b"\n")[2]
+                record = Record(**json.loads(zlib.decompress(packed)))
+                record.outputs = [Output(*row) for row in record.outputs]
+            except (OSError, ValueError, TypeError, zlib.error):
+                continue
+            yield name, record
+
+    def blob(self, digest: str) -> Path:
+        return self._blobs / digest
+
+    def contents(self, record: Record) -> dict[str, Content] | None:
+        """Return where each output's content is, or None if any is damaged or missing.
+
+        All is checked first, so that a replay never has to stop halfway.
+        """
+        found = {}
+        for output in record.outputs:
+            if not stat.S_ISREG(output.mode) or output.link_to:
+                continue
+            blob = self.blob(output.content)
+            if blob.exists() and not output.in_place and (spare := self._spares.take(blob.name)):
+                found[output.path] = Content(spare, is_spare=True)
+            elif self._is_intact(blob.name):
+                found[output.path] = Content(blob, is_spare=False)
+            else:
+                blob.unlink(missing_ok=True)
+                return None
+        return found
+
+    def _is_intact(self, digest: str) -> bool:
+        path = f"{self._blobs}/{digest}"
+        status = status_of(path)
+        return bool(status and self._files.digest(path, status) == digest)
+
+    def mark_used(self, name: str, record: Record) -> None:
+        self._used.update(record.inner, [name])
+        with suppress(OSError):
+            os.utime(self._records / name)
+
+    def add(self, key: str, record: Record) -> str | None:
+        """Return the record's name, or None if it would hold a secret: stores are exported."""
+        text = json.dumps(vars(record), separators=(",", ":"))
+        new = {d: o.path for d, o in record.blobs.items() if not self.blob(d).exists()}
+        if self._secrets:
+            streams = ("".join(p for s, p in record.printed if s == stream) for stream in (1, 2))
+            targets = (output.content for output in record.outputs)
+            words = "\n".join([text, *streams, *targets, *record.notes, *record.answers])
+            if self._secrets.is_in(os.fsencode(words)) or any(map(self._has_secret, new.values())):
+                return None
+        name = f"{key}-{os.urandom(6).hex()}"
+        draft = self._blobs / f"draft-{name}"
+        for digest, path in new.items():
+            shutil.copyfile(path, draft)
+            draft.replace(self.blob(digest))
+        needs = {digest: output.size for digest, output in record.blobs.items()}
+        draft.write_bytes(json.dumps(needs).encode() + b"\n" + zlib.compress(text.encode(), 3))
+        draft.replace(self._records / name)
+        self._names[key].insert(0, name)
+        self._used.update(record.inner, [name])
+        return name
+
+    def _has_secret(self, path: str) -> bool:
+        with Path(path).open("rb") as file:
+            if not os.fstat(file.fileno()).st_size:
+                return False
+            with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+                return self._secrets.is_in(content)
+
+    def trim(self, *, is_complete: bool) -> None:
+        """Keep what this build used, and the newest of the rest as far as there is room.
+
+        A build that is not complete has not shown which records are still needed.
+        """
+        self._spares.end_build(self._files)
+        names = sorted(self._newest_first(), key=lambda name: name not in self._used)
+        kept: set[str] = set()
+        total, limit, of_key = 0, MOST_BYTES, Counter[str]()
+        for name in names:
+            if is_complete and name not in self._used:
+                is_complete, limit = False, min(limit, total + max(total, _ROOM_FOR_OLDER))
+            path, key = self._records / name, name.partition("-")[0]
+            try:
+                with path.open("rb") as file:
+                    needs = json.loads(file.readline())
+                sizes = [path.stat().st_size, *(needs[d] for d in needs.keys() - kept)]
+                size = sum(max(own, _SMALLEST_ON_DISK) for own in sizes)
+            except (OSError, ValueError, TypeError, AttributeError):
+                path.unlink(missing_ok=True)
+                continue
+            is_surplus = of_key[key] >= _MOST_OF_ONE_COMMAND and name not in self._used
+            if is_surplus or total + size > limit:
+                path.unlink()
+            else:
+                total, of_key[key] = total + size, of_key[key] + 1
+                kept.update(needs)
+        for path in self._blobs.iterdir():
+            if path.name not in kept:
+                path.unlink()
