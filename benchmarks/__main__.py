@@ -5,10 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import governor, large, rebuilds, scale, shards, sharing
+from benchmarks import governor, large, observer, rebuilds, scale, shards, sharing
 
 BENCHMARKS = {
     "rebuilds": rebuilds.measure,
+    "cold": rebuilds.cold,
+    "observer": observer.measure,
     "large": large.large,
     "torch": large.torch,
     "large-file": scale.large_file,

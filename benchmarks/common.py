@@ -8,8 +8,19 @@ from collections.abc import Callable, Mapping
 from os import environ
 from pathlib import Path
 
+from tests import rig
+from tests.support.running import BUILDER
+
 ROUNDS = 3
 VBUILD = str(Path(sys.executable).with_name("vbuild"))
+COLUMNS = (
+    "case",
+    "vbuild, s",
+    "cibuildwheel, s",
+    "times faster",
+    "kept container, s",
+    "times faster",
+)
 
 
 def run(*command: object, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
@@ -52,18 +63,29 @@ def header(*names: str) -> None:
 
 
 def in_turns(
-    ours: Callable[[], object],
-    theirs: Callable[[], object],
-    edit: Callable[[], object] = lambda: None,
-) -> tuple[float, float]:
+    *actions: Callable[[], object], edit: Callable[[], object] = lambda: None
+) -> list[float]:
     """The median of each. They take turns, because a machine's speed drifts."""
     rounds = []
     for _ in range(ROUNDS):
         edit()
-        rounds.append((timed(ours), timed(theirs)))
-        print("  a round: {:.3g} s and {:.3g} s".format(*rounds[-1]), file=sys.stderr)
-    return statistics.median(r[0] for r in rounds), statistics.median(r[1] for r in rounds)
+        rounds.append([timed(action) for action in actions])
+        print("  a round, in s:", *(f"{seconds:.3g}" for seconds in rounds[-1]), file=sys.stderr)
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
-def compare(case: str, ours: float, theirs: float, peer: str = "tuned") -> None:
-    row(case, ours, f"{theirs:.3g}, {peer}", theirs / ours)
+def compare(case: str, ours: float, *peers: float) -> None:
+    row(case, ours, *(cell for theirs in peers for cell in (theirs, theirs / ours)))
+
+
+def on_empty_engines(build: Callable[..., object], name: str, edit: Callable[[], object]) -> float:
+    """Export the caches, and return the median time of a build that starts with only those."""
+    cache, times = f"{environ['VBUILD_MIRROR'].partition('/')[0]}/{name}", []
+    build(f"--cache-to={cache}")
+    for _ in range(ROUNDS):
+        edit()
+        with rig.private_engine() as engine:
+            rig.copy_images(engine, BUILDER)
+            times.append(timed(lambda: build(f"--cache-from={cache}", env=engine.env)))
+        print(f"  a round, in s: {times[-1]:.3g}", file=sys.stderr)
+    return statistics.median(times)

@@ -1,4 +1,4 @@
-"""vbuild beside tuned cibuildwheel on a large project and on torch, and a large file's memory."""
+"""vbuild beside tuned cibuildwheel on a large project and on torch."""
 
 import hashlib
 import io
@@ -9,13 +9,13 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks import large_project, projects
-from benchmarks.common import VBUILD, compare, header, in_turns, run
-from benchmarks.peer import Peer
+from benchmarks.common import COLUMNS, VBUILD, compare, header, in_turns, on_empty_engines, run
+from benchmarks.peer import KeptContainer, Peer
+from tests import rig
 from tests.support import pypi
 
 TORCH, TORCH_PYTHON = "2.13.0", "3.11"
 _JOBS = len(os.sched_getaffinity(0))
-_COLUMNS = ("case", "vbuild, s", "cibuildwheel, s", "times faster")
 
 
 def write_archive(path: Path) -> str:
@@ -36,29 +36,34 @@ def large(folder: Path) -> None:
         root = folder / f"bench{os.urandom(3).hex()}"
         project = large_project.large_project(root, f"http://{host}/headers.tar", sha256)
 
-        def ours() -> None:
-            run(VBUILD, "build", f"--jobs={_JOBS}", cwd=project)
+        kept = KeptContainer(peer, project, "setuptools", "setuptools-scm", "cmake", "ninja")
+
+        def ours(*flags: str, env: dict[str, str] | None = None) -> None:
+            run(VBUILD, "build", f"--jobs={_JOBS}", *flags, cwd=project, env=env)
 
         def commit_python() -> None:
             large_project.write_python(project, f"{project.name}/part0/module0.py", next(seeds))
             projects.git(project, "commit", "-qam", "Edit")
+            kept.sync()
 
-        def edit_tests() -> None:
-            large_project.write_python(project, "tests/test_core.py", next(seeds))
+        def edit_kernel() -> None:
+            projects.write_kernel(project / "csrc", 0, next(seeds))
+            kept.sync()
 
-        tuned = partial(peer.build, project, "3.12", tuned=True)
+        builds = ours, partial(peer.build, project, "3.12", tuned=True), kept.build
+        for build in builds:
+            build()
+        # The first build's configure has used the network, and so is not on record.
+        commit_python()
         ours()
-        tuned()
-        header(*_COLUMNS)
-        compare("a Python-only commit, with a new version", *in_turns(ours, tuned, commit_python))
-        # The first uncommitted edit changes the version, and later ones do not.
-        edit_tests()
-        ours()
-        compare("an edit to tests, with the same version", *in_turns(ours, tuned, edit_tests))
-        times = in_turns(
-            ours, tuned, lambda: projects.write_kernel(project / "csrc", 0, next(seeds))
-        )
-        compare("one kernel edited", *times)
+        header(*COLUMNS)
+        compare("a Python-only commit, with a new version", *in_turns(*builds, edit=commit_python))
+        compare("one kernel edited", *in_turns(*builds, edit=edit_kernel))
+        kept.close()
+        if rig.uses_standins():
+            projects.git(project, "commit", "-qam", "Edit")
+            seconds = on_empty_engines(ours, project.name, commit_python)
+            compare("an empty engine, `--cache-from`, a Python-only commit", seconds)
     peer.close()
     run(VBUILD, "cache", "prune", cwd=project)
 
@@ -84,7 +89,7 @@ def torch(folder: Path) -> None:
 
         ours()
         tuned()
-        header(*_COLUMNS)
-        compare("torch: a Python edit", *in_turns(ours, tuned, edit))
+        header(*COLUMNS[:4])
+        compare("torch: a Python edit", *in_turns(ours, tuned, edit=edit))
     peer.close()
     run(VBUILD, "cache", "prune", cwd=project)

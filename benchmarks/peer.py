@@ -56,17 +56,17 @@ class Peer:
             folder / "image",
         )
         archs = gpu.for_cmake(map(gpu.GpuArch.parse, GPU_ARCHS))
-        self._variables = f"CUDAARCHS='{archs}' CMAKE_BUILD_PARALLEL_LEVEL={jobs}"
-        self._docker = "--network=host"
+        self.variables = f"CUDAARCHS='{archs}' CMAKE_BUILD_PARALLEL_LEVEL={jobs}"
+        self.docker = "--network=host"
         if bundle:
-            self._variables += " PIP_CERT=/ca.pem SSL_CERT_FILE=/ca.pem"
-            self._docker += f" --volume={bundle}:/ca.pem:ro"
+            self.variables += " PIP_CERT=/ca.pem SSL_CERT_FILE=/ca.pem"
+            self.docker += f" --volume={bundle}:/ca.pem:ro"
 
     def build(
         self, project: Path, *pythons: str, tuned: bool = False, torch: str = "", check: str = ""
     ) -> None:
         """For an extension of that version of `torch`, the Python in `check` runs as the test."""
-        variables, docker = self._variables, self._docker
+        variables, docker = self.variables, self.docker
         env = {}
         if tuned:
             docker += f" --volume={self._folder}/ccache:/ccache --volume={self._folder}/uv:/uv"
@@ -98,3 +98,38 @@ class Peer:
 
     def close(self) -> None:
         run("docker", "rmi", _IMAGE)
+
+
+class KeptContainer:
+    """A harder peer, which keeps its container and its build folder. It uses `Peer`'s image."""
+
+    def __init__(self, peer: Peer, project: Path, *requirements: str) -> None:
+        self._project, self._copy = project, project.with_suffix(".kept")
+        self._copy.mkdir()
+        self.sync()
+        flags = [*peer.docker.split(), f"--volume={self._copy}:/project", "--workdir=/project"]
+        self._name = run("docker", "run", "-d", *flags, _IMAGE, "sleep", "infinity").strip()
+        self._start = f"set -e; export {peer.variables} VIRTUAL_ENV=/venv PATH=/venv/bin:$PATH; "
+        self._shell(
+            "uv venv --python /opt/python/cp312-cp312/bin/python /venv; "
+            f"uv pip install {' '.join(requirements)}; git config --global safe.directory '*'"
+        )
+
+    def _shell(self, script: str) -> None:
+        run("docker", "exec", self._name, "sh", "-c", self._start + script)
+
+    def sync(self) -> None:
+        """Bring an edit over. This is not timed: such a user edits the mounted folder itself."""
+        paths = [path for path in self._project.iterdir() if path.name != "dist"]
+        run("cp", "-au", *paths, self._copy)
+
+    def build(self) -> None:
+        self._shell(
+            "rm -rf /raw /out; uv build --wheel --no-build-isolation -Cbuild-dir=/build -o /raw; "
+            "auditwheel repair -w /out /raw/*.whl; uv pip install --reinstall /out/*.whl; "
+            f"cd /; python -c 'import {self._project.name}._core'"
+        )
+
+    def close(self) -> None:
+        self._shell("rm -rf /project/* /project/.[!.]*")
+        run("docker", "rm", "-f", self._name)

@@ -89,7 +89,7 @@ def test_a_tiny_build_is_not_stuck_behind_a_hundred_slow_compiles(tmp_path):
 
 
 HOLDS_ITS_SLOT = """#!/bin/sh
-case "$*" in *" -c "*csrc*) echo "holding the slot" >&2; sleep 600;; esac
+case "$*" in *" -c "*csrc*) sleep 600;; esac
 exec gcc "$@"
 """
 PROBES = """\
@@ -109,7 +109,7 @@ def test_probes_and_links_go_past_a_long_compile_and_status_names_its_holder(tmp
     other = projects.setuptools(tmp_path / "other").write({"setup.py": PROBES})
     other.write({"CMakeLists.txt": "cmake_minimum_required(VERSION 3.24)\nproject(probes C)"})
     try:
-        running.await_line("] holding the slot")
+        running.await_line("/slow-cc ")
         holds = rf"{running.child.pid} .* holds 1 compile slot"
         until(lambda: re.search(holds, vbuild(hog, "status").out), 60)
         assert "all probes have passed" in build(other, env=one_slot, code=1).target["error"]

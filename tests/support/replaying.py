@@ -91,9 +91,9 @@ class Bench:
             ("/proc/", "/sys/", "/dev/", f"{own}/"),
             secret=(f"{self.tree}/secrets/",),
         )
-        files, spy = Files(places, file_clock()), _Spy()
+        files, spy = Files(places, file_clock(), Redactor(self.secrets)), _Spy()
         spy.offers = self.offers
-        store = Store(self.store, files, Redactor(self.secrets), spares)
+        store = Store(self.store, files, spares)
         try:
             with Session(Path(own), self._programs, files, store, "image", spy) as session:
                 command = ["bash", "-c", f"{script}\nexit"]

@@ -23,6 +23,7 @@ def python(program):
         "sleep 30 & kill $!; wait $!; echo $?",
         "sh -c 'echo $PPID' | grep -cx $$; sh -c 'echo $$' >pid & wait $!; grep -cx $! pid; rm pid",
         "yes | head -n 1",
+        "echo 'int main() {}' | cc -xc - -fsanitize=address -o m && ./m; echo $?; rm -f m",
         "echo in | cat; cat <&- 2>&1; /bin/echo closed >&-",
         "echo 'echo no first line' >bare; chmod +x bare; ./bare; ./a; ./missing",
         "ldd /bin/ls | grep libc | cut -d '(' -f 1",

@@ -14,7 +14,12 @@ from vbuild.container.replay import store
 
 
 def sh(*scripts):
-    return "\n".join(f"sh -c {shlex.quote(script)}" for script in scripts)
+    """Each script is a command that also leaves an empty file, so that it is worth recording."""
+    run = 'sh -c "$1" && : >"$0"'
+    names = (f"left-{zlib.crc32(script.encode())}" for script in scripts)
+    return "\n".join(
+        shlex.join(["sh", "-c", run, *pair]) for pair in zip(names, scripts, strict=True)
+    )
 
 
 def python(program):
@@ -58,7 +63,7 @@ def test_only_the_commands_that_saw_an_edit_run(bench):
         ("stat -c %s a", {"a": "aa"}, {"a": "A"}),
         ("test -x a; echo $?", {"a": "#!"}, {"a": "aa"}),
         ("echo folder/*", {"folder/d": ""}, {"folder/c": "other"}),
-        ("ls -p", {"a": None, "a/now-a-folder": ""}, {"a": "other"}),
+        ("ls -p folder", {"folder/c": None, "folder/c/now-a-folder": ""}, {"a": "other"}),
         ("cat link", {"link": ("link", "b")}, {"b": "B"}),
         ("cat through/c", {"folder/c": "C"}, {"a": "A"}),
         ("./tool", {"interpreter": "#!/bin/sh\necho 2"}, {"a": "A"}),
@@ -128,7 +133,7 @@ def test_replayed_files_are_as_new_as_if_the_command_had_run(bench):
     assert not bench.build(script).code
     bench.build(script.replace("sleep 0.02; :", ":"))
     done = again(bench, script)
-    assert not done.code and not done.ran
+    assert not done.code and done.ran == ["0.02"] * 2
 
 
 def test_a_copy_of_a_times_whole_seconds_follows_its_source(bench):
@@ -164,7 +169,7 @@ def port():
     ("command", "obstacle"),
     [
         (sh("exit 1"), "failed"),
-        (sh("timeout 0.01 sleep 5; true"), "lost a process to a signal"),
+        (sh("sleep 5 & kill $!; wait; true"), "lost a process to a signal"),
         (sh("sleep 0.2 >/dev/null 2>&1 &"), "left a process running"),
         ("bash -c ': 3<>/dev/tcp/127.0.0.1/{port}'", "used the network"),
         ("cat a >out", "has a stream"),
@@ -174,16 +179,21 @@ def port():
         ("mkfifo pipe; echo piped >pipe &\ncat pipe", "shared"),
         (": >log\n" + sh("echo line >>log"), "shared"),
         ("ln a hard\n" + sh("echo line >>hard"), "is a hard link"),
-        ("cat secrets/token", "read"),
-        ("printenv TOKEN", "printed or wrote a secret"),
-        (sh("echo $TOKEN >config"), "printed or wrote a secret"),
+        ("sleep 0", "left no file"),
+        (sh("kill -0 $SCRIPT"), "sent a signal"),
+        (sh("cat secrets/token"), "read a secret"),
+        ("cp secrets/token copy\n" + sh("gzip <copy >packed"), "read a secret"),
+        ("TOKEN=$(cat secrets/token) " + sh("echo $TOKEN | base64 >auth"), "was given a secret"),
+        (sh("echo hunter$((20 + 2))"), "printed or wrote a secret"),
+        (sh("echo hunter$((20 + 2)) >config"), "printed or wrote a secret"),
+        ("echo 'x:;@echo >&8; touch x' >Makefile; make -j2 8>out", "has a stream"),
     ],
 )
 def test_what_is_never_on_record(command, obstacle, bench, port):
     bench.sources["secrets/token"], bench.secrets = "hunter22", ["hunter22"]
     for number in range(2):
-        script = f"{command.replace('{port}', str(port))}\n# {number}"
-        done = bench.build(script, {"TOKEN": "hunter22"})
+        script = f"export SCRIPT=$$; {command.replace('{port}', str(port))}\n# {number}"
+        done = bench.build(script)
         assert obstacle in done.session.tally.ran[-1].seen.obstacle
     for path in filter(os.path.isfile, bench.store.rglob("*")):
         content = path.read_bytes()
@@ -198,11 +208,42 @@ def test_commands_that_append_to_one_file_at_once_lose_no_line(bench):
         assert again(bench, script).text("log") == "0\n0\n1\n1\n2\n2\n"
 
 
+def test_a_record_stands_for_one_run_in_a_later_build(bench):
+    draws = sh("od -An -N8 -x /dev/urandom >drawn")
+    script = f"for n in 1 2; do {draws}; cat drawn; rm drawn left-*; done"
+    for number in range(2):
+        done = bench.build(f"{script}\n# {number}")
+        assert len(set(done.out.splitlines())) == 2
+    assert done.session.tally.replayed == 4
+
+
+def test_a_file_that_another_command_puts_into_ones_own_folder_is_not_stale(bench):
+    waits = sh("mkdir out; until [ -e out/x ]; do sleep 0.01; done; cat out/x >result")
+    script = f"{waits} &\nuntil [ -d out ]; do :; done; cp a x; mv x out; wait"
+    bench.build(script)
+    bench.sources["a"] = "A"
+    assert rebuilt(bench, script).text("result") == "A"
+
+
+def test_a_replay_shows_no_file_half_made_and_rewrites_none_for_its_mode(bench):
+    writes = sh("head -c 20000000 /dev/zero >draft; chmod +x draft; mv draft big")
+    script = f"{writes} &\nuntil [ -e big ]; do :; done; [ -x big ] && echo whole; wait; rm big\n"
+    script += "cp /bin/sleep .; sh -c 'cp sleep running'; ./running 5 & sleep 0.05\n"
+    script += "chmod 700 running; echo $?; kill $!"
+    for number in range(2):
+        assert bench.build(f"{script}\n# {number}").out == "whole\n0\n"
+
+
 def test_the_commands_of_a_failed_build_are_on_record(bench):
     steps = "cat a >x", "grep -q right b", "cat x b >y"
     assert bench.build("set -e\n" + sh(*steps)).code
     bench.sources["b"] = "right"
     assert rebuilt(bench, "set -e\n" + sh(*steps)).ran == list(steps[1:])
+
+
+def test_an_enclosing_command_is_recorded_after_a_replayed_removal(bench):
+    bench.build(sh("rm -r folder"))
+    assert not again(bench, sh("rm -r folder")).session.outermost["script"].seen.obstacle
 
 
 def test_an_enclosing_command_has_the_inputs_of_those_that_were_replayed(bench):
@@ -242,7 +283,7 @@ def test_the_store_keeps_the_last_build_and_as_much_again(bench, monkeypatch):
         bench.sources["a"] = str(number)
         assert len(bench.build(script).ran) == (1 if number else 2)
     sizes = sorted(path.stat().st_size for path in (bench.store / "blobs").iterdir())
-    assert sizes == [1, 100001, 100001]
+    assert sizes == [0, 1, 100001, 100001]
     # A build that fails early has not shown what is no longer needed.
     bench.build("exit 1")
     assert not bench.build(script).ran
@@ -252,7 +293,7 @@ def test_the_store_keeps_the_last_build_and_as_much_again(bench, monkeypatch):
 
 
 def test_a_record_names_each_path_once(bench):
-    bench.build(python("for _ in range(5000): open('a').close()"))
+    bench.build(python("for _ in range(5000): open('a').close()\nopen('made', 'w')"))
     for path in (bench.store / "records").iterdir():
         text = zlib.decompress(path.read_bytes().partition(b"\n")[2]).decode()
         assert text.count(f'"content","{bench.tree}/a"') == 1

@@ -38,6 +38,8 @@ _RESOLVE_SECONDS = 120
 def _places() -> Places:
     mounts = [line.split()[1] for line in Path("/proc/self/mounts").read_text().splitlines()]
     caches = [path for path in mounts if path not in ("/", str(BUILD_ROOT), "/tmp")]
+    # A secret that is not given this time may be there the next.
+    caches += ["/run"]
     caches += [str(BUILD_ROOT / name) for name in KEPT]
     own = (_SESSIONS, RECORDS, downloads.FOLDER, BUILD_ROOT / "uv", *compilers.OWN_FOLDERS)
     return Places(
@@ -65,10 +67,10 @@ def why_unavailable() -> str | None:
 
 
 def open_session(workspace: Workspace, *, replays: bool) -> Session:
-    files = Files(_places(), workspace.began)
+    files = Files(_places(), workspace.began, redactor())
     for source in workspace.state.files.values():
         files.digests[Status(*source.stamp)] = source.digest  # type: ignore[arg-type]
-    store = Store(RECORDS, files, redactor(), workspace.spares) if replays else None
+    store = Store(RECORDS, files, workspace.spares) if replays else None
     listener = _Listener(workspace.tree)
     session = Session(_SESSIONS / "build", HOME, files, store, LAYER_ID.read_text(), listener)
     listener.spawning = session.spawning

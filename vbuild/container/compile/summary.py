@@ -8,7 +8,7 @@ from vbuild.container.compile.command_line import is_probe
 from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.observe import trace
 from vbuild.container.replay.commands import Command
-from vbuild.container.replay.session import Session
+from vbuild.container.replay.session import LEFT_NO_FILE, Session
 from vbuild.container.reporting import send
 from vbuild.protocol.events import Note
 
@@ -48,7 +48,11 @@ def conclude(build: FreshBuild, session: Session) -> None:
 
 def _list_in_log(ran: list[Command], inside: str) -> None:
     """Leave out what no record could stand for, such as a probe with a random name."""
-    keyed = (command for command in ran if command.invocation.key)
+    keyed = (
+        command
+        for command in ran
+        if command.invocation.key and command.seen.obstacle != LEFT_NO_FILE
+    )
     listed = [c for c in keyed if not is_probe(c.invocation.folder, c.invocation.arguments)]
     for command in listed[:_MOST_LISTED]:
         words = textwrap.shorten(" ".join(command.invocation.arguments), 150, placeholder=" ...")

@@ -26,7 +26,7 @@ enum { SET_MODE_FILTER = 1, FILTER_FLAG_SPEC_ALLOW = 1 << 2 };
 
 enum Use {
     EXISTS, STAT, OPEN, OPEN_HOW, CREAT, EXECUTE, LIST, CREATE, CHANGE, CHANGE_OPEN, REMOVE, RENAME,
-    LINK, SYMLINK, CONNECT, SEND, BIND, LISTEN, MOUNT, TRACE
+    LINK, SYMLINK, CONNECT, SEND, BIND, LISTEN, KILL, MOUNT, TRACE
 };
 
 static const struct Call {
@@ -55,6 +55,7 @@ static const struct Call {
     {SYS_bind, BIND, 0, 0, 0, 1},       {SYS_listen, LISTEN},
     {SYS_chroot, MOUNT},                {SYS_mount, MOUNT},
     {SYS_pivot_root, MOUNT},            {SYS_ptrace, TRACE},
+    {SYS_kill, KILL},
 #if defined(__x86_64__)
     {SYS_open, OPEN},                   {SYS_creat, CREAT},
     {SYS_stat, STAT, 0, 1},             {SYS_lstat, STAT},

@@ -294,6 +294,10 @@ static int on_call(struct Process *process) {
         return report_blind(process, "changed its view of the file system"), 1;
     case TRACE:
         return report_blind(process, "used ptrace"), 1;
+    case KILL:
+        for (size_t i = 0; i < process_count; i++)
+            if (processes[i]->pid == (pid_t)all[0]) return 1;
+        return send_event('g', process->role, "", ""), 1;
     case LISTEN:
         return send_event('n', process->role, "", ""), 1;
     case BIND:

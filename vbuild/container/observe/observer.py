@@ -1,5 +1,6 @@
 """Build the observer and its helpers with the builder's own compiler."""
 
+import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,8 @@ from vbuild.container.observe.trace import VARIABLE
 PROGRAM, STUB, SHORTCUT = FILES = "observer", "observer-stub", "observer-shortcut.so"
 # No file descriptor has this number.
 _UNOBSERVED = -0x76627D
+# A sanitized program would refuse the preloaded library, and its check for leaks needs ptrace.
+_FOR_ASAN = "verify_asan_link_order=0:detect_leaks=0"
 _WITHOUT_LIBC = ("-static", "-nostdlib", "-fno-builtin", "-fno-stack-protector", "-fno-pie")
 
 
@@ -21,8 +24,16 @@ def build_observer(compiler: str, folder: Path) -> None:
     subprocess.run([*command, *_WITHOUT_LIBC, here / "stub.c", "-o", folder / STUB])
 
 
+def with_shortcut(env: Mapping[str, str], programs: Path, changes: Path) -> dict[str, str]:
+    """Return the environment for an observed command. shortcut.c explains `changes`."""
+    added = {"LD_PRELOAD": str(programs / SHORTCUT), "ASAN_OPTIONS": _FOR_ASAN}
+    joined = {name: ":".join(filter(None, [env.get(name), own])) for name, own in added.items()}
+    return {**env, **joined, VARIABLE: str(changes)}
+
+
 def without_shortcut(env: Mapping[str, str]) -> dict[str, str]:
-    """Return an environment without what `Session.wrap` has added to it."""
-    others = [name for name in env.get("LD_PRELOAD", "").split(":") if Path(name).name != SHORTCUT]
-    rest = {name: value for name, value in env.items() if name not in ("LD_PRELOAD", VARIABLE)}
-    return rest | ({"LD_PRELOAD": ":".join(others)} if any(others) else {})
+    rest = {name: value for name, value in env.items() if name != VARIABLE}
+    for name, added in (("LD_PRELOAD", f"[^:]*/{SHORTCUT}"), ("ASAN_OPTIONS", _FOR_ASAN)):
+        if value := re.sub(f":?{added}", "", rest.pop(name, "")):
+            rest[name] = value
+    return rest

@@ -60,7 +60,8 @@ void begin(long *stack) {
     control.header.cmsg_len = CMSG_LEN(3 * sizeof(int));
     control.header.cmsg_level = SOL_SOCKET;
     control.header.cmsg_type = SCM_RIGHTS;
-    text[0] = 's';
+    /* The session must not take this socket for one of the command's own descriptors. */
+    text[0] = (char)(session < 127 ? 128 + session : 255);
     part.iov_base = text;
     part.iov_len = 1;
     message.msg_iov = &part;
@@ -82,5 +83,7 @@ void begin(long *stack) {
     CALL(write, session, text, 1);
     if (CALL(read, session, text, 1) != 1) CALL(exit, 125, 0, 0);
     CALL(execve, text + 1, arguments, environment);
+    static const char failure[] = "vbuild: a program cannot be run, or its loader is missing\n";
+    CALL(write, 2, failure, sizeof failure - 1);
     CALL(exit, 127, 0, 0);
 }

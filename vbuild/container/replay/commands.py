@@ -98,11 +98,13 @@ class Running:
         if not footprints:
             return
         is_file = bool(status and status.is_file)
-        if is_file and CONTENT in seen and path.startswith(files.places.secret):
-            for footprint in footprints:
-                footprint.block(f"read {path}")
-            return
         facts = {a: files.fact(a, path, status) for a in (seen if is_file else [aspects.TYPE])}
+        if CONTENT in facts and (
+            path.startswith(files.places.secret) or facts[CONTENT] in files.with_secret
+        ):
+            for footprint in footprints:
+                footprint.block(f"read a secret in {path}")
+            return
         is_made = status and len(facts) > 1 and files.is_made(status)
         with self._lock:
             for footprint in footprints:
@@ -111,7 +113,7 @@ class Running:
                 for aspect, fact in facts.items():
                     footprint.add_fact(aspect, path, fact)
                 if status and is_made:
-                    footprint.made_earlier[status.mtime] = path
+                    footprint.made_earlier[path] = status.mtime
                     if by_tool:
                         footprint.compared[path] = status.mtime
 
@@ -141,11 +143,11 @@ class Running:
                         apart.seen.block(f"shared {path} with another process")
                 writers.append(command)
                 command.claims.append(path)
-        self._add_change(command.chain, path)
+        self._add_change(command, command.chain, path)
         for outer in command.chain if by_tool else ():
             outer.seen.of_build_tool.add(path)
 
-    def _add_change(self, chain: list[Command], path: str) -> None:
+    def _add_change(self, writer: Command, chain: list[Command], path: str) -> None:
         status = status_of(path)
         self.look(chain, path, status, (aspects.TYPE, aspects.SIZE, aspects.TIME, CONTENT))
         with self._lock:
@@ -153,12 +155,11 @@ class Running:
                 if status and status.is_file and status.links > 1 and not command.seen.is_own(path):
                     command.seen.block(f"changed {path}, which is a hard link")
                 command.seen.add_change(path, status)
-            if self._files.is_of_image(path):
-                for other in self._commands.difference(chain):
-                    if not other.seen.of_image.isdisjoint(
-                        (path, listing_of(aspects.folder_of(path)))
-                    ):
-                        other.seen.block(f"shared {path} with another process")
+            # The check at a command's end covers neither the image nor the folders that it made.
+            in_image = path, listing_of(aspects.folder_of(path))
+            for other in self._commands.difference(writer.chain):
+                if other.seen.is_own(path) or not other.seen.of_image.isdisjoint(in_image):
+                    other.seen.block(f"shared {path} with another process")
             self._files.will_change(path)
 
     def move_folder(self, command: Command, old: str, new: str) -> None:
@@ -196,5 +197,5 @@ class Running:
             outer.seen.of_image.update(record.of_image)
             outer.seen.answers |= record.answers
         for output in record.outputs:
-            self._add_change(chain, output.path)
+            self._add_change(command, chain, output.path)
         command.note(*record.notes)

@@ -21,7 +21,7 @@ WILL_MOVE_FOLDER = "M"
 WILL_START, STARTED = "S", "X"
 # The first text is the name of an outermost command, a request, or what hides the use of files.
 NAME, REQUEST, BLIND = "N", "R", "?"
-USED_NETWORK, KILLED = "n", "k"
+USED_NETWORK, KILLED, SIGNALLED_ANOTHER = "n", "k", "g"
 # The texts are not empty if it failed, and if some of its processes still run.
 ENDED = "E"
 # The roles. Any other process has "p".

@@ -1,5 +1,6 @@
 """What can be seen of a path now: the facts that a record is held against."""
 
+import mmap
 import os
 import stat
 import threading
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vbuild.protocol.files import content_id, short_digest, stream_digest
+from vbuild.protocol.redact import Redactor
 
 # The aspects of a path, the cheapest to check first. TYPE includes the mode and a link's target.
 TYPE, SIZE, TIME, NAMES, CONTENT = ASPECTS = ("type", "size", "time", "names", "content")
@@ -97,9 +99,12 @@ class Places:
 
 
 class Files:
-    def __init__(self, places: Places, began: int) -> None:
+    def __init__(self, places: Places, began: int, secrets: Redactor | None = None) -> None:
         """A file whose time is `began` or later counts as made by this build."""
         self.places, self.began = places, began
+        self.secrets = secrets or Redactor()
+        self.with_secret: set[Fact] = set()
+        """The digests of the files that hold a secret."""
         self.changed: set[str] = set()
         """The paths of the image that this build has changed, and their `listing_of`."""
         self.digests: dict[Status, str] = {}
@@ -149,7 +154,10 @@ class Files:
                 digest = content_id(stream_digest(file))
                 if _status(os.fstat(file.fileno())) != status:
                     return None
-        except OSError:
+                if self.secrets and status.size:
+                    with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+                        self.with_secret.update([digest] if self.secrets.is_in(content) else [])
+        except (OSError, ValueError):
             return None
         if is_settled:
             self.digests[status] = digest

@@ -17,8 +17,8 @@ class Footprint:
     """What it was told about the world outside, by question."""
     before: dict[str, Status | None] = field(default_factory=dict)
     """Each path that it may have changed, with what was there before."""
-    made_earlier: dict[int, str] = field(default_factory=dict)
-    """By time, the files that it saw and that this build had made. It may copy such a time."""
+    made_earlier: dict[str, int] = field(default_factory=dict)
+    """The times of the files that it saw and that this build had made. It may copy such a time."""
     compared: dict[str, int] = field(default_factory=dict)
     """The times of those that a build tool looked at. Their order decides what the tool does."""
     of_build_tool: set[str] = field(default_factory=set)

@@ -41,19 +41,20 @@ class Invocation:
     """The paths that are no input of this command."""
 
 
-def read_invocation(pid: int, program: str, streams: Sequence[int], image: str) -> Invocation:
-    """`streams` are copies of the process's standard streams, and `image` identifies the image."""
+def read_invocation(
+    pid: int, program: str, streams: Sequence[int], socket: int, image: str
+) -> Invocation:
+    """`streams` are copies of the standard streams, and `socket` is the stub's own descriptor."""
     arguments, variables = words_of(pid, "cmdline"), words_of(pid, "environ")
     folder, env = folder_of_process(pid), dict(v.partition("=")[::2] for v in variables)
     umask = re.findall(rb"Umask:\s*(\d+)", Path(f"/proc/{pid}/status").read_bytes())
 
     flags = " ".join(env.get(name, "") for name in MAKE_FLAGS)
     jobserver = {word for found in _JOBSERVER.findall(flags) for word in found}
-    # The one that remains is the stub's connection.
-    others = set(os.listdir(f"/proc/{pid}/fd")) - {"0", "1", "2"} - jobserver
+    others = set(os.listdir(f"/proc/{pid}/fd")) - {"0", "1", "2", str(socket)} - jobserver
     kinds = [_kind_of(stream) for stream in streams]
     key, piped = None, []
-    if streams and len(others) <= 1 and _is_empty(streams[0]) and None not in kinds[1:]:
+    if streams and not others and _is_empty(streams[0]) and None not in kinds[1:]:
         pipes = dict.fromkeys(kind for kind in kinds[1:] if kind)
         piped = [[number for number in (1, 2) if kinds[number] == pipe] for pipe in pipes]
         inputs = [kept for variable in variables if (kept := without_job_count(variable))]

@@ -122,8 +122,8 @@ def read_outputs(seen: Footprint, files: Files, started: int, *, is_last: bool) 
             owner=(found.st_uid, found.st_gid) if found.st_uid != os.getuid() else None,
         )
         digest = files.digest(path, status) if status.is_file else None
-        if not output.is_new:
-            output = output._replace(time_of=_source_of_time(seen, status.mtime, digest))
+        if not output.is_new and status.mtime > files.began - SECOND:
+            output = output._replace(time_of=_source_of_time(seen, path, status.mtime, digest))
         if not (output.is_new or output.time_of) and files.is_made(status):
             output = output._replace(is_new=True)
             if status.is_file:
@@ -150,22 +150,22 @@ def read_outputs(seen: Footprint, files: Files, started: int, *, is_last: bool) 
     return outputs
 
 
-def _source_of_time(seen: Footprint, moment: int, digest: str | None) -> str:
-    """Find the file whose time was copied. `cmake --install` copies only the whole seconds."""
-    if moment % SECOND:
-        return seen.made_earlier.get(moment, "")
-    near = (path for own, path in seen.made_earlier.items() if 0 <= own - moment < SECOND)
-    return next((path for path in near if digest and seen.facts.get((CONTENT, path)) == digest), "")
+def _source_of_time(seen: Footprint, path: str, moment: int, digest: str | None) -> str:
+    """Find the file whose time was kept or copied. `cmake --install` copies only whole seconds."""
+    if seen.made_earlier.get(path) == moment:
+        return path
+    lost = 1 if moment % SECOND else SECOND
+    near = [other for other, own in list(seen.made_earlier.items()) if 0 <= own - moment < lost]
+    if len(near) > 1 or lost > 1:
+        near = [other for other in near if digest and seen.facts.get((CONTENT, other)) == digest]
+    return near[0] if len(near) == 1 else ""
 
 
 def _changed_paths(seen: Footprint) -> Iterator[tuple[str, Status | None]]:
     """Yield what is now at each changed path, unless it neither was nor is there."""
     no_folders = set()
     for path in sorted(seen.before):
-        if folder_of(path) in no_folders:
-            no_folders.add(path)
-            continue
-        status = status_of(path)
+        status = None if folder_of(path) in no_folders else status_of(path)
         if not (status and status.is_folder):
             no_folders.add(path)
         if status or seen.before[path]:

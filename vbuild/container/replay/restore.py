@@ -38,21 +38,37 @@ def restore(record: Record, files: Files, contents: Mapping[str, Content]) -> No
         old = int(found[2])
         return b"%s%d" % (found[1], new_time(old) if old >= record.build_began else old)
 
-    for output in outputs:
-        _put(output, contents.get(output.path))
+    def finish(output: Output, path: Path) -> None:
         if output.path.endswith(NINJA_LOG) and stat.S_ISREG(output.mode):
-            log = Path(output.path)
-            log.write_bytes(_TIME_IN_NINJA_LOG.sub(in_log, log.read_bytes()))
-    # A folder comes last, because writing in it changes its time, and its mode may forbid that.
-    for output in filter(lambda output: output.mode, reversed(outputs)):
+            path.write_bytes(_TIME_IN_NINJA_LOG.sub(in_log, path.read_bytes()))
         moment = new_time(output.time) if output.is_new else copied.get(output.time_of, output.time)
         if output.time_of and not output.time % SECOND:
             moment -= moment % SECOND
         if output.owner:
-            os.lchown(output.path, *output.owner)
+            os.lchown(path, *output.owner)
         if not stat.S_ISLNK(output.mode):
-            os.chmod(output.path, stat.S_IMODE(output.mode))
-        os.utime(output.path, ns=(moment, moment), follow_symlinks=False)
+            path.chmod(stat.S_IMODE(output.mode))
+        os.utime(path, ns=(moment, moment), follow_symlinks=False)
+
+    for output in reversed(outputs):
+        old = status_of(output.path)
+        if old and stat.S_IFMT(old.mode) != stat.S_IFMT(output.mode):
+            remove(Path(output.path))
+    folders = [output for output in outputs if stat.S_ISDIR(output.mode)]
+    for output in folders:
+        Path(output.path).mkdir(exist_ok=True)
+    # Another process may be waiting for one of these. So each appears whole, and in its turn.
+    others = (output for output in outputs if output.mode and not stat.S_ISDIR(output.mode))
+    for output in sorted(others, key=lambda output: output.time):
+        written = _write(output, contents.get(output.path))
+        finish(output, written)
+        written.replace(output.path)
+        if written != Path(output.path):
+            # Renaming does nothing if both are links to one file.
+            written.unlink(missing_ok=True)
+    # Writing in a folder changes its time, and its mode may forbid that.
+    for output in reversed(folders):
+        finish(output, Path(output.path))
     if outputs:
         wait_until_after(max(time.time_ns(), now + 2 * _STEP * len(old_times)))
     for output in outputs:
@@ -61,22 +77,21 @@ def restore(record: Record, files: Files, contents: Mapping[str, Content]) -> No
             files.digests[status] = output.content
 
 
-def _put(output: Output, content: Content | None) -> None:
-    path, old = Path(output.path), status_of(output.path)
-    is_folder = stat.S_ISDIR(output.mode)
-    if old and old.is_folder and is_folder:
-        return
-    if old and output.in_place and not output.link_to:
-        path.chmod(old.mode | stat.S_IWUSR)
-    elif old:
-        remove(path)
-    if is_folder:
-        path.mkdir()
-    elif output.link_to:
-        os.link(output.link_to, path)
+def _write(output: Output, content: Content | None) -> Path:
+    """Return the file that has the output's content: a draft beside it, or the output itself."""
+    path = Path(output.path)
+    draft = path.with_name(f".vbuild-{os.urandom(4).hex()}")
+    if output.link_to:
+        os.link(output.link_to, draft)
     elif stat.S_ISLNK(output.mode):
-        path.symlink_to(output.content)
-    elif content and content.is_spare:
-        shutil.move(content.path, path)
-    elif content:
-        shutil.copyfile(content.path, path)
+        draft.symlink_to(output.content)
+    elif not content:
+        return path
+    elif output.in_place:
+        path.chmod(output.mode | stat.S_IWUSR)
+        return shutil.copyfile(content.path, path)
+    elif content.is_spare:
+        shutil.move(content.path, draft)
+    else:
+        shutil.copyfile(content.path, draft)
+    return draft

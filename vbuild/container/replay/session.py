@@ -6,12 +6,14 @@ replays it, or starts an observer for it and follows that observer's events unti
 
 import os
 import resource
+import signal
 import socket
 import stat
 import struct
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -23,7 +25,12 @@ from vbuild.container.replay import events
 from vbuild.container.replay.commands import Command, Running
 from vbuild.container.replay.files import Files, folder_of, wait_until_after
 from vbuild.container.replay.footprint import Footprint
-from vbuild.container.replay.invocation import folder_of_process, read_invocation, words_of
+from vbuild.container.replay.invocation import (
+    Invocation,
+    folder_of_process,
+    read_invocation,
+    words_of,
+)
 from vbuild.container.replay.printing import Capture, write_all
 from vbuild.container.replay.record import (
     Record,
@@ -35,7 +42,8 @@ from vbuild.container.replay.record import (
 from vbuild.container.replay.restore import Content, restore
 from vbuild.container.replay.store import Store
 
-_DESCRIPTORS_OF_A_COMMAND = 16
+LEFT_NO_FILE = "left no file"
+_MOST_COMMANDS, _DESCRIPTORS_OF_A_COMMAND = 1000, 16
 
 
 class Listener:
@@ -91,7 +99,8 @@ class Session:
         self._last: set[str] = set()
         self._unrecorded: set[str] = set()
         # A bare `make -j` can start thousands. Any more than this stay part of their parent.
-        self._most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_OF_A_COMMAND
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most = min(_MOST_COMMANDS, descriptors // _DESCRIPTORS_OF_A_COMMAND)
 
     def __enter__(self) -> "Session":
         self._folder.mkdir(parents=True)
@@ -123,9 +132,7 @@ class Session:
         """
         self._last |= {name} if is_last else set()
         self._unrecorded |= set() if is_recorded else {name}
-        preloads = env.get("LD_PRELOAD"), str(self._programs / observer.SHORTCUT)
-        env = {**env, "LD_PRELOAD": ":".join(filter(None, preloads))}
-        env[trace.VARIABLE] = str(self._folder / "changes")
+        env = observer.with_shortcut(env, self._programs, self._folder / "changes")
         return self._observer("start", name, *command), dict(sorted(env.items()))
 
     def _observer(self, *arguments: object) -> list[str]:
@@ -134,10 +141,15 @@ class Session:
         return [*map(str, common), ignored, *map(str, arguments)]
 
     def _accept(self) -> None:
-        with suppress(OSError):
-            while True:
-                connection = self._socket.accept()[0]
+        connection = None
+        while self._socket.fileno() >= 0:
+            try:
+                connection = connection or self._socket.accept()[0]
                 threading.Thread(target=self._serve, args=[connection], daemon=True).start()
+                connection = None
+            # There are no descriptors or threads left. Wait for a command to end.
+            except (OSError, RuntimeError):
+                time.sleep(0.05)
 
     def _serve(self, connection: socket.socket) -> None:
         with connection, ExitStack() as cleanup:
@@ -145,8 +157,8 @@ class Session:
                 kind, streams, _, _ = socket.recv_fds(connection, 1, 3)
                 for stream in streams:
                     cleanup.callback(os.close, stream)
-                if kind == b"s":
-                    self._serve_stub(connection, streams, cleanup)
+                if kind >= b"\x80":
+                    self._serve_stub(connection, kind[0] - 0x80, streams, cleanup)
                 else:
                     self._serve_start(connection)
             except Exception:
@@ -164,12 +176,15 @@ class Session:
             if kind.isupper():
                 channel.send(b"\1")
 
-    def _serve_stub(self, stub: socket.socket, streams: list[int], cleanup: ExitStack) -> None:
+    def _serve_stub(
+        self, stub: socket.socket, number: int, streams: list[int], cleanup: ExitStack
+    ) -> None:
+        """`number` is that of the socket in the stub's process."""
         pid = struct.unpack_from("i", stub.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
         parent, program = self._starting.pop(pid)
         outer = parent if isinstance(parent, Command) else None
         try:
-            command = Command(read_invocation(pid, program, streams, self._image), outer)
+            command = Command(read_invocation(pid, program, streams, number, self._image), outer)
         except OSError:
             if outer:
                 outer.block_all("lost a process to a signal")
@@ -239,8 +254,11 @@ class Session:
         with self.spawning:
             self.tally.replayed += record.commands
         self._running.release(command)
-        for number, text in record.printed:
-            write_all(streams[number], os.fsencode(text))
+        try:
+            for number, text in record.printed:
+                write_all(streams[number], os.fsencode(text))
+        except ConnectionError:
+            return 128 + signal.SIGPIPE
         return 0
 
     def _start(
@@ -342,6 +360,8 @@ class Session:
                 command.block_all("used the network")
             case events.KILLED:
                 command.block_all("lost a process to a signal")
+            case events.SIGNALLED_ANOTHER:
+                command.block_all("sent a signal to another command")
             case events.BLIND:
                 command.block_all(first)
                 self.tally.blind_spots.append(f"{Path(command.invocation.program).name} {first}")
@@ -356,18 +376,29 @@ class Session:
             os.rename(self._listener.offers + path, path)
             os.utime(path)
 
+    def _is_given_secret(self, invocation: Invocation) -> bool:
+        """The step's own variables do not count. Their secrets are for downloads."""
+        values = (value for name, value in invocation.env.items() if os.environ.get(name) != value)
+        return self._files.secrets.is_in(os.fsencode("\n".join([*invocation.arguments, *values])))
+
     def _end(self, command: Command, capture: Capture | None, is_last: bool) -> None:
         """Record a command that has just ended. Its parent does not know that yet."""
         seen, files, store = command.seen, self._files, self.store
         printed, key, name = capture.finish() if capture else [], command.invocation.key, None
         if not (capture and capture.is_whole):
             seen.block("has a stream that cannot be recorded")
+        # It may have stored the secret in any encoding. ccache keeps a compiler's output anyway.
+        if not command.compiler_calls and self._is_given_secret(command.invocation):
+            seen.block("was given a secret")
         try:
             if not seen.obstacle:
                 check_inputs_held(seen, files)
             outputs = []
             if not seen.obstacle:
                 outputs = read_outputs(seen, files, command.started, is_last=is_last)
+            # Such a command is run for its effect or its answer, as `sleep` and `date` are.
+            if not outputs:
+                seen.block(LEFT_NO_FILE)
             if store and key and not seen.obstacle:
                 record = Record(
                     sorted_facts(seen),

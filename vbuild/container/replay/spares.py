@@ -46,4 +46,5 @@ class Spares:
         remove(self._folder)
         self._folder.mkdir()
         large = [pair for pair in list(files.digests.items()) if pair[0].size >= _SMALLEST]
-        self._list.write_text(json.dumps(large))
+        with suppress(OSError):
+            self._list.write_text(json.dumps(large))

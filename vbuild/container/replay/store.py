@@ -5,7 +5,6 @@ record as compressed JSON. `blobs/DIGEST` is a file's content. Anything damaged 
 """
 
 import json
-import mmap
 import os
 import shutil
 import stat
@@ -15,11 +14,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from vbuild.container.replay.files import Files, status_of
+from vbuild.container.replay.files import CONTENT, Files, status_of
 from vbuild.container.replay.record import Output, Record
 from vbuild.container.replay.restore import Content
 from vbuild.container.replay.spares import Spares
-from vbuild.protocol.redact import Redactor
 
 MOST_BYTES = 20 * 2**30
 # Beside what the last build used, the store keeps as much again of older records, or this much.
@@ -29,9 +27,9 @@ _SMALLEST_ON_DISK = 4096
 
 
 class Store:
-    def __init__(self, folder: Path, files: Files, secrets: Redactor, spares: Spares) -> None:
+    def __init__(self, folder: Path, files: Files, spares: Spares) -> None:
         self._records, self._blobs = folder / "records", folder / "blobs"
-        self._files, self._secrets, self._spares = files, secrets, spares
+        self._files, self._spares = files, spares
         for own in (self._records, self._blobs):
             own.mkdir(parents=True, exist_ok=True)
         self._names: defaultdict[str, list[str]] = defaultdict(list)
@@ -45,7 +43,10 @@ class Store:
             return [e.name for e in sorted(entries, key=lambda entry: -entry.stat().st_mtime_ns)]
 
     def records_of(self, key: str) -> Iterator[tuple[str, Record]]:
-        for name in list(self._names.get(key, ())):
+        """Yield the records of earlier builds. Each stands for one run of its command."""
+        for name in self._names.get(key, ()):
+            if name in self._used:
+                continue
             try:
                 packed = (self._records / name).read_bytes().partition(b"\n")[2]
                 record = Record(**json.loads(zlib.decompress(packed)))
@@ -62,9 +63,11 @@ class Store:
 
         All is checked first, so that a replay never has to stop halfway.
         """
-        found = {}
+        found, is_whole = {}, True
+        old = {path: fact for aspect, path, fact in record.facts if aspect == CONTENT}
         for output in record.outputs:
-            if not stat.S_ISREG(output.mode) or output.link_to:
+            is_same = output.in_place and old.get(output.path) == output.content
+            if not stat.S_ISREG(output.mode) or output.link_to or is_same:
                 continue
             blob = self.blob(output.content)
             if blob.exists() and not output.in_place and (spare := self._spares.take(blob.name)):
@@ -73,8 +76,8 @@ class Store:
                 found[output.path] = Content(blob, is_spare=False)
             else:
                 blob.unlink(missing_ok=True)
-                return None
-        return found
+                is_whole = False
+        return found if is_whole else None
 
     def _is_intact(self, digest: str) -> bool:
         path = f"{self._blobs}/{digest}"
@@ -90,11 +93,11 @@ class Store:
         """Return the record's name, or None if it would hold a secret: stores are exported."""
         text = json.dumps(vars(record), separators=(",", ":"))
         new = {d: o.path for d, o in record.blobs.items() if not self.blob(d).exists()}
-        if self._secrets:
+        if secrets := self._files.secrets:
             streams = ("".join(p for s, p in record.printed if s == stream) for stream in (1, 2))
             targets = (output.content for output in record.outputs)
             words = "\n".join([text, *streams, *targets, *record.notes, *record.answers])
-            if self._secrets.is_in(os.fsencode(words)) or any(map(self._has_secret, new.values())):
+            if secrets.is_in(os.fsencode(words)) or self._files.with_secret & record.blobs.keys():
                 return None
         name = f"{key}-{os.urandom(6).hex()}"
         draft = self._blobs / f"draft-{name}"
@@ -104,23 +107,14 @@ class Store:
         needs = {digest: output.size for digest, output in record.blobs.items()}
         draft.write_bytes(json.dumps(needs).encode() + b"\n" + zlib.compress(text.encode(), 3))
         draft.replace(self._records / name)
-        self._names[key].insert(0, name)
         self._used.update(record.inner, [name])
         return name
-
-    def _has_secret(self, path: str) -> bool:
-        with Path(path).open("rb") as file:
-            if not os.fstat(file.fileno()).st_size:
-                return False
-            with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
-                return self._secrets.is_in(content)
 
     def trim(self, *, is_complete: bool) -> None:
         """Keep what this build used, and the newest of the rest as far as there is room.
 
         A build that is not complete has not shown which records are still needed.
         """
-        self._spares.end_build(self._files)
         names = sorted(self._newest_first(), key=lambda name: name not in self._used)
         kept: set[str] = set()
         total, limit, of_key = 0, MOST_BYTES, Counter[str]()
@@ -145,3 +139,4 @@ class Store:
         for path in self._blobs.iterdir():
             if path.name not in kept:
                 path.unlink()
+        self._spares.end_build(self._files)
