@@ -97,7 +97,7 @@ def test_packages_get_each_others_wheels_and_an_edit_rebuilds_one(tmp_path):
     plugin = {"package_dir": "packages/plugin", "test": {"command": "python -c 'import plugin'"}}
     project.configure(packages={"plugin": plugin, "helper": {"package_dir": "packages/helper"}})
     # The other packages are at 0.7.
-    first = build(project, "--release-tag=v1.0")
+    first = build(project.commit(), "--release-tag=v1.0")
     assert "[contents]" not in first.err
     wheel = by_name(first)["helper-cpu-cp312-x86_64"]["wheel"]
     assert wheel.endswith("_helper-0.7-py3-none-any.whl")

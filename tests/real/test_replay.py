@@ -32,7 +32,7 @@ configure_file(config.h.in config.h)
 option(FAST "" ON)
 file(APPEND ${CMAKE_BINARY_DIR}/terms.h "+ 10\\n")
 add_custom_command(OUTPUT made.c DEPENDS number.txt
-    COMMAND sed "s/.*/int made = &;/" ${CMAKE_SOURCE_DIR}/number.txt >>made.c VERBATIM)
+    COMMAND sed "s/.*/int made = &;/" ${CMAKE_SOURCE_DIR}/number.txt >> made.c VERBATIM)
 target_sources(_core PRIVATE made.c)
 target_include_directories(_core PRIVATE ${CMAKE_BINARY_DIR})
 """

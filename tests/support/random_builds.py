@@ -50,7 +50,7 @@ _STEPS = (
     "cat d/* >{o}",
     "echo * out/*",
     "names=$(find d -type f | sort); echo $names >{o}",
-    "cp -r d out",
+    "cp -rT d/g out",
     # Moves and removals.
     "rm -rf {i}",
     "mv {i} {o}",

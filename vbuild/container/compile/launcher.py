@@ -165,11 +165,13 @@ def main() -> int:
         os.execve(compiler, [compiler, *arguments], env)
     # A probe's names are random, so it is never cached.
     trial = is_probe(os.path.realpath("."), arguments)
-    sources = [os.path.realpath(path) for path in arguments if path.endswith(SOURCES)]
+    sources = [path for path in arguments if path.endswith(SOURCES)]
     kind = trace.COMPILE if sources or COMPILES.intersection(arguments) else trace.LINK
     if trial or "-E" in arguments or not (sources or output_of(arguments)):
         kind = trace.PROBE
+    # A look at a source before this request would make its time an input.
     trace.request(trace.COMPILER + kind)
+    sources = list(map(os.path.realpath, sources))
     if not trial:
         if "VBUILD_SURVEY" in env and _leaves_placeholder(compiler, arguments, sources):
             return 0
