@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vbuild.container.replay.files import Files, Places, file_clock
-from vbuild.container.replay.session import Listener, Session
+from vbuild.container.replay.following import Listener
+from vbuild.container.replay.session import Session
 from vbuild.container.replay.spares import Spares
 from vbuild.container.replay.store import Store
 from vbuild.protocol.files import short_digest

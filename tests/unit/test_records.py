@@ -276,6 +276,29 @@ def test_a_large_file_is_moved_back_unless_it_has_been_changed_since(bench):
     assert bench.build(make).files["large"][1] == bytes(2000000)
 
 
+_PACKS = """
+import base64, hashlib, zipfile
+module = open('module.so', 'rb').read()
+digest = base64.urlsafe_b64encode(hashlib.sha256(module).digest()).decode().rstrip('=')
+with zipfile.ZipFile('a.whl', 'w') as wheel:
+    wheel.write('a')
+    wheel.writestr(zipfile.ZipInfo('module.so'), module)
+    wheel.writestr(zipfile.ZipInfo('a.dist-info/RECORD'), f'module.so,sha256={digest},0')
+"""
+
+
+def test_a_wheel_does_not_store_its_modules_again(bench):
+    script = sh("seq 400000 >module.so") + f"\n{python(_PACKS)}"
+    for text in "12":
+        bench.sources["a"] = text
+        bench.build(script)
+    blobs = sorted((bench.store / "blobs").iterdir(), key=lambda path: path.stat().st_size)
+    assert blobs[-2].stat().st_size < 1000 < blobs[-1].stat().st_size
+    assert not rebuilt(bench, script).session.tally.ran
+    blobs[-1].write_text("damaged")
+    assert rebuilt(bench, script).ran
+
+
 def test_the_store_keeps_the_last_build_and_as_much_again(bench, monkeypatch):
     monkeypatch.setattr(store, "_ROOM_FOR_OLDER", 0)
     script = sh("cat b >kept", "head -c 100000 /dev/zero | cat a - >x")

@@ -15,7 +15,8 @@ from vbuild.container.compile.workspace import KEPT, Workspace
 from vbuild.container.paths import BUILD_ROOT, HOME, OUT, RECORDS, SCRATCH
 from vbuild.container.replay.commands import Command
 from vbuild.container.replay.files import Files, Places, Status
-from vbuild.container.replay.session import Listener, Session
+from vbuild.container.replay.following import Listener
+from vbuild.container.replay.session import Session
 from vbuild.container.replay.store import Store
 from vbuild.container.secrets import redactor
 from vbuild.protocol.redact import NOT_SECRET, SECRETS

@@ -22,7 +22,7 @@ def list_sources_read(session: Session | None, workspace: Workspace) -> None:
     that only it read are left out, and files that it wrote count as sources.
     """
     listed = None
-    if session:
+    if session and not session.tally.blind_spots:
         sources, script = workspace.state.files, session.outermost.get(observing.BEFORE_BUILD)
         read = observing.notes(session, observing.READ, observing.REQUIRES, observing.BACKEND)
         listed = {}

@@ -71,9 +71,17 @@ def _run(command: list[str], env: dict[str, str]) -> tuple[int, float]:
     return os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime
 
 
+def _unnamed_file() -> int:
+    """A Python that was built for an old glibc has no `os.memfd_create`."""
+    path = f"/tmp/output-{os.urandom(8).hex()}"
+    file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    os.unlink(path)
+    return file
+
+
 def _run_on_trial(command: list[str], env: dict[str, str]) -> tuple[int, float] | None:
     """Run a compiler for a limited time. Return None, and print nothing, if that is too short."""
-    outputs = {stream: os.memfd_create("output") for stream in (1, 2)}
+    outputs = {stream: _unnamed_file() for stream in (1, 2)}
     limited = ["sh", "-c", f'ulimit -t {_TRIAL_SECONDS} && exec "$@"', "sh", *command]
     actions = [(os.POSIX_SPAWN_DUP2, file, stream) for stream, file in outputs.items()]
     _, status, used = os.wait4(os.posix_spawnp("sh", limited, env, file_actions=actions), 0)

@@ -8,7 +8,8 @@ from vbuild.container.compile.command_line import is_probe
 from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.observe import trace
 from vbuild.container.replay.commands import Command
-from vbuild.container.replay.session import LEFT_NO_FILE, Session
+from vbuild.container.replay.recording import LEFT_NO_FILE
+from vbuild.container.replay.session import Session
 from vbuild.container.reporting import send
 from vbuild.protocol.events import Note
 

@@ -16,55 +16,26 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vbuild.container.observe import observer, trace
+from vbuild.container.observe import observer
 from vbuild.container.replay import events
 from vbuild.container.replay.commands import Command, Running
-from vbuild.container.replay.files import Files, folder_of, wait_until_after
+from vbuild.container.replay.files import Files
+from vbuild.container.replay.following import Follower, Listener
 from vbuild.container.replay.footprint import Footprint
 from vbuild.container.replay.invocation import (
-    Invocation,
-    folder_of_process,
     read_invocation,
-    words_of,
 )
 from vbuild.container.replay.printing import Capture, write_all
-from vbuild.container.replay.record import (
-    Record,
-    check_inputs_held,
-    in_order,
-    read_outputs,
-    sorted_facts,
-)
+from vbuild.container.replay.record import Record
+from vbuild.container.replay.recording import make_record
 from vbuild.container.replay.restore import Content, restore
 from vbuild.container.replay.store import Store
 
-LEFT_NO_FILE = "left no file"
 _MOST_COMMANDS, _DESCRIPTORS_OF_A_COMMAND = 1000, 16
-
-
-class Listener:
-    """What the compile step adds to a session. The defaults add nothing."""
-
-    launcher = ""
-    """A program that is a command of its own, whoever starts it."""
-    offers = ""
-    """The folder of the downloads that are put in place when a process looks for them."""
-
-    def started(self, command: Command, program: str, call: Callable[[], list[str]]) -> None:
-        """A process has executed a program. `call` returns its folder and its arguments."""
-
-    def read(self, command: Command, path: str) -> None:
-        """A process has opened a file that is not the image's."""
-
-    def serve(self, command: Command, request: str) -> None:
-        """A process has made a request, and waits."""
-
-    def answer(self, command: Command, question: str) -> str | None:
-        """Return the present answer to one of `Footprint.answers`."""
 
 
 @dataclass
@@ -96,8 +67,8 @@ class Session:
         self._folder, self._programs = folder, programs
         self._socket = socket.socket(socket.AF_UNIX)
         self._starting: dict[int, tuple[Command | str, str]] = {}
-        self._last: set[str] = set()
-        self._unrecorded: set[str] = set()
+        self._is_last, self._is_recorded = False, True
+        """These apply to the present outermost command."""
         # A bare `make -j` can start thousands. Any more than this stay part of their parent.
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._most = min(_MOST_COMMANDS, descriptors // _DESCRIPTORS_OF_A_COMMAND)
@@ -130,8 +101,7 @@ class Session:
 
         `is_last` says that no build tool can run after it.
         """
-        self._last |= {name} if is_last else set()
-        self._unrecorded |= set() if is_recorded else {name}
+        self._is_last, self._is_recorded = is_last, is_recorded
         env = observer.with_shortcut(env, self._programs, self._folder / "changes")
         return self._observer("start", name, *command), dict(sorted(env.items()))
 
@@ -164,6 +134,7 @@ class Session:
             except Exception:
                 # Events may have been lost, so no record can be trusted or made from here on.
                 self.store = None
+                self.tally.blind_spots.append("the observer lost track of it")
                 traceback.print_exc()
 
     def _serve_start(self, channel: socket.socket) -> None:
@@ -191,9 +162,7 @@ class Session:
             return
         if isinstance(parent, str):
             self.outermost[parent] = command
-        is_recorded = self.store and command.chain[-1] not in map(
-            self.outermost.get, self._unrecorded
-        )
+        is_recorded, is_last = self.store and self._is_recorded, self._is_last and not outer
         key = command.invocation.key if is_recorded else None
         self._running.add(command)
         try:
@@ -208,7 +177,6 @@ class Session:
             with ExitStack() as observing:
                 channel = self._start(command, pid, stub, streams, capture, observing)
                 cleanup.close()
-                is_last = parent in self._last
                 self._follow(command, channel, lambda: self._end(command, capture, is_last))
         except ConnectionError:
             command.block_all("lost a process to a signal")
@@ -291,15 +259,14 @@ class Session:
 
     def _follow(self, command: Command, channel: socket.socket, end: Callable[[], None]) -> None:
         running, has_ended = self._running, False
+        follower = Follower(self._files, running, self._listener, self.tally.blind_spots)
         for kind, role, path, detail in events.read_events(channel):
             if kind in events.LOOKS:
-                self._on_look(command, kind, role, path, detail)
+                follower.on_look(command, kind, role, path, detail)
                 continue
             answer = True
             if kind == events.WILL_CHANGE:
-                # This tells the times that the command's writes give from those that it copies.
-                wait_until_after(command.started)
-                running.change(command, path, by_tool=role == events.BUILD_TOOL)
+                follower.on_change(command, role, path)
             elif kind == events.WILL_START:
                 if answer := len(running) < self._most:
                     self._starting[int(detail)] = command, path
@@ -313,107 +280,22 @@ class Session:
                 if not detail:
                     running.remove(command)
             else:
-                self._on_other(command, kind, path, detail)
+                follower.on_other(command, kind, path, detail)
             if kind.isupper():
                 channel.send(bytes([answer]))
         if not has_ended:
             command.block_all("lost a process to a signal")
 
-    def _on_look(self, command: Command, kind: str, role: str, path: str, detail: str) -> None:
-        # Most events are of this kind, so they take the shortest way.
-        if self._files.is_of_image(path):
-            for outer in command.chain:
-                outer.seen.of_image.add(path)
-            return
-        seen = (events.COMPILERS_LOOKS if role == events.COMPILER else events.LOOKS)[kind]
-        by_tool = role == events.BUILD_TOOL
-        self._running.look(command.chain, path, events.parse_status(detail), seen, by_tool=by_tool)
-        if kind == events.READ:
-            self._listener.read(command, path)
-
-    def _on_other(self, command: Command, kind: str, first: str, second: str) -> None:
-        running = self._running
-        if first in command.invocation.unobserved and kind in (events.LISTED, events.OPENED_PIPE):
-            return
-        match kind:
-            case events.LISTED:
-                running.list_folder(command.chain, first)
-            case events.WILL_MOVE_FOLDER:
-                running.move_folder(command, first, second)
-            case events.OFFERED:
-                self._put_offer(command, first)
-            case events.STARTED:
-                pid = int(second)
-                with suppress(OSError):
-                    self._listener.started(
-                        command, first, lambda: [folder_of_process(pid), *words_of(pid, "cmdline")]
-                    )
-            case events.REQUEST if first.startswith(trace.COMPILER):
-                command.compiler_calls.append(first.removeprefix(trace.COMPILER))
-            case events.REQUEST:
-                self._listener.serve(command, first)
-            case events.OPENED_PIPE:
-                for outer in command.chain:
-                    if not outer.seen.is_own(first):
-                        outer.seen.block(f"shared {first} with another process")
-            case events.USED_NETWORK:
-                command.block_all("used the network")
-            case events.KILLED:
-                command.block_all("lost a process to a signal")
-            case events.SIGNALLED_ANOTHER:
-                command.block_all("sent a signal to another command")
-            case events.BLIND:
-                command.block_all(first)
-                self.tally.blind_spots.append(f"{Path(command.invocation.program).name} {first}")
-
-    def _put_offer(self, command: Command, path: str) -> None:
-        path, folder = os.path.normpath(path), folder_of(os.path.normpath(path))
-        with suppress(OSError):
-            if not os.path.lexists(folder):
-                self._running.change(command, folder)
-                os.mkdir(folder)
-            self._running.change(command, path)
-            os.rename(self._listener.offers + path, path)
-            os.utime(path)
-
-    def _is_given_secret(self, invocation: Invocation) -> bool:
-        """The step's own variables do not count. Their secrets are for downloads."""
-        values = (value for name, value in invocation.env.items() if os.environ.get(name) != value)
-        return self._files.secrets.is_in(os.fsencode("\n".join([*invocation.arguments, *values])))
-
     def _end(self, command: Command, capture: Capture | None, is_last: bool) -> None:
         """Record a command that has just ended. Its parent does not know that yet."""
-        seen, files, store = command.seen, self._files, self.store
-        printed, key, name = capture.finish() if capture else [], command.invocation.key, None
+        seen, store, key, name = command.seen, self.store, command.invocation.key, None
+        printed = capture.finish() if capture else []
         if not (capture and capture.is_whole):
             seen.block("has a stream that cannot be recorded")
-        # It may have stored the secret in any encoding. ccache keeps a compiler's output anyway.
-        if not command.compiler_calls and self._is_given_secret(command.invocation):
-            seen.block("was given a secret")
         try:
-            if not seen.obstacle:
-                check_inputs_held(seen, files)
-            outputs = []
-            if not seen.obstacle:
-                outputs = read_outputs(seen, files, command.started, is_last=is_last)
-            # Such a command is run for its effect or its answer, as `sleep` and `date` are.
-            if not outputs:
-                seen.block(LEFT_NO_FILE)
-            if store and key and not seen.obstacle:
-                record = Record(
-                    sorted_facts(seen),
-                    sorted(seen.of_image),
-                    seen.answers,
-                    in_order(seen.compared),
-                    outputs,
-                    printed,
-                    sorted(seen.notes),
-                    files.began,
-                    command.inner,
-                    command.commands,
-                )
-                if not (name := store.add(key, record)):
-                    seen.block("printed or wrote a secret")
+            record = make_record(command, self._files, printed, is_last=is_last)
+            if store and key and record and not (name := store.add(key, record)):
+                seen.block("printed or wrote a secret")
         except OSError as error:
             seen.block(f"could not be recorded: {error.strerror}")
         self._count(command, 1, [name] if name else [])

@@ -37,6 +37,9 @@ class Spares:
                 self._paths[known[status]].append(Path(path).rename(self._folder / str(number)))
                 os.chown(self._folder / str(number), os.getuid(), os.getgid())
 
+    def new_path(self) -> Path:
+        return self._folder / os.urandom(8).hex()
+
     def take(self, digest: str) -> Path | None:
         with suppress(IndexError):
             return self._paths[digest].pop()

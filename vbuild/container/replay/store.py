@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from vbuild.container.replay import wheel_blobs
 from vbuild.container.replay.files import CONTENT, Files, status_of
 from vbuild.container.replay.record import Output, Record
 from vbuild.container.replay.restore import Content
@@ -72,17 +73,24 @@ class Store:
             blob = self.blob(output.content)
             if blob.exists() and not output.in_place and (spare := self._spares.take(blob.name)):
                 found[output.path] = Content(spare, is_spare=True)
-            elif self._is_intact(blob.name):
+            elif not blob.exists() and (wheel := self._joined(blob.name)):
+                found[output.path] = Content(wheel, is_spare=True)
+            elif self._has_content(blob, blob.name):
                 found[output.path] = Content(blob, is_spare=False)
             else:
                 blob.unlink(missing_ok=True)
                 is_whole = False
         return found if is_whole else None
 
-    def _is_intact(self, digest: str) -> bool:
-        path = f"{self._blobs}/{digest}"
-        status = status_of(path)
-        return bool(status and self._files.digest(path, status) == digest)
+    def _joined(self, digest: str) -> Path | None:
+        parts, wheel = self.blob(digest + wheel_blobs.SUFFIX), self._spares.new_path()
+        with suppress(OSError, ValueError, TypeError):
+            wheel_blobs.join(parts, self.blob, wheel)
+        return wheel if self._has_content(wheel, digest) else None
+
+    def _has_content(self, path: Path, digest: str) -> bool:
+        status = status_of(str(path))
+        return bool(status and self._files.digest(str(path), status) == digest)
 
     def mark_used(self, name: str, record: Record) -> None:
         self._used.update(record.inner, [name])
@@ -92,7 +100,6 @@ class Store:
     def add(self, key: str, record: Record) -> str | None:
         """Return the record's name, or None if it would hold a secret: stores are exported."""
         text = json.dumps(vars(record), separators=(",", ":"))
-        new = {d: o.path for d, o in record.blobs.items() if not self.blob(d).exists()}
         if secrets := self._files.secrets:
             streams = ("".join(p for s, p in record.printed if s == stream) for stream in (1, 2))
             targets = (output.content for output in record.outputs)
@@ -101,10 +108,19 @@ class Store:
                 return None
         name = f"{key}-{os.urandom(6).hex()}"
         draft = self._blobs / f"draft-{name}"
-        for digest, path in new.items():
-            shutil.copyfile(path, draft)
-            draft.replace(self.blob(digest))
         needs = {digest: output.size for digest, output in record.blobs.items()}
+        for digest, output in record.blobs.items():
+            if self.blob(digest).exists():
+                continue
+            members = wheel_blobs.large_members(output.path) if output.path.endswith(".whl") else []
+            if shared := [m for m in members if m[2] in needs or self.blob(m[2]).exists()]:
+                wheel_blobs.split(output.path, shared, draft)
+                del needs[digest]
+                digest += wheel_blobs.SUFFIX
+                needs |= {digest: draft.stat().st_size, **{own: size for _, size, own in shared}}
+            else:
+                shutil.copyfile(output.path, draft)
+            draft.replace(self.blob(digest))
         draft.write_bytes(json.dumps(needs).encode() + b"\n" + zlib.compress(text.encode(), 3))
         draft.replace(self._records / name)
         self._used.update(record.inner, [name])
