@@ -64,6 +64,18 @@ def test_a_tool_runs_once_for_the_same_bytes_and_never_changes_a_kept_result(tmp
     assert not any(results.folder.iterdir())
 
 
+def test_a_result_has_a_name_only_while_the_file_is_that_result(tmp_path, results):
+    (path := tmp_path / "module").write_bytes(bytes(SMALLEST))
+    assert not results.name_of(path)
+    results.change(path, str, lambda: path.write_bytes(bytes(SMALLEST + 1)))
+    first = results.name_of(path)
+    results.change(path, str, lambda: path.write_bytes(bytes(SMALLEST + 2)))
+    assert first and results.name_of(path) not in (first, None)
+    path.unlink()
+    path.write_text("another file")
+    assert not results.name_of(path)
+
+
 def test_a_large_source_is_streamed_and_travels_alone(tmp_path):
     for folder in ("project", "store", f"sent/{PACKS}"):
         (tmp_path / folder).mkdir(parents=True)

@@ -82,12 +82,26 @@ class _Packer:
                 history = piece[-_HISTORY:]
 
 
-def _write_record(folder: Path, pool: Executor) -> dict[str, _Member]:
+def _measure_once(path: Path, results: Results) -> _Member:
+    """A file that is a cached result has been measured by an earlier build."""
+
+    def make(draft: Path) -> None:
+        size, crc, sha256 = _measure(path)
+        draft.write_text(f"{size} {crc} {sha256.hex()}")
+
+    if not (name := results.name_of(path)):
+        return _measure(path)
+    size, crc, sha256 = results.get(f"measure {name}", make).read_text().split()
+    return _Member(int(size), int(crc), bytes.fromhex(sha256))
+
+
+def _write_record(folder: Path, pool: Executor, results: Results) -> dict[str, _Member]:
     """Write RECORD, and return every member in the wheel's order."""
     info = archive.dist_info(folder).name
     record = f"{info}/RECORD"
     names = sorted(set(walk(folder)) - {record}, key=lambda name: (name.startswith(info), name))
-    members = dict(zip(names, pool.map(_measure, (folder / name for name in names)), strict=True))
+    measured = pool.map(lambda name: _measure_once(folder / name, results), names)
+    members = dict(zip(names, measured, strict=True))
     rows = io.StringIO()
     writer = csv.writer(rows, lineterminator="\n")
     for name, member in members.items():
@@ -107,8 +121,9 @@ def pack(
         ThreadPoolExecutor(threads) as pool,
         zipfile.ZipFile(wheel, "w") as output,
     ):
-        members = _write_record(folder, pool)
-        packer = _Packer(pool, threads, results or Results(Path(scratch)))
+        results = results or Results(Path(scratch))
+        members = _write_record(folder, pool, results)
+        packer = _Packer(pool, threads, results)
         small = packer.deflate_small([folder / n for n, m in members.items() if m.size < SMALLEST])
         for name, member in members.items():
             path, entry = folder / name, zipfile.ZipInfo(name, time.gmtime(epoch)[:6])

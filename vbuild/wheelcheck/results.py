@@ -17,6 +17,7 @@ class Results:
         """The caller makes sure that nothing else uses the folder."""
         self.folder = folder
         self._used: set[Path] = set()
+        self._linked: dict[Path, Path] = {}
 
     def get(self, recipe: str, make: Callable[[Path], None]) -> Path:
         """Return the cached file, or call `make` to write it. `recipe` must name all its inputs."""
@@ -43,10 +44,18 @@ class Results:
             run()
             path.replace(draft)
 
-        mode = path.stat().st_mode
-        entry = self.get(f"{recipe()} {mode} {file_digest(path).hex()}", make)
+        mode, content = path.stat().st_mode, self.name_of(path) or file_digest(path).hex()
+        entry = self._linked[path] = self.get(f"{recipe()} {mode} {content}", make)
         path.unlink(missing_ok=True)
         os.link(entry, path)
+
+    def name_of(self, path: Path) -> str | None:
+        """If a file is a result of `change`, return a name that stands for its content."""
+        entry = self._linked.get(path)
+        if not (entry and entry.samefile(path)):
+            return None
+        status = entry.stat()
+        return f"{entry.name} {status.st_ino} {status.st_size} {status.st_mtime_ns}"
 
     def drop_unused(self) -> None:
         for path in set(self.folder.iterdir()) - self._used:

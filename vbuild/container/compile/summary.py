@@ -1,19 +1,20 @@
 """Say in a line or two what a build ran, and why."""
 
-import textwrap
 from collections.abc import Collection
 
 from vbuild.container.compile import environment, observing
 from vbuild.container.compile.command_line import is_probe
 from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.observe import trace
+from vbuild.container.paths import GIT_FOLDERS
 from vbuild.container.replay.commands import Command
 from vbuild.container.replay.recording import LEFT_NO_FILE
 from vbuild.container.replay.session import Session
 from vbuild.container.reporting import send
 from vbuild.protocol.events import Note
+from vbuild.protocol.settings import MOUNT
 
-_MOST_LISTED = 50
+_MOST_LISTED, _SHOWN_AT_EACH_END = 50, 90
 
 
 def announce(build: FreshBuild) -> None:
@@ -23,9 +24,10 @@ def announce(build: FreshBuild) -> None:
 
 def conclude(build: FreshBuild, session: Session) -> None:
     tally, inside = session.tally, f"{build.workspace.tree}/"
-    _list_in_log(tally.ran, inside)
+    changes = build.changes
+    _list_in_log(tally.ran, inside, {*changes.edited, *changes.added, *changes.removed})
     # A new machine has no earlier sources to compare with, but its records name what differs.
-    differing = {command.difference.removeprefix(inside) for command in tally.ran}
+    differing = {path.removeprefix(inside) for c in tally.ran for path in c.differences[:1]}
     why = _changes(build) or _some(differing & build.workspace.state.files.keys(), "changed")
     calls = [call for command in tally.ran for call in command.compiler_calls]
     kinds = [_count(calls.count(k), k) for k in (trace.COMPILE, trace.LINK) if k in calls]
@@ -47,7 +49,7 @@ def conclude(build: FreshBuild, session: Session) -> None:
         send(Note(f"{obstacles[0]}, so it will run in the next build too"))
 
 
-def _list_in_log(ran: list[Command], inside: str) -> None:
+def _list_in_log(ran: list[Command], inside: str, changed: set[str]) -> None:
     """Leave out what no record could stand for, such as a probe with a random name."""
     keyed = (
         command
@@ -56,8 +58,14 @@ def _list_in_log(ran: list[Command], inside: str) -> None:
     )
     listed = [c for c in keyed if not is_probe(c.invocation.folder, c.invocation.arguments)]
     for command in listed[:_MOST_LISTED]:
-        words = textwrap.shorten(" ".join(command.invocation.arguments), 150, placeholder=" ...")
-        why = f"{command.difference} differs" if command.difference else "it had no record"
+        words = " ".join(" ".join(command.invocation.arguments).split())
+        if len(words) > 2 * _SHOWN_AT_EACH_END:
+            words = f"{words[:_SHOWN_AT_EACH_END]} ... {words[-_SHOWN_AT_EACH_END:]}"
+        why = "no record has its arguments and variables"
+        if paths := [path.removeprefix(inside) for path in command.differences]:
+            path = next((path for path in paths if path in changed), paths[0])
+            is_of_git = path.startswith((f"{GIT_FOLDERS}/", f"{MOUNT}/"))
+            why = f"{'the state of git' if is_of_git else path} is not as on record"
         obstacle = command.seen.obstacle and f", and it {command.seen.obstacle}"
         print(f"ran, because {why}{obstacle}: {words}".replace(inside, ""))
 

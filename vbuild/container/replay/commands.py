@@ -29,8 +29,8 @@ class Command:
     inner: list[str] = field(default_factory=list)
     """The names of the records of the commands inside it."""
     commands: int = 1
-    difference: str = ""
-    """What was no longer as in its newest record, if it has one."""
+    differences: list[str] = field(default_factory=list)
+    """For each of its records, the newest first, something that was no longer the same."""
     compiler_calls: list[str] = field(default_factory=list)
     """Those of its own processes, by trace.py's words for them."""
 

@@ -112,7 +112,7 @@ def _read_outputs(seen: Footprint, files: Files, started: int, *, is_last: bool)
             if not digest:
                 seen.block(f"shared {path} with another process")
             if path in seen.of_build_tool and not (is_last or _can_be_retimed(output)):
-                seen.block(f"left {path}, in which a build tool may keep times")
+                seen.block("runs a build tool")
         elif not (status.is_folder or status.target):
             seen.block(f"left the special file {path}")
         outputs.append(output)

@@ -197,7 +197,7 @@ class Session:
                 self._count(command, record.commands, [name, *record.inner])
                 return record, contents
             self._running.release(command)
-            command.difference = command.difference or difference or "its record"
+            command.differences.append(difference or "the stored output")
         return None
 
     def _count(self, command: Command, commands: int, records: list[str]) -> None:
