@@ -74,6 +74,13 @@ def in_turns(
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
+def warm_up(build: Callable[[], object], edit: Callable[[], object]) -> None:
+    """BuildKit before 0.15.2 hashes the whole image at the first two uses of a layer."""
+    for _ in range(2):
+        edit()
+        print(f"  a warm-up, in s: {timed(build):.3g}", file=sys.stderr)
+
+
 def compare(case: str, ours: float, *peers: float) -> None:
     row(case, ours, *(cell for theirs in peers for cell in (theirs, theirs / ours)))
 

@@ -9,7 +9,16 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks import large_project, projects
-from benchmarks.common import COLUMNS, VBUILD, compare, header, in_turns, on_empty_engines, run
+from benchmarks.common import (
+    COLUMNS,
+    VBUILD,
+    compare,
+    header,
+    in_turns,
+    on_empty_engines,
+    run,
+    warm_up,
+)
 from benchmarks.peer import KeptContainer, Peer
 from tests import rig
 from tests.support import pypi
@@ -53,9 +62,7 @@ def large(folder: Path) -> None:
         builds = ours, partial(peer.build, project, "3.12", tuned=True), kept.build
         for build in builds:
             build()
-        # The first build's configure has used the network, and so is not on record.
-        commit_python()
-        ours()
+        warm_up(ours, commit_python)
         header(*COLUMNS)
         compare("a Python-only commit, with a new version", *in_turns(*builds, edit=commit_python))
         compare("one kernel edited", *in_turns(*builds, edit=edit_kernel))
@@ -89,6 +96,7 @@ def torch(folder: Path) -> None:
 
         ours()
         tuned()
+        warm_up(ours, edit)
         header(*COLUMNS[:4])
         compare("torch: a Python edit", *in_turns(ours, tuned, edit=edit))
     peer.close()

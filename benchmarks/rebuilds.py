@@ -6,7 +6,16 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks import projects
-from benchmarks.common import COLUMNS, VBUILD, compare, header, in_turns, on_empty_engines, run
+from benchmarks.common import (
+    COLUMNS,
+    VBUILD,
+    compare,
+    header,
+    in_turns,
+    on_empty_engines,
+    run,
+    warm_up,
+)
 from benchmarks.peer import KeptContainer, Peer
 from tests import rig
 
@@ -37,6 +46,7 @@ def measure(folder: Path) -> None:
     for build in builds:
         build()
     header(*COLUMNS)
+    warm_up(ours, edit_python)
     compare("no change", *in_turns(*builds))
     compare("a Python edit", *in_turns(*builds, edit=edit_python))
     compare("one kernel edited", *in_turns(*builds, edit=edit_kernel))
