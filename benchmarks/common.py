@@ -1,17 +1,18 @@
 """Timing, and the table that comes of it."""
 
+import os
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
-from os import environ
 from pathlib import Path
 
 from tests import rig
 from tests.support.running import BUILDER
 
 ROUNDS = 3
+JOBS = len(os.sched_getaffinity(0))
 VBUILD = str(Path(sys.executable).with_name("vbuild"))
 COLUMNS = (
     "case",
@@ -26,7 +27,7 @@ COLUMNS = (
 def run(*command: object, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
     words = list(map(str, command))
     done = subprocess.run(
-        words, cwd=cwd, env={**environ, **(env or {})}, capture_output=True, text=True
+        words, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True
     )
     if done.returncode:
         sys.exit(f"{' '.join(words)} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
@@ -87,7 +88,7 @@ def compare(case: str, ours: float, *peers: float) -> None:
 
 def on_empty_engines(build: Callable[..., object], name: str, edit: Callable[[], object]) -> float:
     """Export the caches, and return the median time of a build that starts with only those."""
-    cache, times = f"{environ['VBUILD_MIRROR'].partition('/')[0]}/{name}", []
+    cache, times = f"{os.environ['VBUILD_MIRROR'].partition('/')[0]}/{name}", []
     build(f"--cache-to={cache}")
     for _ in range(ROUNDS):
         edit()

@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import large_project, projects
 from benchmarks.common import (
     COLUMNS,
+    JOBS,
     VBUILD,
     compare,
     header,
@@ -24,7 +25,6 @@ from tests import rig
 from tests.support import pypi
 
 TORCH, TORCH_PYTHON = "2.13.0", "3.11"
-_JOBS = len(os.sched_getaffinity(0))
 
 
 def write_archive(path: Path) -> str:
@@ -40,7 +40,7 @@ def write_archive(path: Path) -> str:
 
 def large(folder: Path) -> None:
     sha256, seeds = write_archive(folder / "served/headers.tar"), count(10_000)
-    peer = Peer(folder, _JOBS)
+    peer = Peer(folder, JOBS)
     with pypi.serve(folder / "served") as host:
         root = folder / f"bench{os.urandom(3).hex()}"
         project = large_project.large_project(root, f"http://{host}/headers.tar", sha256)
@@ -48,7 +48,7 @@ def large(folder: Path) -> None:
         kept = KeptContainer(peer, project, "setuptools", "setuptools-scm", "cmake", "ninja")
 
         def ours(*flags: str, env: dict[str, str] | None = None) -> None:
-            run(VBUILD, "build", f"--jobs={_JOBS}", *flags, cwd=project, env=env)
+            run(VBUILD, "build", f"--jobs={JOBS}", *flags, cwd=project, env=env)
 
         def commit_python() -> None:
             large_project.write_python(project, f"{project.name}/part0/module0.py", next(seeds))
@@ -79,7 +79,7 @@ def torch(folder: Path) -> None:
     project = large_project.torch_project(
         folder / f"bench{os.urandom(3).hex()}", TORCH, TORCH_PYTHON
     )
-    peer, seeds = Peer(folder, _JOBS), count(1)
+    peer, seeds = Peer(folder, JOBS), count(1)
     pypi.download(f"torch=={TORCH}", TORCH_PYTHON, folder / "index", "--no-deps")
     # cibuildwheel checks no import unless it is told to.
     check = (
@@ -88,7 +88,7 @@ def torch(folder: Path) -> None:
     )
     with pypi.serve(folder / "index") as host:
         env = {"VBUILD_TORCH_INDEX_URL": f"http://{host}"}
-        ours = partial(run, VBUILD, "build", f"--jobs={_JOBS}", cwd=project, env=env)
+        ours = partial(run, VBUILD, "build", f"--jobs={JOBS}", cwd=project, env=env)
         tuned = partial(peer.build, project, TORCH_PYTHON, tuned=True, torch=TORCH, check=check)
 
         def edit() -> None:

@@ -79,7 +79,7 @@ def _largest_record(cache: Path) -> int:
 
 def _added(folder: Path) -> float:
     """This includes what each stop costs the compiler's own process."""
-    with zipfile.ZipFile(next(folder.glob("index/torch-*.whl"))) as wheel:
+    with zipfile.ZipFile(next(folder.rglob("torch-*.whl"))) as wheel:
         wheel.extractall(folder, [name for name in wheel.namelist() if "/include/" in name])
     (folder / "bench").mkdir()
     build_observer("cc", folder)

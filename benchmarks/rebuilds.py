@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks import projects
 from benchmarks.common import (
     COLUMNS,
+    JOBS,
     VBUILD,
     compare,
     header,
@@ -21,16 +22,15 @@ from tests import rig
 
 KERNELS = 12
 PYTHONS = ("3.11", "3.12", "3.13")
-_JOBS = len(os.sched_getaffinity(0))
 
 
 def _build(project: Path, *flags: str, env: dict[str, str] | None = None) -> None:
-    run(VBUILD, "build", f"--jobs={_JOBS}", *flags, cwd=project, env=env)
+    run(VBUILD, "build", f"--jobs={JOBS}", *flags, cwd=project, env=env)
 
 
 def measure(folder: Path) -> None:
     project = projects.cuda_project(folder / f"bench{os.urandom(3).hex()}", KERNELS)
-    peer, constants = Peer(folder, _JOBS), count(100)
+    peer, constants = Peer(folder, JOBS), count(100)
     kept = KeptContainer(peer, project, "scikit-build-core", "cmake", "ninja")
 
     def edit_python() -> None:
@@ -57,7 +57,7 @@ def measure(folder: Path) -> None:
 
 def cold(folder: Path) -> None:
     project = projects.cuda_project(folder / f"bench{os.urandom(3).hex()}", KERNELS)
-    peer, constants = Peer(folder, _JOBS), count(100)
+    peer, constants = Peer(folder, JOBS), count(100)
     one, every = partial(_build, project, "--python=3.12"), partial(_build, project)
     every()
     header(*COLUMNS[:4])

@@ -142,3 +142,20 @@ def test_two_cold_builds_of_a_cuda_commit_are_the_same_bytes(tmp_path):
     one, other = (build(root, "--no-cache").target for root in (first, tmp_path / "somewhere else"))
     assert (one["cache_hits"], other["cache_hits"], other["cache_misses"]) == (0, 0, 5)
     assert one["sha256"] == other["sha256"]
+
+
+_REMOVES_THE_LIBRARY = """
+import os, sys
+if "bdist_wheel" in sys.argv:
+    os.remove("libgone.so")
+"""
+
+
+def test_a_wheel_that_cannot_be_repaired_is_kept(tmp_path):
+    project = projects.setuptools(tmp_path)
+    project.replace("setup.py", '.c")))', '.c")), libraries=["gone"], library_dirs=["."])')
+    project.write({"setup.py": (project / "setup.py").read_text() + _REMOVES_THE_LIBRARY})
+    project.write({"csrc/extra.c": "int gone(void); int extra(void) { return gone(); }"})
+    script = "echo 'int gone(void) { return 1; }' | cc -shared -fPIC -xc - -o libgone.so"
+    error = rejected(project.configure(before_build=script))
+    assert "needs libgone.so, which was not found for bundling" in error

@@ -51,11 +51,11 @@ def test_a_missing_setting_is_an_error(tmp_path):
         cuda_libs=None,
     )
     write_settings(settings, tmp_path, send_events=False)
-    assert RepairSettings.load(tmp_path / "repair") == settings
+    assert RepairSettings.load(tmp_path / "compile") == settings
     values = {name: value for name, value in asdict(settings).items() if name != "strip"}
-    (tmp_path / "repair/settings.json").write_text(json.dumps(values))
+    (tmp_path / "compile/repair.json").write_text(json.dumps(values))
     with pytest.raises(TypeError, match="strip"):
-        RepairSettings.load(tmp_path / "repair")
+        RepairSettings.load(tmp_path / "compile")
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_missing_setting_is_an_error(tmp_path):
         ({"test": {"command": "true"}}, {"check"}),
         ({"test": {"requires": ["six"]}}, {"test-requirements"}),
         ({"wheel": {"max_size_mb": 1}}, {"check"}),
-        ({"wheel": {"strip": False}}, {"repair"}),
+        ({"wheel": {"strip": False}}, {"compile"}),
         ({"before_build": "true"}, {"compile"}),
         ({"build_requires": ["six"]}, {"build-requirements"}),
         ({"image": {"requires": ["six"]}}, {"image-requirements"}),

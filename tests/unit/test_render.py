@@ -41,7 +41,6 @@ def test_every_mount_but_the_slots_is_locked(project, vbuild):
             "cargo-registry",
             "cargo-git",
             "records",
-            "repair",
         }
 
 

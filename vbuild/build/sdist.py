@@ -40,7 +40,7 @@ def make_sdist(job: Job, requests: Requests, jobs: Sequence[Job]) -> Path:
     job.solve(
         replace(
             request,
-            stage="built",
+            stage="repaired",
             output=to_folder(folder),
             arguments={**request.arguments, "VBUILD_CACHE_PREFIX": _PREFIX},
         )

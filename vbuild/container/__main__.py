@@ -20,7 +20,6 @@ STEPS = {
     "build": ("compile.step", "build"),
     "enter-shell": ("compile.shell", "enter_shell"),
     "rebuild": ("compile.shell", "rebuild"),
-    "repair": ("repair", "repair"),
     "test": ("test.step", "test"),
     "run-tests": ("test.project_tests", "run_tests"),
     "pack-requirements": ("built_requirements", "pack_requirements"),

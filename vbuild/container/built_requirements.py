@@ -6,6 +6,7 @@ That image has neither git nor a compiler. It installs these wheels in place of 
 import configparser
 import json
 import os
+import platform
 import shutil
 import tempfile
 from pathlib import Path
@@ -14,13 +15,12 @@ from packaging.tags import parse_tag
 
 from vbuild.container import distributions, loading
 from vbuild.container.distributions import Distribution
-from vbuild.container.handover import on_every_system
 from vbuild.container.paths import OUT, VENV
 from vbuild.container.repair import build_facts
 from vbuild.protocol.files import ZIP_EPOCH
 from vbuild.protocol.settings import RepairSettings
 from vbuild.wheelcheck import archive, ldd, packing
-from vbuild.wheelcheck.policy import external_patterns, matches
+from vbuild.wheelcheck.policy import external_patterns, load_policy, matches
 from vbuild.wheelcheck.repair import repair_wheel
 
 # The Dockerfile writes the first path, and mounts this step's output at the second.
@@ -88,10 +88,11 @@ def _pack(distribution: Distribution) -> Path:
 
 
 def _needs_builders_libraries(distribution: Distribution) -> bool:
-    external = external_patterns(())
+    external, policy = external_patterns(()), load_policy("2_17", platform.machine())
+    assert policy
     files = [path for path in distribution.files() if Path(path).is_file()]
     return any(
-        path and not (path.is_relative_to(VENV) or on_every_system(name) or matches(name, external))
+        path and not (path.is_relative_to(VENV) or policy.provides(name) or matches(name, external))
         for binary in loading.binaries(VENV, files)
         for name, path in ldd.resolve(Path(binary), os.environ).items()
     )
@@ -111,5 +112,4 @@ def _bundle(wheel: Path) -> Path:
     )
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(shutil.move(wheel, scratch))
-        facts = build_facts(os.environ.get("LD_LIBRARY_PATH", ""))
-        return repair_wheel(built, OUT, settings, facts, lambda finding: None)
+        return repair_wheel(built, OUT, settings, build_facts(os.environ), lambda finding: None)

@@ -18,6 +18,8 @@ SOURCE = Path("/source")
 # The compile step's folders: a target's cache mount, and a folder that lasts for one build.
 BUILD_ROOT = Path("/build")
 SCRATCH = Path("/tmp/vbuild")
+# The backend's wheel. It is removed before BuildKit would hash it and write it to the disk.
+BUILT = SCRATCH / "wheel"
 # It holds the .git folder of each of the checkout's repositories, under a number.
 GIT_FOLDERS = SCRATCH / "git"
 RECORDS = Path("/cache/records")

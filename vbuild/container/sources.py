@@ -10,6 +10,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from vbuild.container.file_status import Status, status_of
 from vbuild.protocol.files import (
     LINK,
     PACKS,
@@ -74,7 +75,7 @@ class Source(NamedTuple):
     pack: str
     mode: int
     digest: str
-    stamp: tuple[int, ...]
+    status: Status | None
 
 
 @dataclass
@@ -84,22 +85,13 @@ class Changes:
     removed: list[str] = field(default_factory=list)
 
 
-def stamp(path: str | Path) -> tuple[int, ...]:
-    """Return what changes whenever a file does, in the order of replay/files.py's `Status`."""
-    try:
-        s = os.lstat(path)
-    except OSError:
-        return ()
-    return s.st_mode, s.st_nlink, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino
-
-
 def sync(
     sources: Sources, tree: Path, known: dict[str, Source]
 ) -> tuple[dict[str, Source], Changes]:
     """Make `tree` hold the sources. `known` is what the last call returned."""
     packs = sources.packs()
     # These files were overwritten or removed since the last sync.
-    lost = {name for name, old in known.items() if stamp(f"{tree}/{name}") != old.stamp}
+    lost = {name for name, old in known.items() if status_of(f"{tree}/{name}") != old.status}
     intact = packs & {old.pack for old in known.values()} - {_LOOSE, *(known[n].pack for n in lost)}
     files = {name: old for name, old in known.items() if old.pack in intact}
     changes = Changes()
@@ -113,11 +105,11 @@ def sync(
                 write_entry(tree, name, mode, content)
             if not is_same:
                 (changes.edited if old else changes.added).append(name)
-            files[name] = Source(pack, mode, digest, stamp(tree / name))
+            files[name] = Source(pack, mode, digest, status_of(f"{tree}/{name}"))
     changes.removed = sorted(known.keys() - files.keys())
     for name in changes.removed:
         # Leave the path alone if it is now something new, such as a folder that replaced the file.
-        if stamp(tree / name) == known[name].stamp and not _behind_link(tree, name):
+        if status_of(f"{tree}/{name}") == known[name].status and not _behind_link(tree, name):
             (tree / name).unlink()
     return files, changes
 

@@ -106,6 +106,14 @@ class RestartNeeded(Event):
 
 
 @dataclass(frozen=True)
+class WheelRejected(Event):
+    """The backend's wheel cannot be repaired. The step has left it beside its full log."""
+
+    def describe(self) -> str:
+        return "the backend's wheel could not be repaired"
+
+
+@dataclass(frozen=True)
 class TimeLimitReached(Event):
     """The compile step ends here, for `--time-limit`."""
 

@@ -14,11 +14,12 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 MOUNT = Path("/settings")
-SETTINGS_FILE = "settings.json"
-# A folder next to SETTINGS_FILE, with the project files that are not in the source archives.
+# A folder among the settings, with the project files that are not in the source archives.
 EXTRA_SOURCES = "extra-sources"
 # A JSON list of warnings next to the checked wheel, so that a cached build can show them too.
 WARNINGS_FILE = "warnings.json"
+# The compile step's findings, next to its wheel, for the test step.
+FINDINGS_FILE = "findings.json"
 # If this file is there, the step reports to `vbuild build`. Otherwise it prints text for a person.
 SEND_EVENTS = "send-events"
 # One of these files, next to the compile's settings, makes that step prepare a shell, an sdist or a
@@ -26,7 +27,7 @@ SEND_EVENTS = "send-events"
 FOR_SHELL, FOR_SDIST, FOR_SHARD = "for-shell", "for-sdist", "for-shard"
 # In a shell's container: the script that sets the backend's environment and folder.
 SHELL_START = "/tmp/vbuild/start-shell.sh"
-# Beside the backend's wheel: the sources that the build read. See container/compile/sdist.py.
+# The sources that the build read. See container/compile/sdist.py.
 SOURCES_READ = "sources-read.json"
 # In "test.import", this stands for every compiled module of the wheel.
 EVERY_COMPILED_MODULE = "*"
@@ -38,15 +39,16 @@ S = TypeVar("S", bound="StepSettings")
 @dataclass(frozen=True)
 class StepSettings:
     folder: ClassVar[str]
+    file: ClassVar[str] = "settings.json"
 
     @classmethod
     def load(cls: type[S], folder: Path = MOUNT) -> S:
         """Read the settings. No field has a default, so a missing or unknown one is an error."""
-        return cls(**json.loads((folder / SETTINGS_FILE).read_bytes()))
+        return cls(**json.loads((folder / cls.file).read_bytes()))
 
     def files(self) -> Iterator[tuple[str, str]]:
         """The path and the text of each file that delivers these settings."""
-        yield f"{self.folder}/{SETTINGS_FILE}", json.dumps(asdict(self))
+        yield f"{self.folder}/{self.file}", json.dumps(asdict(self))
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,8 @@ class CompileSettings(StepSettings):
 
 @dataclass(frozen=True)
 class RepairSettings(StepSettings):
-    folder = "repair"
+    folder = "compile"
+    file = "repair.json"
 
     manylinux: str
     external_libs: list[str]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
@@ -63,19 +63,6 @@ def read_binary(path: Path) -> Binary:
         # On damaged input pyelftools raises nearly anything.
         except Exception as error:
             raise ValueError(f"not a valid ELF file ({error})") from error
-
-
-def needed_libraries(file: IO[bytes]) -> list[str] | None:
-    """Return a binary's DT_NEEDED libraries, or None if the file is damaged."""
-    try:
-        elf: Any = ELFFile(file)
-        return [
-            tag.needed
-            for part in elf.iter_segments("PT_DYNAMIC")
-            for tag in part.iter_tags("DT_NEEDED")
-        ]
-    except Exception:
-        return None
 
 
 def _read(path: Path, elf: Any) -> Binary:

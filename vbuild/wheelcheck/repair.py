@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -35,16 +35,17 @@ class BuildFacts:
     arch: str
     epoch: int
     tool_env: Mapping[str, str]
-    """The environment for strip, patchelf and auditwheel.
-
-    Its LD_LIBRARY_PATH leads to the libraries to bundle.
-    """
+    """The environment for strip, patchelf and auditwheel."""
+    library_folders: Sequence[str]
+    """The build's LD_LIBRARY_PATH, which leads to the libraries to bundle."""
     site_packages: Path
     torch: str | None = None
     """The torch version that the wheel was built against."""
     files_of: Callable[[Sequence[str]], Collection[str]] = lambda requirements: ()
     """Returns the installed files of these requirements, and of all that they require."""
     toolkit_folders: Sequence[Path] = ()
+    link_folders: Sequence[str] = ()
+    """Where the linker was told to look."""
     results: Results | None = None
     """The cached results of earlier repairs with the same tools."""
 
@@ -200,14 +201,7 @@ class _Repair:
     def _bundle(self, libraries: dict[str, str]) -> None:
         """Bundle libraries with auditwheel. Symbols are left to our checks, which name them."""
         outside, wheel = self._stays_outside(), self._folder.with_name(self._name)
-        for name in dict.fromkeys(libraries.values()):
-            found = ldd.resolve(self._folder / name, self._facts.tool_env)
-            if missing := [lib for lib, at in found.items() if not (at or matches(lib, outside))]:
-                raise WheelError(
-                    f"{name} needs {', '.join(missing)}, which was not found for bundling\n"
-                    'Install it in "system_packages", "setup" or "before_build", with its folder '
-                    'in LD_LIBRARY_PATH. To leave it to users, see "wheel.external_libs".'
-                )
+        library_path = self._library_path(dict.fromkeys(libraries.values()), outside)
         pack(self._folder, wheel, ZIP_EPOCH, compress=False)
         repaired = wheel.parent / "repaired"
         command = ["auditwheel", "repair", "-z0", "--no-update-tags", "-w", str(repaired)]
@@ -216,12 +210,41 @@ class _Repair:
             f"auditwheel could not bundle {', '.join(libraries)}. To leave a library to users, "
             'name it in "wheel.external_libs".',
             SOURCE_DATE_EPOCH=str(ZIP_EPOCH),
+            LD_LIBRARY_PATH=library_path,
         )
         remove(self._folder)
         archive.unpack(only_wheel(repaired), self._folder)
         for sbom in archive.dist_info(self._folder).glob("sboms/auditwheel*.json"):
             sbom.write_text(json.dumps(json.loads(sbom.read_bytes()), sort_keys=True))
         self._contents = read_contents(self._name, self._folder)
+
+    def _library_path(self, binaries: Iterable[str], outside: Sequence[str]) -> str:
+        """Return an LD_LIBRARY_PATH with which the loader finds all that is to be bundled.
+
+        One of the linker's folders is added only if it is needed, as it may hold another glibc.
+        """
+
+        def resolve(name: str, folders: Iterable[str]) -> dict[str, Path | None]:
+            env = {**self._facts.tool_env, "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
+            found = ldd.resolve(self._folder / name, env)
+            return {lib: at for lib, at in found.items() if not matches(lib, outside)}
+
+        folders = list(filter(None, self._facts.library_folders))
+        for name in binaries:
+            usual = resolve(name, folders)
+            if all(usual.values()):
+                continue
+            wider = resolve(name, [*folders, *self._facts.link_folders])
+            if missing := [library for library, path in wider.items() if not path]:
+                raise WheelError(
+                    f"{name} needs {', '.join(missing)}, which was not found for bundling\n"
+                    'Install it in "system_packages", "setup" or "before_build", with its folder '
+                    'in LD_LIBRARY_PATH. To leave it to users, see "wheel.external_libs".'
+                )
+            for library, path in wider.items():
+                if path and not usual.get(library) and not self._policy.provides(library):
+                    folders.append(os.path.normpath(path.parent))
+        return ":".join(dict.fromkeys(folders))
 
     def _nvidia_wheels(self) -> dict[str, nvidia.NvidiaWheel]:
         """For each of NVIDIA's libraries that is to come from PyPI, the wheel that has it."""

@@ -16,6 +16,7 @@ class Results:
     def __init__(self, folder: Path) -> None:
         """The caller makes sure that nothing else uses the folder."""
         self.folder = folder
+        folder.mkdir(exist_ok=True)
         self._used: set[Path] = set()
         self._linked: dict[Path, Path] = {}
 

@@ -51,12 +51,18 @@ def request(
     return Request(dockerfile, build.context, build.platform, stage, output, arguments, contexts)
 
 
+def fetch_run_folder(job: Job, requests: Requests) -> Path:
+    """Fetch the compile step's full log, with its wheel if that could not be repaired."""
+    mount, folder = ("build", requests.cache_prefix + job.target.name), job.folder / "log"
+    job.solve(request(job, requests, "log", mount, to_folder(folder)))
+    return folder
+
+
 def fetch_log(job: Job, requests: Requests) -> None:
     """Append the compile step's full log to the job's log, because BuildKit clips long output."""
     assert job.result.log
-    mount, folder = ("build", requests.cache_prefix + job.target.name), job.folder / "log"
     try:
-        job.solve(request(job, requests, "log", mount, to_folder(folder)))
+        folder = fetch_run_folder(job, requests)
     except BuildError:
         job.warn("BuildKit clipped the log, and the rest of it could not be fetched")
         return

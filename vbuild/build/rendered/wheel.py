@@ -22,8 +22,6 @@ from vbuild.protocol.arguments import RUN_SECRET
 from vbuild.protocol.files import only_wheel
 from vbuild.protocol.settings import WARNINGS_FILE
 
-# For each stage that can reject a wheel, the earlier stage from which to fetch that wheel.
-_BEFORE = {"repair": "built", "test": "repaired"}
 # Another checkout can use the build directory between two attempts, so two may not be enough.
 _ATTEMPTS = 20
 
@@ -72,8 +70,8 @@ def make_wheel(job: Job, requests: Requests, request: Request) -> None:
     try:
         solve(job, requests, request, ["--no-cache"] if run.options.no_cache else history.changes())
     except SolveError as error:
-        if stage := _BEFORE.get(error.step.stage if error.step else ""):
-            _keep_rejected(job, replace(request, stage=stage), error)
+        if job.repair_failed or (error.step and error.step.stage == "test"):
+            _keep_rejected(job, requests, request, error)
         elif error.step and error.step.stage == "build":
             if empty := ", ".join(run.context.empty_submodules):
                 error.hint = f"The cause may be the empty submodule {empty}. {UPDATE_SUBMODULES}"
@@ -113,11 +111,13 @@ def solve(
         reasons = ()
 
 
-def _keep_rejected(job: Job, request: Request, error: SolveError) -> None:
-    folder = job.folder / "rejected"
+def _keep_rejected(job: Job, requests: Requests, request: Request, error: SolveError) -> None:
     with suppress(BuildError, OSError):
-        if given := request.contexts.get(request.stage or ""):
+        if job.repair_failed:
+            folder = mounts.fetch_run_folder(job, requests)
+        elif given := request.contexts.get("repaired"):
             folder = Path(given)
         else:
-            job.solve(replace(request, output=to_folder(folder)))
+            folder = job.folder / "rejected"
+            job.solve(replace(request, stage="repaired", output=to_folder(folder)))
         error.message += f"\n  {set_aside(job, only_wheel(folder))}"

@@ -52,7 +52,7 @@ class Job:
         """The docker flags with which the compile imported cached layers."""
         self.compile_request: Request | None = None
         """With --sdist, the request that compiled the wheel."""
-        self.compile_log_clipped = False
+        self.compile_log_clipped = self.repair_failed = False
         self._warned: set[str] = set()
 
     def _on_wait(self, what: str) -> None:
@@ -152,6 +152,7 @@ class Job:
             finally:
                 monitor.close()
                 self.compile_log_clipped |= monitor.compile_log_clipped
+                self.repair_failed |= monitor.wheel_rejected
         for failure in monitor.failed_imports:
             self.warn(f"could not import layers from --cache-from: {failure}")
 

@@ -49,7 +49,7 @@ class Monitor:
         self._words_for = request.words_for
         self.outputs: defaultdict[Step, StepOutput] = defaultdict(StepOutput)
         self.compile_log_clipped = False
-        self.restart_needed = self.time_is_up = False
+        self.restart_needed = self.wheel_rejected = self.time_is_up = False
         self.failed_imports: list[str] = []
         self._seen: set[Step] = set()
         self._unannounced: dict[Step, float] = {}
@@ -134,6 +134,8 @@ class Monitor:
             case events.RestartNeeded():
                 self.restart_needed = True
                 self._display.note(row, text)
+            case events.WheelRejected():
+                self.wheel_rejected = True
             case events.TimeLimitReached():
                 self.time_is_up = True
                 self._display.note(row, text)

@@ -18,6 +18,7 @@ from vbuild.container.replay.session import Session
 from vbuild.container.reporting import StepError
 from vbuild.container.secrets import redactor
 from vbuild.protocol.excerpt import Excerpt
+from vbuild.protocol.files import remove
 from vbuild.protocol.settings import CompileSettings
 
 LOGS = BUILD_ROOT / "logs"
@@ -155,11 +156,12 @@ class Backend:
 
 
 def log_of(run_id: str) -> Path:
-    """Return the path of a run's full log, and remove old logs.
+    """Return the path of a run's full log, and remove old runs' folders.
 
-    BuildKit clips long output, so the full log is kept here for vbuild to fetch.
+    BuildKit clips long output, and a failed step has no layer. So vbuild fetches this folder.
     """
-    LOGS.mkdir(exist_ok=True)
+    (LOGS / run_id).mkdir(parents=True, exist_ok=True)
     for old in sorted(LOGS.iterdir(), key=lambda path: path.stat().st_mtime)[:-3]:
-        old.unlink()
-    return LOGS / run_id
+        if old.name != run_id:
+            remove(old)
+    return LOGS / run_id / "log"

@@ -3,6 +3,7 @@
 import marshal
 import math
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -36,6 +37,7 @@ CALLS = SCRATCH / "calls"
 OWN_FOLDERS = (CACHE, SLOTS, FOLDER)
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
+_REAL_COMPILER = re.compile(r"(^|-)(g?cc|[gc]\+\+|clang(\+\+)?)(-[\d.]+)?$")
 _MEMORY_SLOT = budget.GIB // 2
 _HITS = {"direct_cache_hit", "preprocessed_cache_hit"}
 # Counters that say nothing about whether a compile could be cached.
@@ -94,17 +96,21 @@ def size_build(
 
 
 def install_launcher(
-    env: dict[str, str], settings: CompileSettings, nonce: str | None, users: Collection[str]
+    env: dict[str, str],
+    settings: CompileSettings,
+    nonce: str | None,
+    users: Collection[str],
+    began: int,
 ) -> None:
     """Change `env` so that compilers start through the launcher.
 
-    `users` are the names of the variables that the project has set.
+    `users` are the names of the variables that the project has set. `began` is the build's start.
     """
     (FOLDER / "digests").mkdir(parents=True)
     CALLS.mkdir()
     (FOLDER / "slot").symlink_to(program("slots"))
     write_script(FOLDER / "rustc-slot", _RUSTC_WRAPPER)
-    own_compilers = _write_shims(env, cuda=bool(settings.cuda))
+    own_compilers = _write_shims(env, began, cuda=bool(settings.cuda))
     env.update(
         VBUILD_LAUNCHER=program("launcher"),
         VBUILD_SCRATCH=str(FOLDER),
@@ -159,9 +165,9 @@ def _aliases() -> list[str]:
     ]
 
 
-def _write_shims(env: dict[str, str], *, cuda: bool) -> set[str]:
+def _write_shims(env: dict[str, str], began: int, *, cuda: bool) -> set[str]:
     """Return the real paths of the image's own compilers, and of the shims that lead to them."""
-    own = _own_compilers()
+    own = _own_compilers(began)
 
     def shim(folder: Path, name: str) -> str:
         if real := shutil.which(name, path=env["PATH"]):
@@ -185,11 +191,11 @@ def _write_shims(env: dict[str, str], *, cuda: bool) -> set[str]:
     return own
 
 
-def _own_compilers() -> set[str]:
-    """Leave out scripts, and whatever "before_build" has installed."""
+def _own_compilers(began: int) -> set[str]:
+    """Leave out wrappers, and whatever "before_build" has installed."""
     paths = {Path(path).resolve() for path in map(shutil.which, _COMPILERS) if path}
-    before = IDENTITY.stat().st_ctime
-    return {str(path) for path in paths if is_elf(path) and path.stat().st_mtime <= before}
+    named = (path for path in paths if _REAL_COMPILER.search(path.name))
+    return {str(path) for path in named if is_elf(path) and path.stat().st_ctime_ns < began}
 
 
 def statistics() -> tuple[int, int, Counter[str]]:

@@ -22,8 +22,8 @@ from vbuild.container.compile.workspace import (
 from vbuild.container.observe.observer import without_shortcut
 from vbuild.container.paths import (
     BUILD_ROOT,
+    BUILT,
     HOME,
-    OUT,
     RUST,
     SCRATCH,
     driver_stubs,
@@ -118,7 +118,7 @@ def tell_backend(env: dict[str, str], settings: CompileSettings, workspace: Work
     repositories.link_into(workspace.top)
     if settings.backend.startswith("setuptools"):
         repositories.check_tracked_files_are_known(workspace.checkout, settings.package_dir)
-    env["VBUILD_WHEEL_FOLDER"] = str(OUT)
+    env["VBUILD_WHEEL_FOLDER"] = str(BUILT)
     # setuptools would take a module that is lying in the checkout, whatever header has changed.
     (options := SCRATCH / "setuptools.cfg").write_text("[build_ext]\nforce = 1\n")
     env.setdefault("DIST_EXTRA_CONFIG", str(options))

@@ -60,6 +60,8 @@ class FreshBuild:
         settings, workspace, env = self.settings, self.workspace, self.env
         environment.tell_backend(env, settings, workspace)
         plan, self.broker = compilers.size_build(env, settings, limits)
-        compilers.install_launcher(env, settings, self.run.nonce, self.users_variables)
+        compilers.install_launcher(
+            env, settings, self.run.nonce, self.users_variables, workspace.began
+        )
         config = environment.config_settings(settings, workspace.work, plan.processes)
         return Backend(settings, env, limits.id, workspace.tree, self.session), config

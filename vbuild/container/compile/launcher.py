@@ -69,14 +69,17 @@ def _hash(words: list[str]) -> str:
     return str(zlib.crc32(os.fsencode("\n".join(words))))
 
 
+def _nvcc_flags(arguments: list[str], env: dict[str, str]) -> list[str]:
+    before, after = env.get("NVCC_PREPEND_FLAGS", ""), env.get("NVCC_APPEND_FLAGS", "")
+    return [*before.split(), *arguments, *after.split()]
+
+
 def _note(compiler: str, arguments: list[str], env: dict[str, str]) -> None:
     """Leave a file for calls.py. It has the call only if there is something to check in it."""
     is_nvcc, line = compiler.endswith("nvcc.real"), ""
     if is_nvcc or any("native" in a or "Host" in a or a.startswith("-L") for a in arguments):
-        before, after = (
-            env.get(f"NVCC_{n}_FLAGS", "") if is_nvcc else "" for n in ("PREPEND", "APPEND")
-        )
-        words = [os.path.realpath("."), compiler, *before.split(), *arguments, *after.split()]
+        flags = _nvcc_flags(arguments, env) if is_nvcc else arguments
+        words = [os.path.realpath("."), compiler, *flags]
         line = "\0".join(words).replace("\n", " ")
     with open(f"{env['VBUILD_CALLS']}/{os.urandom(8).hex()}", "wb") as file:
         file.write(os.fsencode(f"{line}\n"))
@@ -87,8 +90,7 @@ def host_compiler(compiler: str, arguments: list[str], env: dict[str, str]) -> s
     if not compiler.endswith("nvcc.real"):
         return compiler
     name = env.get("NVCC_CCBIN", "gcc")
-    words = [*env.get("NVCC_PREPEND_FLAGS", "").split(), *arguments]
-    words += env.get("NVCC_APPEND_FLAGS", "").split()
+    words = _nvcc_flags(arguments, env)
     for word, following in zip(words, [*words[1:], ""], strict=True):
         option, _, value = word.partition("=")
         if option in ("-ccbin", "--compiler-bindir"):

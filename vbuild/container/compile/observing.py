@@ -12,11 +12,11 @@ from pathlib import Path
 from vbuild.container.compile import compilers, downloads, git_clones
 from vbuild.container.compile.toolchain import LAYER_ID
 from vbuild.container.compile.workspace import KEPT, Workspace
-from vbuild.container.paths import BUILD_ROOT, HOME, OUT, RECORDS, SCRATCH
+from vbuild.container.paths import BUILD_ROOT, HOME, RECORDS, SCRATCH
 from vbuild.container.replay.commands import Command
-from vbuild.container.replay.files import Files, Places, Status
+from vbuild.container.replay.files import Files, Places
 from vbuild.container.replay.following import Listener
-from vbuild.container.replay.session import Session
+from vbuild.container.replay.session import SPAWNING, Session
 from vbuild.container.replay.store import Store
 from vbuild.container.secrets import redactor
 from vbuild.protocol.redact import NOT_SECRET, SECRETS
@@ -44,7 +44,7 @@ def _places() -> Places:
     caches += [str(BUILD_ROOT / name) for name in KEPT]
     own = (_SESSIONS, RECORDS, downloads.FOLDER, BUILD_ROOT / "uv", *compilers.OWN_FOLDERS)
     return Places(
-        varying=tuple(f"{path}/" for path in (BUILD_ROOT, "/tmp", OUT, compilers.SHIMS, *caches)),
+        varying=tuple(f"{path}/" for path in (BUILD_ROOT, "/tmp", compilers.SHIMS, *caches)),
         ignored=tuple(f"{path}/" for path in ("/proc", "/sys", "/dev", *own)),
         undated=tuple(caches),
         secret=tuple(str(path) for path in SECRETS.glob("*") if path.name not in NOT_SECRET),
@@ -70,12 +70,11 @@ def why_unavailable() -> str | None:
 def open_session(workspace: Workspace, *, replays: bool) -> Session:
     files = Files(_places(), workspace.began, redactor())
     for source in workspace.state.files.values():
-        files.digests[Status(*source.stamp)] = source.digest  # type: ignore[arg-type]
+        if source.status:
+            files.digests[source.status] = source.digest
     store = Store(RECORDS, files, workspace.spares) if replays else None
     listener = _Listener(workspace.tree)
-    session = Session(_SESSIONS / "build", HOME, files, store, LAYER_ID.read_text(), listener)
-    listener.spawning = session.spawning
-    return session
+    return Session(_SESSIONS / "build", HOME, files, store, LAYER_ID.read_text(), listener)
 
 
 def notes(session: Session | None, kind: str, *names: str) -> Iterator[str]:
@@ -89,7 +88,6 @@ class _Listener(Listener):
     def __init__(self, tree: Path) -> None:
         self.launcher = str(compilers.LAUNCHER)
         self.offers = str(downloads.OFFERS) if downloads.OFFERS.exists() else ""
-        self.spawning = threading.Lock()
         self._inside, self._resolving = f"{tree}/", threading.Lock()
         self._answers: dict[str, str | None] = {}
 
@@ -105,6 +103,8 @@ class _Listener(Listener):
 
     def serve(self, command: Command, request: str) -> None:
         """Tell git_clones.py what the caller of `git clone` is going to check out."""
+        if not request.startswith(git_clones.REQUEST):
+            return
         reply, url, folder = [*request.removeprefix(git_clones.REQUEST).split("\n"), "", ""][:3]
         seen = command.chain[-1].seen
         paths = {*list(seen.before), *(path for _, path in list(seen.facts))}
@@ -113,7 +113,7 @@ class _Listener(Listener):
             git_clones.wanted_revision(path.name, path.read_text(errors="replace"), url, folder)
             for path in filter(Path.is_file, scripts)
         } - {None}
-        if not request.startswith(git_clones.REQUEST) or len(revisions) != 1:
+        if len(revisions) != 1:
             return
         wanted = revisions.pop()
         if wanted and not re.fullmatch(git_clones.COMMIT, wanted):
@@ -135,7 +135,7 @@ class _Listener(Listener):
         references = [f"refs/tags/{name}", f"refs/heads/{name}"]
         env = {**command.invocation.env, "GIT_TERMINAL_PROMPT": "0"}
         with suppress(OSError, subprocess.TimeoutExpired):
-            with self.spawning:
+            with SPAWNING:
                 git = subprocess.Popen(
                     ["git", "ls-remote", "--", url, *references],
                     env=env,

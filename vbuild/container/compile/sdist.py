@@ -14,9 +14,12 @@ from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
 from vbuild.protocol.files import content_id, file_digest
 from vbuild.protocol.settings import SOURCES_READ
 
+# Apart from the wheel, so that the list is not in the cache key of the checks.
+_READ = OUT.with_name("read")
+
 
 def list_sources_read(session: Session | None, workspace: Workspace) -> None:
-    """List the sources that the build read, with their digests, in a file next to the wheel.
+    """List the sources that the build read, with their digests.
 
     The file holds `null` if the build was not observed. pip does not run "before_build", so files
     that only it read are left out, and files that it wrote count as sources.
@@ -35,7 +38,8 @@ def list_sources_read(session: Session | None, workspace: Workspace) -> None:
                 listed[name] = sources[name].digest
             elif script and str(path) in script.seen.before and path.is_file():
                 listed[name] = content_id(file_digest(path))
-    (OUT / SOURCES_READ).write_text(json.dumps(listed))
+    _READ.mkdir(parents=True, exist_ok=True)
+    (_READ / SOURCES_READ).write_text(json.dumps(listed))
 
 
 def make_sdist() -> None:

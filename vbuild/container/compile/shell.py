@@ -108,7 +108,7 @@ def _restore_last_build(workspace: Workspace) -> None:
                 times = old.stat().st_atime_ns, old.stat().st_mtime_ns
                 is_same = filecmp.cmp(old, new, shallow=False)
                 os.utime(new, ns=times if is_same else (time.time_ns(),) * 2)
-    logs = (_SAVED / "build" / LOGS.name).glob("*")
+    logs = (_SAVED / "build" / LOGS.name).glob("*/log")
     if last := max(logs, key=lambda path: path.stat().st_mtime_ns, default=None):
         shutil.copyfile(last, _LAST_LOG)
 

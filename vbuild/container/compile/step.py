@@ -1,4 +1,4 @@
-"""The compile step: from the sources to the backend's own wheel."""
+"""The compile step: from the sources to the repaired wheel."""
 
 import os
 import threading
@@ -8,7 +8,7 @@ from vbuild.container.compile import compile_times, compilers, sdist
 from vbuild.container.compile.backend import LOGS
 from vbuild.container.compile.fresh_build import RestartError
 from vbuild.container.compile.wheel import MUST_NOT_OBSERVE, make_wheel
-from vbuild.container.paths import BUILD_ROOT, OUT, SCRATCH
+from vbuild.container.paths import BUILD_ROOT, SCRATCH
 from vbuild.container.reporting import StepError, reports_to_vbuild, send, warn
 from vbuild.container.secrets import read_secret
 from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits, Shard
@@ -69,8 +69,6 @@ def _make_share(limits: RunLimits) -> None:
     finally:
         _report_cache()
         _empty_caches()
-        # The survey's wheel holds placeholders.
-        remove(OUT)
         remove(SCRATCH)
 
 

@@ -1,39 +1,56 @@
-"""Make the backend's wheel: start clean, and replay the commands whose inputs are unchanged."""
+"""Make the wheel: start clean, replay the commands whose inputs are unchanged, and repair it."""
 
-import os
-import re
+import json
+import shutil
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from vbuild.container.arguments import gpu_archs
 from vbuild.container.compile import compile_times, compilers, downloads, observing, slots, summary
 from vbuild.container.compile.backend import log_of
+from vbuild.container.compile.build_checks import check_build
 from vbuild.container.compile.calls import Calls
 from vbuild.container.compile.fresh_build import FreshBuild, RestartError
 from vbuild.container.compile.observing import notes
 from vbuild.container.compile.sdist import list_sources_read
-from vbuild.container.handover import NATIVE_SUFFIXES, Handover, keep_libraries
-from vbuild.container.paths import BUILD_ROOT, OUT
+from vbuild.container.paths import BUILD_ROOT, BUILT, OUT
+from vbuild.container.repair import build_facts
 from vbuild.container.replay.session import Session
-from vbuild.container.reporting import StepError, warn
+from vbuild.container.reporting import StepError, send, warn
 from vbuild.protocol.arguments import RunArguments, RunLimits
+from vbuild.protocol.events import WheelRejected
 from vbuild.protocol.files import remove
+from vbuild.protocol.settings import FINDINGS_FILE, RepairSettings
+from vbuild.wheelcheck import WheelError, archive
+from vbuild.wheelcheck.findings import Finding
+from vbuild.wheelcheck.repair import repair_wheel
+from vbuild.wheelcheck.results import Results
 
 # A run creates this file for the next one if the observer may have caused its failure.
 MUST_NOT_OBSERVE = BUILD_ROOT / "must-not-observe"
-_BUILD_TOOLS = ("cmake", "meson", "cargo", "ninja", "make")
-# Native sources in these folders are usually not a part of the package.
-_NOT_SHIPPED = re.compile(
-    r"(^|/)(tests?|testing|docs?|examples?|benchmarks?|scripts|tools|\.[^/]*)/"
-)
 
 
 def make_wheel(run: RunArguments, limits: RunLimits) -> None:
-    """Leave the wheel in OUT, with what the repair step needs."""
+    """Leave the repaired wheel in OUT, with its requirements and what was found about it."""
     build = FreshBuild.in_empty_folder(run)
+    built, calls = _compile(build, limits)
+    findings: list[Finding] = []
+    try:
+        wheel = _repair(build, calls, built, findings)
+    except WheelError:
+        shutil.move(built, log_of(limits.id).parent)
+        send(WheelRejected())
+        raise
+    findings += check_build(build, calls, wheel)
+    (OUT / "requirements.txt").write_text(archive.requirements(wheel))
+    (OUT / FINDINGS_FILE).write_text(json.dumps(findings))
+
+
+def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:
     settings, workspace = build.settings, build.workspace
-    remove(OUT)
-    OUT.mkdir(parents=True)
+    remove(BUILT)
+    BUILT.mkdir()
     summary.announce(build)
     gpus = gpu_archs() if settings.warn_of_ignored_gpus else ()
     calls = Calls(compilers.CALLS, workspace.tree, gpus, warn)
@@ -45,11 +62,11 @@ def make_wheel(run: RunArguments, limits: RunLimits) -> None:
             backend, config = build.prepare_backend(limits)
             assert build.broker
             services.enter_context(build.broker)
-            if not run.nonce:
+            if not build.run.nonce:
                 build.env[slots.TIMES_VARIABLE] = str(compile_times.log_of("own"))
             backend.install_requirements(backend.requires(config))
             with calls.watching():
-                wheel = backend.build_wheel(OUT, config)
+                wheel = backend.build_wheel(BUILT, config)
         except StepError as error:
             if session and session.tally.blind_spots:
                 MUST_NOT_OBSERVE.touch()
@@ -62,10 +79,10 @@ def make_wheel(run: RunArguments, limits: RunLimits) -> None:
     if session and session.store and not session.store.was_empty:
         summary.conclude(build, session)
     calls.add_direct(notes(session, observing.CALL))
-    _hand_over(build, wheel, calls)
     list_sources_read(session, workspace)
     commands = session.outermost.values() if session else ()
     downloads.drop_unused(workspace.began / 10**9, (p for c in commands for p in c.seen.before))
+    return wheel, calls
 
 
 def _session(build: FreshBuild, services: ExitStack) -> Session | None:
@@ -81,43 +98,17 @@ def _session(build: FreshBuild, services: ExitStack) -> Session | None:
     return services.enter_context(observing.open_session(build.workspace, replays=replays))
 
 
-def _hand_over(build: FreshBuild, wheel: Path, calls: Calls) -> None:
-    def is_new(library: Path) -> bool:
-        in_a_mount = library.resolve().parts[1] in (BUILD_ROOT.name, compilers.CACHE.parts[1])
-        changed = max(library.stat().st_ctime_ns, library.lstat().st_ctime_ns)
-        return in_a_mount or changed >= build.workspace.began
-
-    env, session = build.env, build.session
-    folders = [*sorted(calls.link_folders), *filter(None, env.get("LIBRARY_PATH", "").split(":"))]
-    programs = set(notes(session, observing.PROGRAM))
-    has_read = any(path.endswith(NATIVE_SUFFIXES) for path in notes(session, observing.READ))
-    may_be_made_up = build.workspace.checkout.lacks_tags and "git" in programs
-    Handover(
-        keep_libraries(wheel, env, folders, is_new),
-        calls.native_flags,
-        calls.has_compiled,
-        _native_source(build),
-        tried_to_compile=has_read or not programs.isdisjoint(_BUILD_TOOLS),
-        lacked_tags=may_be_made_up and not (build.run.version or _is_stated(build, wheel)),
-    ).save(wheel.parent)
-
-
-def _is_stated(build: FreshBuild, wheel: Path) -> bool:
-    """Whether the wheel's version stands in a source that the backend has read."""
-    version = re.escape(wheel.name.split("-")[1].partition("+")[0])
-    stated = re.compile(rf"""(?mi)(^v?|["']v?|version\W+){version}(["'\s)]|$)""".encode())
-    tree, sources = build.workspace.tree, build.workspace.state.files
-    read = map(Path, notes(build.session, observing.READ_BY_BACKEND, observing.BACKEND))
-    paths = (path for path in read if str(path.relative_to(tree)) in sources and path.is_file())
-    return any(p.stat().st_size < 2**20 and stated.search(p.read_bytes()) for p in paths)
-
-
-def _native_source(build: FreshBuild) -> str:
-    folder = os.path.normpath(f"/{build.settings.package_dir}/x")[1:-1]
-    sources = build.workspace.state.files
-    inside = (name.removeprefix(folder) for name in sources if name.startswith(folder))
-    names = [name for name in inside if not _NOT_SHIPPED.search(name)]
-    # A CUDA extension's package is often meant to be pure Python without CUDA.
-    if build.settings.may_be_pure or any(name.endswith(".cu") for name in names):
-        return ""
-    return min((name for name in names if name.endswith(NATIVE_SUFFIXES)), default="")
+def _repair(build: FreshBuild, calls: Calls, built: Path, findings: list[Finding]) -> Path:
+    """This runs beside the build folder, because that may hold the libraries to bundle."""
+    settings = RepairSettings.load()
+    if calls.has_compiled:
+        # If the wheel is pure, an extension failed to build. Label it, so that it is not mistaken
+        # for a wheel that suits every variant.
+        settings = replace(settings, labels_pure_wheel=True)
+    results = Results(BUILD_ROOT / "repair")
+    linked = [*sorted(calls.link_folders), *build.env.get("LIBRARY_PATH", "").split(":")]
+    facts = replace(build_facts(build.env), link_folders=linked, results=results)
+    OUT.mkdir(parents=True, exist_ok=True)
+    wheel = repair_wheel(built, OUT, settings, facts, findings.append)
+    results.drop_unused()
+    return wheel

@@ -9,15 +9,16 @@ from pathlib import Path
 
 from vbuild.container import sources
 from vbuild.container.compile import downloads
+from vbuild.container.file_status import Status, status_of
 from vbuild.container.replay.files import file_clock
 from vbuild.container.replay.spares import Spares
-from vbuild.container.sources import Changes, Source, Sources, stamp
+from vbuild.container.sources import Changes, Source, Sources
 from vbuild.protocol.checkout import Checkout
 from vbuild.protocol.files import LINK, remove
 
-STATE_FILE = "state.pickle"
+STATE_FILE = "sources.pickle"
 # What vbuild keeps beside the sources. No build reads these as its own.
-KEPT = (STATE_FILE, "must-not-observe", "logs", "uv", "downloads", "git-blobs", "spares")
+KEPT = (STATE_FILE, "must-not-observe", "logs", "uv", "downloads", "git-blobs", "spares", "repair")
 # A project gets these variables only if it names them. See environment.py.
 EXPORTED_ON_REQUEST = ("VBUILD_VERSION", "VBUILD_COMMIT", "VBUILD_DIRTY")
 PRETEND_VERSION = "SETUPTOOLS_SCM_PRETEND_VERSION"
@@ -62,7 +63,7 @@ class Workspace:
     def reset(self, given: Sources) -> Changes:
         """Remove all that the last build made, and bring the sources up to date."""
         state, inside = self.state, f"{self.tree}/"
-        intact = {inside + name: source.stamp for name, source in state.files.items()}
+        intact = {inside + name: source.status for name, source in state.files.items()}
         names = [path.name for path in self._root.iterdir() if path.name not in KEPT]
         made = [path for name in names for path in _made(f"{self._root}/{name}", intact)]
         wraps = (Path(path) for path in (*intact, *made) if path.endswith(".wrap"))
@@ -93,9 +94,9 @@ class Workspace:
         files = self.state.files
         for name, source in files.items():
             moment = _FIXED_TIME + self.checkout.ranks.get(name, 0)
-            if source.stamp[3] != moment * 10**9:
+            if source.status and source.status.mtime != moment * 10**9:
                 os.utime(path := f"{self.tree}/{name}", (moment, moment), follow_symlinks=False)
-                files[name] = source._replace(stamp=stamp(path))
+                files[name] = source._replace(status=status_of(path))
         for folder, _, _ in os.walk(self.top, topdown=False):
             try:
                 Path(folder).rmdir()
@@ -105,7 +106,7 @@ class Workspace:
                 os.utime(folder, (_FIXED_TIME, _FIXED_TIME))
 
 
-def _made(path: str, intact: Mapping[str, tuple[int, ...]]) -> Iterator[str]:
+def _made(path: str, intact: Mapping[str, Status | None]) -> Iterator[str]:
     """Yield everything but folders and untouched sources."""
     if Path(path).is_symlink() or not Path(path).is_dir():
         yield path
@@ -114,7 +115,7 @@ def _made(path: str, intact: Mapping[str, tuple[int, ...]]) -> Iterator[str]:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 yield from _made(entry.path, intact)
-            elif entry.path not in intact or stamp(entry.path) != intact[entry.path]:
+            elif entry.path not in intact or status_of(entry.path) != intact[entry.path]:
                 yield entry.path
 
 

@@ -9,8 +9,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from vbuild.container.file_status import Status, status_of
 from vbuild.container.replay import files as aspects
-from vbuild.container.replay.files import CONTENT, NAMES, Files, Status, listing_of, status_of
+from vbuild.container.replay.files import CONTENT, NAMES, Files, listing_of
 from vbuild.container.replay.footprint import Footprint
 from vbuild.container.replay.invocation import Invocation
 from vbuild.container.replay.record import Record

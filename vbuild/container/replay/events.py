@@ -8,7 +8,8 @@ import os
 import socket
 from collections.abc import Iterator
 
-from vbuild.container.replay.files import CONTENT, SIZE, TIME, TYPE, Status
+from vbuild.container.file_status import Status
+from vbuild.container.replay.files import CONTENT, SIZE, TIME, TYPE
 
 # These have a real path and its status. They say how much of it the process saw.
 LOOKS = {"t": (TYPE,), "s": (TYPE, SIZE, TIME), "r": (TYPE, SIZE, TIME, CONTENT)}

@@ -7,8 +7,8 @@ import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
+from vbuild.container.file_status import Status, from_stat
 from vbuild.protocol.files import content_id, short_digest, stream_digest
 from vbuild.protocol.redact import Redactor
 
@@ -19,37 +19,6 @@ Fact = str | int | None
 _CLOCK_REALTIME_COARSE = 5
 _SLOW_TO_HASH = 2**20
 SECOND = 10**9
-
-
-class Status(NamedTuple):
-    mode: int
-    links: int
-    size: int
-    mtime: int
-    ctime: int
-    inode: int
-    target: str = ""
-
-    @property
-    def is_file(self) -> bool:
-        return stat.S_ISREG(self.mode)
-
-    @property
-    def is_folder(self) -> bool:
-        return stat.S_ISDIR(self.mode)
-
-
-def _status(found: os.stat_result, target: str = "") -> Status:
-    times = found.st_mtime_ns, found.st_ctime_ns
-    return Status(found.st_mode, found.st_nlink, found.st_size, *times, found.st_ino, target)
-
-
-def status_of(path: str) -> Status | None:
-    try:
-        found = os.lstat(path)
-        return _status(found, os.readlink(path) if stat.S_ISLNK(found.st_mode) else "")
-    except OSError:
-        return None
 
 
 def folder_of(path: str) -> str:
@@ -152,7 +121,7 @@ class Files:
         try:
             with Path(path).open("rb", buffering=0) as file:
                 digest = content_id(stream_digest(file))
-                if _status(os.fstat(file.fileno())) != status:
+                if from_stat(os.fstat(file.fileno())) != status:
                     return None
                 if self.secrets and status.size:
                     with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:

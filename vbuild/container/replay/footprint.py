@@ -4,7 +4,8 @@ import stat
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from vbuild.container.replay.files import Fact, Status, folder_of, names_fact
+from vbuild.container.file_status import Status
+from vbuild.container.replay.files import Fact, folder_of, names_fact
 
 
 @dataclass

@@ -6,12 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from vbuild.container.replay.files import (
-    Fact,
-    Files,
-    Status,
-    status_of,
-)
+from vbuild.container.file_status import Status, status_of
+from vbuild.container.replay.files import Fact, Files
 
 NINJA_LOG = "/.ninja_log"
 

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
+from vbuild.container.file_status import Status, status_of
 from vbuild.container.replay.commands import Command
 from vbuild.container.replay.files import (
     ASPECTS,
@@ -13,10 +14,8 @@ from vbuild.container.replay.files import (
     SECOND,
     Fact,
     Files,
-    Status,
     folder_of,
     names_in,
-    status_of,
 )
 from vbuild.container.replay.footprint import Footprint
 from vbuild.container.replay.invocation import Invocation

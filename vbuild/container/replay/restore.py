@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from vbuild.container.replay.files import SECOND, Files, status_of, wait_until_after
+from vbuild.container.file_status import status_of
+from vbuild.container.replay.files import SECOND, Files, wait_until_after
 from vbuild.container.replay.record import NINJA_LOG, Output, Record
 from vbuild.protocol.files import remove
 

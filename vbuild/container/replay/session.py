@@ -36,6 +36,9 @@ from vbuild.container.replay.restore import Content, restore
 from vbuild.container.replay.store import Store
 
 _MOST_COMMANDS, _DESCRIPTORS_OF_A_COMMAND = 1000, 16
+# Hold this to start a process. Until that has begun its program, it has a copy of each open
+# descriptor, and a restored program that is open for writing cannot run.
+SPAWNING = threading.Lock()
 
 
 @dataclass
@@ -59,9 +62,6 @@ class Session:
         self.tally = Tally()
         self.outermost: dict[str, Command] = {}
         """By the name that `wrap` was given."""
-        self.spawning = threading.Lock()
-        """Hold this to start a process. Until that has begun its program, it has a copy of each
-        open descriptor, and a restored program that is open for writing cannot run."""
         self._files, self.store, self._image = files, store, image
         self._listener, self._running = listener or Listener(), Running(files)
         self._folder, self._programs = folder, programs
@@ -219,7 +219,7 @@ class Session:
             command.block_all("could not be replayed")
             write_all(streams[2], f"vbuild: error: {error}\n".encode(errors="replace"))
             return 1
-        with self.spawning:
+        with SPAWNING:
             self.tally.replayed += record.commands
         self._running.release(command)
         try:
@@ -249,7 +249,7 @@ class Session:
         channel, theirs = socket.socketpair()
         descriptors = theirs.fileno(), stub.fileno()
         arguments = self._observer("attach", pid, *descriptors, int(not command.outer))
-        with theirs, self.spawning:
+        with theirs, SPAWNING:
             null = subprocess.DEVNULL
             observing.enter_context(
                 subprocess.Popen(arguments, stdin=null, stdout=null, pass_fds=descriptors, env={})

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from vbuild.container.replay.files import Files, Status, status_of
+from vbuild.container.file_status import Status, status_of
+from vbuild.container.replay.files import Files
 from vbuild.protocol.files import remove
 
 _SMALLEST = 2**18

@@ -14,8 +14,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from vbuild.container.file_status import status_of
 from vbuild.container.replay import wheel_blobs
-from vbuild.container.replay.files import CONTENT, Files, status_of
+from vbuild.container.replay.files import CONTENT, Files
 from vbuild.container.replay.record import Output, Record
 from vbuild.container.replay.restore import Content
 from vbuild.container.replay.spares import Spares

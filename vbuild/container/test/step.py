@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 import zipfile
@@ -11,13 +10,12 @@ from pathlib import Path
 from vbuild.container import loading
 from vbuild.container.arguments import gpu_archs
 from vbuild.container.companions import check_companions
-from vbuild.container.handover import FINDINGS_FILE
 from vbuild.container.paths import BIN, OUT, PYTHON, driver_stubs, site_packages
 from vbuild.container.reporting import StepError, reports_to_vbuild, warn
 from vbuild.container.test.installed import InstalledWheel
 from vbuild.container.test.project_tests import run_project_tests
 from vbuild.protocol.files import only_wheel
-from vbuild.protocol.settings import WARNINGS_FILE, CheckSettings
+from vbuild.protocol.settings import FINDINGS_FILE, WARNINGS_FILE, CheckSettings
 from vbuild.wheelcheck import checks
 from vbuild.wheelcheck.contents import Contents
 from vbuild.wheelcheck.device_code import names_of
@@ -52,9 +50,11 @@ def test() -> None:
         warn(text)
     if findings.problems:
         raise StepError(f"{wheel.name} failed its checks:\n{explain(findings.problems)}")
-    OUT.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(wheel, OUT / wheel.name)
+    (OUT / "passed").mkdir(parents=True)
     (OUT / WARNINGS_FILE).write_text(json.dumps(warnings))
+    # Otherwise BuildKit would wait until these copies are on the disk.
+    for path in unpacked.values():
+        path.unlink(missing_ok=True)
 
 
 def _install(wheel: Path) -> str | None:

@@ -22,7 +22,7 @@ from vbuild.container.compile.backend import Backend
 from vbuild.container.compile.fresh_build import FreshBuild, RestartError
 from vbuild.container.compile.shards import placeholders, shares
 from vbuild.container.compile.shards.placeholders import Compile
-from vbuild.container.paths import OUT
+from vbuild.container.paths import BUILT
 from vbuild.container.reporting import StepError, send, warn
 from vbuild.protocol import exports
 from vbuild.protocol.arguments import RunArguments, RunLimits, Shard
@@ -111,8 +111,8 @@ def _survey(
     backend.install_requirements(backend.requires(config))
     build.env[placeholders.VARIABLE] = "1"
     try:
-        OUT.mkdir(parents=True, exist_ok=True)
-        backend.build_wheel(OUT, config)
+        BUILT.mkdir(exist_ok=True)
+        backend.build_wheel(BUILT, config)
     except StepError as error:
         return backend, error
     return backend, None
