@@ -7,8 +7,8 @@ from pathlib import Path
 from benchmarks.common import run
 from benchmarks.projects import GPU_ARCHS
 from tests.support.running import BUILDER, image
-from vbuild.manifest import catalog
-from vbuild.protocol import gpu
+from vbuild.common.protocol import gpu
+from vbuild.core.manifest import catalog
 
 VERSION = "4.4.0"
 _IMAGE = "vbuild-benchmark-peer"

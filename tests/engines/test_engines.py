@@ -154,7 +154,7 @@ def test_a_prune_leaves_another_projects_build_and_the_tool_layers_alone(tmp_pat
     running.finish()
     assert "=>" not in build(other).err
     again = build(ours.set_value(2))
-    assert again.target["cache_misses"] == 2 and "=> vbuild-tools" not in again.err
+    assert again.target["cache_misses"] == 2 and "=> base" not in again.err
 
 
 def process_ids(command):

@@ -4,8 +4,8 @@ import pytest
 
 from tests import rig
 from tests.support.projects import RUN
-from vbuild.engine import cache_records
-from vbuild.engine.discovery import find_builders
+from vbuild.core.engine import cache_records
+from vbuild.core.engine.discovery import find_builders
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import projects
 from tests.support.running import build, docker, image, start, value_of, vbuild
-from vbuild.wheelcheck import packing
+from vbuild.common.wheelcheck import packing
 
 VARIABLES = {
     "CUDA_VERSION": "13.0.3",

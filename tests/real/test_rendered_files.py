@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -22,6 +23,7 @@ from tests.support.running import (
     vbuild,
     without_vbuild,
 )
+from vbuild.common.protocol.programs import program_files
 
 AWKWARD = """a "b" 'c' $HOME ${PATH} %{x} $(id) `id` \\ é\nEOF\nnext line"""
 
@@ -57,7 +59,8 @@ def test_plain_build_and_plain_bake_give_vbuilds_wheel_and_values_stay_text(tmp_
     seen = f"{AWKWARD}|{AWKWARD}|{one_line}|12.9 80-real {{unknown}}|set up|0|"
     assert member(ours, "seen.txt") == seen
     vbuild(project, "render")
-    assert not steps_run(build(project, "--out-dir", tmp_path / "ours").err)
+    again = build(project, "--out-dir", tmp_path / "again")
+    assert "nothing ran" in again.err and again.wheel.read_bytes() == ours.read_bytes()
     assert plain_bake(project, "cu129-cp312-x86_64").read_bytes() == ours.read_bytes()
     (project / "docker/docker-bake.json").unlink()
     plain_build(project.root, BUILDER, tmp_path / "plain")
@@ -134,15 +137,89 @@ def test_a_template_block_copies_and_mounts_project_files(tmp_path):
     assert "\na\n2\nc\n" in member(build(project).wheel, "seen.py")
 
 
-@pytest.fixture
-def release(tmp_path):
-    """The command of the release that fixed format 1."""
-    command = ["git", "-C", REPOSITORY, "archive", "fe3ae8a", "vbuild", "templates"]
+def vbuild_of(commit, tmp_path):
+    command = ["git", "-C", REPOSITORY, "archive", commit, "vbuild", "templates"]
     if (done := subprocess.run(command, capture_output=True)).returncode:
         pytest.skip("needs the repository's history")
     (folder := tmp_path / "release").mkdir()
     subprocess.run(["tar", "-xC", folder], input=done.stdout, check=True)
     return {"env": {"PYTHONPATH": str(folder)}}
+
+
+@pytest.fixture
+def release(tmp_path):
+    """The command of the release that fixed format 1."""
+    return vbuild_of("fe3ae8a", tmp_path)
+
+
+def test_the_changelogs_steps_bring_a_rendered_tree_up_to_date(tmp_path):
+    project = projects.setuptools(tmp_path / "project").configure(cuda={"12.9": {}})
+    fresh = project.checkout(tmp_path / "fresh")
+    vbuild(project, "render", **vbuild_of("329cf4f", tmp_path))
+    assert "--force" in vbuild(project, "render", code=2).err
+    vbuild(project, "render", "--force")
+    for name in ("vbuild.programs", ".gitattributes"):
+        (project / "docker" / name).unlink()
+    vbuild(fresh, "render")
+    subprocess.run(["diff", "-r", project.root, fresh.root], check=True)
+
+
+def test_plain_docker_takes_vbuild_from_ci_install_and_refuses_another_release(tmp_path):
+    project = projects.setuptools(tmp_path / "project")
+    (served := tmp_path / "served").mkdir()
+    pypi.write_wheel(served, "vbuild", "1", program_files())
+    pypi.write_wheel(served, "vbuild", "2", {**program_files(), "vbuild/container/new.py": ""})
+    project.write({"tools/a": ""})
+    shutil.copy(served / "vbuild-1-py3-none-any.whl", project / "tools")
+
+    def built_with(install, stage="vbuild-programs"):
+        vbuild(project.configure(ci={"install": install}), "render")
+        assert not list(project.root.glob("docker/*.gz"))
+        return plain_build(
+            project.root, CPU_BUILDER, "type=cacheonly", f"--target={stage}", check=False
+        )
+
+    with pypi.serve(served) as host:
+        assert not built_with(f"http://{host}/vbuild/vbuild-1-py3-none-any.whl", "wheel").returncode
+        other = built_with(f"http://{host}/vbuild/vbuild-2-py3-none-any.whl")
+    said = r"(?m)^#\d+ [\d.]+ What ci.install names is not of the vbuild that rendered this file"
+    assert other.returncode and re.search(said, other.stderr)
+    assert not built_with("tools/vbuild-1-py3-none-any.whl").returncode
+
+
+@pytest.mark.slow
+def test_a_vbuild_from_git_writes_its_own_commit_and_plain_docker_installs_that(tmp_path):
+    source = projects.setuptools(tmp_path / "source")
+    (source / "setup.py").unlink()
+    for name in ("vbuild", "templates"):
+        shutil.copytree(REPOSITORY / name, source / name)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(REPOSITORY / name, source / name)
+    source.commit().git("update-server-info")
+    project = projects.setuptools(tmp_path / "project")
+    (project / "versions.json").unlink()
+    with pypi.serve(source.root) as host:
+        install = [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--no-deps",
+            "--target",
+            tmp_path / "lib",
+        ]
+        subprocess.run([*install, f"git+http://{host}/.git"], check=True)
+        for words in (["init", "--cpu"], ["render"]):
+            vbuild(project, *words, env={"PYTHONPATH": str(tmp_path / "lib")})
+        commit = source.git("rev-parse", "HEAD").strip()
+        assert f"git+http://{host}/.git@{commit}" in (project / "versions.json").read_text()
+        assert not list(project.root.glob("docker/*.gz"))
+        plain_build(project.root, CPU_BUILDER, tmp_path / "out")
+    assert value_of(next(tmp_path.glob("out/*.whl"))) == 1
+
+
+def test_the_example_builds_with_the_programs_of_this_tree():
+    plain_build(REPOSITORY, BUILDER, "type=cacheonly", "--target=vbuild-settings")
 
 
 def test_what_the_first_release_wrote_and_exported_still_works(tmp_path, release):
@@ -200,9 +277,10 @@ def test_a_new_vbuild_reinstalls_nothing(tmp_path):
         file.write(f"# {project.name}\n")
     with pypi.serve(index) as host:
         flag = f"--torch-index-url=http://{host}"
-        assert "=> torch: install torch" in build(project, flag).err
+        assert "=> vbuild-setup: install torch" in build(project, flag).err
         log = build(project, flag, env={"PYTHONPATH": str(tmp_path / "newer")}).err
-    assert "vbuild-step build" in log and ": install " not in log
+    assert "vbuild-step build" in log
+    assert re.findall(r"=> ([\w-]+): install ", log) == ["vbuild-programs"]
 
 
 def test_an_edit_to_the_test_command_compiles_nothing(tmp_path):

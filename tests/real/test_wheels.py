@@ -25,7 +25,7 @@ from tests.support.running import (
     value_of,
     vbuild,
 )
-from vbuild.dockerfile import inject_locks
+from vbuild.core.dockerfile import inject_locks
 
 
 def device_code(wheel):

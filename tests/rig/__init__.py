@@ -1,6 +1,6 @@
 """A private Docker engine with stand-in images, for hosts that have neither.
 
-These names are for tests and benchmarks. docs/testing.md describes them.
+These names are for tests and benchmarks.
 """
 
 from .client import docker_config

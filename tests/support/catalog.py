@@ -12,7 +12,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from tests.support import pypi
-from vbuild.manifest import catalog, values
+from vbuild.core.manifest import catalog, values
 
 
 def published(file_names):

@@ -11,14 +11,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from vbuild.dockerfile import inject_locks, parse
-from vbuild.errors import InputError
-from vbuild.manifest import load_manifest
-from vbuild.plan import all_targets
-from vbuild.project import read_project
-from vbuild.render import render_files
-from vbuild.wheelcheck import fatbin
-from vbuild.wheelcheck.elf import read_binary
+from vbuild.common.wheelcheck import fatbin
+from vbuild.common.wheelcheck.elf import read_binary
+from vbuild.core.dockerfile import inject_locks, parse
+from vbuild.core.errors import InputError
+from vbuild.core.manifest import load_manifest
+from vbuild.core.plan import all_targets
+from vbuild.core.project import read_project
+from vbuild.core.render import render_files
 
 FULL = {
     "format": 1,

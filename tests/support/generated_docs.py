@@ -2,16 +2,14 @@
 
 import json
 import re
-import subprocess
 from typing import get_args
 
 import click
 
 from tests.support.projects import REPOSITORY
-from tests.support.running import VBUILD
 from vbuild import cli
-from vbuild.manifest import catalog
-from vbuild.manifest.models import CiStep, Document, Image, Model, NamedImage, Settings
+from vbuild.core.manifest import catalog
+from vbuild.core.manifest.models import CiStep, Document, Image, Model, NamedImage, Settings
 
 DOCS = REPOSITORY / "docs"
 _SECTION = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -46,17 +44,31 @@ def _options(command):
     for option in command.params:
         if isinstance(option, click.Option) and not option.hidden:
             usage = option.get_help_record(click.Context(command))[0]
-            yield f"`{usage}`", option.help, f"`{option.envvar}`" if option.envvar else ""
+            yield f"`{usage}`" + (f", `${option.envvar}`" if option.envvar else ""), option.help
 
 
-def _commands():
+def _leaves():
     for name in cli.COMMANDS:
         command = cli.cli.get_command(None, name)
         for own in getattr(command, "commands", {"": command}).values():
-            title = name if own is command else f"{name} {own.name}"
-            arguments = " ".join(own.collect_usage_pieces(click.Context(own))[1:])
-            yield f"### `{f'vbuild {title} {arguments}'.strip()}`\n\n{own.help.splitlines()[0]}\n\n"
-            yield _table(("option", "meaning", "variable"), _options(own)) + "\n"
+            yield (name if own is command else f"{name} {own.name}"), own
+
+
+def _commands():
+    """An option that several commands have stands once, with the others of the same commands."""
+    users = {}
+    for name, command in _leaves():
+        for row in _options(command):
+            users.setdefault(row, []).append(name)
+    for name, command in _leaves():
+        arguments = " ".join(command.collect_usage_pieces(click.Context(command))[1:])
+        yield f"### `{f'vbuild {name} {arguments}'.strip()}`\n\n{command.help.splitlines()[0]}\n\n"
+        if rows := [row for row, names in users.items() if names == [name]]:
+            yield _table(("option", "meaning"), rows) + "\n"
+    for names in dict.fromkeys(tuple(names) for names in users.values() if len(names) > 1):
+        yield f"### Options of {', '.join(f'`{name}`' for name in names)}\n\n"
+        rows = [row for row, own in users.items() if tuple(own) == names]
+        yield _table(("option", "meaning"), rows) + "\n"
 
 
 def _releases():
@@ -66,18 +78,12 @@ def _releases():
         yield name, "{} to {}".format(*release.gcc), *gpus
 
 
-def _graph():
-    command = [*VBUILD, "graph", "docker/Dockerfile", "--format=mermaid"]
-    return f"```mermaid\n{subprocess.check_output(command, cwd=REPOSITORY, text=True)}```\n"
-
-
 _KEY_HEADER = ("key", "default", "meaning")
 _SECTIONS = {
     "top-level": lambda: _table(_KEY_HEADER, _keys(Document, skip=Settings.model_fields)),
     "settings": lambda: _table(_KEY_HEADER, _keys(Settings)),
     "catalog": lambda: _table(("CUDA", "GCC", "GPUs on x86_64", "GPUs on aarch64"), _releases()),
     "commands": lambda: "".join(_commands()),
-    "graph": _graph,
 }
 
 

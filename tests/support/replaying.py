@@ -10,13 +10,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from vbuild.common.protocol.files import short_digest
+from vbuild.common.protocol.redact import Redactor
 from vbuild.container.replay.files import Files, Places, file_clock
 from vbuild.container.replay.following import Listener
 from vbuild.container.replay.session import Session
 from vbuild.container.replay.spares import Spares
 from vbuild.container.replay.store import Store
-from vbuild.protocol.files import short_digest
-from vbuild.protocol.redact import Redactor
 
 FIXED_TIME = 1577836800
 ENV = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "LC_ALL": "C"}

@@ -9,7 +9,7 @@ import time
 import zipfile
 from pathlib import Path
 
-from vbuild.plan import mirrored
+from vbuild.core.plan import mirrored
 
 VBUILD = [sys.executable, "-m", "vbuild"]
 BUILDER = "pytorch/manylinux2_28-builder:cuda12.9"
@@ -77,7 +77,7 @@ class Process:
 
 def steps_run(log):
     """Without the layers that all tests share. A busy engine makes those again at times."""
-    shared = ("vbuild-tools:", "vbuild-programs:", "base:", "vbuild-toolchain:")
+    shared = ("vbuild-programs:", "vbuild-settings:", "base:", "vbuild-toolchain:")
     steps = (line.partition("=> ")[2] for line in log.splitlines() if "=> " in line)
     return [step for step in steps if not step.startswith(shared)]
 

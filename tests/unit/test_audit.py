@@ -10,12 +10,12 @@ import zipfile
 import pytest
 
 from tests.support.fuzz import fatbin_of, mangle_bytes
-from vbuild.protocol.gpu import GpuArch, parse_list
-from vbuild.wheelcheck import archive as wheels
-from vbuild.wheelcheck import fatbin, packing
-from vbuild.wheelcheck.checks import Expected, check_wheel
-from vbuild.wheelcheck.elf import read_binary
-from vbuild.wheelcheck.findings import Mode, explain
+from vbuild.common.protocol.gpu import GpuArch, parse_list
+from vbuild.common.wheelcheck import archive as wheels
+from vbuild.common.wheelcheck import fatbin, packing
+from vbuild.common.wheelcheck.checks import Expected, check_wheel
+from vbuild.common.wheelcheck.elf import read_binary
+from vbuild.common.wheelcheck.findings import Mode, explain
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
 TAG = "manylinux_2_28_x86_64"

@@ -2,9 +2,9 @@
 
 import pytest
 
+from vbuild.common.protocol.gpu import parse_list
+from vbuild.common.wheelcheck.fatbin import name_of
 from vbuild.container.compile.calls import Calls, device_code, native_flags
-from vbuild.protocol.gpu import parse_list
-from vbuild.wheelcheck.fatbin import name_of
 
 
 @pytest.mark.parametrize(

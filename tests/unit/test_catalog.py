@@ -5,10 +5,10 @@ import pytest
 from tests.support.catalog import differences, published
 from vbuild.container.compile.toolchain import check_gcc_version
 from vbuild.container.reporting import StepError
-from vbuild.manifest import catalog, load_manifest
-from vbuild.plan import all_targets
-from vbuild.project import read_project
-from vbuild.render.settings import target_settings
+from vbuild.core.manifest import catalog, load_manifest
+from vbuild.core.plan import all_targets
+from vbuild.core.project import read_project
+from vbuild.core.render.settings import target_settings
 
 
 @pytest.mark.parametrize(

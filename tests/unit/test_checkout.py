@@ -8,14 +8,14 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.projects import Project
+from vbuild.common.protocol.checkout import Checkout
+from vbuild.common.protocol.files import PACKS, remove
 from vbuild.container import sources
 from vbuild.container.compile import downloads, repositories
 from vbuild.container.compile.workspace import Workspace
-from vbuild.project import checkout as host
-from vbuild.project.context import read_context
-from vbuild.project.packs import write_packs
-from vbuild.protocol.checkout import Checkout
-from vbuild.protocol.files import PACKS, remove
+from vbuild.core.project import checkout as host
+from vbuild.core.project.context import read_context
+from vbuild.core.project.packs import write_packs
 
 QUESTIONS = """
 git rev-parse HEAD --abbrev-ref HEAD --show-prefix --is-shallow-repository --is-inside-work-tree

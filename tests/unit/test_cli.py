@@ -8,11 +8,11 @@ from rich.console import Console
 
 from tests.support.running import VBUILD
 from vbuild import __version__, cli
-from vbuild.pin import with_digests
-from vbuild.project.git import web_address
-from vbuild.report.live import LiveDisplay
-from vbuild.report.results import TargetResult
-from vbuild.report.rows import Row
+from vbuild.commands.pin import with_digests
+from vbuild.core.project.git import web_address
+from vbuild.core.report.live import LiveDisplay
+from vbuild.core.report.results import TargetResult
+from vbuild.core.report.rows import Row
 
 
 @pytest.mark.parametrize("command", ["", *cli.COMMANDS, "cache list", "cache prune"])

@@ -1,18 +1,20 @@
-"""The docs against the code. A `build` is run dry, and what needs Docker stops at its absence."""
+"""The docs against the code. A `build` is run dry, and tests/real runs what needs Docker."""
 
 import json
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from importlib.metadata import version
 
+import click
 import pytest
 
 from tests.support import generated_docs, pypi, vllm
 from tests.support.fuzz import FULL
 from tests.support.projects import REPOSITORY
+from vbuild import cli
+from vbuild.common.wheelcheck import packing
 
 PAGES = {
     path: path.read_text() for path in (REPOSITORY / "README.md", *generated_docs.DOCS.glob("*.md"))
@@ -76,8 +78,19 @@ def test_every_manifest_renders_and_meets_the_schema(project, vbuild):
     assert len(MANIFESTS) > 3
 
 
-@pytest.mark.parametrize("line", COMMANDS)
-def test_every_command_runs(line, project, vbuild, monkeypatch):
+NEED_DOCKER = [c for c in COMMANDS if c.split()[1] in ("pin", "cache", "doctor", "shell", "test")]
+
+
+@pytest.mark.parametrize("line", NEED_DOCKER)
+def test_every_command_that_needs_docker_has_the_flags_that_are_shown(line):
+    command, words = cli.cli, shlex.split(line)[1:]
+    while isinstance(command, click.Group):
+        command = command.get_command(None, words.pop(0))
+    assert command.make_context(command.name, words).args == []
+
+
+@pytest.mark.parametrize("line", [line for line in COMMANDS if line not in NEED_DOCKER])
+def test_every_other_command_runs(line, project, vbuild):
     words = shlex.split(line)[1:]
     project.configure(profiles={"nightly": {}}, image={"repository": "example.com/mod"})
     if "--variant" in words or "--package" in words or "--image-name" in words:
@@ -88,9 +101,7 @@ def test_every_command_runs(line, project, vbuild, monkeypatch):
     project.write(
         {"docker/Dockerfile.own": "FROM scratch AS build\n", "token.txt": "", "ca.pem": ""}
     )
-    project.write(
-        {f"{folder}/mod-1.0-py3-none-any.whl": "" for folder in ("dist", "released")}
-    ).commit()
+    project.commit()
     if words[0] == "build" and "--torch" in words:
         project.configure(torch=["2.9.1", "2.10.0"])
     if words[0] == "init":
@@ -98,21 +109,12 @@ def test_every_command_runs(line, project, vbuild, monkeypatch):
     if words[0] == "graph" or "--check" in words:
         vbuild("render")
     if words[0] == "index":
-        (project / "dist/mod-1.0-py3-none-any.whl").unlink()
-        for label in ("cu129", "cpu"):
-            pypi.write_wheel(project / "dist", project.name, f"1.0+{label}", {})
-    words = [word.replace("/opt/venv/bin/python", sys.executable) for word in words]
-    if sys.executable in words:
-        project.configure(python=[f"{sys.version_info[0]}.{sys.version_info[1]}"])
-    # With no GPU to be seen, a test stops as the others do.
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    needs_docker = words[0] in ("pin", "cache", "doctor", "shell", "test")
-    if needs_docker:
-        (project.root.parent / "git").symlink_to(shutil.which("git"))
-        monkeypatch.setenv("PATH", str(project.root.parent))
+        pypi.write_release(project / "dist", "1.0", ("cu129", "cpu"), project.name)
     if words[0] == "audit":
-        words = [word.replace("*", "mod-1.0-py3-none-any") for word in words]
-        done = vbuild(*words, code=2)
-        assert "not a valid zip" in done.out + done.err
-    else:
-        vbuild(*words, *(["--dry-run"] if words[0] == "build" else []), code=3 * needs_docker)
+        made = pypi.write_release(project / "made", "1.0", [""]) / "mod-1.0-py3-none-any.whl"
+        for folder in (project / "dist", project / "released"):
+            folder.mkdir()
+            # This gives it a RECORD with hashes.
+            packing.retag(made, "any", folder)
+        words = [word.replace("*", made.stem) for word in words]
+    vbuild(*words, *(["--dry-run"] if words[0] == "build" else []))

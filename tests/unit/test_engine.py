@@ -15,25 +15,25 @@ from unittest.mock import Mock
 
 import pytest
 
-from vbuild import doctor
-from vbuild.build.scheduling.builders import assign_builders
-from vbuild.engine import images, joining
-from vbuild.engine.builder import Builder
-from vbuild.engine.capacity import (
+from vbuild.commands import doctor
+from vbuild.common.protocol.limits import Cgroups, physical_memory
+from vbuild.core.engine import images, joining
+from vbuild.core.engine.builder import Builder
+from vbuild.core.engine.capacity import (
     Capacity,
     count_cpuset,
     limit_by_container,
     limit_by_daemon,
     limit_by_pod,
 )
-from vbuild.engine.discovery import find_builders
-from vbuild.engine.events import EventReader, Step
-from vbuild.engine.failures import SolveError, explain
-from vbuild.engine.solve import Request, solve
-from vbuild.errors import EngineError
-from vbuild.manifest import load_manifest
-from vbuild.plan import all_targets
-from vbuild.protocol.limits import Cgroups, physical_memory
+from vbuild.core.engine.discovery import find_builders
+from vbuild.core.engine.events import EventReader, Step
+from vbuild.core.engine.failures import SolveError, explain
+from vbuild.core.engine.solve import Request, solve
+from vbuild.core.errors import EngineError
+from vbuild.core.jobs.builders import assign_builders
+from vbuild.core.manifest import load_manifest
+from vbuild.core.plan import all_targets
 
 HERE = Builder("here", "docker", [], [], Capacity(), "here", {})
 
@@ -66,7 +66,7 @@ def test_no_docker(command, project, vbuild, monkeypatch):
 )
 def test_a_docker_that_cannot_build(body, message, project, vbuild, monkeypatch, tmp_path):
     fake_docker(tmp_path, monkeypatch, body)
-    monkeypatch.setattr("vbuild.engine.client.find_docker", lambda: ["docker"])
+    monkeypatch.setattr("vbuild.core.engine.client.find_docker", lambda: ["docker"])
     assert message in vbuild("build", code=3).err
 
 
@@ -175,7 +175,7 @@ def test_the_two_streams_of_a_step_keep_their_lines_apart():
 def test_only_a_transient_error_is_tried_again(
     error, failures, runs, succeeds, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("vbuild.engine.solve._PAUSE_SECONDS", 0)
+    monkeypatch.setattr("vbuild.core.engine.solve._PAUSE_SECONDS", 0)
     script = f"echo >>{tmp_path}/runs; [ $(wc -l <{tmp_path}/runs) -gt {failures} ] && exit 0\n"
     docker = ["sh", "-c", f"{script}echo 'ERROR: {error}' >&2; exit 1"]
     builder = Builder("here", "docker", docker, [], Capacity(), "here", {})

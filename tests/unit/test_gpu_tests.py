@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.support import pypi
-from vbuild.errors import EngineError
-from vbuild.protocol.gpu import GpuArch
-from vbuild.testing.fit import check_fit
-from vbuild.testing.gpus import Gpu
+from vbuild.commands.testing.fit import check_fit
+from vbuild.commands.testing.gpus import Gpu
+from vbuild.common.protocol.gpu import GpuArch
+from vbuild.core.errors import EngineError
 
 PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
 OWN_PACKAGES = ("--host", f"--python={sys.executable}")
@@ -26,7 +26,7 @@ def machine(project, tmp_path, monkeypatch):
     files = {"mod/__init__.py": "FROM_WHEEL = True", "mod/kernel.ptx": ".target sm_80\n"}
     for label in ("cu129", "cpu"):
         pypi.write_wheel(project / "dist", project.name, f"1.0+{label}", files)
-    monkeypatch.setattr("vbuild.testing.gpus._from_library", lambda driver: None)
+    monkeypatch.setattr("vbuild.commands.testing.gpus._from_library", lambda driver: None)
     monkeypatch.setenv("PATH", f"{tmp_path}:{Path(sys.executable).parent}:/usr/bin:/bin")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
@@ -167,10 +167,11 @@ HOOK_FAILED = "error running prestart hook #0: exit status 1, stderr: Auto-detec
 def refused(machine, vbuild, tmp_path, monkeypatch):
     """What `vbuild test` says on a GeForce with driver 570, if `docker run` fails like this."""
     machine("NVIDIA GeForce RTX 4090, 570.86, 8.9")
-    monkeypatch.setattr("vbuild.testing.runner.check_fit", lambda *_: None)
+    monkeypatch.setattr("vbuild.commands.testing.runner.check_fit", lambda *_: None)
     docker = ["sh", "-c", f"cat {tmp_path}/error >&2; exit 125"]
     monkeypatch.setattr(
-        "vbuild.testing.in_container.throwaway_image", lambda *_: nullcontext((docker, "image"))
+        "vbuild.commands.testing.in_container.throwaway_image",
+        lambda *_: nullcontext((docker, "image")),
     )
 
     def run(error):

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from vbuild import caches
-from vbuild.build.rendered import staging
-from vbuild.build.scheduling.output import copy_atomically
-from vbuild.errors import BuildError
-from vbuild.host import state
-from vbuild.host.claims import live_claims, lock_folder, new_claim, stake
-from vbuild.host.locks import Locks
-from vbuild.host.stop import Stop, Stopped
-from vbuild.manifest import load_manifest
-from vbuild.project import read_project
+from vbuild.commands import caches
+from vbuild.core.errors import BuildError
+from vbuild.core.host import state
+from vbuild.core.host.claims import live_claims, lock_folder, new_claim, stake
+from vbuild.core.host.locks import Locks
+from vbuild.core.host.stop import Stop, Stopped
+from vbuild.core.jobs.publishing import copy_atomically
+from vbuild.core.jobs.rendered import staging
+from vbuild.core.manifest import load_manifest
+from vbuild.core.project import read_project
 
 
 def locks(timeout=0, on_wait=print):
@@ -112,8 +112,8 @@ def test_a_waiter_is_listed_and_gets_the_lock_in_the_end(tmp_path):
 
 HOLDER = """
 import gc, sys
-from vbuild.host.locks import Locks
-from vbuild.host.stop import Stop
+from vbuild.core.host.locks import Locks
+from vbuild.core.host.stop import Stop
 gc.disable()
 held = Locks("target", 0, Stop(), print).caches("a", "here", alone=True)
 held.__enter__()

@@ -17,15 +17,18 @@ SOURCES = {
 }
 SHIPPED = {
     "protocol": {"protocol"},
-    "wheelcheck": {"protocol", "wheelcheck"},
-    "container": {"protocol", "wheelcheck", "container"},
+    "dependencies": set(),
+    "wheelcheck": {"protocol", "dependencies", "wheelcheck"},
+    "container": {"protocol", "dependencies", "wheelcheck", "container"},
 }
+# A folder imports from none that comes after it.
+FOLDERS = ["common", "core", "commands", "cli"]
 # The only host modules that may start a program. Each starts the one that is named here.
 STARTS = {
-    "vbuild.project.git": "git",
-    "vbuild.report.buildkite": "buildkite-agent",
-    "vbuild.testing.gpus": "nvidia-smi",
-    "vbuild.testing.programs": "uv",
+    "vbuild.core.project.git": "git",
+    "vbuild.core.report.buildkite": "buildkite-agent",
+    "vbuild.commands.testing.gpus": "nvidia-smi",
+    "vbuild.commands.testing.programs": "uv",
 }
 WAYS_TO_START = ("system", "popen", "exec", "spawn", "posix_spawn", "create_subprocess")
 
@@ -36,7 +39,13 @@ def nodes_of(source):
 
 
 def part_of(module):
-    return [*module.split("."), ""][1]
+    _, folder, inner, *_ = [*module.split("."), "", ""]
+    return inner if folder in ("common", "core", "commands") else folder
+
+
+def level_of(module):
+    folder = [*module.split("."), ""][1]
+    return FOLDERS.index(folder) if folder in FOLDERS else None
 
 
 def imports(module, source):
@@ -58,6 +67,8 @@ def violations(module, source):
     part = part_of(module)
     for name in imports(module, source):
         other = part_of(name) if name.startswith("vbuild") else None
+        if other and None not in (level_of(module), level_of(name)):
+            yield from [f"{module} imports {name}"] if level_of(module) < level_of(name) else []
         if part in SHIPPED and other is not None and other not in SHIPPED[part]:
             yield f"{module} runs in containers, which have no {name}"
         if part not in SHIPPED and other == "container":
@@ -67,12 +78,12 @@ def violations(module, source):
         starts = name == "subprocess" or name.partition(".")[2].startswith(WAYS_TO_START)
         if starts and part not in ("engine", *SHIPPED) and module not in STARTS:
             yield f"{module} starts a program, with {name}"
-        if part != "engine" and name.startswith(("python_on_whales", "vbuild.engine.process")):
+        if part != "engine" and name.startswith(("python_on_whales", "vbuild.core.engine.process")):
             yield f"{module} reaches Docker, with {name}"
     words = {node.value for node in nodes_of(source) if isinstance(node, ast.Constant)}
     if part != "engine" and (module in STARTS or part in SHIPPED) and "docker" in words:
         yield f"{module} starts docker"
-    calls = {node.attr for node in nodes_of(source) if isinstance(node, ast.Attribute)}
+    calls = {getattr(n.func, "attr", "") for n in nodes_of(source) if isinstance(n, ast.Call)}
     uses = {a.name for n in nodes_of(source) if isinstance(n, ast.ImportFrom) for a in n.names}
     if part != "engine" and {"ask", "query"} & (calls | uses):
         yield f"{module} runs a docker command of its own"
@@ -86,18 +97,19 @@ def test_each_part_keeps_to_its_layer():
 @pytest.mark.parametrize(
     ("module", "source"),
     [
-        ("vbuild.build.run", "from vbuild.container.compile import cargo"),
-        ("vbuild.plan", "def late():\n    import vbuild.container.paths"),
-        ("vbuild.plan", "import_module('vbuild.container.paths')"),
-        ("vbuild.wheelcheck.repair", "from vbuild.container.paths import BIN"),
-        ("vbuild.container.test", "from vbuild.errors import BuildError"),
-        ("vbuild.protocol.files", "import packaging"),
-        ("vbuild.doctor", "import subprocess"),
-        ("vbuild.doctor", "os.system('docker info')"),
-        ("vbuild.doctor", "from os import execvp"),
-        ("vbuild.doctor", "from python_on_whales import docker"),
-        ("vbuild.doctor", "from vbuild.engine.client import ask"),
-        ("vbuild.project.git", "subprocess.run(['docker', 'ps'])"),
+        ("vbuild.core.jobs.run", "from vbuild.container.compile import cargo"),
+        ("vbuild.core.plan", "from vbuild.commands.lint import run"),
+        ("vbuild.core.plan", "def late():\n    import vbuild.container.paths"),
+        ("vbuild.core.plan", "import_module('vbuild.container.paths')"),
+        ("vbuild.common.wheelcheck.repair", "from vbuild.container.paths import BIN"),
+        ("vbuild.container.test", "from vbuild.core.errors import BuildError"),
+        ("vbuild.common.protocol.files", "import packaging"),
+        ("vbuild.commands.doctor", "import subprocess"),
+        ("vbuild.commands.doctor", "os.system('docker info')"),
+        ("vbuild.commands.doctor", "from os import execvp"),
+        ("vbuild.commands.doctor", "from python_on_whales import docker"),
+        ("vbuild.commands.doctor", "from vbuild.core.engine.client import ask"),
+        ("vbuild.core.project.git", "subprocess.run(['docker', 'ps'])"),
     ],
 )
 def test_a_breach_is_found(module, source):

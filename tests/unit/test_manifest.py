@@ -4,10 +4,10 @@ import random
 import pytest
 
 from tests.support.fuzz import mangle_manifest
-from vbuild.errors import InputError
-from vbuild.manifest import from_source
-from vbuild.manifest.source import parse_source
-from vbuild.plan import all_targets
+from vbuild.core.errors import InputError
+from vbuild.core.manifest import from_source
+from vbuild.core.manifest.source import parse_source
+from vbuild.core.plan import all_targets
 
 CLEAN = {
     "format": 1,

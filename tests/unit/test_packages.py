@@ -9,11 +9,12 @@ import pytest
 from tests.support import buildkite, pypi
 from tests.support.buildkite import read_yaml
 from tests.support.projects import REPOSITORY
-from vbuild.manifest import load_manifest, merging
-from vbuild.plan import all_targets
-from vbuild.project import read_project
-from vbuild.render.settings import target_settings
-from vbuild.wheelcheck import WheelError, local_wheels
+from vbuild.common.wheelcheck import WheelError, local_wheels
+from vbuild.core.manifest import load_manifest, merging
+from vbuild.core.manifest.models import Settings
+from vbuild.core.plan import all_targets
+from vbuild.core.project import read_project
+from vbuild.core.render.settings import target_settings
 
 
 def add(project, key, more="", **settings):
@@ -174,6 +175,9 @@ def test_a_package_is_built_beside_an_own_dockerfile_only_if_it_asks(project, vb
 
 
 def test_the_manuals_list_of_what_a_package_takes_is_the_codes():
-    row = re.search(r"\| takes \|.*", (REPOSITORY / "docs/large-projects.md").read_text())[0]
-    partly = (f"{key}.{inner}" for key, own in merging._PARTLY_INHERITED.items() for inner in own)
-    assert sorted(re.findall(r"`(.+?)`", row)) == sorted([*merging._INHERITED, *partly])
+    page = (REPOSITORY / "docs/large-projects.md").read_text()
+    named = re.findall(r"`(.+?)`", re.search(r"A package takes its .*?\n- ", page, re.S)[0])
+    partly = merging._PARTLY_INHERITED
+    # These two say more about "dockerfile".
+    others = Settings.model_fields.keys() - {*merging._INHERITED, "stage", "wheel_dir"}
+    assert sorted(named) == sorted([*others, *(key for own in partly.values() for key in own)])

@@ -7,13 +7,13 @@ import zipfile
 
 import pytest
 
+from vbuild.common.protocol.files import PACKS, ZIP_EPOCH
+from vbuild.common.wheelcheck import packing
+from vbuild.common.wheelcheck.results import SMALLEST, Results
 from vbuild.container import sources
 from vbuild.container.compile import startup_hook
-from vbuild.project.context import Context
-from vbuild.project.packs import write_packs
-from vbuild.protocol.files import PACKS, ZIP_EPOCH
-from vbuild.wheelcheck import packing
-from vbuild.wheelcheck.results import SMALLEST, Results
+from vbuild.core.project.context import Context
+from vbuild.core.project.packs import write_packs
 
 
 @pytest.fixture

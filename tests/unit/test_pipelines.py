@@ -8,14 +8,14 @@ import pytest
 
 from tests.support import buildkite, github, projects
 from tests.support.buildkite import read_yaml
-from vbuild.build.release_tag import check_version
-from vbuild.build.scopes import in_scope
-from vbuild.dockerfile import cache_mounts, parse
-from vbuild.errors import BuildError
-from vbuild.render.ci.common import install_commands
-from vbuild.report.buildkite import BuildkiteDisplay
-from vbuild.report.results import TargetResult
-from vbuild.report.rows import Row
+from vbuild.core.dockerfile import cache_mounts, parse
+from vbuild.core.errors import BuildError
+from vbuild.core.jobs.release_tag import check_version
+from vbuild.core.jobs.scopes import in_scope
+from vbuild.core.render.ci.common import install_commands
+from vbuild.core.report.buildkite import BuildkiteDisplay
+from vbuild.core.report.results import TargetResult
+from vbuild.core.report.rows import Row
 
 WORKFLOW = ".github/workflows/wheels.yml"
 PUBLISHING = {"image": {"repository": "example.com/mod"}, "test": {"gpu_command": "true"}}

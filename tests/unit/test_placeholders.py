@@ -1,7 +1,7 @@
 """Names that a manifest's values may hold: placeholders, and the names of checks."""
 
 from tests.support.targets import first_target
-from vbuild.manifest import placeholders
+from vbuild.core.manifest import placeholders
 
 
 def test_placeholders_work_in_values_and_never_in_shell_text(project):

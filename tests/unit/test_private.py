@@ -5,15 +5,15 @@ import os
 
 import pytest
 
-from vbuild.build.access import Access, hide_urls
-from vbuild.build.options import Options
-from vbuild.build.own_dockerfile.strategy import OwnDockerfileStrategy
-from vbuild.build.rendered.requests import Requests
-from vbuild.build.run import Run
-from vbuild.errors import InputError
-from vbuild.manifest import load_manifest
-from vbuild.plan import all_targets
-from vbuild.project import read_project
+from vbuild.core.errors import InputError
+from vbuild.core.jobs.access import Access, hide_urls
+from vbuild.core.jobs.options import Options
+from vbuild.core.jobs.own_dockerfile.build import OwnDockerfiles
+from vbuild.core.jobs.rendered.requests import Requests
+from vbuild.core.jobs.run import Run
+from vbuild.core.manifest import load_manifest
+from vbuild.core.plan import all_targets
+from vbuild.core.project import read_project
 
 PRIVATE = {"conf/token.txt": "hunter-token", "conf/deploy.key": "hunter-key", ".netrc": "hunter-n"}
 FLAGS = {
@@ -62,7 +62,7 @@ def test_a_secret_that_the_manifest_would_copy_is_an_error(with_secrets, own_sta
 def test_an_own_dockerfile_ignores_the_secrets_and_what_it_ignored_before(with_secrets, tmp_path):
     project = with_secrets.write({"Dockerfile": "FROM scratch\n", ".dockerignore": "logs\n!conf"})
     run = new_run(project.configure(dockerfile="Dockerfile"), tmp_path / "work", **FLAGS)
-    OwnDockerfileStrategy(run, run.targets).stage()
+    OwnDockerfiles(run, run.targets).stage()
     (ignored,) = tmp_path.glob("work/dockerfiles/*/image.dockerignore")
     lines = ignored.read_text().split()
     assert lines[:2] == ["logs", "!conf"] and {*lines[2:]} == {f"/{name}" for name in PRIVATE}

@@ -5,11 +5,11 @@ import tarfile
 import pytest
 
 from tests.support import projects
-from vbuild.build.rendered.staging import stage_named_files
-from vbuild.errors import InputError
-from vbuild.project.context import read_context
-from vbuild.project.packs import write_packs
-from vbuild.protocol.files import walk
+from vbuild.common.protocol.files import walk
+from vbuild.core.errors import InputError
+from vbuild.core.jobs.rendered.staging import stage_named_files
+from vbuild.core.project.context import read_context
+from vbuild.core.project.packs import write_packs
 
 
 def packed(project, tmp_path):
@@ -33,12 +33,15 @@ def test_the_context_is_what_git_tracks_or_does_not_ignore(project, tmp_path):
     assert not [name for name in found if name.startswith((".git/", "dist", "out", "README"))]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_pyproject_from_windows_reaches_the_backend_as_utf_8(encoding, project, vbuild, tmp_path):
-    clean, text = vbuild("build", "--dry-run").out, (project / "pyproject.toml").read_text()
-    (project / "pyproject.toml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    assert vbuild("build", "--dry-run").out == clean
-    assert packed(project, tmp_path)["pyproject.toml"].decode().replace("\r", "") == text
+@pytest.mark.parametrize(
+    ("encoding", "cause"),
+    [("utf-8-sig", "byte order mark"), ("utf-16", "UTF-16"), ("utf-16-le", "UTF-16")],
+)
+def test_a_pyproject_that_no_backend_can_read_is_refused(encoding, cause, project, vbuild):
+    text = (project / "pyproject.toml").read_text()
+    (project / "pyproject.toml").write_bytes(text.encode(encoding))
+    error = vbuild("build", "--dry-run", code=2).err
+    assert "pyproject.toml" in error and cause in error
 
 
 def test_a_broken_pyproject_names_its_line(project, vbuild):

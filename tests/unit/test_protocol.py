@@ -3,26 +3,24 @@
 import io
 import json
 from dataclasses import asdict, replace
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
 from tests.support.fuzz import FULL
-from vbuild.build.scheduling.monitor import Monitor
-from vbuild.engine.events import Step
-from vbuild.engine.solve import Request
-from vbuild.manifest import load_manifest
-from vbuild.plan import all_targets
-from vbuild.project import read_project
-from vbuild.protocol import events
-from vbuild.protocol.matrix import dump_matrix, load_matrix
-from vbuild.protocol.redact import Redactor
-from vbuild.protocol.settings import RepairSettings, write_settings
-from vbuild.render.settings import target_settings
-from vbuild.report.display import Display
-from vbuild.report.results import TargetResult
-from vbuild.report.rows import Row
+from vbuild.common.protocol import events
+from vbuild.common.protocol.matrix import dump_matrix, load_matrix
+from vbuild.common.protocol.redact import Redactor
+from vbuild.common.protocol.settings import RepairSettings, write_settings
+from vbuild.core.engine.events import Step
+from vbuild.core.jobs.monitor import Monitor
+from vbuild.core.manifest import load_manifest
+from vbuild.core.plan import all_targets
+from vbuild.core.project import read_project
+from vbuild.core.render.settings import target_settings
+from vbuild.core.report.display import Display
+from vbuild.core.report.results import TargetResult
+from vbuild.core.report.rows import Row
 
 
 def every_targets_settings():
@@ -34,9 +32,9 @@ def every_targets_settings():
 def test_the_matrix_gives_each_target_its_settings_back_whatever_they_hold(project):
     script = "echo 'é \"$x\"'\nEOF\n" * 9000
     project.write({"versions.json": json.dumps({**FULL, "before_build": script})})
-    text = dump_matrix(settings := every_targets_settings())
-    assert load_matrix(text) == load_matrix(text.replace("\n", "\r\n")) == settings
-    assert max(map(len, text.split("\n"))) < 65535 and "EOF" not in text.split("\n")
+    text = json.dumps(dump_matrix(settings := every_targets_settings()))
+    assert load_matrix(json.loads(text)) == settings
+    assert text.count("EOF") == 9000, "what the targets share stands only once"
 
 
 def test_a_missing_setting_is_an_error(tmp_path):
@@ -91,6 +89,7 @@ EVENTS = [
     events.CacheStatistics(1, 2),
     events.LogClipped(),
     events.TimeLimitReached(),
+    events.WheelRejected(),
     events.RestartNeeded("cmake read a file"),
 ]
 
@@ -123,8 +122,7 @@ def test_what_is_no_event(line):
 @pytest.fixture
 def monitor():
     row, log, wait = Row(TargetResult("cpu")), io.StringIO(), Mock()
-    request, redact = Request(Path(), Path(), ""), Redactor(["hunter22"])
-    return Monitor(row, Display([row]), log, wait, redact, request), row.result, log, wait
+    return Monitor(row, Display([row]), log, wait, Redactor(["hunter22"])), row.result, log, wait
 
 
 COMPILE = Step("build", "RUN . /opt/vbuild/env.sh && vbuild-step build", started=True)

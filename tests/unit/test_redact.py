@@ -5,11 +5,11 @@ from dataclasses import fields
 
 import pytest
 
-from vbuild.build.access import Access
-from vbuild.build.options import Options
-from vbuild.engine.events import EventReader, Step
-from vbuild.protocol import events, redact
-from vbuild.protocol.redact import Redactor, mounted_secrets
+from vbuild.common.protocol import events, redact
+from vbuild.common.protocol.redact import Redactor, mounted_secrets
+from vbuild.core.engine.events import EventReader, Step
+from vbuild.core.jobs.access import Access
+from vbuild.core.jobs.options import Options
 
 TOKEN = "".join(f"{n:04x}" for n in range(100))
 

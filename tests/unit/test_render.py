@@ -1,3 +1,4 @@
+import gzip
 import json
 import re
 import resource
@@ -10,17 +11,19 @@ import pytest
 from tests.support import buildkite
 from tests.support.buildkite import read_yaml
 from tests.support.fuzz import FULL
-from vbuild.build.rendered.known_steps import words_for
-from vbuild.dockerfile import cache_mounts, parse
-from vbuild.dockerfile.context_paths import context_paths
-from vbuild.engine.events import Step
-from vbuild.render.ci.buildkite import escaped
+from vbuild.core.dockerfile import cache_mounts, parse
+from vbuild.core.dockerfile.context_paths import context_paths
+from vbuild.core.engine.events import Step
+from vbuild.core.jobs.step_names import STEP_WORDS
+from vbuild.core.render.ci.buildkite import escaped
+
+ADDRESS = "git+https://example.com/vbuild@0123abc"
 
 
 def files(project):
     folders = (project / "docker", project / ".buildkite")
     return {
-        p.relative_to(project.root): p.read_text()
+        p.relative_to(project.root): p.read_bytes()
         for f in folders
         for p in f.rglob("*")
         if p.is_file()
@@ -28,6 +31,7 @@ def files(project):
 
 
 def test_every_mount_but_the_slots_is_locked(project, vbuild):
+    project.configure(rust=True, system_packages=["a"])
     vbuild("render")
     for name in ("Dockerfile", "Dockerfile.cpu"):
         mounts = cache_mounts(parse((project / "docker" / name).read_text(), name))
@@ -85,8 +89,9 @@ def test_an_edited_file_is_neither_replaced_nor_removed_without_force(name, proj
 
 def test_a_checkout_with_crlf_is_no_edit(project, vbuild):
     vbuild("render")
-    for name, text in files(project).items():
-        (project / name).write_bytes(text.replace("\n", "\r\n").encode())
+    for name, content in files(project).items():
+        if name.suffix != ".gz":
+            (project / name).write_bytes(content.replace(b"\n", b"\r\n"))
     project.configure(cpu=None)
     assert "removed docker/Dockerfile.cpu" in vbuild("render").err
 
@@ -99,7 +104,7 @@ def test_a_rendered_dockerfile_that_the_manifest_takes_over_stays_with_what_it_n
     own = {"dockerfile": "docker/Dockerfile", "stage": "wheel", "wheel_dir": "/"}
     project.configure(cuda={"12.9": own}, cpu=None)
     vbuild("render", "--force")
-    for name in ("Dockerfile", "Dockerfile.dockerignore", "vbuild.programs"):
+    for name in ("Dockerfile", "Dockerfile.dockerignore", "targets.json", "vbuild-programs.tar.gz"):
         assert files(project)[Path("docker", name)] == before[Path("docker", name)]
     project.configure(cuda={"12.9": own, "13.0": {}})
     assert "also where vbuild would render one" in vbuild("render", "--force", code=2).err
@@ -114,7 +119,7 @@ def test_a_write_that_fails_halfway_changes_nothing(command, project, vbuild):
     before = {path: path.read_bytes() for path in project.root.rglob("*") if path.is_file()}
     # As on a full disk, a write ends early. For render, the first files are small enough.
     limit, usual = (
-        {"init": 50, "render": 15_000}[command],
+        {"init": 50, "render": 6000}[command],
         resource.getrlimit(resource.RLIMIT_FSIZE),
     )
     done = subprocess.run(
@@ -130,7 +135,7 @@ def test_a_write_that_fails_halfway_changes_nothing(command, project, vbuild):
 def test_a_file_of_the_users_is_overwritten_only_by_force(project, vbuild):
     project.write({"docker/Dockerfile": "FROM mine\n"})
     assert "did not generate docker/Dockerfile" in vbuild("render", code=2).err
-    assert list(files(project).values()) == ["FROM mine\n"]
+    assert list(files(project).values()) == [b"FROM mine\n"]
     vbuild("render", "--force")
     vbuild("render", "--check")
 
@@ -153,7 +158,7 @@ def test_one_edit_of_an_image_changes_every_entry_point(project, vbuild):
     vbuild("render")
     project.configure(cuda={"12.9": {"builder_image": "example.com/ours:1"}})
     vbuild("render")
-    assert not [name for name, text in files(project).items() if "builder:cuda12.9" in text]
+    assert not [name for name, text in files(project).items() if b"builder:cuda12.9" in text]
     texts = [(project / "docker" / name).read_text() for name in ("Dockerfile", "docker-bake.json")]
     texts += [vbuild("list").out, vbuild("build", "--dry-run").out]
     assert all("example.com/ours:1" in text for text in texts)
@@ -228,11 +233,7 @@ def test_init_and_render_add_few_files_and_the_dockerfile_shows_its_commands(
     assert len(added) <= 8 and not [path for path in added if path.suffix == ".py"]
     text = (project / "docker/Dockerfile").read_text()
     assert len(set(re.findall(r"VBUILD_\w+", text))) <= 20
-    assert all(
-        words in text for words in ("dnf install", "uv venv", "uv pip install", "/opt/python/cp")
-    )
-    attribute = project.commit().git("check-attr", "linguist-generated", "docker/vbuild.programs")
-    assert attribute.endswith(": set\n")
+    assert all(words in text for words in ("uv venv", "uv pip install", "/opt/python/cp"))
     vbuild("lint")
 
 
@@ -252,10 +253,8 @@ def test_the_default_target_has_the_name_dockerfile_unless_that_is_the_users(pro
     vbuild("render")
     assert "ARG VBUILD_TARGET=cpu-cp312-x86_64" in (project / "docker/Dockerfile").read_text()
     assert "ARG CUDA_VERSION=12.9.1" in (project / "docker/Dockerfile.cuda").read_text()
-    project.configure(cuda={}).write(
-        {"docker/Dockerfile": "FROM mine\n", "docker/.gitattributes": ""}
-    )
-    assert "add to it:\n  vbuild.programs linguist-generated" in vbuild("render").err
+    project.configure(cuda={}).write({"docker/Dockerfile": "FROM mine\n"})
+    vbuild("render")
     assert (project / "docker/Dockerfile").read_text() == "FROM mine\n"
     assert "docker/Dockerfile.cpu" in (project / "docker/docker-bake.json").read_text()
 
@@ -270,7 +269,7 @@ def test_a_target_never_inherits_the_default_targets_arguments(project, vbuild):
         for d in i.declarations
     }
     passed = set(re.findall(r"--build-arg=(\w+)=", vbuild("build", "--dry-run", "--cuda=12.9").out))
-    assert {"TORCH_VERSION", "VBUILD_INDEX_URL"} < defaults <= passed
+    assert {"TORCH_VERSION", "VBUILD_INDEX_URL"} < defaults - {"VBUILD_PROGRAMS"} <= passed
 
 
 FIND = "[tool.setuptools.packages.find]\n"
@@ -300,17 +299,18 @@ def test_init_keeps_rendered_files_from_setuptools(requires, more, files, folder
 
 
 def test_every_plain_command_of_the_templates_has_words_for_its_failure(project, vbuild):
-    packages = {"system_packages": ["a"]}
-    project.configure(torch="2.9.1", rust=True, setup={"run": "true"}, image=packages)
+    more = {"system_packages": ["a"], "setup": {"run": "true"}}
+    project.write({"lib/pyproject.toml": "[project]\nname = 'part'\n"})
+    project.configure(torch="2.9.1", rust=True, image=more, **more, ci={"install": ADDRESS})
+    project.configure(build_requires=["a @ git+ssh://a/a"], packages={"p": {"package_dir": "lib"}})
     vbuild("render")
     runs = [
         i
         for i in parse((project / "docker/Dockerfile").read_text()).instructions
         if i.keyword == "RUN"
     ]
-    plain = [run.arguments for run in runs if not re.search("vbuild-step|ldconfig", run.arguments)]
-    found = [words_for(Step("", text)) for text in plain]
-    assert all(found) and len(set(found)) == len(plain) > 15
+    names = {Step("", run.arguments).name for run in runs if "vbuild-step" not in run.arguments}
+    assert names == STEP_WORDS.keys()
 
 
 @pytest.mark.parametrize(
@@ -338,3 +338,41 @@ def test_ssh_is_installed_only_for_a_project_that_fetches_with_it(project, vbuil
     assert not installs_ssh()
     project.configure(build_requires=["private @ git+ssh://git@example.com/private.git"])
     assert installs_ssh()
+
+
+@pytest.mark.parametrize("more", [{}, {"torch": "2.9.1", "system_packages": ["a"]}])
+def test_one_cuda_variant_gives_a_short_dockerfile_and_no_copy_of_vbuild(more, project, vbuild):
+    project.configure(cpu=None, ci={"install": ADDRESS}, render={"pipeline": False}, **more)
+    vbuild("render")
+    written = {"Dockerfile", "Dockerfile.dockerignore", "docker-bake.json", "targets.json"}
+    assert {path.name for path in files(project)} == written
+    text = (project / "docker/Dockerfile").read_text()
+    assert text.count("\n") <= 200 and len(parse(text).stages) <= 14
+    assert f"ARG VBUILD_INSTALL={ADDRESS}\n" in text
+    assert not re.search("rust|cargo|runtime|ssh-clients", text, re.IGNORECASE)
+    assert ("dnf install" in text) == ("TORCH_VERSION" in text) == bool(more)
+
+
+def test_the_runtime_stages_are_only_for_a_manifest_with_an_image(project, vbuild):
+    def rendered():
+        vbuild("render")
+        groups = json.loads((project / "docker/docker-bake.json").read_text())["group"]
+        return " AS runtime\n" in (project / "docker/Dockerfile").read_text(), "images" in groups
+
+    assert rendered() == (False, False)
+    assert "--target=runtime" in vbuild("build", "--image", "--dry-run").out
+    project.configure(image={})
+    assert rendered() == (True, True)
+
+
+@pytest.mark.parametrize("install", [None, "/elsewhere/vbuild", "git+ssh://git@example.com/vbuild"])
+def test_the_programs_are_an_archive_only_if_no_builder_can_fetch_them(install, project, vbuild):
+    archive = project / "docker/vbuild-programs.tar.gz"
+    project.configure(ci={"install": install})
+    vbuild("render")
+    archive.write_bytes(gzip.compress(gzip.decompress(archive.read_bytes()), 1))
+    vbuild("render", "--check")
+    archive.write_bytes(b"damaged")
+    assert "vbuild-programs.tar.gz is stale" in vbuild("render", "--check", code=1).out
+    project.configure(ci={"install": ADDRESS})
+    assert "removed docker/vbuild-programs.tar.gz" in vbuild("render").err

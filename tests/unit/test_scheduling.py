@@ -6,32 +6,33 @@ import threading
 import time
 from dataclasses import fields
 from functools import partial
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
-from vbuild.build.options import Options
-from vbuild.build.remote_cache.layers import as_warning
-from vbuild.build.rendered.other_packages import in_compile_order, maker_of
-from vbuild.build.rendered.wheel import shared_wheel
-from vbuild.build.run import Run
-from vbuild.build.scheduling.compile_wait import CompileWait
-from vbuild.build.scheduling.job import Job
-from vbuild.build.scheduling.output import publish_ready_wheels
-from vbuild.build.scheduling.publishing import blockers
-from vbuild.build.scheduling.scheduler import Step, run_jobs
-from vbuild.engine.builder import Builder
-from vbuild.engine.capacity import Capacity
-from vbuild.errors import BuildError, EngineError, InputError, TimeLimitError
-from vbuild.host.claims import live_claims, new_claim, stake
-from vbuild.host.locks import Locks
-from vbuild.host.stop import Stop
-from vbuild.manifest import load_manifest
-from vbuild.plan import all_targets
-from vbuild.project import read_project
-from vbuild.report.display import Display
-from vbuild.report.results import TargetResult
-from vbuild.report.rows import Row
+from vbuild.core.engine.builder import Builder
+from vbuild.core.engine.capacity import Capacity
+from vbuild.core.errors import BuildError, EngineError, InputError, TimeLimitError
+from vbuild.core.host.claims import live_claims, new_claim, stake
+from vbuild.core.host.locks import Locks
+from vbuild.core.host.stop import Stop
+from vbuild.core.jobs.compile_wait import CompileWait
+from vbuild.core.jobs.job import Job
+from vbuild.core.jobs.options import Options
+from vbuild.core.jobs.publishing import blockers_of, publish_when_ready
+from vbuild.core.jobs.remote_cache.layers import as_warning
+from vbuild.core.jobs.rendered.other_packages import in_compile_order, with_wheels
+from vbuild.core.jobs.rendered.requests import Requests
+from vbuild.core.jobs.rendered.wheel import shared_wheel
+from vbuild.core.jobs.run import Run
+from vbuild.core.jobs.scheduler import Turn, run_jobs
+from vbuild.core.manifest import load_manifest
+from vbuild.core.plan import all_targets
+from vbuild.core.project import read_project
+from vbuild.core.report.display import Display
+from vbuild.core.report.results import TargetResult
+from vbuild.core.report.rows import Row
 
 PYTHONS = ["3.11", "3.12", "3.13"]
 PATTERNS = list(itertools.product([True, False], repeat=3))
@@ -48,16 +49,21 @@ def jobs(project, tmp_path):
         run.work = tmp_path
         builder = Builder("here", "docker", [], ["linux/amd64"], Capacity(), "here", {})
         rows = [Row(TargetResult(target.name)) for target in run.targets]
-        display = Display(rows)
+        display, requests = Display(rows), Requests(run, [])
         return [
-            Job(run, t, builder, row, display) for t, row in zip(run.targets, rows, strict=True)
+            Job(requests, t, builder, row, display)
+            for t, row in zip(run.targets, rows, strict=True)
         ]
 
     return make
 
 
 def run_each(jobs, build):
-    run_jobs(jobs, lambda group: [Step(job, partial(build, job, group)) for job in group])
+    def work(job):
+        with job.locked():
+            build(job)
+
+    run_jobs(jobs, lambda group: [Turn(job, work) for job in group])
 
 
 def statuses(jobs):
@@ -67,10 +73,10 @@ def statuses(jobs):
 def test_families_run_side_by_side_and_their_pythons_in_turn(jobs):
     both, order = threading.Barrier(2, timeout=10), []
 
-    def build(job, family):
+    def build(job):
         both.wait()
         order.append((job.target.family, job.target.python))
-        assert {other.target.family for other in family} == {job.target.family}
+        assert {other.target.family for other in job.group} == {job.target.family}
 
     run_each(made := jobs({"cuda": {"12.9": {}}}), build)
     for name in ("cpu-x86_64", "cu129-x86_64"):
@@ -83,7 +89,7 @@ def test_families_run_side_by_side_and_their_pythons_in_turn(jobs):
     [(False, ["ok", "failed", "skipped"]), (True, ["ok", "failed", "ok"])],
 )
 def test_a_failure_stops_the_rest_unless_it_is_to_keep_going(keep_going, expected, jobs):
-    def build(job, family):
+    def build(job):
         if job.target.python == "3.12":
             raise BuildError("no")
 
@@ -94,7 +100,7 @@ def test_a_failure_stops_the_rest_unless_it_is_to_keep_going(keep_going, expecte
 def test_a_failure_stops_a_running_job_of_another_family(jobs):
     running = threading.Event()
 
-    def build(job, family):
+    def build(job):
         if job.target.variant.cuda:
             running.wait(10)
             raise BuildError("no")
@@ -108,7 +114,7 @@ def test_a_failure_stops_a_running_job_of_another_family(jobs):
 
 
 def test_a_full_disk_is_a_failure_and_a_fault_in_vbuild_is_raised(jobs):
-    def build(job, family):
+    def build(job):
         raise OSError(errno.ENOSPC, "full") if job.target.python == "3.11" else KeyError("fault")
 
     with pytest.raises(KeyError):
@@ -139,15 +145,14 @@ KINDS = {
 def test_what_is_published_for_every_pattern_of_failures(kind, passes, jobs, project):
     tag_of, expected = KINDS[kind]
 
-    def build(job, family):
-        number = family.index(job)
-        if not (wheel := shared_wheel(job, family[:number])):
+    def build(job):
+        number = job.family.index(job)
+        if not (wheel := shared_wheel(job)):
             wheel = job.folder / f"mod-1.0-{tag_of(311 + number)}-manylinux_2_28_x86_64.whl"
             wheel.write_text(job.target.python)
         if not passes[number]:
             raise BuildError("its test failed")
-        job.checked_wheel = wheel
-        publish_ready_wheels(job, family)
+        publish_when_ready(job, wheel)
 
     run_each(made := jobs(keep_going=True), build)
     published = {"-".join(path.name.split("-")[2:4]) for path in project.root.glob("dist/*")}
@@ -161,11 +166,12 @@ def test_what_is_published_for_every_pattern_of_failures(kind, passes, jobs, pro
 
 
 def test_only_the_pythons_that_a_tag_claims_can_hold_a_wheel_back(jobs):
-    targets = [job.target for job in jobs({"python": [*PYTHONS, "3.14t"], "cuda": {"12.9": {}}})]
+    made = jobs({"python": [*PYTHONS, "3.14t"], "cuda": {"12.9": {}}})
+    made[1].group = made
 
     def held_by(tag):
-        found = blockers(f"mod-1.0-{tag}.whl", targets[1], targets, {targets[1].name})
-        return [target.name for target in found]
+        made[1].checked_wheel = Path(f"mod-1.0-{tag}.whl")
+        return [target.name for target in blockers_of(made[1])]
 
     assert held_by("cp312-cp312-manylinux_2_28_x86_64") == []
     assert held_by("cp312-abi3-manylinux_2_28_x86_64") == ["cu129-cp313-x86_64"]
@@ -174,7 +180,7 @@ def test_only_the_pythons_that_a_tag_claims_can_hold_a_wheel_back(jobs):
 
 def waiting_for_mounts(monkeypatch, said):
     clock = itertools.count(1)
-    monkeypatch.setattr("vbuild.build.scheduling.compile_wait.time.monotonic", lambda: next(clock))
+    monkeypatch.setattr("vbuild.core.jobs.compile_wait.time.monotonic", lambda: next(clock))
     wait = CompileWait(Locks("target", 5, Stop(), said.append), "the cache", "builder")
     wait.begin()
     return wait
@@ -206,13 +212,13 @@ def test_a_step_waits_while_another_compile_has_its_mounts(monkeypatch):
 
 
 def test_a_wheel_that_cannot_be_published_fails_its_own_target_alone(jobs):
-    def build(job, family):
+    def build(job):
         tag = job.target.python_tag
         job.checked_wheel = job.folder / f"mod-1.0-{tag}-{tag}-manylinux_2_28_x86_64.whl"
         job.checked_wheel.touch()
-        if job is family[0]:
+        if job is job.family[0]:
             job.run.writers[job.checked_wheel.name] = ("another", job.checked_wheel)
-        publish_ready_wheels(job, family)
+        publish_when_ready(job, job.checked_wheel)
 
     run_each(made := jobs(keep_going=True), build)
     assert statuses(made) == ["failed", "ok", "ok"]
@@ -245,13 +251,13 @@ def test_a_time_limit_leaves_a_tenth_or_ten_minutes_for_the_export(limit, minute
 def solve(project, monkeypatch):
     """Returns a function that sets what a job does in place of running BuildKit."""
     builder = Builder("here", "docker", [], ["linux/amd64"], Capacity(), "here", {})
-    monkeypatch.setattr("vbuild.engine.discovery._remembered", lambda *_: [builder])
+    monkeypatch.setattr("vbuild.core.engine.discovery._remembered", lambda *_: [builder])
     return partial(monkeypatch.setattr, Job, "solve")
 
 
 @pytest.mark.parametrize(("second", "code"), [(TimeLimitError, 4), (BuildError, 1)])
 def test_exit_code_4_is_only_for_a_build_with_no_other_failure(second, code, solve, vbuild):
-    def fail(job, *_):
+    def fail(job, *_, **__):
         raise TimeLimitError("late") if job.target.variant.cuda else second("no")
 
     solve(fail)
@@ -280,7 +286,8 @@ def test_a_required_package_that_is_not_built_for_the_variant_is_an_error(projec
     made = jobs({"python": "3.12", "cuda": {"12.9": {}}, "packages": {"part": part}})
     (cpu,) = (job for job in made if not job.target.variant.cuda)
     with pytest.raises(BuildError, match="requires part, which has no wheel for cpu-x86_64"):
-        maker_of("part", cpu, [cpu])
+        cpu.folder.mkdir()
+        with_wheels(cpu, Mock(), ["part"])
 
 
 def test_versioneer_in_a_shallow_clone_without_a_tag_is_refused(

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support.targets import first_target
-from vbuild.manifest import load_manifest
-from vbuild.pin import base_images
+from vbuild.commands.pin import base_images
+from vbuild.core.manifest import load_manifest
 
 
 def bake_file(project, vbuild):

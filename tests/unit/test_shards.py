@@ -9,11 +9,11 @@ import pytest
 
 from tests.support import buildkite
 from tests.support.buildkite import read_yaml
-from vbuild.build.remote_cache import compiler_caches
-from vbuild.build.remote_cache.locations import read_location
 from vbuild.container import transfer
 from vbuild.container.compile.shards import shares
-from vbuild.errors import BuildError
+from vbuild.core.errors import BuildError
+from vbuild.core.jobs.remote_cache import compiler_caches
+from vbuild.core.jobs.remote_cache.locations import read_location
 
 
 def test_the_shares_cover_each_file_once_in_any_order_and_are_even():

@@ -8,13 +8,13 @@ from unittest.mock import Mock
 
 import pytest
 
+from vbuild.commands.doctor import collection, hashing, observing
+from vbuild.common.protocol import limits
+from vbuild.common.protocol.budget import GIB, plan_budget, users_variables
 from vbuild.container.compile.environment import config_settings
 from vbuild.container.runtime import governor
-from vbuild.doctor import collection, hashing, observing
-from vbuild.engine.builder import Builder
-from vbuild.engine.capacity import Capacity
-from vbuild.protocol import limits
-from vbuild.protocol.budget import GIB, plan_budget, users_variables
+from vbuild.core.engine.builder import Builder
+from vbuild.core.engine.capacity import Capacity
 
 V2 = "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw\n"
 V1 = "1 0 0:1 {} /cg rw - cgroup cgroup rw,cpu,cpuacct,memory\n"
@@ -115,7 +115,7 @@ def test_the_serving_call_shrinks_a_loaded_pool_unless_the_user_chose(mark, expe
 
 
 def test_doctor_says_where_nothing_can_be_replayed(tmp_path, monkeypatch):
-    monkeypatch.setattr("vbuild.doctor._YAMA", yama := tmp_path / "ptrace_scope")
+    monkeypatch.setattr("vbuild.commands.doctor._YAMA", yama := tmp_path / "ptrace_scope")
     both = ["linux/amd64", "linux/arm64"]
     here = Builder("here", "docker", [], both, Capacity(), "", {}, data_folder="/var/lib/docker")
 

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
+from vbuild.common.protocol.excerpt import Excerpt
 from vbuild.container import loading, probe
 from vbuild.container.companions import check_companions
 from vbuild.container.reporting import StepError
 from vbuild.container.runtime import entrypoint
-from vbuild.protocol.excerpt import Excerpt
 
 NUMPY = "\n".join(["IMPORTANT: PLEASE READ THIS", *(f"advice {n}" for n in range(15))])
 

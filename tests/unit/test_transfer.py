@@ -7,9 +7,9 @@ import tarfile
 
 import pytest
 
-from vbuild.build.remote_cache.locations import read_location
 from vbuild.container import transfer
 from vbuild.container.reporting import StepError
+from vbuild.core.jobs.remote_cache.locations import read_location
 
 
 @pytest.fixture

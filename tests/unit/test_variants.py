@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from vbuild.manifest import load_manifest
-from vbuild.plan import all_targets
+from vbuild.core.manifest import load_manifest
+from vbuild.core.plan import all_targets
 
 NAMED = {"avx512": {"env": {"ISA": "512"}}, "cu130-sm90": {"cuda": "13.0", "gpu_archs": ["9.0a"]}}
 

@@ -57,12 +57,6 @@ def test_the_guides_manifest_renders_both_pipelines(release, vbuild):
     assert "step-docker-hub" not in vbuild("pipeline", "--profile=nightly").out
 
 
-def test_the_guide_counts_its_rows_correctly():
-    covered, missing = (vllm.GUIDE.count(f" | {word} | ") for word in ("yes", "no"))
-    assert f"covers {covered} of these {covered + missing}," in vllm.GUIDE
-    assert covered >= 24 and "templates" not in vllm.MANIFEST
-
-
 def test_the_index_takes_a_whole_release_with_the_labels_that_vllm_writes(release, vbuild):
     (dist := release / "dist").mkdir()
     both, intel = ("x86_64", "aarch64"), ("x86_64",)

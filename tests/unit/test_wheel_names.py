@@ -1,9 +1,9 @@
 import pytest
 from packaging.version import Version
 
-from vbuild.wheelcheck import nvidia
-from vbuild.wheelcheck.labels import add_label, remove_label
-from vbuild.wheelcheck.tags import installs_on
+from vbuild.common.wheelcheck import nvidia
+from vbuild.common.wheelcheck.labels import add_label, remove_label
+from vbuild.common.wheelcheck.tags import installs_on
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import click
 
 from vbuild import __version__
 from vbuild.cli.common import say
-from vbuild.errors import EngineError, VbuildError
+from vbuild.core.errors import EngineError, VbuildError
 
 COMMANDS = (
     *("init", "list", "render", "build", "shell", "test", "audit", "index", "pipeline"),

@@ -47,7 +47,7 @@ def command(
       vbuild audit dist/*.whl --manylinux 2_28
       vbuild audit dist/*.whl --against old/mypkg-1.0-cp312-cp312-manylinux_2_28_x86_64.whl
     """
-    from vbuild.audit import audit_wheel, read_old_wheel, read_policy
+    from vbuild.commands.audit import audit_wheel, read_old_wheel, read_policy
 
     policy = read_policy(manylinux) if manylinux else None
     old = read_old_wheel(against) if against else None

@@ -26,7 +26,7 @@ def _stage(context: click.Context, option: click.Parameter, name: str | None) ->
 
 
 def _shard(context: click.Context, option: click.Parameter, text: str | None) -> object:
-    from vbuild.protocol.arguments import Shard
+    from vbuild.common.protocol.arguments import Shard
 
     try:
         return None if text is None else Shard.parse(text)
@@ -167,7 +167,7 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     """
     if join:
         _check_alone(click.get_current_context(), "join")
-        from vbuild.build.images.manifest_lists import join_results
+        from vbuild.core.jobs.images.manifest_lists import join_results
 
         click.echo("\n".join(join_results(join)))
         return
@@ -175,17 +175,18 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     if values["shard"]:
         _check_shard(values)
 
-    from vbuild.build import runner
-    from vbuild.build.options import Options
-    from vbuild.build.overrides import gpu_setting
-    from vbuild.build.rendered.shard import shardable
-    from vbuild.build.run import Run
-    from vbuild.errors import TimeLimitError
-    from vbuild.plan import select
-    from vbuild.project import read_project
-    from vbuild.render.packages import with_required
-    from vbuild.report.results import TargetResult, products
-    from vbuild.text import shown
+    from vbuild.core.errors import TimeLimitError
+    from vbuild.core.jobs.dry_run import list_commands
+    from vbuild.core.jobs.options import Options
+    from vbuild.core.jobs.overrides import gpu_setting
+    from vbuild.core.jobs.rendered.shard import shardable
+    from vbuild.core.jobs.run import Run
+    from vbuild.core.jobs.run_build import run_build
+    from vbuild.core.plan import select
+    from vbuild.core.project import read_project
+    from vbuild.core.render.packages import with_required
+    from vbuild.core.report.results import TargetResult, products
+    from vbuild.core.text import shown
 
     own = {name: values.pop(name) for name in ("dockerfile", "stage", "wheel_dir")}
     flags = {name: str(value) for name, value in own.items() if value}
@@ -196,13 +197,10 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     values["image"] = any(values[name] for name in _IMPLY_IMAGE)
     run = Run(loaded, project, targets, Options(**values, package=selection.package), common.warn)
     if dry_run:
-        results, lines = (
-            [TargetResult(target.name) for target in targets],
-            list(runner.dry_run(run)),
-        )
+        results, lines = [TargetResult(target.name) for target in targets], list_commands(run)
     else:
         named = bool(selection.arch) or any(target.name in selection.names for target in targets)
-        results = runner.run_build(run, archs_named=named)
+        results = run_build(run, archs_named=named)
         lines = [*products(results), *map(shown, run.sdists.values())]
     if as_json:
         paths = {key: str(path) for key, path in run.sdists.items()}

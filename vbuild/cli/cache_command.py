@@ -8,8 +8,8 @@ import click
 from vbuild.cli import common
 
 if TYPE_CHECKING:
-    from vbuild.caches import Cache
-    from vbuild.project import Project
+    from vbuild.commands.caches import Cache
+    from vbuild.core.project import Project
 
 _shared = common.options(
     click.argument("globs", nargs=-1, metavar="[GLOB]..."),
@@ -31,13 +31,13 @@ def command() -> None:
 
 
 def _project(manifest: Path | None) -> Project:
-    from vbuild.project import read_project
+    from vbuild.core.project import read_project
 
     return read_project(common.load(manifest))
 
 
 def _show(caches: list[Cache], as_json: bool, verb: str) -> None:
-    from vbuild.report.words import size, table
+    from vbuild.core.report.words import size, table
 
     if as_json:
         common.print_json(caches=[cache.as_json() for cache in caches])
@@ -59,8 +59,8 @@ def list_caches(
     Example:
       vbuild cache list 'ccache/*'
     """
-    from vbuild.caches import find_caches
-    from vbuild.engine.discovery import find_builders
+    from vbuild.commands.caches import find_caches
+    from vbuild.core.engine.discovery import find_builders
 
     _show(find_caches(_project(manifest).name, find_builders(builder), globs), as_json, "Found")
 
@@ -81,9 +81,9 @@ def prune_caches(
     Example:
       vbuild cache prune '*/cu128-*'
     """
-    from vbuild.caches import prune
-    from vbuild.engine.discovery import find_builders
-    from vbuild.report.words import size
+    from vbuild.commands.caches import prune
+    from vbuild.core.engine.discovery import find_builders
+    from vbuild.core.report.words import size
 
     project, builders = _project(manifest), find_builders(builder)
     done = prune(project, builders, globs, lock_timeout, lambda text: click.echo(text, err=True))

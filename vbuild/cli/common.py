@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from vbuild.errors import VbuildError
+from vbuild.core.errors import VbuildError
 
 if TYPE_CHECKING:
-    from vbuild.manifest import Manifest
-    from vbuild.plan import Selection, Target
+    from vbuild.core.manifest import Manifest
+    from vbuild.core.plan import Selection, Target
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -85,8 +85,8 @@ lock_timeout_option = machine_option(
 
 def _completing(value: Callable[[Target], str | None]) -> Callable[..., list[str]]:
     def complete(context: click.Context, _: click.Parameter, start: str) -> Iterable[str]:
-        from vbuild.manifest import load_manifest
-        from vbuild.plan import all_targets
+        from vbuild.core.manifest import load_manifest
+        from vbuild.core.plan import all_targets
 
         with suppress(VbuildError):
             targets = all_targets(load_manifest(context.params.get("manifest")))
@@ -135,7 +135,7 @@ def take_selection(values: dict[str, Any], **flags: Any) -> tuple[Manifest, Sele
     """Move the selection options out of a command's values, and load the manifest for them."""
     from dataclasses import fields
 
-    from vbuild.plan import Selection
+    from vbuild.core.plan import Selection
 
     asked = Selection(**{field.name: values.pop(field.name) for field in fields(Selection)})
     path, profile = values.pop("manifest"), values.pop("profile")
@@ -145,7 +145,7 @@ def take_selection(values: dict[str, Any], **flags: Any) -> tuple[Manifest, Sele
 
 
 def load(path: Path | None, **how: Any) -> Manifest:
-    from vbuild.manifest import load_manifest
+    from vbuild.core.manifest import load_manifest
 
     manifest = load_manifest(path, **how)
     for text in manifest.warnings:

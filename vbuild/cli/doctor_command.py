@@ -18,25 +18,25 @@ def command(builder: tuple[str, ...], manifest: Path | None, as_json: bool) -> N
     Example:
       vbuild doctor --builder arm-box
     """
-    from vbuild.doctor import examine
-    from vbuild.manifest import manifest_here
-    from vbuild.manifest.models import Settings
-    from vbuild.plan import Selection, all_targets, select
+    from vbuild.commands.doctor import examine
+    from vbuild.core.manifest import manifest_here
+    from vbuild.core.manifest.models import Settings
+    from vbuild.core.plan import Selection, all_targets, select
 
     settings, platforms = Settings(), []
     if path := manifest or manifest_here(Path.cwd()):
         loaded = common.load(path)
         settings = select(loaded, Selection())[0].settings
         platforms = sorted({target.platform for target in all_targets(loaded)})
-    findings, notes, code = examine(
+    diagnoses, notes, code = examine(
         builder, settings.job_memory_gb, settings.nvcc_threads, platforms
     )
     for note in notes if common.debugging() else ():
         common.say("debug", note)
     if as_json:
-        common.print_json(findings=[finding._asdict() for finding in findings])
-    for finding in () if as_json else findings:
-        click.echo(f"{finding.status:<8} {finding.name:<11} {finding.message}")
-        if finding.hint:
-            click.echo(f"{'':<20} {finding.hint}")
+        common.print_json(diagnoses=[diagnosis._asdict() for diagnosis in diagnoses])
+    for diagnosis in () if as_json else diagnoses:
+        click.echo(f"{diagnosis.status:<8} {diagnosis.name:<11} {diagnosis.message}")
+        if diagnosis.hint:
+            click.echo(f"{'':<20} {diagnosis.hint}")
     sys.exit(code)

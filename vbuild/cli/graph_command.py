@@ -26,10 +26,10 @@ def command(dockerfile: Path | None, form: str, manifest: Path | None) -> None:
     Example:
       vbuild graph docker/Dockerfile --format mermaid
     """
-    from vbuild.dockerfile import parse
-    from vbuild.dockerfile.drawing import as_mermaid, as_tree
-    from vbuild.dockerfile.graph import stage_graph
-    from vbuild.lint.default import dockerfile_to_draw
+    from vbuild.commands.lint.default import dockerfile_to_draw
+    from vbuild.core.dockerfile import parse
+    from vbuild.core.dockerfile.drawing import as_mermaid, as_tree
+    from vbuild.core.dockerfile.graph import stage_graph
 
     graph = stage_graph(parse(*dockerfile_to_draw(dockerfile, manifest)))
     click.echo(as_tree(graph) if form == "tree" else as_mermaid(graph))

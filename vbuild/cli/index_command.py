@@ -59,11 +59,11 @@ def command(
       vbuild index dist --out-dir site
       vbuild index dist --out-dir site --base-url https://example.com/releases/v1.0
     """
-    from vbuild.index import update_index
-    from vbuild.index.variants import Release
-    from vbuild.manifest import manifest_here
-    from vbuild.project import read_project
-    from vbuild.text import shown
+    from vbuild.commands.index import update_index
+    from vbuild.commands.index.variants import Release
+    from vbuild.core.manifest import manifest_here
+    from vbuild.core.project import read_project
+    from vbuild.core.text import shown
 
     releases = {}
     if profile or (manifest := manifest or manifest_here(Path.cwd())):

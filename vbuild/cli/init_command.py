@@ -41,8 +41,8 @@ def command(**flags: Any) -> None:
     Example:
       vbuild init --cuda 12.9 --cpu --python 3.12 --python 3.13
     """
-    from vbuild.init import Asked, Draft
-    from vbuild.report.words import table
+    from vbuild.commands.init import Asked, Draft
+    from vbuild.core.report.words import table
 
     draft = Draft(Path.cwd(), Asked(**flags))
     draft.write()

@@ -34,7 +34,7 @@ def command(
     Example:
       vbuild lint --fix docker/
     """
-    from vbuild.lint.run import lint
+    from vbuild.commands.lint.run import lint
 
     result = lint(paths or [Path()], fix=fix and not diff, lock_all=lock_all, manifest=manifest)
     for text in result.warnings:
@@ -44,8 +44,8 @@ def command(
     elif diff:
         click.echo(result.diff().encode(errors="surrogateescape"), nl=False)
     if not as_json:
-        for finding in result.findings:
-            click.echo(finding, err=diff)
+        for violation in result.violations:
+            click.echo(violation, err=diff)
     for error in result.errors:
         common.say("error", str(error))
     click.echo(result.summary(), err=True)

@@ -17,8 +17,8 @@ def command(mirror: str | None, as_json: bool, **values: Any) -> None:
     Example:
       vbuild list --all
     """
-    from vbuild.plan import mirrored, select
-    from vbuild.report.words import table
+    from vbuild.core.plan import mirrored, select
+    from vbuild.core.report.words import table
 
     targets = select(*common.take_selection(values))
     if as_json:

@@ -21,9 +21,9 @@ def command(check: bool, update: bool, mirror: str | None, manifest: Path | None
     Example:
       vbuild pin --update
     """
-    from vbuild.engine import client, registry
-    from vbuild.pin import base_images, write_digests
-    from vbuild.plan import mirrored
+    from vbuild.commands.pin import base_images, write_digests
+    from vbuild.core.engine import client, registry
+    from vbuild.core.plan import mirrored
 
     if check and update:
         raise click.UsageError("--check writes nothing, so it cannot be used with --update.")

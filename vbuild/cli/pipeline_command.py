@@ -24,11 +24,11 @@ def command(kind: str, **values: Any) -> None:
     """
     import json
 
-    from vbuild.plan import select
-    from vbuild.project import read_project
-    from vbuild.render.ci.buildkite import render_pipeline
-    from vbuild.render.ci.common import Plan
-    from vbuild.render.ci.github import github_matrix
+    from vbuild.core.plan import select
+    from vbuild.core.project import read_project
+    from vbuild.core.render.ci.buildkite import render_pipeline
+    from vbuild.core.render.ci.common import Plan
+    from vbuild.core.render.ci.github import github_matrix
 
     manifest, selection = common.take_selection(values)
     plan = Plan(manifest, read_project(manifest), select(manifest, selection))

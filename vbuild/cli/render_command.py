@@ -25,9 +25,9 @@ def command(check: bool, force: bool, manifest: Path | None) -> None:
     Example:
       vbuild render --check
     """
-    from vbuild.project import read_project
-    from vbuild.render import disk, render_files
-    from vbuild.text import shown
+    from vbuild.core.project import read_project
+    from vbuild.core.render import disk, render_files
+    from vbuild.core.text import shown
 
     loaded = common.load(manifest)
     differences = disk.compare(render_files(loaded, read_project(loaded), common.warn), loaded)

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from vbuild.cli import common, engine_options
-from vbuild.errors import InputError
+from vbuild.core.errors import InputError
 
 _COMMAND = "vbuild.shell.command"
 
@@ -39,12 +39,12 @@ def command(**values: Any) -> None:
     """
     import platform
 
-    from vbuild.build.options import Options
-    from vbuild.build.overrides import gpu_setting
-    from vbuild.build.run import Run
-    from vbuild.build.shell import open_shell
-    from vbuild.plan import select
-    from vbuild.project import read_project
+    from vbuild.commands.shell import open_shell
+    from vbuild.core.jobs.options import Options
+    from vbuild.core.jobs.overrides import gpu_setting
+    from vbuild.core.jobs.run import Run
+    from vbuild.core.plan import select
+    from vbuild.core.project import read_project
 
     loaded, selection = common.take_selection(values, **gpu_setting(values["build_arg"]))
     try:

@@ -15,8 +15,8 @@ def command(as_json: bool) -> None:
     """
     import time
 
-    from vbuild.host.claims import live_claims
-    from vbuild.report.words import duration, printable, table
+    from vbuild.core.host.claims import live_claims
+    from vbuild.core.report.words import duration, printable, table
 
     # The holders by process, and then the waiters in the order of their arrival.
     claims = sorted(live_claims(), key=lambda claim: (claim.waiting, claim.waiting or claim.pid))

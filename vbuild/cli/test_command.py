@@ -35,13 +35,13 @@ def command(host: bool, as_json: bool, **values: Any) -> None:
       vbuild test --cuda 12.9
       vbuild test --host --python /opt/venv/bin/python
     """
-    from vbuild.build.options import Options
-    from vbuild.build.run import Run
-    from vbuild.plan import select
-    from vbuild.project import read_project
-    from vbuild.report.words import duration, table
-    from vbuild.testing.programs import describe_interpreter
-    from vbuild.testing.runner import for_this_machine, run_tests
+    from vbuild.commands.testing.programs import describe_interpreter
+    from vbuild.commands.testing.runner import for_this_machine, run_tests
+    from vbuild.core.jobs.options import Options
+    from vbuild.core.jobs.run import Run
+    from vbuild.core.plan import select
+    from vbuild.core.project import read_project
+    from vbuild.core.report.words import duration, table
 
     if host and (values["secret"] or values["ssh"]):
         raise click.UsageError("--host mounts no --secret or --ssh. The test has your environment.")

@@ -6,10 +6,10 @@ import signal
 import sys
 from importlib import import_module
 
+from vbuild.common.protocol.events import StepFailed
+from vbuild.common.wheelcheck import WheelError
 from vbuild.container.reporting import StepError, open_channel, send
 from vbuild.container.secrets import blanked_output
-from vbuild.protocol.events import StepFailed
-from vbuild.wheelcheck import WheelError
 
 # A module is imported only when its step runs: some steps have only the standard library.
 STEPS = {
@@ -29,10 +29,13 @@ STEPS = {
     "export-cache": ("transfer", "export_cache"),
     "import-cache": ("transfer", "import_cache"),
 }
+# These run in a container, and not in a build, so nothing reads their events.
+_FOR_A_PERSON = ("enter-shell", "rebuild", "run-tests")
 
 
 def main() -> int:
-    open_channel()
+    if sys.argv[1] not in _FOR_A_PERSON:
+        open_channel()
     module, function = STEPS[sys.argv[1]]
     with blanked_output():
         try:

@@ -2,9 +2,9 @@
 
 import os
 
+from vbuild.common.protocol import gpu
+from vbuild.common.protocol.arguments import GPU_ARCHS
 from vbuild.container.reporting import StepError
-from vbuild.protocol import gpu
-from vbuild.protocol.arguments import GPU_ARCHS
 
 
 def gpu_archs() -> list[gpu.GpuArch]:

@@ -13,15 +13,15 @@ from pathlib import Path
 
 from packaging.tags import parse_tag
 
+from vbuild.common.protocol.files import ZIP_EPOCH
+from vbuild.common.protocol.settings import RepairSettings
+from vbuild.common.wheelcheck import archive, ldd, packing
+from vbuild.common.wheelcheck.policy import external_patterns, load_policy, matches
+from vbuild.common.wheelcheck.repair import repair_wheel
 from vbuild.container import distributions, loading
 from vbuild.container.distributions import Distribution
 from vbuild.container.paths import OUT, VENV
 from vbuild.container.repair import build_facts
-from vbuild.protocol.files import ZIP_EPOCH
-from vbuild.protocol.settings import RepairSettings
-from vbuild.wheelcheck import archive, ldd, packing
-from vbuild.wheelcheck.policy import external_patterns, load_policy, matches
-from vbuild.wheelcheck.repair import repair_wheel
 
 # The Dockerfile writes the first path, and mounts this step's output at the second.
 _REQUIREMENTS = Path("/image-requirements.txt")

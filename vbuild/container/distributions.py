@@ -4,16 +4,16 @@ import csv
 import os
 import platform
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.metadata import parse_email
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from vbuild.common import dependencies
+from vbuild.common.wheelcheck import local_wheels
 from vbuild.container.paths import VENV, site_packages
-from vbuild.wheelcheck import local_wheels
 
 
 @dataclass
@@ -46,17 +46,15 @@ def installed() -> dict[str, Distribution]:
 def required_by(lines: Iterable[str]) -> dict[str, Distribution]:
     """The distributions that these requirements name, with all that those require in turn."""
     there, markers = installed(), local_wheels.linux_markers(python_version(), platform.machine())
-    reached: dict[str, Distribution] = {}
-    pending = list(_applying(lines, markers))
-    while pending:
-        wanted = pending.pop()
-        if distribution := there.get(canonicalize_name(wanted.name)):
-            new = wanted.extras - distribution.extras
-            new |= set() if distribution.name in reached else {""}
-            reached[distribution.name] = distribution
-            distribution.extras |= wanted.extras
-            for extra in new:
-                pending += _applying(distribution.requires(), {**markers, "extra": extra})
+
+    def requires_of(name: str, _extra: str) -> list[str]:
+        return there[name].requires() if name in there else []
+
+    reached = {}
+    for name, wanted, _ in dependencies.follow(lines, requires_of, markers):
+        if name in there:
+            reached[name] = there[name]
+            reached[name].extras |= wanted.extras
     return reached
 
 
@@ -70,9 +68,3 @@ def python_version() -> str:
     found = re.search(r"^version(?:_info)? = (\d+\.\d+(\.\d+)?)", config, re.MULTILINE)
     assert found, "uv and venv both write the version"
     return found[1]
-
-
-def _applying(lines: Iterable[str], markers: dict[str, str]) -> Iterator[Requirement]:
-    for wanted in filter(None, map(local_wheels.parse, lines)):
-        if wanted.marker is None or wanted.marker.evaluate(markers):
-            yield wanted

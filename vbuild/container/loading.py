@@ -16,11 +16,11 @@ from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import NamedTuple
 
+from vbuild.common.protocol.excerpt import Excerpt
+from vbuild.common.protocol.files import is_elf
+from vbuild.common.protocol.settings import EVERY_COMPILED_MODULE
 from vbuild.container.paths import PYTHON, site_packages
 from vbuild.container.reporting import StepError
-from vbuild.protocol.excerpt import Excerpt
-from vbuild.protocol.files import is_elf
-from vbuild.protocol.settings import EVERY_COMPILED_MODULE
 
 DRIVER_LIBS = ("libcuda.so", "libnvidia-ml.so")
 LOAD_HINT = 'Declare what it needs, or name the modules to load in "test.import".'

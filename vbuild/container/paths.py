@@ -15,6 +15,8 @@ PYTHON = VENV / "bin" / "python"
 # that would be the whole image.
 OUT = Path("/vbuild/out")
 SOURCE = Path("/source")
+# What `vbuild build` says about the git checkout. A plain Docker build has none.
+CHECKOUT = Path("/checkout")
 # The compile step's folders: a target's cache mount, and a folder that lasts for one build.
 BUILD_ROOT = Path("/build")
 SCRATCH = Path("/tmp/vbuild")

@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from vbuild.common.protocol.excerpt import Excerpt
 from vbuild.container.relay import relay
 from vbuild.container.reporting import StepError
 from vbuild.container.secrets import redactor
-from vbuild.protocol.excerpt import Excerpt
 
 
 class TimeLimitError(StepError):

@@ -8,8 +8,8 @@ import sys
 import threading
 import time
 
+from vbuild.common.protocol.events import BUILD_TOOL_PROGRESS, LogClipped
 from vbuild.container.reporting import send
-from vbuild.protocol.events import BUILD_TOOL_PROGRESS, LogClipped
 
 _PER_SECOND = 150 * 2**10
 _BUNCH_SECONDS = 0.05

@@ -4,10 +4,10 @@ import os
 import platform
 from collections.abc import Mapping
 
+from vbuild.common.protocol.arguments import RunArguments
+from vbuild.common.wheelcheck.repair import BuildFacts
 from vbuild.container import distributions
 from vbuild.container.paths import BIN, installed_packages, site_packages, toolkit_libraries
-from vbuild.protocol.arguments import RunArguments
-from vbuild.wheelcheck.repair import BuildFacts
 
 
 def build_facts(env: Mapping[str, str]) -> BuildFacts:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
+from vbuild.common.protocol import events
+from vbuild.common.protocol.settings import MOUNT, SEND_EVENTS
 from vbuild.container.secrets import redactor
-from vbuild.protocol import events
-from vbuild.protocol.settings import MOUNT, SEND_EVENTS
 
 _channel: int | None = None
 

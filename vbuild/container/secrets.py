@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
-from vbuild.protocol.files import walk
-from vbuild.protocol.redact import NOT_SECRET, SECRETS, Redactor, copy_until, mounted_secrets
+from vbuild.common.protocol.files import walk
+from vbuild.common.protocol.redact import NOT_SECRET, SECRETS, Redactor, copy_until, mounted_secrets
 
 
 def read_secret(name: str) -> str:

@@ -8,11 +8,11 @@ import platform
 import shutil
 from pathlib import Path
 
+from vbuild.common.protocol.settings import MOUNT
+from vbuild.common.wheelcheck import local_wheels
 from vbuild.container.distributions import python_version
 from vbuild.container.paths import OUT
 from vbuild.container.reporting import StepError
-from vbuild.protocol.settings import MOUNT
-from vbuild.wheelcheck import local_wheels
 
 _OTHERS, _OWN = Path("/packages"), Path("/repaired")
 # Where the Dockerfile mounts the chosen wheels.
@@ -32,7 +32,7 @@ def select_packages() -> None:
         return wheels[name]
 
     shutil.copytree(MOUNT, OUT / "settings")
-    (file,) = (OUT / "settings").glob("*-requirements.txt")
+    file = OUT / "settings" / "requirements.txt"
     resolved = local_wheels.resolve(
         [*own, *file.read_text("utf-8").splitlines()],
         {*own, *os.environ["VBUILD_DISTRIBUTIONS"].split()},

@@ -1,19 +1,21 @@
-"""Write one target's settings from the Dockerfile's matrix. Only plain Docker builds need this."""
+"""Write one target's settings into a folder for each RUN, from the list of all targets."""
 
+import json
 import os
 import platform
 from pathlib import Path
 
+from vbuild.common.protocol.matrix import load_matrix, matrix_key
+from vbuild.common.protocol.settings import write_settings
 from vbuild.container.paths import OUT
 from vbuild.container.reporting import StepError
-from vbuild.protocol.matrix import load_matrix, matrix_key
-from vbuild.protocol.settings import write_settings
 
-_MATRIX = Path("/matrix/targets.json")
+_MATRIX = Path("/targets.json")
 
 
 def select_settings() -> None:
-    targets, env = load_matrix(_MATRIX.read_text("utf-8")), os.environ
+    document, env = json.loads(_MATRIX.read_bytes()), os.environ
+    targets = load_matrix(document)
     variant, _, arch = env["VBUILD_FAMILY"].rpartition("-")
     python = env["PYTHON_VERSION"].replace(".", "")
     name = f"{env.get('VBUILD_PACKAGE', '')}{variant}-cp{python}-{arch}"
@@ -29,4 +31,4 @@ def select_settings() -> None:
         if given != wanted:
             raise StepError(f"{what} is {given}, but {name} needs {wanted or 'none'}\n{hint}")
     for stage in settings.stages():
-        write_settings(stage, OUT, send_events=False)
+        write_settings(stage, OUT, send_events=document.get("send_events", False))

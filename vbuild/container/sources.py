@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import os
 import tarfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from vbuild.container.file_status import Status, status_of
-from vbuild.protocol.files import (
+from vbuild.common.protocol.files import (
     LINK,
     PACKS,
     content_id,
     folders_of,
+    has_mark,
     open_entry,
     stream_digest,
     walk,
     write_entry,
 )
+from vbuild.container.file_status import Status, status_of
 
 # The name under which `sync` records the files that came in no archive.
 _LOOSE = ""
@@ -32,34 +33,29 @@ class Sources:
 
     folder: Path
     """It holds the archives of `vbuild build`, or the files themselves in a plain Docker build."""
-    extra: Mapping[str, Path] = field(default_factory=dict)
-    """Additional files, by their name in the source tree."""
     left_out: Collection[str] = ()
-
-    @property
-    def is_packed(self) -> bool:
-        return (self.folder / PACKS).is_dir()
+    rendered: Collection[str] = ()
+    """These are left out if `vbuild render` has written them."""
 
     def packs(self) -> set[str]:
-        archives = (self.folder / PACKS).iterdir() if self.is_packed else ()
-        return {_LOOSE, *(path.name for path in archives)}
+        folder = self.folder / PACKS
+        return {path.name for path in folder.iterdir()} if folder.is_dir() else {_LOOSE}
 
     def entries(self, pack: str) -> Iterator[tuple[str, int, IO[bytes]]]:
         """Yield each file's name, mode and content. The content is valid until the next item."""
-        if pack != _LOOSE:
-            yield from _unpack(self.folder / PACKS / pack)
-            return
-        names = () if self.is_packed else walk(self.folder, (".git",))
-        loose = {name: self.folder / name for name in names if name not in self.left_out}
-        for name, path in {**loose, **self.extra}.items():
-            mode, content = open_entry(path)
+        for name, mode, content in (
+            self._loose() if pack == _LOOSE else _unpack(self.folder / PACKS / pack)
+        ):
+            if name in self.left_out or (name in self.rendered and has_mark(name, content)):
+                continue
+            content.seek(0)
+            yield name, mode, content
+
+    def _loose(self) -> Iterator[tuple[str, int, IO[bytes]]]:
+        for name in walk(self.folder, (".git",)):
+            mode, content = open_entry(self.folder / name)
             with content:
                 yield name, mode, content
-
-
-def read_folder(folder: Path) -> dict[str, Path]:
-    """Return a folder's files in the form of `Sources.extra`. The folder need not exist."""
-    return {name: folder / name for name in walk(folder)} if folder.is_dir() else {}
 
 
 def _unpack(pack: Path) -> Iterator[tuple[str, int, IO[bytes]]]:

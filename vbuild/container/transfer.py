@@ -16,10 +16,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from vbuild.container.paths import OUT
-from vbuild.container.reporting import StepError, send
-from vbuild.protocol.events import Note
-from vbuild.protocol.exports import (
+from vbuild.common.protocol.events import Note
+from vbuild.common.protocol.exports import (
     ABSORBED,
     FORMAT,
     INDEX,
@@ -31,8 +29,10 @@ from vbuild.protocol.exports import (
     part_name,
     read_index,
 )
-from vbuild.protocol.files import file_digest, remove, walk
-from vbuild.protocol.settings import TransferSettings
+from vbuild.common.protocol.files import file_digest, remove, walk
+from vbuild.common.protocol.settings import TransferSettings
+from vbuild.container.paths import OUT
+from vbuild.container.reporting import StepError, send
 
 MAX_GIB = 100
 MAX_MEMBERS = 5_000_000

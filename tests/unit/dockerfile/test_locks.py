@@ -1,7 +1,7 @@
 import pytest
 
-from vbuild.dockerfile import check_mounts, inject_locks
-from vbuild.errors import InputError
+from vbuild.core.dockerfile import check_mounts, inject_locks
+from vbuild.core.errors import InputError
 
 CACHE = "--mount=type=cache"
 

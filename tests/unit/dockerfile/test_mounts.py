@@ -1,6 +1,6 @@
 import pytest
 
-from vbuild.dockerfile import cache_mounts, parse
+from vbuild.core.dockerfile import cache_mounts, parse
 
 
 def mounts(*values):

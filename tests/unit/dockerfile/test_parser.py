@@ -1,7 +1,7 @@
 import pytest
 
-from vbuild.dockerfile import parse
-from vbuild.errors import InputError
+from vbuild.core.dockerfile import parse
+from vbuild.core.errors import InputError
 
 
 def first(text, header=""):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import pytest
 
-from vbuild.dockerfile import cache_mounts, inject_locks, parse
-from vbuild.errors import InputError
+from vbuild.core.dockerfile import cache_mounts, inject_locks, parse
+from vbuild.core.errors import InputError
 
 SEEDS = range(4)
 LOCK = ",sharing=locked"

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from vbuild.dockerfile import cache_mounts, inject_locks, parse
-from vbuild.dockerfile.hazards import needs_lock
-from vbuild.lint.run import lint
+from vbuild.commands.lint.run import lint
+from vbuild.core.dockerfile import cache_mounts, inject_locks, parse
+from vbuild.core.dockerfile.hazards import needs_lock
 
 
 def run(*mounts, command="true"):
@@ -17,7 +17,7 @@ def found(write):
         write("Dockerfile", "\n".join(["FROM base", *lines, ""]))
         result = lint([Path()], **options)
         assert result.errors == []
-        return [(finding.rule.value, finding.line) for finding in result.findings]
+        return [(finding.rule.value, finding.line) for finding in result.violations]
 
     return found
 
@@ -79,7 +79,7 @@ def test_one_unsafe_use_locks_every_use_of_the_id(found):
 def test_an_id_that_is_shared_on_purpose_is_reported_but_not_fixed(found):
     lines = (run("target=/build,sharing=shared"), run("target=/build"))
     assert found(*lines, fix=True) == [("VB101", 3)]
-    assert "line 2 keeps it shared" in lint([Path()]).findings[0].hint
+    assert "line 2 keeps it shared" in lint([Path()]).violations[0].hint
 
 
 def test_a_flag_that_cannot_be_edited_is_reported_but_not_fixed(found):

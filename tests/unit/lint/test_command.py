@@ -1,4 +1,3 @@
-import codecs
 import json
 import subprocess
 import time
@@ -47,11 +46,8 @@ def test_three_cargo_mounts_over_continued_lines_get_exactly_three_edits(vbuild,
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("latin-1"),
-        lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
-        lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-        lambda text: text.encode("utf-16-le"),
     ],
-    ids=["crlf", "bom", "latin-1", "utf-16-le", "utf-16-be", "utf-16-bare"],
+    ids=["crlf", "bom", "latin-1"],
 )
 def test_fix_changes_no_other_byte(vbuild, write, save):
     path = write("Dockerfile", save(BEFORE))
@@ -200,13 +196,20 @@ def test_the_hooks_run_commands_that_exist():
 
 
 def test_the_manual_has_every_rule():
-    from vbuild.lint.findings import Rule
+    from vbuild.commands.lint.rules import Rule
 
     page = (ROOT / "docs/lint.md").read_text()
     assert [rule for rule in Rule if f"| {rule.value} |" not in page] == []
 
 
-def test_a_dockerfile_in_utf_16_gets_a_warning(vbuild, write):
-    write("Dockerfile", "FROM base\n".encode("utf-16"))
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_a_dockerfile_in_utf_16_is_refused_as_buildkit_would(encoding, vbuild, write):
+    write("Dockerfile", "FROM base\n".encode(encoding))
     result = vbuild("lint")
-    assert result.exit_code == 0 and "UTF-16" in result.stderr
+    assert result.exit_code == 2 and "UTF-16" in result.stderr
+
+
+def test_a_script_in_utf_16_is_not_passed_in_silence(vbuild, write):
+    write("versions.json", '{"format": 1, "python": ["3.12"], "cpu": {}}')
+    write("build.sh", "docker build --build-arg BUILD_OS=x .\n".encode("utf-16"))
+    assert "build.sh is not checked, because it is not UTF-8" in vbuild("lint").stderr

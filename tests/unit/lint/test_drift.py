@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from vbuild.lint.run import lint
+from vbuild.commands.lint.run import lint
 
 BUILDER = "pytorch/manylinux2_28-builder:cuda"
 ARM = "pytorch/manylinuxaarch64-builder:cuda"
@@ -35,7 +35,7 @@ def build(*arguments, options="-f docker/Dockerfile ."):
 def places():
     result = lint([Path()])
     assert result.errors == []
-    return [(finding.rule.value, finding.line) for finding in result.findings]
+    return [(finding.rule.value, finding.line) for finding in result.violations]
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_arguments(found, arguments, codes):
 
 def test_a_name_in_the_wrong_case_gets_a_suggestion(found):
     found(build("MAX_JOBS=4"))
-    assert '"max_jobs"' in lint([Path()]).findings[0].hint
+    assert '"max_jobs"' in lint([Path()]).violations[0].hint
 
 
 @pytest.mark.parametrize("more", ["--target bare", '"$@"', "$(more-arguments)", "--target $X"])
@@ -167,7 +167,7 @@ def test_a_broken_manifest_is_an_error_beside_the_findings(write):
     write("versions.json", '{"format": 1, "python": ["3.12"],\n"cuda": {')
     write("Dockerfile", "FROM base\nRUN --mount=type=cache,target=/b true\n")
     result = lint([Path()])
-    assert (result.exit_code, len(result.findings)) == (2, 1)
+    assert (result.exit_code, len(result.violations)) == (2, 1)
     assert result.errors[0].where.startswith("versions.json:2")
 
 

@@ -1,6 +1,6 @@
-from vbuild.dockerfile import parse
-from vbuild.dockerfile.drawing import as_tree
-from vbuild.dockerfile.graph import stage_graph
+from vbuild.core.dockerfile import parse
+from vbuild.core.dockerfile.drawing import as_tree
+from vbuild.core.dockerfile.graph import stage_graph
 
 DOCKERFILE = """\
 ARG FLAVOUR=gpu
@@ -34,7 +34,7 @@ def test_the_tree(vbuild, write):
 
 
 def test_mermaid(vbuild, write):
-    write("other", DOCKERFILE.replace("id=a", "id=<a>").encode("utf-16"))
+    write("other", DOCKERFILE.replace("id=a", "id=<a>").encode("utf-8-sig"))
     assert vbuild("graph", "other", "--format", "mermaid").stdout.split("\n    ") == [
         "flowchart TD",
         'i0(["alpine:3"])',

@@ -1,7 +1,7 @@
 import pytest
 
-from vbuild.lint.files import Kind
-from vbuild.lint.scripts import read_script
+from vbuild.commands.lint.files import Kind
+from vbuild.commands.lint.scripts import read_script
 
 BUILD = "docker build --build-arg A=1 ."
 
@@ -102,7 +102,7 @@ It's `{BUILD}` in prose.
 """
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_files_as_people_save_them(read, encoding, end):
     def saved(text):

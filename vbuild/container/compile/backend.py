@@ -11,15 +11,15 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
+from vbuild.common.protocol.excerpt import Excerpt
+from vbuild.common.protocol.files import remove
+from vbuild.common.protocol.settings import CompileSettings
 from vbuild.container.compile import observing
 from vbuild.container.paths import BUILD_ROOT, PYTHON, SCRATCH, installed_packages
 from vbuild.container.relay import relay
 from vbuild.container.replay.session import Session
 from vbuild.container.reporting import StepError
 from vbuild.container.secrets import redactor
-from vbuild.protocol.excerpt import Excerpt
-from vbuild.protocol.files import remove
-from vbuild.protocol.settings import CompileSettings
 
 LOGS = BUILD_ROOT / "logs"
 _KILLED = re.compile(

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from vbuild.common.wheelcheck.findings import Finding
+from vbuild.common.wheelcheck.tags import version_of
 from vbuild.container.compile import observing
 from vbuild.container.compile.calls import Calls
 from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.compile.observing import notes
-from vbuild.wheelcheck.findings import Finding
-from vbuild.wheelcheck.tags import version_of
 
 # ELF, as in a cubin; a fatbin; a static library; WebAssembly.
 _COMPILED = (b"\x7fELF", b"\x50\xed\x55\xba", b"!<ar", b"\0asm")

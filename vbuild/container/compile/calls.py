@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vbuild.common.protocol.gpu import GpuArch
+from vbuild.common.wheelcheck import fatbin
+from vbuild.common.wheelcheck.findings import PASS_GPUS
 from vbuild.container.compile.command_line import is_probe, is_question
-from vbuild.protocol.gpu import GpuArch
-from vbuild.wheelcheck import fatbin
-from vbuild.wheelcheck.findings import PASS_GPUS
 
 _SOURCE = re.compile(r"[^-].*\.(c|cc|cpp|cxx|cu|f|f90)")
 # The last -march or -mcpu is the one that counts. nvcc passes them on inside -Xcompiler.

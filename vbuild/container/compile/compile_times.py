@@ -8,8 +8,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from vbuild.common.protocol import exports
 from vbuild.container.compile.compilers import CACHE
-from vbuild.protocol import exports
 
 _FOLDER = CACHE / exports.NOTES
 _TABLE = _FOLDER / "times.json"

@@ -11,6 +11,10 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
+from vbuild.common.protocol import budget, limits
+from vbuild.common.protocol.arguments import RunLimits
+from vbuild.common.protocol.files import is_elf
+from vbuild.common.protocol.settings import CompileSettings
 from vbuild.container.compile import slots
 from vbuild.container.compile.launcher import OUTDATED_HIT
 from vbuild.container.compile.slot_broker import Broker
@@ -21,10 +25,6 @@ from vbuild.container.paths import CCACHE, HOME, SCRATCH
 from vbuild.container.process import write_script
 from vbuild.container.reporting import send
 from vbuild.container.secrets import read_secret
-from vbuild.protocol import budget, limits
-from vbuild.protocol.arguments import RunLimits
-from vbuild.protocol.files import is_elf
-from vbuild.protocol.settings import CompileSettings
 
 CACHE = Path("/cache/ccache")
 SHIMS = HOME / "shims"

@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from vbuild.common.protocol.files import file_digest, remove, walk
 from vbuild.container.paths import BUILD_ROOT
-from vbuild.protocol.files import file_digest, remove, walk
 
 FOLDER = BUILD_ROOT / "downloads"
 OFFERS, CLONES = FOLDER / "offers", FOLDER / "clones"

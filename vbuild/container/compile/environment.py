@@ -10,6 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from vbuild.common.protocol import gpu
+from vbuild.common.protocol.arguments import GPU_ARCHS, RUST_URL, RunArguments
+from vbuild.common.protocol.files import ZIP_EPOCH
+from vbuild.common.protocol.settings import CompileSettings
 from vbuild.container.arguments import gpu_archs
 from vbuild.container.compile import observing, repositories
 from vbuild.container.compile.compilers import SHIMS, program
@@ -33,14 +37,17 @@ from vbuild.container.paths import (
 from vbuild.container.process import run_shell, write_script
 from vbuild.container.replay.session import Session
 from vbuild.container.reporting import StepError
-from vbuild.protocol import gpu
-from vbuild.protocol.arguments import GPU_ARCHS, RUST_URL, RunArguments
-from vbuild.protocol.files import ZIP_EPOCH
-from vbuild.protocol.settings import CompileSettings
 
 _SHELL_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
 # These differ from run to run, and would be in the key of every command.
-_OF_THIS_RUN = ("VBUILD_NONCE", "VBUILD_CACHE_PREFIX", "TRACEPARENT", "TRACESTATE", "OTEL_")
+_OF_THIS_RUN = (
+    "VBUILD_NONCE",
+    "VBUILD_PURPOSE",
+    "VBUILD_CACHE_PREFIX",
+    "TRACEPARENT",
+    "TRACESTATE",
+    "OTEL_",
+)
 _VERSION_FILE = SCRATCH / "version"
 # The Dockerfile lists here the variables of ON_REQUEST that the files of "setup" name.
 _NAMED_BY_SETUP = HOME / "named-by-setup"

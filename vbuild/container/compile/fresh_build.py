@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vbuild.common.protocol.arguments import RunArguments, RunLimits
+from vbuild.common.protocol.settings import CompileSettings
 from vbuild.container.compile import compilers, environment, repositories
 from vbuild.container.compile.backend import Backend
 from vbuild.container.compile.slot_broker import Broker
@@ -12,9 +14,6 @@ from vbuild.container.paths import BUILD_ROOT, SCRATCH, SOURCE
 from vbuild.container.replay.session import Session
 from vbuild.container.secrets import copies_of_secrets
 from vbuild.container.sources import Changes, Sources
-from vbuild.protocol.arguments import RunArguments, RunLimits
-from vbuild.protocol.files import is_generated
-from vbuild.protocol.settings import CompileSettings
 
 
 class RestartError(Exception):
@@ -42,8 +41,9 @@ class FreshBuild:
         for folder in (SCRATCH, compilers.SLOTS):
             folder.mkdir(parents=True, exist_ok=True)
         workspace = Workspace(BUILD_ROOT, repositories.read_checkout())
-        rendered = [name for name in settings.rendered_files if is_generated(SOURCE / name)]
-        changes = workspace.reset(Sources(SOURCE, {}, [*rendered, *copies_of_secrets(SOURCE)]))
+        changes = workspace.reset(
+            Sources(SOURCE, copies_of_secrets(SOURCE), settings.rendered_files)
+        )
         env = environment.base_environment(settings, run, workspace)
         named = environment.named_variables(settings, workspace)
         return cls(

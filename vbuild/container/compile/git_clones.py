@@ -12,9 +12,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from vbuild.common.protocol.files import remove, short_digest
 from vbuild.container.compile.downloads import CLONES, ENTRY_FILE
 from vbuild.container.observe import trace
-from vbuild.protocol.files import remove, short_digest
 
 COMMIT = r"[0-9a-f]{40}|[0-9a-f]{64}"
 # The request's lines are a file for the answer, the URL and the folder.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from vbuild.common.protocol.redact import NOT_SECRET, SECRETS
 from vbuild.container.compile import compilers, downloads, git_clones
 from vbuild.container.compile.toolchain import LAYER_ID
 from vbuild.container.compile.workspace import KEPT, Workspace
@@ -19,7 +20,6 @@ from vbuild.container.replay.following import Listener
 from vbuild.container.replay.session import SPAWNING, Session
 from vbuild.container.replay.store import Store
 from vbuild.container.secrets import redactor
-from vbuild.protocol.redact import NOT_SECRET, SECRETS
 
 # The names of the outermost commands, as messages show them.
 BEFORE_BUILD, BACKEND = '"before_build"', "the backend"

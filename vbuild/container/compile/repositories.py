@@ -15,13 +15,12 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO
 
-from vbuild.container.paths import BUILD_ROOT, GIT_FOLDERS, SOURCE, installed_packages
+from vbuild.common.protocol import checkout
+from vbuild.common.protocol.checkout import GITLINK, Checkout, GitState, format_index, parse_index
+from vbuild.common.protocol.files import is_in_import_package, open_entry, remove, walk
+from vbuild.common.wheelcheck.findings import some
+from vbuild.container.paths import BUILD_ROOT, CHECKOUT, GIT_FOLDERS, SOURCE, installed_packages
 from vbuild.container.reporting import StepError
-from vbuild.protocol import checkout
-from vbuild.protocol.checkout import GITLINK, Checkout, GitState, format_index, parse_index
-from vbuild.protocol.files import is_in_import_package, open_entry, remove, walk
-from vbuild.protocol.settings import MOUNT
-from vbuild.wheelcheck.findings import some
 
 # The blobs that were made from the sources. They stay between builds.
 _BLOBS = BUILD_ROOT / "git-blobs"
@@ -37,13 +36,13 @@ _IDENTITY = {
 
 
 def _is_plain_build() -> bool:
-    return not (MOUNT / checkout.FOLDER).exists()
+    return not CHECKOUT.exists()
 
 
 def read_checkout() -> Checkout:
     """Return what the host has sent or, in a plain Docker build, what the context shows."""
     if not _is_plain_build():
-        return Checkout.load(MOUNT / checkout.FOLDER)
+        return Checkout.load(CHECKOUT)
     times = {name: (SOURCE / name).lstat().st_mtime_ns for name in walk(SOURCE, (".git",))}
     found = Checkout(ranks=checkout.ranks_by_time(times))
     found.is_version_given = bool(os.environ.get("VBUILD_VERSION"))
@@ -154,7 +153,7 @@ def _create(folder: Path, state: GitState, tree: Path) -> None:
             for name in state.submodules
         ),
     ]
-    stores = (_BLOBS, MOUNT / checkout.FOLDER / checkout.OBJECTS)
+    stores = (_BLOBS, CHECKOUT / checkout.OBJECTS)
     _BLOBS.mkdir(exist_ok=True)
     files = {
         "HEAD": "ref: refs/heads/main\n",

@@ -4,15 +4,15 @@ import json
 import os
 from pathlib import Path
 
+from vbuild.common.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
+from vbuild.common.protocol.files import content_id, file_digest
+from vbuild.common.protocol.settings import SOURCES_READ
 from vbuild.container.compile import observing, repositories
 from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.compile.workspace import Workspace
 from vbuild.container.paths import OUT
 from vbuild.container.replay.session import Session
 from vbuild.container.secrets import read_secret
-from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
-from vbuild.protocol.files import content_id, file_digest
-from vbuild.protocol.settings import SOURCES_READ
 
 # Apart from the wheel, so that the list is not in the cache key of the checks.
 _READ = OUT.with_name("read")

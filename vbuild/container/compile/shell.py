@@ -10,20 +10,21 @@ import time
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from vbuild.common.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
+from vbuild.common.protocol.files import only_wheel, remove, walk
+from vbuild.common.protocol.redact import SECRETS
+from vbuild.common.protocol.settings import MOUNT, SHELL_START, CompileSettings
 from vbuild.container.compile import repositories
 from vbuild.container.compile.backend import LOGS, Backend
 from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.compile.workspace import STATE_FILE, Workspace
-from vbuild.container.paths import BIN, BUILD_ROOT, SCRATCH, SOURCE
+from vbuild.container.paths import BIN, BUILD_ROOT, CHECKOUT, SCRATCH, SOURCE
 from vbuild.container.process import run, write_script
 from vbuild.container.reporting import StepError, warn
 from vbuild.container.secrets import read_secret
-from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
-from vbuild.protocol.files import only_wheel, remove, walk
-from vbuild.protocol.redact import SECRETS
-from vbuild.protocol.settings import MOUNT, SEND_EVENTS, SHELL_START, CompileSettings
 
 _SAVED = Path("/vbuild/shell")
+_MOUNTS = (MOUNT, SOURCE, CHECKOUT)
 _CONFIG = SCRATCH / "config-settings.json"
 _LAST_LOG = BUILD_ROOT / "last-build.log"
 _OUTPUT = BUILD_ROOT / "output"
@@ -39,10 +40,9 @@ def save() -> None:
     """Copy the compile step's mounts and environment into its layer, without changing a mount."""
     (kept := _SAVED / "build").mkdir(parents=True)
     parts = [BUILD_ROOT / name for name in ("src", "work", LOGS.name, STATE_FILE)]
-    for paths, folder in (([MOUNT, SOURCE], _SAVED), (list(filter(Path.exists, parts)), kept)):
+    for paths, folder in (([*_MOUNTS], _SAVED), (list(filter(Path.exists, parts)), kept)):
         if paths:
             run(["cp", "-a", *paths, folder], "could not copy the build folder")
-    (_SAVED / MOUNT.name / SEND_EVENTS).unlink()
     # The container is given its own proxies, URLs and secrets.
     env = {
         name: value
@@ -58,7 +58,7 @@ def enter_shell() -> None:
     os.umask(0o022)
     greets, given = os.environ.pop("VBUILD_GREET", None), set(os.environ)
     os.environ.update({**json.loads((_SAVED / "environment.json").read_bytes()), **os.environ})
-    for path in (MOUNT, SOURCE):
+    for path in _MOUNTS:
         remove(path)
         path.symlink_to(_SAVED / path.name)
     BUILD_ROOT.mkdir(exist_ok=True)

@@ -17,9 +17,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
+from vbuild.common.protocol.events import Event, SlotsHeld, SlotWait
 from vbuild.container.compile.slot_pools import Pools
 from vbuild.container.compile.slots import LINK, PROBE, SCRIPTED
-from vbuild.protocol.events import Event, SlotsHeld, SlotWait
 
 # A turn ends at the first of three limits: its total compile time, the time since its last compile,
 # and its age.

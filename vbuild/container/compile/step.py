@@ -4,6 +4,22 @@ import os
 import threading
 import time
 
+from vbuild.common.protocol.arguments import (
+    FOR_SDIST,
+    FOR_SHARD,
+    FOR_SHELL,
+    RUN_SECRET,
+    RunArguments,
+    RunLimits,
+    Shard,
+)
+from vbuild.common.protocol.events import (
+    CacheStatistics,
+    CompileStarted,
+    RestartNeeded,
+    TimeLimitReached,
+)
+from vbuild.common.protocol.files import remove
 from vbuild.container.compile import compile_times, compilers, sdist
 from vbuild.container.compile.backend import LOGS
 from vbuild.container.compile.fresh_build import RestartError
@@ -11,21 +27,18 @@ from vbuild.container.compile.wheel import MUST_NOT_OBSERVE, make_wheel
 from vbuild.container.paths import BUILD_ROOT, SCRATCH
 from vbuild.container.reporting import StepError, reports_to_vbuild, send, warn
 from vbuild.container.secrets import read_secret
-from vbuild.protocol.arguments import RUN_SECRET, RunArguments, RunLimits, Shard
-from vbuild.protocol.events import CacheStatistics, CompileStarted, RestartNeeded, TimeLimitReached
-from vbuild.protocol.files import remove
-from vbuild.protocol.settings import FOR_SDIST, FOR_SHARD, FOR_SHELL, MOUNT
 
 
 def build() -> None:
     send(CompileStarted())
     os.umask(0o022)
-    if (MOUNT / FOR_SHELL).exists():
+    purpose, *details = (RunArguments.from_environment(os.environ).purpose or "wheel").split()
+    if purpose == FOR_SHELL:
         # Few builds need this import.
         from vbuild.container.compile import shell
 
         shell.save()
-    elif (MOUNT / FOR_SDIST).exists():
+    elif purpose == FOR_SDIST:
         _empty_caches()
         try:
             sdist.make_sdist()
@@ -37,8 +50,8 @@ def build() -> None:
         limits = RunLimits.from_secret(given) if given else RunLimits(os.urandom(4).hex())
         if limits.deadline:
             _stop_at(limits.deadline)
-        if (MOUNT / FOR_SHARD).exists():
-            _make_share(limits)
+        if purpose == FOR_SHARD:
+            _make_share(Shard.parse(details[0]), limits)
         else:
             _make_wheel(limits)
 
@@ -56,13 +69,13 @@ def _stop_at(deadline: float) -> None:
     timer.start()
 
 
-def _make_share(limits: RunLimits) -> None:
+def _make_share(shard: Shard, limits: RunLimits) -> None:
     # Few builds need this import.
     from vbuild.container.compile.shards.step import compile_share
 
     _empty_caches()
     try:
-        compile_share(Shard.parse((MOUNT / FOR_SHARD).read_text().split()[0]), limits)
+        compile_share(shard, limits)
     except RestartError as error:
         send(RestartNeeded(str(error)))
         raise StepError(str(error)) from error

@@ -2,17 +2,16 @@
 
 from collections.abc import Collection
 
+from vbuild.common.protocol.events import Note
 from vbuild.container.compile import environment, observing
 from vbuild.container.compile.command_line import is_probe
 from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.observe import trace
-from vbuild.container.paths import GIT_FOLDERS
+from vbuild.container.paths import CHECKOUT, GIT_FOLDERS
 from vbuild.container.replay.commands import Command
 from vbuild.container.replay.recording import LEFT_NO_FILE
 from vbuild.container.replay.session import Session
 from vbuild.container.reporting import send
-from vbuild.protocol.events import Note
-from vbuild.protocol.settings import MOUNT
 
 _MOST_LISTED, _SHOWN_AT_EACH_END = 50, 90
 
@@ -64,7 +63,7 @@ def _list_in_log(ran: list[Command], inside: str, changed: set[str]) -> None:
         why = "no record has its arguments and variables"
         if paths := [path.removeprefix(inside) for path in command.differences]:
             path = next((path for path in paths if path in changed), paths[0])
-            is_of_git = path.startswith((f"{GIT_FOLDERS}/", f"{MOUNT}/"))
+            is_of_git = path.startswith((f"{GIT_FOLDERS}/", f"{CHECKOUT}/"))
             why = f"{'the state of git' if is_of_git else path} is not as on record"
         obstacle = command.seen.obstacle and f", and it {command.seen.obstacle}"
         print(f"ran, because {why}{obstacle}: {words}".replace(inside, ""))

@@ -8,14 +8,14 @@ import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from vbuild.common.protocol.files import file_digest
+from vbuild.common.protocol.settings import ToolchainSettings
 from vbuild.container.companions import check_companions, cuda_release
 from vbuild.container.loading import DRIVER_LIBS
 from vbuild.container.observe import observer
 from vbuild.container.paths import HOME, OUT, PYTHON, driver_stubs, nvcc, site_packages
 from vbuild.container.process import output, write_script
 from vbuild.container.reporting import StepError
-from vbuild.protocol.files import file_digest
-from vbuild.protocol.settings import ToolchainSettings
 
 # Identifies the compilers, beyond the small driver program that ccache looks at.
 IDENTITY = HOME / "toolchain.json"

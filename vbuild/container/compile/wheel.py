@@ -6,6 +6,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from vbuild.common.protocol.arguments import RunArguments, RunLimits
+from vbuild.common.protocol.events import WheelRejected
+from vbuild.common.protocol.files import remove
+from vbuild.common.protocol.settings import FINDINGS_FILE, RepairSettings
+from vbuild.common.wheelcheck import WheelError, archive
+from vbuild.common.wheelcheck.findings import Finding
+from vbuild.common.wheelcheck.repair import repair_wheel
+from vbuild.common.wheelcheck.results import Results
 from vbuild.container.arguments import gpu_archs
 from vbuild.container.compile import compile_times, compilers, downloads, observing, slots, summary
 from vbuild.container.compile.backend import log_of
@@ -18,14 +26,6 @@ from vbuild.container.paths import BUILD_ROOT, BUILT, OUT
 from vbuild.container.repair import build_facts
 from vbuild.container.replay.session import Session
 from vbuild.container.reporting import StepError, send, warn
-from vbuild.protocol.arguments import RunArguments, RunLimits
-from vbuild.protocol.events import WheelRejected
-from vbuild.protocol.files import remove
-from vbuild.protocol.settings import FINDINGS_FILE, RepairSettings
-from vbuild.wheelcheck import WheelError, archive
-from vbuild.wheelcheck.findings import Finding
-from vbuild.wheelcheck.repair import repair_wheel
-from vbuild.wheelcheck.results import Results
 
 # A run creates this file for the next one if the observer may have caused its failure.
 MUST_NOT_OBSERVE = BUILD_ROOT / "must-not-observe"

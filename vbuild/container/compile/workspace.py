@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vbuild.common.protocol.checkout import Checkout
+from vbuild.common.protocol.files import LINK, remove
 from vbuild.container import sources
 from vbuild.container.compile import downloads
 from vbuild.container.file_status import Status, status_of
 from vbuild.container.replay.files import file_clock
 from vbuild.container.replay.spares import Spares
 from vbuild.container.sources import Changes, Source, Sources
-from vbuild.protocol.checkout import Checkout
-from vbuild.protocol.files import LINK, remove
 
 STATE_FILE = "sources.pickle"
 # What vbuild keeps beside the sources. No build reads these as its own.

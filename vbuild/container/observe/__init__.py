@@ -1,1 +1,1 @@
-"""Watch which files a build's processes use. docs/caching.md explains how that is used."""
+"""Watch which files a build's processes use. docs/rebuilds.md explains how that is used."""

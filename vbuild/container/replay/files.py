@@ -8,9 +8,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from vbuild.common.protocol.files import content_id, short_digest, stream_digest
+from vbuild.common.protocol.redact import Redactor
 from vbuild.container.file_status import Status, from_stat
-from vbuild.protocol.files import content_id, short_digest, stream_digest
-from vbuild.protocol.redact import Redactor
 
 # The aspects of a path, the cheapest to check first. TYPE includes the mode and a link's target.
 TYPE, SIZE, TIME, NAMES, CONTENT = ASPECTS = ("type", "size", "time", "names", "content")

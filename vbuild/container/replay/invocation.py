@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vbuild.protocol import budget, limits
+from vbuild.common.protocol import budget, limits
 
 # These say only how many jobs to run.
 JOB_COUNTS = {*budget.JOB_VARIABLES, limits.OWN_MARK, "VBUILD_SLOTS", "NUM_JOBS"}

@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from vbuild.common.protocol.files import remove
 from vbuild.container.file_status import status_of
 from vbuild.container.replay.files import SECOND, Files, wait_until_after
 from vbuild.container.replay.record import NINJA_LOG, Output, Record
-from vbuild.protocol.files import remove
 
 # Python's float holds a time only to a quarter of a microsecond.
 _STEP = 500

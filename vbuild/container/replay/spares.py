@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from vbuild.common.protocol.files import remove
 from vbuild.container.file_status import Status, status_of
 from vbuild.container.replay.files import Files
-from vbuild.protocol.files import remove
 
 _SMALLEST = 2**18
 

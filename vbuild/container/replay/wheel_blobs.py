@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from vbuild.protocol.files import content_id
+from vbuild.common.protocol.files import content_id
 
 SUFFIX = ".parts"
 _LARGE, _BLOCK = 2**20, 2**20

@@ -11,7 +11,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 
-from vbuild.protocol import limits
+from vbuild.common.protocol import limits
 
 # This runs at each start of Python, so the module avoids slow imports such as `typing`.
 TYPE_CHECKING = False

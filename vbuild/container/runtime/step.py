@@ -9,15 +9,15 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from vbuild.common.protocol import limits
+from vbuild.common.protocol.files import only_wheel
+from vbuild.common.protocol.settings import ImageSettings
+from vbuild.common.wheelcheck import ldd
 from vbuild.container import loading
 from vbuild.container.companions import check_companions
 from vbuild.container.paths import BIN, HOME, OUT, PYTHON, site_packages
 from vbuild.container.process import run
 from vbuild.container.reporting import StepError
-from vbuild.protocol import limits
-from vbuild.protocol.files import only_wheel
-from vbuild.protocol.settings import ImageSettings
-from vbuild.wheelcheck import ldd
 
 _ENTRYPOINT = Path("/usr/local/bin/vbuild-governor")
 _TORCH_CORE = {
@@ -39,7 +39,7 @@ def install_governor() -> None:
     package.mkdir()
     # The image has no vbuild, so copy the one module that the governor needs into its package.
     source = Path(__file__).with_name("governor.py").read_text("utf-8")
-    source = source.replace("from vbuild.protocol import limits", "from . import limits")
+    source = source.replace("from vbuild.common.protocol import limits", "from . import limits")
     (package / "__init__.py").write_text(source, "utf-8")
     shutil.copyfile(limits.__file__, package / "limits.py")
     hook = "import vbuild_governor; vbuild_governor.govern_python()\n"

@@ -13,16 +13,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from vbuild.common.protocol.settings import CheckSettings
+from vbuild.common.wheelcheck import layout, ldd, nvidia
+from vbuild.common.wheelcheck.contents import Contents
+from vbuild.common.wheelcheck.findings import Finding, some
+from vbuild.common.wheelcheck.linking import needs_machines_own
+from vbuild.common.wheelcheck.policy import MACHINE_LIBS, load_policy, matches
 from vbuild.container import loading
 from vbuild.container.loading import Load
 from vbuild.container.paths import VENV, site_packages, toolkit_libraries
 from vbuild.container.test.origins import Origins
-from vbuild.protocol.settings import CheckSettings
-from vbuild.wheelcheck import layout, ldd, nvidia
-from vbuild.wheelcheck.contents import Contents
-from vbuild.wheelcheck.findings import Finding, some
-from vbuild.wheelcheck.linking import needs_machines_own
-from vbuild.wheelcheck.policy import MACHINE_LIBS, load_policy, matches
 
 _DECLARE = (
     "Add the package that has it to the project's dependencies. If users must install a library "

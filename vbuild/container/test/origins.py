@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 
+from vbuild.common.wheelcheck import ldd, nvidia
+from vbuild.common.wheelcheck.linking import may_be_copied, plain_name
+from vbuild.common.wheelcheck.policy import Policy, matches
 from vbuild.container import distributions
-from vbuild.wheelcheck import ldd, nvidia
-from vbuild.wheelcheck.linking import may_be_copied, plain_name
-from vbuild.wheelcheck.policy import Policy, matches
 
 # glibc loads these by itself, to look up users and hosts and to convert text.
 _PARTS_OF_GLIBC = ("*/libnss_*", "*/gconv/*")

@@ -7,13 +7,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from vbuild.common.protocol import test_tree
+from vbuild.common.protocol.settings import CheckSettings
+from vbuild.common.wheelcheck.findings import Finding
 from vbuild.container import sources
 from vbuild.container.paths import SOURCE, site_packages
 from vbuild.container.process import TimeLimitError, run_shell
 from vbuild.container.reporting import StepError
-from vbuild.protocol import test_tree
-from vbuild.protocol.settings import EXTRA_SOURCES, MOUNT, CheckSettings
-from vbuild.wheelcheck.findings import Finding
 
 
 def run_project_tests(
@@ -23,7 +23,7 @@ def run_project_tests(
     tree: Path,
     failure: str = 'the manifest\'s "test.command" failed',
 ) -> Iterator[Finding]:
-    sources.sync(sources.Sources(SOURCE, sources.read_folder(MOUNT / EXTRA_SOURCES)), tree, {})
+    sources.sync(sources.Sources(SOURCE), tree, {})
     folders = {**settings.other_package_dirs, wheel.partition("-")[0]: settings.package_dir}
     removed = test_tree.hide_sources(tree, folders, site_packages())
     try:

@@ -7,6 +7,12 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from vbuild.common.protocol.files import only_wheel
+from vbuild.common.protocol.settings import FINDINGS_FILE, WARNINGS_FILE, CheckSettings
+from vbuild.common.wheelcheck import checks
+from vbuild.common.wheelcheck.contents import Contents
+from vbuild.common.wheelcheck.device_code import names_of
+from vbuild.common.wheelcheck.findings import Finding, Findings, Mode, explain
 from vbuild.container import loading
 from vbuild.container.arguments import gpu_archs
 from vbuild.container.companions import check_companions
@@ -14,12 +20,6 @@ from vbuild.container.paths import BIN, OUT, PYTHON, driver_stubs, site_packages
 from vbuild.container.reporting import StepError, reports_to_vbuild, warn
 from vbuild.container.test.installed import InstalledWheel
 from vbuild.container.test.project_tests import run_project_tests
-from vbuild.protocol.files import only_wheel
-from vbuild.protocol.settings import FINDINGS_FILE, WARNINGS_FILE, CheckSettings
-from vbuild.wheelcheck import checks
-from vbuild.wheelcheck.contents import Contents
-from vbuild.wheelcheck.device_code import names_of
-from vbuild.wheelcheck.findings import Finding, Findings, Mode, explain
 
 _REPAIRED = Path("/repaired")
 _LARGE = 2**20

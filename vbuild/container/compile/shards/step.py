@@ -17,6 +17,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from vbuild.common.protocol import exports
+from vbuild.common.protocol.arguments import RunArguments, RunLimits, Shard
+from vbuild.common.protocol.events import Note
+from vbuild.common.protocol.files import walk
 from vbuild.container.compile import compile_times, compilers, observing, slots
 from vbuild.container.compile.backend import Backend
 from vbuild.container.compile.fresh_build import FreshBuild, RestartError
@@ -24,10 +28,6 @@ from vbuild.container.compile.shards import placeholders, shares
 from vbuild.container.compile.shards.placeholders import Compile
 from vbuild.container.paths import BUILT
 from vbuild.container.reporting import StepError, send, warn
-from vbuild.protocol import exports
-from vbuild.protocol.arguments import RunArguments, RunLimits, Shard
-from vbuild.protocol.events import Note
-from vbuild.protocol.files import walk
 
 _PROGRESS = compilers.CACHE / exports.NOTES / "shard.json"
 _MOST_SURVEYS = 8

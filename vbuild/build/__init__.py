@@ -1,1 +1,0 @@
-"""`vbuild build`: build wheels and images for the selected targets."""

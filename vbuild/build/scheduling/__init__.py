@@ -1,1 +1,0 @@
-"""Which target runs when and where, what it reports, and when its wheel is published."""

@@ -1,0 +1,75 @@
+"""The index's pages: the HTML of PEP 503, the JSON of PEP 691, and a front page for people."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from html import escape
+from urllib.parse import quote
+
+from vbuild.commands.index.entries import HTML_PAGE, JSON_PAGE, MARK, Entry, Shelf
+
+_API_VERSION = "1.1"
+# The pages cannot know where they will be served, but a browser does.
+_SHOW_ADDRESS = """\
+<script>
+const here = new URL(".", location.href).href.replace(/\\/$/, "");
+for (const place of document.querySelectorAll("var")) place.textContent = here;
+</script>"""
+
+
+def render(shelves: Mapping[Shelf, Mapping[str, Entry]]) -> Iterator[tuple[str, str]]:
+    """Yield each page's path and text. A page comes before any page that links to it."""
+    projects: dict[str, list[str]] = {}
+    for (label, project), by_name in sorted(shelves.items()):
+        projects.setdefault(label, []).append(project)
+        entries = [by_name[name] for name in sorted(by_name, key=lambda n: (by_name[n].version, n))]
+        versions = list(dict.fromkeys(str(entry.version) for entry in entries))
+        files = [entry.data for entry in entries]
+        yield f"{label}/{project}/{JSON_PAGE}", _json(name=project, versions=versions, files=files)
+        yield f"{label}/{project}/{HTML_PAGE}", _html(f"Links for {project}", map(_link, entries))
+    for label, names in projects.items():
+        yield f"{label}/{JSON_PAGE}", _json(projects=[{"name": name} for name in names])
+        yield f"{label}/{HTML_PAGE}", _html(label, (f"{_folder(name)}<br>" for name in names))
+    yield HTML_PAGE, _html("Package index", [*_instructions(projects), _SHOW_ADDRESS])
+
+
+def _json(**content: object) -> str:
+    return json.dumps({"meta": {"api-version": _API_VERSION}, **content}, indent=1) + "\n"
+
+
+def _html(title: str, body: Iterable[str]) -> str:
+    head = [
+        '<meta charset="utf-8">',
+        f'<meta name="pypi:repository-version" content="{_API_VERSION}">',
+        MARK,
+        f"<title>{escape(title)}</title>",
+    ]
+    lines = ["<!DOCTYPE html>", '<html lang="en">', "<head>", *head, "</head>", "<body>"]
+    return "\n".join([*lines, f"<h1>{escape(title)}</h1>", *body, "</body>", "</html>", ""])
+
+
+def _folder(name: str) -> str:
+    return f'<a href="{quote(name)}/">{escape(name)}</a>'
+
+
+def _link(entry: Entry) -> str:
+    data = entry.data
+    attributes = {"href": f"{data['url']}#sha256={entry.sha256}"}
+    if requires := data.get("requires-python"):
+        attributes["data-requires-python"] = requires
+    if isinstance(metadata := data.get("core-metadata"), dict):
+        # Older installers know only the second name.
+        for name in ("data-core-metadata", "data-dist-info-metadata"):
+            attributes[name] = f"sha256={metadata.get('sha256')}"
+    if yanked := data.get("yanked"):
+        attributes["data-yanked"] = yanked if isinstance(yanked, str) else ""
+    written = " ".join(f'{name}="{escape(str(value))}"' for name, value in attributes.items())
+    return f"<a {written}>{escape(data['filename'])}</a><br>"
+
+
+def _instructions(projects: Mapping[str, list[str]]) -> Iterator[str]:
+    yield "<p>Each variant has an index of its own. Choose the one that fits your machine.</p>"
+    for label, names in projects.items():
+        yield f"<h2>{_folder(label)}</h2>"
+        for name in names:
+            address = f"<var>THIS_PAGE</var>/{quote(label)}/"
+            yield f"<pre>pip install {escape(name)} --extra-index-url {address}</pre>"

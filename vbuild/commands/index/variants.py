@@ -1,0 +1,142 @@
+"""Which variant a wheel belongs to, and whether a release has all of its targets."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import dropwhile
+
+from packaging.version import Version
+
+from vbuild.commands.index.entries import Entry, Shelf, Wheel
+from vbuild.common.wheelcheck.labels import FROM_GIT, add_label, remove_label
+from vbuild.common.wheelcheck.tags import installs_on
+from vbuild.core.errors import BuildError
+from vbuild.core.manifest import Manifest, from_source
+from vbuild.core.plan import Selection, Target, all_targets, grouped, select
+from vbuild.core.project import Project
+
+UNLABELLED = "default"
+_TOOLCHAIN = re.compile(r"\b(cu\d{3}|cpu)\b")
+
+
+@dataclass(frozen=True)
+class Release:
+    """What the manifest says that a release consists of."""
+
+    project: str
+    targets: Sequence[Target]
+    labels: frozenset[str]
+    """The labels of all profiles, so that `cu129.nightly` is not mistaken for `cu129`."""
+
+    folders: Mapping[str, str]
+    """For each target of a secondary package, the label of the matching main package."""
+
+    @classmethod
+    def of_each(cls, manifest: Manifest, project: Project) -> dict[str, "Release"]:
+        """Return a Release for each of the repository's packages, by name."""
+        targets = [t for t in select(manifest, Selection(all=True)) if t.makes_wheel]
+        profiles = (None, *manifest.document.profiles)
+        others = (from_source(manifest.source, manifest.path, name) for name in profiles)
+        every = [target for other in others for target in all_targets(other)]
+        mains = {t.group: t.label or _plain(t) for t in targets if not t.package}
+        return {
+            name: cls(
+                name,
+                own := [target for target in targets if target.package == key],
+                frozenset(target.label for target in every if target.package == key),
+                {t.name: mains.get(t.group, _plain(t)) for t in own if key},
+            )
+            for name, key in project.keys.items()
+        }
+
+    @cached_property
+    def _labels_by_start(self) -> dict[str, list[str]]:
+        return grouped(self.labels, lambda label: label.partition(".")[0])
+
+    @cached_property
+    def _targets_by_label(self) -> dict[str, list[Target]]:
+        return grouped(self.targets, lambda target: target.label)
+
+    @cached_property
+    def _has_dockerfile(self) -> bool:
+        return any(target.settings.dockerfile for target in self.targets)
+
+    def label_in(self, version: Version) -> str:
+        """The longest of the manifest's labels that the version has."""
+        segments = (version.local or "").split(".")
+        likely = (label for start in segments for label in self._labels_by_start.get(start, ()))
+        found = (label for label in likely if add_label(version, label) == str(version))
+        return max(found, key=len, default="")
+
+    def served_by(self, name: str, version: Version) -> list[Target]:
+        label, toolchain = self.label_in(version), _TOOLCHAIN.search(version.local or "")
+        fitting = [
+            target
+            for target in (self._targets_by_label.get(label, ()) if label else self.targets)
+            if label or not toolchain or toolchain[0] == target.variant.toolchain
+            if installs_on(name, target.python, target.arch)
+        ]
+        exact = [target for target in fitting if target.label == label]
+        lacking = [target for target in fitting if not label and _may_lack_label(target, name)]
+        if name.endswith("-any.whl"):
+            return list({target.name: target for target in (*exact, *lacking)}.values())
+        # A Dockerfile of the project's own may write a label of its own, such as rocm723.
+        return (lacking or exact) if _own_label(version) and not label else (exact or lacking)
+
+    def check_complete(
+        self, wheels: Sequence[Wheel], shelves: Mapping[Shelf, Mapping[str, Entry]]
+    ) -> None:
+        """Raise if a target has no wheel, either among `wheels` or already in the index."""
+        numbers = {self._number(wheel.version) for wheel in wheels if wheel.project == self.project}
+        served: dict[str, set[str]] = {number: set() for number in numbers}
+        # A secondary package's wheel stands on the page of every variant.
+        pages = (entries for shelf, entries in shelves.items() if shelf.project == self.project)
+        for name, entry in {name: e for entries in pages for name, e in entries.items()}.items():
+            if (number := self._number(entry.version)) in served:
+                served[number].update(t.name for t in self.served_by(name, entry.version))
+        if self.targets and not numbers:
+            raise BuildError(
+                f"there is no wheel of {self.project} among these",
+                hint="Name its folder, or add them anyway with --allow-missing.",
+            )
+        for number in sorted(numbers):
+            if missing := [t.name for t in self.targets if t.name not in served[number]]:
+                raise BuildError(
+                    f"{self.project} {number} has no wheel for {', '.join(missing)}",
+                    hint="Build those too, or publish it as it is with --allow-missing.",
+                )
+
+    def _number(self, version: Version) -> str:
+        own = _own_label(version) if self._has_dockerfile else ""
+        return remove_label(version, self.label_in(version) or own)
+
+
+def _plain(target: Target) -> str:
+    return re.sub("[-_]", ".", target.variant.name.lower())
+
+
+def _may_lack_label(target: Target, wheel_name: str) -> bool:
+    """Whether no label is expected: for a project's own Dockerfile, or for a pure package."""
+    return bool(target.settings.dockerfile or (target.package and wheel_name.endswith("-any.whl")))
+
+
+def labels_of(wheel: Wheel, release: Release | None) -> list[str]:
+    """Return the index folders for a wheel.
+
+    A secondary package goes into each folder in which the main package may need it.
+    """
+    if release:
+        served = release.served_by(wheel.path.name, wheel.version)
+        if release.folders and served:
+            return sorted({release.folders[target.name] for target in served})
+        if label := release.label_in(wheel.version):
+            return [label]
+        if len(variants := set(map(_plain, served))) == 1 and not _own_label(wheel.version):
+            return list(variants)
+    return [_own_label(wheel.version) or UNLABELLED]
+
+
+def _own_label(version: Version) -> str:
+    segments = version.local.split(".") if version.local else []
+    return ".".join(dropwhile(FROM_GIT.fullmatch, segments))

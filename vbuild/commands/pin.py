@@ -1,0 +1,52 @@
+"""`vbuild pin`: write the base images' digests into the manifest, and change nothing else."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from vbuild.core.errors import InputError
+from vbuild.core.manifest import Manifest, from_source
+from vbuild.core.manifest.source import MAX_SIZE_MB, parse_source
+from vbuild.core.plan import all_targets
+from vbuild.core.text import read_bytes, write_atomically
+
+
+def base_images(manifest: Manifest) -> list[str]:
+    """Return the base images of every profile, except those already named with a digest."""
+    if manifest.converted:
+        hint = "Run `vbuild init` to convert it."
+        raise InputError(
+            "is a file of bake variables, which cannot hold digests",
+            where=manifest.source.name,
+            hint=hint,
+        )
+    profiles = [from_source(manifest.source, manifest.path, p) for p in manifest.document.profiles]
+    images = {
+        image
+        for one in (manifest, *profiles)
+        for target in all_targets(one, pinned=False)
+        for image in (target.builder_image, target.runtime_image, *(i.base for i in target.images))
+        if image and "@" not in image
+    }
+    return sorted(images)
+
+
+def with_digests(text: str, digests: Mapping[str, str]) -> str:
+    """Write the digests into a manifest's text, keeping its indentation and line endings."""
+    spans = parse_source(text, "").spans
+    newline = "\r\n" if "\r\n" in text else "\n"
+    found = re.search(r'\n([ \t]*)"', text)
+    line, indent = (newline + found[1], found[1]) if found else ("", "")
+    entries = [f"{line}{indent}{json.dumps(name)}: {json.dumps(digests[name])}" for name in digests]
+    value = "{" + ("," if line else ", ").join(entries) + line + "}"
+    if ("digests",) in spans:
+        start, end = spans["digests",]
+        return text[:start] + value + text[end:]
+    end = max(end for key, (_, end) in spans.items() if len(key) == 1)
+    return f'{text[:end]},{line or " "}"digests": {value}{text[end:]}'
+
+
+def write_digests(manifest: Manifest, digests: Mapping[str, str]) -> None:
+    data = read_bytes(manifest.path, MAX_SIZE_MB)
+    codec = json.detect_encoding(data)
+    write_atomically(manifest.path, with_digests(data.decode(codec), digests).encode(codec))

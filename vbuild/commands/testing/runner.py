@@ -1,0 +1,96 @@
+"""Test the selected targets, one after another: they share the GPU."""
+
+import platform
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from vbuild.commands.testing.fit import check_fit
+from vbuild.commands.testing.gpus import Gpu, find_gpu
+from vbuild.commands.testing.in_container import test_in_container
+from vbuild.commands.testing.on_host import test_on_host
+from vbuild.commands.testing.programs import Interpreter
+from vbuild.commands.testing.subjects import Subject, find_subjects
+from vbuild.common.wheelcheck import WheelError
+from vbuild.common.wheelcheck.contents import unpack
+from vbuild.core.errors import BuildError, EngineError, VbuildError
+from vbuild.core.jobs.run import Run
+from vbuild.core.manifest.values import cpu_arch
+from vbuild.core.plan import Target
+from vbuild.core.text import shown
+
+
+@dataclass(frozen=True)
+class Outcome:
+    subject: Subject
+    seconds: float
+    error: VbuildError | None
+
+    @property
+    def status(self) -> str:
+        return "failed" if self.error else "ok"
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "name": self.subject.target.name,
+            "status": self.status,
+            "wheel": str(self.subject.wheel),
+            "seconds": round(self.seconds, 2),
+            "error": self.error and str(self.error),
+        }
+
+
+def for_this_machine(targets: Sequence[Target], *, named: bool) -> list[Target]:
+    """Keep the targets for this CPU architecture. Raise if the user `named` any others."""
+    here = cpu_arch(platform.machine())
+    own = [target for target in targets if target.arch == here]
+    if not own or (named and len(own) < len(targets)):
+        other = next(target for target in targets if target.arch != here)
+        raise EngineError(
+            f"{other.name} cannot run on this machine, which is {here}",
+            hint=f"Test it on an {other.arch} machine.",
+        )
+    return own
+
+
+def run_tests(
+    run: Run, *, on_host: bool, interpreter: Interpreter | None, say: Callable[[str], None]
+) -> tuple[Gpu | None, list[Outcome]]:
+    """Run each target's test. A GPU is needed only if there is a CUDA target."""
+    gpu = find_gpu() if any(target.variant.cuda for target in run.targets) else None
+    outcomes = []
+    subjects = find_subjects(run)
+    for target in (target for target in run.targets if not target.test_command):
+        say(f"[{target.name}] left out, because it has no test command")
+    for subject in subjects:
+        on_gpu = gpu if subject.target.variant.cuda else None
+        device = f"{on_gpu.name} ({on_gpu.arch}), driver {on_gpu.driver}" if on_gpu else "the CPU"
+        say(f"[{subject.target.name}] testing {shown(subject.wheel)} on {device}")
+        began, error = time.monotonic(), None
+        try:
+            _test(replace(run, targets=[subject.target]), subject, on_gpu, on_host, interpreter)
+        except VbuildError as raised:
+            error = raised
+            say(f"error: {subject.target.name}: {error}")
+        outcomes.append(Outcome(subject, time.monotonic() - began, error))
+    return gpu, outcomes
+
+
+def _test(
+    run: Run, subject: Subject, gpu: Gpu | None, on_host: bool, interpreter: Interpreter | None
+) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            contents = unpack(subject.wheel, Path(folder))
+        except WheelError as error:
+            raise BuildError(
+                str(error), where=shown(subject.wheel), hint="Build it again."
+            ) from error
+    if gpu and subject.target.cuda_version:
+        check_fit(gpu, subject.target.cuda_version, contents.all_device_code)
+    if on_host:
+        test_on_host(run, subject, contents, interpreter)
+    else:
+        test_in_container(run, subject, gpu)

@@ -1,0 +1,1 @@
+"""The code that runs both on the host and in containers."""

@@ -1,0 +1,51 @@
+"""The command-line options of a build. `vbuild build --help` describes each field."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vbuild.common.protocol.arguments import Shard
+
+
+@dataclass(frozen=True)
+class Options:
+    out_dir: Path | None = None
+    jobs: int | None = None
+    max_builds: int = 8
+    lock_timeout: float | None = None
+    keep_going: bool = False
+    require_clean: bool = False
+    progress: str = "auto"
+    release_tag: str | None = None
+    sdist: bool = False
+    shard: Shard | None = None
+    time_limit: float | None = None
+
+    builder: Sequence[str] = ()
+    build_arg: Sequence[str] = ()
+    secret: Sequence[str] = ()
+    ssh: Sequence[str] = ()
+    network: str | None = None
+    no_cache: bool = False
+    pull: bool = False
+    cache_scope: str | None = None
+    cache_from: Sequence[str] = ()
+    cache_to: Sequence[str] = ()
+
+    mirror: str | None = None
+    ca_bundle: Path | None = None
+    index_url: str | None = None
+    extra_index_url: Sequence[str] = ()
+    torch_index_url: str | None = None
+    ccache_remote: str | None = None
+    ccache_url: str | None = None
+    rust_url: str | None = None
+    python_url: str | None = None
+
+    package: Sequence[str] = ()
+    image: bool = False
+    image_name: Sequence[str] = ()
+    tag: Sequence[str] = ()
+    push: bool = False
+    sbom: str | None = None
+    provenance: str | None = None

@@ -1,0 +1,252 @@
+"""Read a project's source tree for its name, its build backend and its build requirements."""
+
+import codecs
+import configparser
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from vbuild.core.errors import InputError
+from vbuild.core.manifest import Manifest
+from vbuild.core.project.context import read_context
+from vbuild.core.project.requirements import check_public, requirement_name
+from vbuild.core.project.setup_py import SetupPy
+from vbuild.core.text import read_bytes, read_text, shown
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
+_LEGACY_REQUIRES = ["setuptools>=40.8.0"]
+
+
+@dataclass(frozen=True)
+class Package:
+    """A folder that a PEP 517 frontend could build."""
+
+    folder: Path
+    pyproject: dict[str, Any]
+    setup_py: SetupPy
+    backend: str
+    backend_path: list[str]
+    requires: list[str]
+
+    def table(self, *key: str) -> dict[str, Any]:
+        return _table(self.pyproject, *key)
+
+    def needs(self, name: str) -> bool:
+        """Whether the build requires a distribution, or its setup.py imports it."""
+        required = name in map(requirement_name, self.requires)
+        return required or name.replace("-", "_") in self.setup_py.imports
+
+    @property
+    def dependencies(self) -> list[str]:
+        """The dependencies that can be read without running the project."""
+        listed = self.table("project").get("dependencies")
+        listed = listed or self.setup_py.argument("install_requires")
+        listed = listed or (self.setup_cfg("install_requires") or "").strip().splitlines()
+        return (
+            [line for line in listed if isinstance(line, str)] if isinstance(listed, list) else []
+        )
+
+    def dependencies_of(self, extra: str) -> list[str]:
+        """Return the dependencies of an extra, or those of the package itself for ""."""
+        if not extra:
+            return list(self.dependencies)
+        optional = self.table("project", "optional-dependencies").items()
+        lists = [
+            own for name, own in optional if canonicalize_name(name) == canonicalize_name(extra)
+        ]
+        return [str(line) for own in lists if isinstance(own, list) for line in own]
+
+    @property
+    def uses_rust(self) -> bool:
+        backends = self.needs("maturin") or self.needs("setuptools-rust")
+        return backends or (self.folder / "Cargo.toml").exists()
+
+    @cached_property
+    def has_cuda_sources(self) -> bool:
+        return any(name.endswith(".cu") for name in read_context(self.folder).files)
+
+    @property
+    def uses_cmake(self) -> bool:
+        # A build.rs or an in-tree backend may call CMake, and the builder image's is too old.
+        unknown = self.uses_rust or bool(self.backend_path)
+        backends = self.needs("scikit-build-core") or self.needs("scikit-build") or unknown
+        return backends or (self.folder / "CMakeLists.txt").exists() or self.setup_py.names("cmake")
+
+    def metadata(self, project_key: str, setup_key: str, header: str) -> str | None:
+        """Read a metadata field from whichever file states it, without running the project."""
+        found = self.table("project").get(project_key) or self.setup_py.argument(setup_key)
+        found = found or self.setup_cfg(setup_key) or self._pkg_info(header)
+        return found if isinstance(found, str) else None
+
+    @property
+    def name(self) -> str | None:
+        name = self.metadata("name", "name", "Name") or self.table("tool", "poetry").get("name")
+        if not name and self.backend == "maturin":
+            name = _table(read_toml(self.folder / "Cargo.toml"), "package").get("name")
+        return name if isinstance(name, str) and re.fullmatch(r"[\w.-]+", name, re.ASCII) else None
+
+    def setup_cfg(self, key: str) -> str | None:
+        path, parser = self.folder / "setup.cfg", configparser.ConfigParser(interpolation=None)
+        try:
+            parser.read_string(read_text(path) if path.exists() else "", shown(path))
+        except configparser.Error as error:
+            raise InputError(error.message, hint="Correct the file.") from error
+        return next(
+            (parser[s][key] for s in ("metadata", "options") if parser.has_option(s, key)), None
+        )
+
+    def _pkg_info(self, header: str) -> str | None:
+        path = self.folder / "PKG-INFO"
+        if not path.exists():
+            return None
+        # Few builds get here, and this import is slow.
+        from packaging.metadata import parse_email
+
+        found = parse_email(path.read_text("utf-8", "replace"))[0].get(
+            header.lower().replace("-", "_")
+        )
+        return found.strip() if isinstance(found, str) else None
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    """The normalised distribution name, by which its caches are known."""
+    context: Path
+    package: Package
+    """The main package."""
+    others: Mapping[str, tuple[str, Package]] = field(default_factory=dict)
+    """The normalised name and the package of each entry of "packages"."""
+
+    def name_of(self, key: str | None) -> str:
+        """Return a package's name. `key` is a key of "packages", or None for the main package."""
+        return self.others[key][0] if key else self.name
+
+    def package_of(self, key: str | None) -> Package:
+        return self.others[key][1] if key else self.package
+
+    @property
+    def keys(self) -> dict[str, str | None]:
+        """Each package's key, by its distribution's name."""
+        return {self.name_of(key): key for key in (None, *self.others)}
+
+
+def _table(data: Any, *key: str) -> dict[str, Any]:
+    for part in key:
+        data = data.get(part) if isinstance(data, dict) else None
+    return data if isinstance(data, dict) else {}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, limit_mb=4)) if path.exists() else {}
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"not valid TOML: {error}", where=shown(path), hint="Correct the file."
+        ) from error
+
+
+def is_package(folder: Path) -> bool:
+    return (folder / "pyproject.toml").is_file() or (folder / "setup.py").is_file()
+
+
+def read_package(folder: Path) -> Package:
+    path = folder / "pyproject.toml"
+    if path.exists() and read_bytes(path, limit_mb=4).startswith(codecs.BOM_UTF8):
+        raise InputError(
+            "starts with a byte order mark, which pip and the build backends cannot read",
+            where=shown(path),
+            hint='Save it as "UTF-8", not as "UTF-8 with BOM".',
+        )
+    pyproject = read_toml(path)
+    system = _table(pyproject, "build-system")
+    backend = system.get("build-backend", _LEGACY_BACKEND)
+    lists = system.get("backend-path", []), system.get("requires", _LEGACY_REQUIRES)
+    if not isinstance(backend, str) or not all(
+        isinstance(value, list) and all(isinstance(item, str) for item in value) for value in lists
+    ):
+        raise InputError(
+            "has a value of the wrong kind",
+            where=f"{shown(path)}: [build-system]",
+            hint='"requires" and "backend-path" are lists of strings, "build-backend" is a string.',
+        )
+    for requirement in lists[1]:
+        check_public(requirement, shown(path))
+    return Package(folder, pyproject, SetupPy(folder / "setup.py"), backend, *lists)
+
+
+def name_of_folder(folder: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", folder.name).strip("-") or "project"
+
+
+def read_project(manifest: Manifest) -> Project:
+    document, source = manifest.document, manifest.source
+    context = folder = manifest.folder(("context",), document.context)
+    if document.package_dir is not None:
+        folder = manifest.folder(("package_dir",), document.package_dir)
+        if not folder.is_relative_to(context):
+            raise source.error(
+                ("package_dir",),
+                "is outside the context",
+                'Set "context" to a folder that holds it.',
+            )
+    # A Dockerfile of the project's own may build anything.
+    needs_package = _is_built_by_vbuild(manifest, None)
+    if needs_package and not is_package(folder):
+        raise InputError(
+            f"{folder} has no pyproject.toml or setup.py",
+            where=source.name,
+            hint='Name the package\'s folder in "package_dir".',
+        )
+    package = read_package(folder)
+    name = document.name or package.name
+    if not (name or needs_package):
+        name = name_of_folder(manifest.root)
+    if not name:
+        raise source.error(
+            ("name",), "the project's name cannot be read from its files", 'Add "name": "mypkg".'
+        )
+    others = {key: _read_other(manifest, context, key) for key in document.packages}
+    names = [canonicalize_name(name), *(own for own, _ in others.values())]
+    for number, key in enumerate(others, 1):
+        if names[number] in names[:number]:
+            hint = '"packages" lists only the others, each once. Check its "package_dir".'
+            raise source.error(("packages", key), f"lists {names[number]} a second time", hint)
+    return Project(names[0], context, package, others)
+
+
+def _is_built_by_vbuild(manifest: Manifest, key: str | None) -> bool:
+    return not all(v.settings.dockerfile for v in manifest.variants if v.package == key)
+
+
+def _read_other(manifest: Manifest, context: Path, key: str) -> tuple[str, Package]:
+    entry, source = manifest.document.packages[key], manifest.source
+    where = ("packages", key, "package_dir")
+    needs_package = _is_built_by_vbuild(manifest, key)
+    if entry.package_dir is None and needs_package:
+        raise source.error(where, "is missing", "Add the folder of its pyproject.toml or setup.py.")
+    folder = context if entry.package_dir is None else manifest.folder(where, entry.package_dir)
+    if not folder.is_relative_to(context):
+        raise source.error(
+            where, "is outside the context", 'Set "context" to a folder that holds it.'
+        )
+    if needs_package and not is_package(folder):
+        hint = "If it is a submodule, run `git submodule update --init`."
+        raise source.error(where, f"{entry.package_dir} has no pyproject.toml or setup.py", hint)
+    package = read_package(folder)
+    name = entry.name or (package.name if entry.package_dir else None)
+    if not name and needs_package:
+        message = "the package's name cannot be read from its files"
+        raise source.error(("packages", key, "name"), message, 'Add "name": "mypkg".')
+    return canonicalize_name(name or key), package

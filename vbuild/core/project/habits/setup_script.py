@@ -1,0 +1,185 @@
+"""Find the build switches and GPU lists in a setup.py."""
+
+import ast
+import re
+from contextlib import suppress
+
+from vbuild.common.protocol.gpu import GpuArch
+from vbuild.core.project import Package
+from vbuild.core.project.habits.found import (
+    CUDA_SWITCH,
+    GPU_VARIABLE,
+    OTHER_PURPOSE,
+    Habits,
+    Remark,
+    gpu_list,
+)
+from vbuild.core.text import shown
+
+_FORCES_BUILD = re.compile(
+    r"(\w+_)?(FORCE_((CUDA|SOURCE|LOCAL|EXT)_)?(BUILD|COMPILE|SOURCE)|(BUILD_)?FROM_SOURCE)"
+)
+_MAY_SWITCH = re.compile(r"\w*BUILD_(OPS|EXT|EXTENSIONS?|KERNELS)")
+# The compile step sets these.
+_OURS = ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS", "FORCE_CUDA")
+_FIXED_GPU = re.compile(r"arch=(?:compute|sm)_([3-9]\d[af]?|1\d\d[af]?)(?=,|$)")
+_YES, _NO = ("1", "true", "on", "yes", "y"), ("0", "false", "off", "no", "n", "")
+
+
+def read(package: Package, habits: Habits) -> None:
+    path = package.folder / "setup.py"
+    if path.is_file() and not package.setup_py.nodes:
+        text = "this Python cannot parse it, so look for its switches and requirements yourself"
+        habits.remarks.append(Remark(shown(path), text, is_settled=False, about_cuda=False))
+    script = _Script(package, habits)
+    script.read_variables()
+    script.read_gpu_test()
+    if not habits.gpu_archs:
+        script.read_own_gpus()
+
+
+class _Script:
+    def __init__(self, package: Package, habits: Habits) -> None:
+        self._setup, self._habits = package.setup_py, habits
+        self._file = shown(package.folder / "setup.py")
+        nodes = self._setup.nodes
+        self._parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+        texts = ((n, n.value) for n in nodes if isinstance(n, ast.Constant))
+        self._texts = sorted(
+            ((n, v) for n, v in texts if isinstance(v, str)), key=lambda t: t[0].lineno
+        )
+
+    def _remark(self, node: ast.expr, text: str, *, settled: bool, cuda: bool = True) -> None:
+        self._habits.remarks.append(Remark(f"{self._file}:{node.lineno}", text, settled, cuda))
+
+    def read_gpu_test(self) -> None:
+        for node in self._setup.nodes:
+            if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(
+                ("cuda.is_available", "cuda.get_device_capability")
+            ):
+                self._habits.assume_gpu = True
+                self._remark(node, 'asks torch for a GPU, so "assume_gpu" is set', settled=True)
+                return
+
+    def read_variables(self) -> None:
+        places: dict[str, list[ast.Constant]] = {}
+        for node, name in self._texts:
+            if (
+                re.fullmatch(r"[A-Z][A-Z0-9_]+", name)
+                and name not in _OURS
+                and not OTHER_PURPOSE.search(name)
+            ):
+                places.setdefault(name, []).append(node)
+        for name, nodes in places.items():
+            node = next((node for node in nodes if self._lookup(node)), nodes[0])
+            # Skip a name such as a C macro. One that is passed to a call may be read by a helper.
+            if not (
+                self._lookup(node) or any(isinstance(self._parents[n], ast.Call) for n in nodes)
+            ):
+                continue
+            if _MAY_SWITCH.fullmatch(name):
+                self._remark(
+                    node,
+                    f'if {name} turns compiling on, set it in "env"',
+                    settled=False,
+                    cuda=False,
+                )
+            elif _FORCES_BUILD.fullmatch(name):
+                self._switch(node, name, "forces a real build", self._habits.env)
+            elif CUDA_SWITCH.fullmatch(name) and name != "CUDA":
+                self._switch(node, name, "turns CUDA on", self._habits.cuda_env)
+            elif GPU_VARIABLE.fullmatch(name):
+                self._gpu_variable(node, name)
+
+    def _lookup(self, name: ast.Constant) -> tuple[ast.AST, object] | None:
+        """The expression that reads this name from the environment, and its default."""
+        read = self._parents[name]
+        if isinstance(read, ast.Call) and read.args[:1] == [name]:
+            if ast.unparse(read.func).endswith(("getenv", "environ.get")):
+                default = [*read.args[1:], *(keyword.value for keyword in read.keywords)]
+                return read, self._setup.value(default[0]) if default else None
+        elif isinstance(read, ast.Subscript) and isinstance(read.ctx, ast.Load):
+            return (read, None) if ast.unparse(read.value).endswith("environ") else None
+        elif isinstance(read, ast.Compare) and ast.unparse(read).endswith("environ"):
+            return read, None
+        return None
+
+    def _switch(self, node: ast.Constant, name: str, effect: str, env: dict[str, str]) -> None:
+        cuda = env is self._habits.cuda_env
+        lookup = self._lookup(node)
+        if lookup and str(lookup[1]).lower() in _YES:
+            return
+        if value := lookup and self._value_for_yes(lookup[0]):
+            env[name] = value
+            self._remark(node, f"{name}={value} {effect}", settled=True, cuda=cuda)
+        else:
+            text = f'if {name} {effect}, set it in "env"'
+            self._remark(node, text, settled=False, cuda=cuda)
+
+    def _value_for_yes(self, node: ast.AST, *, may_follow: bool = True) -> str | None:
+        """Infer the value that turns a switch on from how it is used, or None if unclear."""
+        parent, is_converted = self._parents[node], False
+        # Skip over `.lower()`, `.strip()`, `int(...)` and the like.
+        while isinstance(parent, ast.Attribute | ast.Call):
+            if isinstance(parent, ast.Call) and parent.func is not node:
+                if ast.unparse(parent.func) not in ("int", "bool", "strtobool"):
+                    return None
+                is_converted = True
+            node, parent = parent, self._parents[parent]
+        if isinstance(parent, ast.Compare) and parent.left is node:
+            other = self._setup.value(parent.comparators[0])
+            words = sorted(map(str, other if isinstance(other, tuple | list | set) else [other]))
+            if all(word.lower() in (*_NO, "none") for word in words):
+                return "1"
+            return next((word for word in words if word.lower() in _YES), None)
+        is_test = isinstance(parent, ast.If | ast.IfExp | ast.BoolOp | ast.UnaryOp)
+        if is_test or is_converted or isinstance(node, ast.Compare):
+            return "1"
+        if may_follow and isinstance(parent, ast.Assign):
+            variable = ast.unparse(parent.targets[0])
+            names = (other for other in self._setup.nodes if isinstance(other, ast.Name))
+            uses = (
+                name for name in names if name.id == variable and isinstance(name.ctx, ast.Load)
+            )
+            return next(
+                filter(None, (self._value_for_yes(use, may_follow=False) for use in uses)), None
+            )
+        return None
+
+    def _gpu_variable(self, node: ast.Constant, name: str) -> None:
+        lookup = self._lookup(node)
+        default = lookup[1] if lookup else None
+        # `os.getenv(NAME) or "80;90"`
+        if lookup and isinstance(either := self._parents[lookup[0]], ast.BoolOp):
+            default = default or self._setup.value(either.values[-1])
+        if found := isinstance(default, str) and gpu_list(default):
+            self._habits.cuda_env[name], self._habits.gpu_archs = found
+            self._remark(node, f"{name} is its own list of GPUs", settled=True)
+        elif not self._habits.gpu_archs:
+            text = (
+                f'if {name} lists the GPUs, set it in "env": '
+                '"{gpu_archs_numbers}" gives 80;90, and "{gpu_archs}" gives 8.0 9.0'
+            )
+            self._remark(node, text, settled=False)
+
+    def read_own_gpus(self) -> None:
+        for node in self._setup.nodes:
+            if isinstance(node, ast.Assign) and re.fullmatch(
+                r"\w*SUPPORTED\w*ARCH\w*", name := ast.unparse(node.targets[0])
+            ):
+                names = self._setup.value(node.value)
+                with suppress(ValueError, TypeError):
+                    self._habits.gpu_archs = sorted(GpuArch.parse(str(gpu)) for gpu in names)
+                    self._remark(
+                        node.value, f"{name} lists the GPUs that it can build for", settled=True
+                    )
+                    return
+        if not any(text == "TORCH_CUDA_ARCH_LIST" and self._lookup(n) for n, text in self._texts):
+            self._read_fixed_gpus()
+
+    def _read_fixed_gpus(self) -> None:
+        fixed = [(node, found) for node, text in self._texts for found in _FIXED_GPU.findall(text)]
+        if fixed:
+            self._habits.gpu_archs = sorted({GpuArch.parse(number) for _, number in fixed})
+            text = 'has a fixed list of GPUs for nvcc, so "gpu_archs" can name no others'
+            self._remark(fixed[0][0], text, settled=True)

@@ -1,0 +1,279 @@
+"""Renders the Buildkite pipeline."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from vbuild.core.manifest.steps import IMAGES, PUBLISH, WHEELS, job_name
+from vbuild.core.plan import Target, grouped
+from vbuild.core.render.ci import common
+from vbuild.core.render.ci.common import IMAGE_RESULTS, SHARD_FOLDER, UNTRUSTED_SCOPE, OwnStep, Plan
+
+_MOST_JOBS = 500
+# The branch name alone proves nothing: a fork's pull request can come from a branch of any name.
+_PUBLISHES = (
+    "build.pull_request.id == null && "
+    "(build.branch == pipeline.default_branch || build.tag != null)"
+)
+# The same condition in shell. Other branches are untrusted, because a build of a branch may not
+# know that it belongs to a pull request.
+_IS_TRUSTED = (
+    '[ "${BUILDKITE_PULL_REQUEST:-false}" = false ] && { [ -n "${BUILDKITE_TAG:-}" ] || '
+    '[ "${BUILDKITE_BRANCH:-}" = "${BUILDKITE_PIPELINE_DEFAULT_BRANCH:-.}" ]; }'
+)
+_UNTRUSTED = f"export VBUILD_CACHE_SCOPE={UNTRUSTED_SCOPE}"
+_SCOPE = f"{_IS_TRUSTED} || {_UNTRUSTED}"
+# The agent fetches a commit without its tag.
+_ON_A_TAG = (
+    'if [ -n "${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; '
+    'export VBUILD_RELEASE_TAG="$BUILDKITE_TAG"; fi'
+)
+_LOST_AGENT: list[dict[str, object]] = [
+    {"exit_status": -1, "signal_reason": "none"},
+    {"signal_reason": "agent_stop"},
+]
+_DOWNLOAD = "buildkite-agent artifact download 'dist/*.whl' ."
+# An empty "$@" means an untrusted build, whose shards uploaded their objects as artifacts.
+_TAKE_SHARDS = """\
+if [ $# = 0 ]; then
+  for key in {keys}; do
+    buildkite-agent artifact download '{folder}/*/*' . --step "$key" || true
+  done
+  set -- --cache-from=type=local,src={folder}
+fi"""
+
+
+def _key(*parts: str) -> str:
+    """Return a step key. Buildkite's server rejects dots, though its schema allows them."""
+    return "-".join(parts).replace(".", "_")
+
+
+def escaped(command: str) -> str:
+    """Escape a command, so that `pipeline upload` does not substitute its variables."""
+    if re.search(r"(?<!\\)(\\\\)*\\\$", command):
+        # The upload has no way to write a backslash before a dollar, so printf makes them.
+        octal = command.replace("\\", r"\0134").replace("$", r"\0044")
+        command = f'eval "$(printf %b {shlex.quote(octal)})"'
+    return command.replace("$", "$$")
+
+
+class _Pipeline:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._ci = plan, plan.ci
+        self._builds = common.by_wheel(plan.targets)
+        self._pushes = list(grouped(plan.pushed, lambda t: (t.group, t.python)).values())
+        self._tests = common.by_variant(plan.gpu_tested, _MOST_JOBS // 4)
+        self._sharded = plan.sharded(_MOST_JOBS // 2)
+        self._numbers = range(1, self._ci.shards + 1)
+        # The three single jobs are the check, the publishing and the join.
+        fixed = len(self._tests) + 2 * len(plan.own_steps) + 3
+        fixed += len(self._sharded) * self._ci.shards
+        if len(self._builds) + len(self._pushes) + fixed > _MOST_JOBS:
+            most = (_MOST_JOBS - fixed) // 2
+            self._builds = common.by_variant(plan.targets, most)
+            self._pushes = common.by_variant(plan.pushed, most)
+        self._built_by = {t.name: _key("build", job[0].name) for job in self._builds for t in job}
+        self._gates = [_key("test", job[0].name) for job in self._tests]
+
+    def steps(self) -> list[dict[str, Any]]:
+        plan = self._plan
+        # The steps that compile nothing run on x86_64, unless no target does.
+        arch = "x86_64" if any(t.arch == "x86_64" for t in plan.targets) else plan.targets[0].arch
+        variants: dict[str, list[dict[str, Any]]] = {}
+        for job in self._sharded:
+            shards = (self._shard(job, number) for number in self._numbers)
+            variants.setdefault(job[0].variant.name, []).extend(shards)
+        for make, jobs in (
+            (self._build, self._builds),
+            (self._test, self._tests),
+            (self._push, self._pushes),
+        ):
+            for job in jobs:
+                variants.setdefault(job[0].variant.name, []).append(make(job))
+        return [
+            self._step("Check", "check", arch, plan.check_commands()),
+            *({"group": name, "key": _key(name), "steps": own} for name, own in variants.items()),
+            *([self._publish(arch)] if plan.runs_after else []),
+            *([self._join(arch)] if plan.joins_images else []),
+            *(step for own in plan.own_steps for step in self._own(own, arch)),
+        ]
+
+    def _step(
+        self, label: str, key: str, kind: str, commands: Sequence[str], **more: Any
+    ) -> dict[str, Any]:
+        """`kind` is a key of "ci.queues"."""
+        install = []
+        if source := self._ci.install:
+            install = [
+                "vbuild_env=$(mktemp -d) && trap 'rm -rf \"$vbuild_env\"' EXIT",
+                *common.install_commands(shlex.quote(source)),
+                'export PATH="$vbuild_env/bin:$PATH"',
+            ]
+        queue = self._ci.queues.get(kind)
+        return {
+            "label": label,
+            "key": key,
+            **({"agents": {"queue": queue.replace("$", "$$")}} if queue else {}),
+            "commands": [escaped(line) for line in (*install, *self._ci.before, *commands)],
+            "timeout_in_minutes": self._ci.timeout_minutes,
+            "retry": {"automatic": [{**rule, "limit": 2} for rule in _LOST_AGENT]},
+            **more,
+        }
+
+    def _publishing(self, key: str) -> dict[str, Any]:
+        group = f"{self._plan.project}/{key}"
+        return {"if": _PUBLISHES, "concurrency": 1, "concurrency_group": group}
+
+    def _after_builds(
+        self, targets: Sequence[Target], gates: Sequence[str] = ()
+    ) -> str | list[str]:
+        keys = [*dict.fromkeys(self._built_by[target.name] for target in targets), *gates]
+        return keys[0] if len(keys) == 1 else keys
+
+    def _build_command(self, targets: Sequence[Target]) -> str:
+        sources = self._plan.caches(self._ci.cache)[0] if self._ci.cache else []
+        flags = [f"--cache-from={cache}" for cache in sources]
+        return shlex.join(["vbuild", "build", *self._plan.selecting(targets), *flags])
+
+    def _choose_flags(self, otherwise: str = "") -> str:
+        """Put the flag that writes the shared cache into "$@", or else `otherwise`."""
+        other = f"set -- {otherwise}".strip()
+        if not self._ci.cache:
+            return f"{other}; {_SCOPE}"
+        write = shlex.quote(f"--cache-to={self._plan.caches(self._ci.cache)[1]}")
+        return f"if {_IS_TRUSTED}; then set -- {write}; else {other}; {_UNTRUSTED}; fi"
+
+    def _shard(self, targets: Sequence[Target], number: int) -> dict[str, Any]:
+        group, shard = targets[0].group, f"{number}/{self._ci.shards}"
+        flags = f'--shard={shard} {self._plan.shard_time_limit} "$@"'
+        return self._step(
+            f"{group}, shard {shard}",
+            _key("shard", group, str(number)),
+            targets[0].arch,
+            [
+                self._choose_flags(f"--cache-to=type=local,dest={SHARD_FOLDER}"),
+                _ON_A_TAG,
+                f"{self._build_command(targets)} {flags}",
+            ],
+            depends_on="check",
+            artifact_paths=[f"{SHARD_FOLDER}/*/*"],
+            # If a shard fails, the build step compiles its files instead.
+            soft_fail=True,
+        )
+
+    def _build(self, targets: Sequence[Target]) -> dict[str, Any]:
+        groups = {job[0].group for job in self._sharded} & {target.group for target in targets}
+        shards = [_key("shard", name, str(n)) for name in sorted(groups) for n in self._numbers]
+        start, command = [_SCOPE], self._build_command(targets)
+        if self._ci.cache or shards:
+            start, command = [self._choose_flags()], f'{command} "$@"'
+        if shards:
+            start.append(_TAKE_SHARDS.format(keys=" ".join(shards), folder=SHARD_FOLDER))
+        makes_wheels = any(target.makes_wheel for target in targets)
+        return self._step(
+            targets[0].name,
+            _key("build", targets[0].name),
+            targets[0].arch,
+            [*start, _ON_A_TAG, command],
+            depends_on=["check", *shards] if shards else "check",
+            **({"artifact_paths": ["dist/*.whl"]} if makes_wheels else {}),
+        )
+
+    def _test(self, targets: Sequence[Target]) -> dict[str, Any]:
+        words = ["vbuild", "test", *self._plan.selecting(targets), *self._plan.test_flags(targets)]
+        keys = dict.fromkeys(self._built_by[target.name] for target in targets)
+        return self._step(
+            f"Test {targets[0].family} on a GPU",
+            _key("test", targets[0].name),
+            "gpu",
+            [_SCOPE, *(f"{_DOWNLOAD} --step {key}" for key in keys), shlex.join(words)],
+            depends_on=list(keys),
+        )
+
+    def _push(self, targets: Sequence[Target]) -> dict[str, Any]:
+        """One step pushes all of a target's images, so that they share their layers."""
+        name, build = targets[0].name, self._build_command(targets)
+        key, flags = _key("push", name), {}
+        for package, image in self._plan.images_to_push(targets):
+            result = "-".join(filter(None, [name, package, image]))
+            given = {"--package": package, "--image-name": image}
+            flags[f"{IMAGE_RESULTS}/{result}.json"] = "".join(
+                f" {k}={v}" for k, v in given.items() if v
+            )
+        pushes = [f"{build}{flag} --push --json > {result}" for result, flag in flags.items()]
+        return self._step(
+            f"Push {name}",
+            key,
+            targets[0].arch,
+            [_ON_A_TAG, f"mkdir -p {IMAGE_RESULTS}", *pushes],
+            depends_on=self._after_builds(targets, self._gates),
+            artifact_paths=list(flags),
+            **self._publishing(key),
+        )
+
+    def _wheels(self) -> list[str]:
+        """Return the keys of the steps that must pass before the wheels are published."""
+        return [*dict.fromkeys(self._built_by.values()), *self._gates]
+
+    def _with_wheels(self) -> list[str]:
+        targets = [target for target in self._plan.targets if target.makes_wheel]
+        downloads = [_DOWNLOAD] if targets else []
+        if any(target.package for target in targets):
+            # Several steps upload a pure package's wheel, and the agent refuses to download an
+            # ambiguous name. So name each step.
+            keys = dict.fromkeys(self._built_by[target.name] for target in targets)
+            downloads = [f"{_DOWNLOAD} --step {key}" for key in keys]
+        return ['export VBUILD_RELEASE_TAG="${BUILDKITE_TAG:-}"', *downloads]
+
+    def _own(self, own: OwnStep, arch: str) -> list[dict[str, Any]]:
+        """Return the step for one of "ci.steps", preceded by a block step if it needs approval."""
+        plan, keys, key = self._plan, own.keys, job_name(own.keys.name)
+        pushes = [_key("push", job[0].name) for job in self._pushes]
+        phases = {
+            WHEELS: self._wheels(),
+            IMAGES: [*self._wheels(), *pushes, *(["join"] if plan.joins_images else [])],
+            PUBLISH: ["publish"] if plan.runs_after else self._wheels(),
+        }
+        needs = (need for name in keys.after for need in phases.get(name, [job_name(name)]))
+        # Buildkite treats a skipped step as passed, so the steps after it need the condition too.
+        when = {"if": _PUBLISHES} if own.only_when_publishing else {}
+        order: dict[str, Any] = {"depends_on": list(dict.fromkeys(needs)), **when}
+        steps = []
+        if keys.approve:
+            steps.append({"block": f"Approve {keys.name}", "key": f"approve-{key}", **order})
+            order = {**order, "depends_on": f"approve-{key}"}
+        order |= self._publishing(key) if when else {}
+        order |= {"agents": {"queue": keys.queue.replace("$", "$$")}} if keys.queue else {}
+        commands = [_SCOPE, *self._with_wheels(), *keys.run]
+        return [*steps, self._step(keys.name, key, arch, commands, **order)]
+
+    def _publish(self, arch: str) -> dict[str, Any]:
+        return self._step(
+            "Publish",
+            "publish",
+            arch,
+            [*self._with_wheels(), *self._ci.after],
+            depends_on=self._wheels(),
+            **self._publishing("publish"),
+        )
+
+    def _join(self, arch: str) -> dict[str, Any]:
+        commands = [
+            f"buildkite-agent artifact download '{IMAGE_RESULTS}/*.json' .",
+            f"vbuild build --join {IMAGE_RESULTS}",
+        ]
+        needs = [_key("push", job[0].name) for job in self._pushes]
+        return self._step(
+            "Join the images", "join", arch, commands, depends_on=needs, **self._publishing("join")
+        )
+
+
+def render_pipeline(plan: Plan) -> str:
+    steps = _Pipeline(plan).steps()
+    keys = Counter(inner["key"] for step in steps for inner in (step, *step.get("steps", ())))
+    for key in (key for key, count in keys.items() if count > 1):
+        hint = "Give one of the variants or steps another name."
+        raise plan.manifest.source.error((), f"two of Buildkite's steps would be {key}", hint)
+    return common.as_yaml({"steps": steps})

@@ -1,0 +1,282 @@
+"""Renders a whole GitHub Actions workflow, or only the matrix for a project's own workflow."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from vbuild.core.manifest import catalog
+from vbuild.core.plan import Target
+from vbuild.core.render.ci import common
+from vbuild.core.render.ci.common import IMAGE_RESULTS, SHARD_FOLDER, UNTRUSTED_SCOPE, Plan
+from vbuild.core.render.ci.github import scripts
+from vbuild.core.render.ci.github.own_steps import own_jobs
+from vbuild.core.render.ci.github.parts import (
+    IS_NO_FORK,
+    IS_TRUSTED,
+    IS_WANTED,
+    MOST_JOBS,
+    TAG,
+    TOKEN,
+    Job,
+    Parts,
+    run_step,
+    runners,
+    use,
+)
+from vbuild.core.render.ci.github.release import release_jobs
+
+_MINUTES_AROUND_A_SHARD = 20
+_REASONS = {
+    "actions: read": "to see who has approved",
+    "contents: read": "to check out",
+    "contents: write": "to publish in this repository",
+    "packages: read": "to pull from ghcr.io",
+    "packages: write": "to push to ghcr.io",
+    "pages: write": "to deploy the site",
+    "id-token: write": "to prove where this comes from",
+}
+
+
+def _check_no_expression(plan: Plan) -> None:
+    """Refuse `${{ }}`: GitHub pastes its value into the script, and an outsider may control it."""
+    for key, value in plan.ci.model_dump().items():
+        if "${{" in str(value):
+            raise plan.manifest.source.error(
+                ("ci", key),
+                "has `${{`, which GitHub would replace before the shell sees it",
+                'Use the shell\'s variables, such as $GITHUB_REF_NAME, or those of "ci.secrets".',
+            )
+
+
+class _Workflow(Parts):
+    def document(self) -> dict[str, Any]:
+        plan = self.plan
+        sharded = plan.sharded(MOST_JOBS)
+        jobs = {"check": self._check(), **({"shards": self._shards(sharded)} if sharded else {})}
+        jobs |= {"build": self._build(has_shards=bool(sharded))}
+        jobs |= {"gpu-test": self._gpu_test()} if plan.gpu_tested else {}
+        jobs |= {"images": self._images()} if plan.pushed else {}
+        jobs |= {"join-images": self._join()} if plan.joins_images else {}
+        jobs |= {"publish": self._publish()} if plan.runs_after else {}
+        jobs |= release_jobs(self) if self.makes_wheels else {}
+        jobs |= own_jobs(self, jobs.keys())
+        group = f"vbuild-{plan.project}-${{{{ github.ref }}}}"
+        if any(own.keys.approve for own in plan.own_steps):
+            # With one concurrency group for the workflow, a run that waits for approval would block
+            # the next run. So only the jobs that publish are serialized.
+            for name in jobs.keys() & {"images", "join-images", "publish"}:
+                each = "-${{ matrix.name }}" if name == "images" else ""
+                steps = jobs[name].pop("steps")
+                jobs[name] |= {"concurrency": {"group": f"{group}-{name}{each}"}, "steps": steps}
+            group += "-${{ github.event_name == 'pull_request' || github.run_id }}"
+        folder = {} if self.root == "." else {"working-directory": self.root}
+        return {
+            "name": f"Wheels of {plan.project}",
+            "on": {
+                "push": {"branches": ["**"], "tags": ["v[0-9]*", "[0-9]*"]},
+                "pull_request": {},
+                "workflow_dispatch": {},
+            },
+            "permissions": {},
+            "concurrency": {
+                "group": group,
+                "cancel-in-progress": "${{ github.event_name == 'pull_request' }}",
+            },
+            "defaults": {"run": {"shell": "bash", **folder}},
+            "jobs": jobs,
+        }
+
+    def _check(self) -> Job:
+        steps = [*self.start(), self.command("Check", *self.plan.check_commands())]
+        return self.job("Check", steps, {"contents": "read"}, condition=IS_WANTED)
+
+    def _shards(self, groups: list[list[Target]]) -> Job:
+        count = self.ci.shards
+        flags = f'--shard "$SHARD/{count}" {self.plan.shard_time_limit} "${{flags[@]}}"'
+        compile = self.command(
+            "Compile a share",
+            scripts.READ_TARGETS,
+            self.cache(),
+            scripts.CHOOSE_CACHES,
+            scripts.SHARD_TO_FOLDER.format(folder=SHARD_FOLDER),
+            scripts.KEEP_APART.format(scope=UNTRUSTED_SCOPE),
+            self.vbuild("build", flags),
+            TARGETS="${{ matrix.targets }}",
+            SHARD="${{ matrix.shard }}",
+            TRUSTED=f"${{{{ {IS_TRUSTED} }}}}",
+        )
+        upload = use(
+            "actions/upload-artifact",
+            name="shards-${{ matrix.name }}-${{ matrix.shard }}",
+            path=self.path(SHARD_FOLDER),
+            if_no_files_found="ignore",
+            retention_days=1,
+        )
+        steps = [*self.start(whole=True), *self.prepare(log_in=self.cache_is_on_ghcr), compile]
+        keys = self.on_builders([target for group in groups for target in group])
+        # The step must time out before the job does. A failed step is tolerated, but a job that
+        # times out is cancelled, which would skip the build.
+        compile["timeout-minutes"] = self.ci.timeout_minutes
+        keys["timeout-minutes"] = self.ci.timeout_minutes + _MINUTES_AROUND_A_SHARD
+        matrix = keys["strategy"]["matrix"]
+        matrix["include"] = [
+            {**entry, "shard": number + 1} for entry in matrix["include"] for number in range(count)
+        ]
+        return self.job(
+            f"Compile ${{{{ matrix.name }}}}, shard ${{{{ matrix.shard }}}}/{count}",
+            [*steps, {"if": "${{ !cancelled() }}", **upload}],
+            self._build_permissions(),
+            needs=["check"],
+            # If a shard fails, the build job compiles its files instead.
+            **{"continue-on-error": True, **keys},
+        )
+
+    def _build_permissions(self) -> dict[str, str]:
+        return {"contents": "read", **({"packages": "write"} if self.cache_is_on_ghcr else {})}
+
+    def _build(self, *, has_shards: bool) -> Job:
+        targets = self.plan.targets
+        build = self.command(
+            "Build",
+            scripts.READ_TARGETS,
+            self.cache(),
+            scripts.CHOOSE_CACHES,
+            *([scripts.SHARDS_FROM_FOLDER.format(folder=SHARD_FOLDER)] if has_shards else []),
+            scripts.KEEP_APART.format(scope=UNTRUSTED_SCOPE),
+            scripts.ON_A_TAG,
+            self.vbuild("build", '"${flags[@]}"'),
+            TARGETS="${{ matrix.targets }}",
+            TRUSTED=f"${{{{ {IS_TRUSTED} }}}}",
+        )
+        if_none = "error" if all(target.makes_wheel for target in targets) else "ignore"
+        steps = [
+            *self.start(whole=True),
+            *self.prepare(log_in=self.cache_is_on_ghcr),
+            *([self.download("shards-${{ matrix.name }}-*", SHARD_FOLDER)] if has_shards else []),
+            build,
+            self.upload("wheels", "dist/*.whl", if_none),
+        ]
+        return self.job(
+            "Build ${{ matrix.name }}",
+            steps,
+            self._build_permissions(),
+            needs=["check", *(["shards"] if has_shards else [])],
+            **self.on_builders(targets),
+        )
+
+    def _gpu_test(self) -> Job:
+        plan = self.plan
+        test = self.command(
+            "Test",
+            scripts.READ_TARGETS,
+            scripts.KEEP_APART.format(scope=UNTRUSTED_SCOPE),
+            self.vbuild("test", *plan.test_flags(plan.gpu_tested)),
+            TARGETS="${{ matrix.targets }}",
+            TRUSTED=f"${{{{ {IS_TRUSTED} }}}}",
+        )
+        # If variants had to share jobs, the build's artifact may have another variant's name.
+        has_own_build = len({target.group for target in plan.targets}) <= MOST_JOBS
+        steps = [
+            *self.start(whole=True),
+            *self.prepare(log_in=False, new_builder=False),
+            self.download("wheels-${{ matrix.name }}" if has_own_build else "wheels-*"),
+            test,
+        ]
+        return self.job(
+            "Test ${{ matrix.name }} on a GPU",
+            steps,
+            {"contents": "read"},
+            needs=["build"],
+            condition=IS_NO_FORK,
+            **self.on_builders(plan.gpu_tested, "gpu"),
+        )
+
+    def _images(self) -> Job:
+        """One job pushes all of a target's images, so that they share their layers."""
+        plan, flags = self.plan, '--cache-from "$cache" --push --json'
+        command = self.vbuild("build", flags, f'>"{IMAGE_RESULTS}/$NAME.json"')
+        is_named = plan.images_to_push(plan.pushed) != [("", "")]
+        if is_named:
+            choice = '${package:+"--package=$package"} ${name:+"--image-name=$name"}'
+            result = f'>"{IMAGE_RESULTS}/$NAME-$package-$name.json"'
+            command = scripts.FOR_EACH_IMAGE.format(
+                command=self.vbuild("build", choice, flags, result)
+            )
+
+        def images(targets: list[Target]) -> dict[str, str]:
+            words = map("/".join, plan.images_to_push(targets))
+            return {"images": " ".join(words)} if is_named else {}
+
+        push = self.command(
+            "Push",
+            scripts.READ_TARGETS,
+            self.cache(),
+            scripts.ON_A_TAG,
+            f"mkdir -p {IMAGE_RESULTS}",
+            command,
+            TARGETS="${{ matrix.targets }}",
+            NAME="${{ matrix.name }}",
+            **({"IMAGES": "${{ matrix.images }}"} if is_named else {}),
+        )
+        access = "write" if self.pushes_to_ghcr else "read" if self.cache_is_on_ghcr else ""
+        steps = [*self.start(whole=True), *self.prepare(log_in=bool(access)), push]
+        if self.plan.joins_images:
+            steps.append(self.upload("images", f"{IMAGE_RESULTS}/*.json"))
+        return self.job(
+            "Push ${{ matrix.name }}",
+            steps,
+            {"contents": "read", **({"packages": access} if access else {})},
+            needs=self.gates,
+            condition=IS_TRUSTED,
+            **self.on_builders(plan.pushed, more=images),
+        )
+
+    def _join(self) -> Job:
+        on_ghcr = self.pushes_to_ghcr
+        steps = [
+            *self.start(),
+            *([run_step("Log in to ghcr.io", scripts.LOG_IN, env=TOKEN)] if on_ghcr else []),
+            self.download("images-*", IMAGE_RESULTS),
+            self.command("Join", f"vbuild build --join {IMAGE_RESULTS}"),
+        ]
+        permissions = {"contents": "read", **({"packages": "write"} if on_ghcr else {})}
+        return self.job("Join the images", steps, permissions, needs=["images"])
+
+    def _publish(self) -> Job:
+        after = self.command("Publish", *self.ci.after, VBUILD_RELEASE_TAG=TAG)
+        steps = [*self.start(), *(self.gather() if self.makes_wheels else []), after]
+        return self.job(
+            "Publish", steps, {"contents": "read"}, needs=self.gates, condition=IS_TRUSTED
+        )
+
+
+def render_workflow(plan: Plan, path: Path) -> str:
+    _check_no_expression(plan)
+    text = common.as_yaml(_Workflow(plan, path).document())
+    # PyYAML cannot write comments, so they are added to the text. These patterns cannot match
+    # inside a script, which is indented further.
+    for action, pin in catalog.GITHUB_ACTIONS.items():
+        for start in ("    - ", "      "):
+            line = f"\n{start}uses: {action}@{pin.split()[0]}"
+            text = text.replace(line, f"{line} # {pin.split()[1]}")
+    for permission, reason in _REASONS.items():
+        text = re.sub(rf"(?m)^ {{6}}{permission}$", rf"\g<0> # {reason}", text)
+    return re.sub(r"(?m)(?<!jobs:\n)^  [\w-]+:\n    name: ", r"\n\g<0>", text)
+
+
+def github_matrix(plan: Plan) -> dict[str, Any]:
+    groups = common.by_wheel(plan.targets)
+    if len(groups) > MOST_JOBS:
+        groups = common.by_variant(plan.targets, MOST_JOBS)
+    jobs = [
+        {
+            "name": job[0].name,
+            "arguments": shlex.join(plan.selecting(job)),
+            "variant": job[0].variant.name,
+            "arch": job[0].arch,
+            "runner": runners(plan)[job[0].arch],
+        }
+        for job in groups
+    ]
+    return {"include": jobs}

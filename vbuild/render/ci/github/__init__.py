@@ -1,5 +1,0 @@
-"""Renders the GitHub Actions workflow."""
-
-from vbuild.render.ci.github.workflow import github_matrix, render_workflow
-
-__all__ = ["github_matrix", "render_workflow"]
