@@ -35,7 +35,7 @@ def builder(tmp_path, monkeypatch):
     """Does what the host and the compile step do, in a folder that stands for a container."""
     root = tmp_path / "builder"
     places = {
-        "MOUNT": root / "settings",
+        "CHECKOUT": root / "checkout",
         "GIT_FOLDERS": root / "git",
         "_OUTERMOST": root / "git/0",
         "_BLOBS": root / "build/git-blobs",
@@ -46,13 +46,13 @@ def builder(tmp_path, monkeypatch):
     monkeypatch.setattr(downloads, "OFFERS", root / "build/downloads/offers")
 
     def send(folder, tag=None):
-        for name in ("settings", "git", "sent"):
+        for name in ("checkout", "git", "sent"):
             remove(root / name)
         for name in ("packs", "objects", "build", f"sent/{PACKS}"):
             (root / name).mkdir(parents=True, exist_ok=True)
         context = read_context(folder)
         write_packs(context, root / "packs", root / "sent" / PACKS, pytest.fail)
-        host.write_checkout(context, (), root / "objects", root / "settings/checkout")
+        host.write_checkout(context, (), root / "objects", root / "checkout")
         found = repositories.read_checkout()
         workspace = Workspace(root / "build", found)
         changes = workspace.reset(sources.Sources(root / "sent"))
@@ -242,7 +242,7 @@ def test_outside_git_every_file_keeps_its_place(project, builder):
     set_times(project.write({"a.in": "", "a.py": ""}), a_py=100, a_in=200)
     sent = builder(project.root)
     assert times(sent, "a.py", "a.in") == [1, 2]
-    assert Checkout.load(sent.root / "settings/checkout").lacks_tags
+    assert Checkout.load(sent.root / "checkout").lacks_tags
 
 
 def test_a_build_starts_from_the_sources_alone(project, builder):

@@ -43,7 +43,7 @@ def test_no_secret_key_or_netrc_is_sent_under_any_name(in_git, with_secrets, own
     if in_git:
         project.commit().write({"conf/token.txt": "hunter-staged"}).git("add", "-A")
     run = new_run(project, own_state / "work", **FLAGS)
-    Requests(run, run.targets).stage()
+    Requests(run, run.targets).stage_sources()
     sent = b"".join(path.read_bytes() for path in own_state.rglob("*") if path.is_file())
     assert b"public-text" in sent and b"hunter" not in sent
     assert not {*run.context.files} & {*PRIVATE, "conf/link", "mod/second-name"}
@@ -56,7 +56,7 @@ def test_a_secret_that_the_manifest_would_copy_is_an_error(with_secrets, own_sta
     project = with_secrets.configure(setup={"run": "true", "files": ["conf/token.txt"]})
     run = new_run(project, own_state / "work", **FLAGS)
     with pytest.raises(InputError, match="is given as a secret"):
-        Requests(run, run.targets).stage()
+        Requests(run, run.targets).stage_sources()
 
 
 def test_an_own_dockerfile_ignores_the_secrets_and_what_it_ignored_before(with_secrets, tmp_path):

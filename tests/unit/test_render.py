@@ -373,6 +373,6 @@ def test_the_programs_are_an_archive_only_if_no_builder_can_fetch_them(install, 
     archive.write_bytes(gzip.compress(gzip.decompress(archive.read_bytes()), 1))
     vbuild("render", "--check")
     archive.write_bytes(b"damaged")
-    assert "vbuild-programs.tar.gz is stale" in vbuild("render", "--check", code=1).out
+    assert "-a damaged archive" in vbuild("render", "--check", code=1).out
     project.configure(ci={"install": ADDRESS})
     assert "removed docker/vbuild-programs.tar.gz" in vbuild("render").err

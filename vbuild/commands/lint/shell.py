@@ -1,8 +1,9 @@
 """Split shell text into simple commands.
 
-shlex does not handle `$(...)`, heredocs or line numbers, and fails on an unclosed quote, which
-scripts in docs often have. This parser never fails. It leaves expansions in their words, so a `$`
-marks an unknown value.
+The text is often not valid shell: CI files have `${{ ... }}`, and docs have `<your-tag>` and
+unclosed quotes. tree-sitter-bash then loses the words that follow, and shlex knows neither `$(...)`
+nor heredocs. This parser never fails. It leaves expansions in their words, so a `$` marks an
+unknown value.
 """
 
 import re

@@ -96,8 +96,8 @@ class Follower:
         path, folder = os.path.normpath(path), folder_of(os.path.normpath(path))
         with suppress(OSError):
             if not os.path.lexists(folder):
-                self._running.change(command, folder)
+                self.on_change(command, "", folder)
                 os.mkdir(folder)
-            self._running.change(command, path)
+            self.on_change(command, "", path)
             os.rename(self._listener.offers + path, path)
             os.utime(path)
