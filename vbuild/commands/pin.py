@@ -14,11 +14,10 @@ from vbuild.core.text import read_bytes, write_atomically
 def base_images(manifest: Manifest) -> list[str]:
     """Return the base images of every profile, except those already named with a digest."""
     if manifest.converted:
-        hint = "Run `vbuild init` to convert it."
         raise InputError(
             "is a file of bake variables, which cannot hold digests",
             where=manifest.source.name,
-            hint=hint,
+            hint="Run `vbuild init` to convert it.",
         )
     profiles = [from_source(manifest.source, manifest.path, p) for p in manifest.document.profiles]
     images = {

@@ -4,7 +4,7 @@ import json
 import os
 import platform
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
@@ -13,7 +13,7 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from vbuild.commands.init.packages import package_entries, survey_members
+from vbuild.commands.init.packages import package_entry, survey_members
 from vbuild.commands.init.pipelines import add_pipelines
 from vbuild.commands.init.stages import add_stage
 from vbuild.commands.init.torch import DEFAULT_CUDA, TorchChoice
@@ -55,11 +55,9 @@ class Draft:
         self.findings: list[tuple[str, str]] = []
         asked = replace(
             asked,
-            cuda=[_read("--cuda", values.cuda_version, text) for text in asked.cuda],
-            python=[_read("--python", values.python_version, text) for text in asked.python],
-            torch=list(
-                dict.fromkeys(_read("--torch", values.torch_version, t) for t in asked.torch)
-            ),
+            cuda=_read("--cuda", values.cuda_version, asked.cuda),
+            python=_read("--python", values.python_version, asked.python),
+            torch=list(dict.fromkeys(_read("--torch", values.torch_version, asked.torch))),
         )
         self._gpus = _asked_gpus(asked.gpu_archs)
         other = root / "docker" / FILE_NAME
@@ -164,7 +162,7 @@ class Draft:
             why = "it has no [build-system], so uv does not build it either"
             self.findings.append(("check", f"{left_out} is left out: {why}"))
         if others:
-            data["packages"] = package_entries(root, others)
+            data["packages"] = {name: package_entry(root, own) for name, own in others.items()}
             self.findings.append(("packages", f"{', '.join(others)}, from the uv workspace"))
         if effect := changes_own_wheel(package, root / "docker"):
             data["render"] = {"dir": HIDDEN_FOLDER}
@@ -176,16 +174,20 @@ def _exists(path: Path) -> InputError:
     return InputError("exists already", where=shown(path), hint="Edit it, or remove it first.")
 
 
-def _read(flag: str, normal: Any, text: str) -> str:
+def _read(flag: str, normal: Callable[[str], str], texts: Sequence[str]) -> list[str]:
     try:
-        return str(normal(text))
+        return [normal(text) for text in texts]
     except ValueError as error:
         raise InputError(str(error), where=flag) from error
 
 
+def _allows(wanted: SpecifierSet, python: str) -> bool:
+    return any(f"{python.rstrip('t')}.{micro}" in wanted for micro in (0, 99))
+
+
 def _allowed_pythons(wanted: SpecifierSet) -> list[str]:
     plain = [python for python in catalog.PYTHONS if not python.endswith("t")]
-    return [python for python in plain if f"{python}.0" in wanted or f"{python}.99" in wanted]
+    return [python for python in plain if _allows(wanted, python)]
 
 
 def _default_python(wanted: SpecifierSet) -> str:
@@ -234,9 +236,7 @@ def _cuda_variant(
     return _given(
         {
             "builder_image": known.builder_image(arch),
-            "runtime_image": known.runtime_image(
-                known.version if version == known.release else version
-            ),
+            "runtime_image": known.runtime_image(version),
             "gpu_archs": gpus or projects_own or known.default_gpu_archs(arch),
             "assume_gpu": habits.assume_gpu and on_torch,
             "env": habits.cuda_env,
@@ -260,15 +260,10 @@ def _describe(
     yield "torch", ", ".join(torch) or "not used by the build"
     allowed = " ".join(_allowed_pythons(found.pythons))
     yield "python", f"{' '.join(data['python'])} (the project allows {allowed or 'none'})"
-    yield (
-        "imports",
-        " ".join(found.imports) or "every compiled module (no import package was found)",
-    )
-    if found.undeclared_requirements:
-        yield (
-            "requires",
-            f"{' '.join(found.undeclared_requirements)}, which the build uses and does not declare",
-        )
+    imports = " ".join(found.imports)
+    yield "imports", imports or "every compiled module (no import package was found)"
+    if undeclared := " ".join(found.undeclared_requirements):
+        yield "requires", f"{undeclared}, which the build uses and does not declare"
     for remark in found.habits.remarks:
         if "cuda" in data or not remark.about_cuda:
             yield "found" if remark.is_settled else "check", f"{remark.place}: {remark.text}"
@@ -279,15 +274,13 @@ def _describe(
         if not wanted.contains(version, prereleases=True):
             yield "warning", f"the project asks for torch{wanted}, and {version} wins"
     for python in data["python"]:
-        if not any(f"{python.rstrip('t')}.{micro}" in found.pythons for micro in (0, 99)):
+        if not _allows(found.pythons, python):
             yield "warning", f"the project's requires-python does not allow {python}"
     if own := {one[:2] for one in found.habits.gpu_archs}:
         written = (name for variant in variants for name in variant.get("gpu_archs", ()))
         if extra := sorted({name for name in written if gpu.GpuArch.parse(name)[:2] not in own}):
-            yield (
-                "warning",
-                f"the project's own list lacks {' '.join(extra)}, so the build may fail",
-            )
+            lacking = " ".join(extra)
+            yield "warning", f"the project's own list lacks {lacking}, so the build may fail"
     if "cuda" in data and not any("CUDA" in own.languages for own in (found, *others)):
         yield "warning", 'no .cu file was found: without device code, see "wheel.device_code"'
 

@@ -26,11 +26,7 @@ def survey_members(root: Path, workspace: Workspace) -> tuple[Survey, dict[str, 
     return found[main], {name: found[name] for name in wanted if name != main}
 
 
-def package_entries(root: Path, others: dict[str, Survey]) -> dict[str, Any]:
-    return {name: _entry(root, found) for name, found in others.items()}
-
-
-def _entry(root: Path, found: Survey) -> dict[str, Any]:
+def package_entry(root: Path, found: Survey) -> dict[str, Any]:
     entry: dict[str, Any] = {"package_dir": os.path.relpath(found.package.folder, root)}
     if found.undeclared_requirements:
         entry["build_requires"] = found.undeclared_requirements

@@ -50,10 +50,8 @@ def _own_source() -> str | None:
         if vcs := origin.get("vcs_info"):
             url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
         else:
-            url, fields["sha256"] = (
-                origin["url"],
-                origin["archive_info"].get("hashes", {}).get("sha256"),
-            )
+            url = origin["url"]
+            fields["sha256"] = origin["archive_info"].get("hashes", {}).get("sha256")
         fragment = "&".join(f"{name}={value}" for name, value in fields.items() if value)
         return f"{url}#{fragment}".removesuffix("#")
     return None

@@ -44,19 +44,15 @@ class TorchChoice:
 
     def default_cudas(self) -> list[str]:
         """Choose one CUDA release that suits every torch version, or else one for each."""
-        each = [self._cuda_releases(torch) for torch in self.asked or self._candidates()[:1]]
         newest = list(catalog.TORCH)[-1]
-        each = [
-            own or (self._cuda_releases(newest) if self._is_newer(newest) else [DEFAULT_CUDA])
-            for own in each
-        ]
+        versions = self.asked or self._candidates()[:1]
+        is_newer = not self.asked and Version(versions[0]) > Version(newest)
+        fallback = self._cuda_releases(newest) if is_newer else [DEFAULT_CUDA]
+        each = [self._cuda_releases(torch) or fallback for torch in versions]
         common = [release for release in each[0] if all(release in own for own in each)]
         return sorted(
             {min(own, key=_distance_from_default) for own in ([common] if common else each)}
         )
-
-    def _is_newer(self, than: str) -> bool:
-        return not self.asked and Version(self._candidates()[0]) > Version(than)
 
     def for_variant(self, cuda: str | None, cudas: Sequence[str]) -> str | list[str]:
         """Choose the torch versions for one variant. `cudas` are all the manifest's releases."""

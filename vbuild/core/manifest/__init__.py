@@ -33,22 +33,18 @@ class Manifest:
     """The error for each variant that conflicts with the flags, raised if it is selected."""
 
     def resolve(self, relative: str) -> Path:
-        if len(relative) > 2000 or any(
-            len(os.fsencode(part)) > 255 for part in relative.split("/")
-        ):
-            hint = "Correct the path."
-            raise InputError(
-                f"{relative[:40]}... is too long for a path", where=self.source.name, hint=hint
-            )
+        longest_name = max(len(os.fsencode(part)) for part in relative.split("/"))
+        if len(relative) > 2000 or longest_name > 255:
+            message = f"{relative[:40]}... is too long for a path"
+            raise InputError(message, where=self.source.name, hint="Correct the path.")
         return Path(os.path.normpath(self.root / relative))
 
     def folder(self, key: Key, relative: str) -> Path:
         """A folder that the manifest names, which must exist."""
         path = self.resolve(relative)
         if not path.is_dir():
-            raise self.source.error(
-                key, f"there is no folder {relative}", f"Paths are relative to {self.root}."
-            )
+            hint = f"Paths are relative to {self.root}."
+            raise self.source.error(key, f"there is no folder {relative}", hint)
         return path
 
 
@@ -60,15 +56,6 @@ def places_in(folder: Path) -> tuple[Path, Path]:
 def manifest_here(start: Path) -> Path | None:
     paths = (path for folder in (start, *start.parents) for path in places_in(folder))
     return next((path for path in paths if path.is_file()), None)
-
-
-def find_manifest(start: Path) -> Path:
-    if path := manifest_here(start):
-        return path
-    raise InputError(
-        f"no {FILE_NAME} or docker/{FILE_NAME} in {start} or above it",
-        hint="Run `vbuild init` in your project, or name the file with --manifest.",
-    )
 
 
 def load_manifest(
@@ -87,7 +74,12 @@ def load_manifest(
     them.
     """
     if path is None:
-        path = find_manifest(Path.cwd())
+        path = manifest_here(Path.cwd())
+        if path is None:
+            raise InputError(
+                f"no {FILE_NAME} or docker/{FILE_NAME} in {Path.cwd()} or above it",
+                hint="Run `vbuild init` in your project, or name the file with --manifest.",
+            )
     elif path.is_dir():
         path = path / FILE_NAME
     path = path.parent.resolve() / path.name

@@ -52,8 +52,8 @@ def convert(
     for version in _valid(cuda, values.cuda_version):
         release = values.release_of(version)
         if version != release or release not in versions:
-            known = catalog.CUDA.get(release) if version == release else None
-            versions[release] = known.version if known else version
+            known = catalog.CUDA.get(release)
+            versions[release] = known.full_version(version) if known else version
     notes: list[str] = []
     # Apply the command line only to references. The build passes the arguments themselves.
     others = {name: value for name, value in given.items() if name not in _TAKEN}

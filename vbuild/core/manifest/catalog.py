@@ -43,8 +43,12 @@ class CudaRelease:
             return None
         return str(_DATA["cuda_builder_image"][arch]).format(release=self.release)
 
+    def full_version(self, version: str) -> str:
+        """Complete `12.9` to the catalog's `12.9.1`. A full version stays as it is."""
+        return self.version if version == self.release else version
+
     def runtime_image(self, version: str) -> str:
-        return f"nvidia/cuda:{version}-base-ubuntu{self.ubuntu}"
+        return f"nvidia/cuda:{self.full_version(version)}-base-ubuntu{self.ubuntu}"
 
     def default_gpu_archs(self, arch: str) -> tuple[str, ...]:
         return tuple(self.gpu_archs.get(arch, self.gpu_archs["x86_64"]).split())

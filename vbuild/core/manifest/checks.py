@@ -32,6 +32,14 @@ def cuda_of_image(image: str) -> str | None:
     return ".".join(found[-1]) if found else None
 
 
+def runtime_mismatch(image: str, release: str | None) -> str | None:
+    """Say why an image cannot run the code of a CUDA release, if its name shows that."""
+    other = cuda_of_image(image)
+    if other and release and other[:2] != release[:2]:
+        return f"{image} holds CUDA {other}, which cannot run CUDA {release} code"
+    return None
+
+
 def check_variant(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
     """Yield warnings, and raise on the first error."""
     settings = variant.settings
@@ -45,10 +53,9 @@ def check_variant(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
         raise variant.error("tools.ccache", "no checksum is known for it", f"Use one of: {known}.")
     if settings.wheel.pin_torch and not variant.torch:
         raise variant.error("wheel.pin_torch", "no torch is named", 'Set "torch", or remove this.')
+    needs_script = "setup.files", "has no effect without a script", 'Add "run" beside "files".'
     if settings.setup.files and not settings.setup.run:
-        raise variant.error(
-            "setup.files", "has no effect without a script", 'Add "run" beside "files".'
-        )
+        raise variant.error(*needs_script)
     for key in ("stage", "wheel_dir"):
         if getattr(settings, key) and not settings.dockerfile:
             raise variant.error(key, "is for a Dockerfile of your own", 'Name it in "dockerfile".')
@@ -68,15 +75,15 @@ def check_variant(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
         raise variant.error("wheel_dir", "is missing", hint)
     for name, image in variant.images.items():
         if image.setup.files and not image.setup.run:
-            hint = 'Add "run" beside "files".'
-            raise variant.image_error(name, "setup.files", "has no effect without a script", hint)
-    _check_builder_arch(variant, variant.arch)
+            raise variant.image_error(name, *needs_script)
+    _check_builder_arch(variant)
     if variant.release:
-        _check_cuda(variant, variant.release, variant.arch)
+        _check_cuda(variant, variant.release)
     yield from _warnings(variant, exclude)
 
 
-def _check_builder_arch(variant: Variant, arch: str) -> None:
+def _check_builder_arch(variant: Variant) -> None:
+    arch = variant.arch
     image = for_arch(variant.settings.builder_image, arch) or ""
     x86_only = "x86_64" in image or "pytorch/manylinux2_28-builder" in image
     if x86_only if arch == "aarch64" else "aarch64" in image:
@@ -87,8 +94,8 @@ def _check_builder_arch(variant: Variant, arch: str) -> None:
         )
 
 
-def _check_cuda(variant: Variant, release: str, arch: str) -> None:
-    settings, known = variant.settings, catalog.CUDA.get(release)
+def _check_cuda(variant: Variant, release: str) -> None:
+    settings, arch, known = variant.settings, variant.arch, catalog.CUDA.get(release)
     image = for_arch(settings.builder_image, arch) or (known and known.builder_image(arch))
     if not image:
         raise variant.error(
@@ -96,19 +103,12 @@ def _check_cuda(variant: Variant, release: str, arch: str) -> None:
             f"the catalog has no builder for CUDA {release} on {arch}",
             f'Name one in "builder_image". The catalog has CUDA {catalog.with_builders()}.',
         )
+    hint = f"Name a CUDA {release} image in the variant, or remove the setting."
     if (other := cuda_of_image(image)) not in (None, release):
-        raise variant.error(
-            "builder_image",
-            f"{image} holds CUDA {other}, but the variant is CUDA {release}",
-            f"Name a CUDA {release} image in the variant, or remove the setting.",
-        )
-    other = cuda_of_image(settings.runtime_image or "")
-    if other and other[:2] != release[:2]:
-        raise variant.error(
-            "runtime_image",
-            f"{settings.runtime_image} holds CUDA {other}, which cannot run CUDA {release} code",
-            f"Name a CUDA {release} image in the variant, or remove the setting.",
-        )
+        message = f"{image} holds CUDA {other}, but the variant is CUDA {release}"
+        raise variant.error("builder_image", message, hint)
+    if problem := runtime_mismatch(settings.runtime_image or "", release):
+        raise variant.error("runtime_image", problem, hint)
     for gpu in for_arch(settings.gpu_archs, arch) or ():
         if known and not known.compiles_for(GpuArch.parse(gpu)):
             suffixes = " and ".join(known.suffixes)
@@ -155,7 +155,6 @@ def _missing_torch(variant: Variant, torch: str, exclude: Sequence[str]) -> Iter
     known, release = catalog.torch_release(torch), variant.release
     arch = variant.arch
     for python in variant.settings.python:
-        name = f"{variant.prefix}{variant.name}-cp{python.replace('.', '')}-{arch}"
         if any(variant.matches(python, glob) for glob in exclude):
             continue
         if release and release not in (known.cuda_releases(arch) if known else ()):
@@ -165,6 +164,6 @@ def _missing_torch(variant: Variant, torch: str, exclude: Sequence[str]) -> Iter
         elif known and python not in known.pythons(arch):
             yield variant.warning(
                 "python",
-                f"{name} cannot be built: torch {torch} has wheels for Python "
-                f'{", ".join(known.pythons(arch))}. Add the target to "exclude"',
+                f"{variant.target_name(python)} cannot be built: torch {torch} has wheels for "
+                f'Python {", ".join(known.pythons(arch))}. Add the target to "exclude"',
             )

@@ -5,7 +5,7 @@ from typing import Any
 
 from vbuild.core.manifest.models import Settings
 from vbuild.core.manifest.source import Key, Source
-from vbuild.core.manifest.values import EVERY_ARCH, cpu_arch
+from vbuild.core.manifest.values import EVERY_ARCH, arch_key
 
 Data = dict[str, Any]
 
@@ -50,7 +50,7 @@ def inherited_by_packages(settings: Data) -> Data:
 
 def arch_named_by(key: object) -> str | None:
     with suppress(ValueError):
-        return EVERY_ARCH if key == EVERY_ARCH else cpu_arch(str(key))
+        return arch_key(str(key))
     return None
 
 

@@ -1,7 +1,6 @@
 """The value types of a manifest: the forms that users may write, and their normal form."""
 
 import re
-from collections.abc import Callable
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -15,13 +14,14 @@ DOCKER_ARCHS = {"x86_64": "amd64", "aarch64": "arm64"}
 EVERY_ARCH = "*"
 
 
-def _matching(pattern: str, what: str) -> Callable[[str], str]:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value, re.ASCII):
-            raise ValueError(f'"{value}" is not {what}')
-        return value
+def _matching(pattern: str, what: str) -> AfterValidator:
+    return AfterValidator(lambda value: _check_match(value, pattern, what))
 
-    return check
+
+def _check_match(value: str, pattern: str, what: str) -> str:
+    if not re.fullmatch(pattern, value, re.ASCII):
+        raise ValueError(f'"{value}" is not {what}')
+    return value
 
 
 def cpu_arch(value: str) -> str:
@@ -53,6 +53,11 @@ def cuda_version(value: str) -> str:
     if not re.fullmatch(r"[1-9][0-9]\.[0-9](\.[0-9]{1,2})?", text):
         raise ValueError(f'"{value}" is not a CUDA release such as "12.9"')
     return text
+
+
+def torch_version(value: str) -> str:
+    pattern = r"\d{1,3}\.\d{1,3}(\.\d+((a|b|rc|\.dev|\.post)\d+)?)?"
+    return _check_match(value, pattern, 'a torch version such as "2.13.0", with no label')
 
 
 def release_of(version: str) -> str:
@@ -149,7 +154,7 @@ def _per_arch(value: Any) -> Any:
     return value if isinstance(value, dict) else {EVERY_ARCH: value}
 
 
-def _arch_key(value: str) -> str:
+def arch_key(value: str) -> str:
     return value if value == EVERY_ARCH else cpu_arch(value)
 
 
@@ -163,48 +168,30 @@ Texts = Annotated[tuple[str, ...], _list]
 Url = Annotated[str, AfterValidator(_public_url)]
 PinnedSource = Annotated[str, AfterValidator(_pinned_source)]
 Urls = Annotated[tuple[Url, ...], _list]
-Variable = Annotated[str, AfterValidator(_matching(r"[A-Za-z_]\w*", "a variable's name"))]
+Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name")]
 Variables = Annotated[tuple[Variable, ...], _word_list, _no_repeats]
-Name = Annotated[
-    str, AfterValidator(_matching(r"[A-Za-z0-9][\w.-]*", "a name of letters, digits, ., _ and -"))
-]
+Name = Annotated[str, _matching(r"[A-Za-z0-9][\w.-]*", "a name of letters, digits, ., _ and -")]
 Names = Annotated[tuple[Name, ...], _word_list, _no_repeats]
 # A Word becomes part of target names, labels and tags.
+_WORD = r"(?=.{1,60}$)[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
 Word = Annotated[
-    str,
-    AfterValidator(
-        _matching(
-            r"(?=.{1,60}$)[A-Za-z0-9]+([._-][A-Za-z0-9]+)*",
-            "a name of up to 60 letters and digits, joined by ., _ or -",
-        )
-    ),
+    str, _matching(_WORD, "a name of up to 60 letters and digits, joined by ., _ or -")
 ]
 Words = Annotated[tuple[Word, ...], _word_list, _no_repeats]
 User = Annotated[
-    str,
-    AfterValidator(
-        _matching(r"\w[\w.-]*(:\w[\w.-]*)?", 'a user such as "root", "2000" or "2000:0"')
-    ),
+    str, _matching(r"\w[\w.-]*(:\w[\w.-]*)?", 'a user such as "root", "2000" or "2000:0"')
 ]
 OneLine = Annotated[str, AfterValidator(_one_line)]
 AbsolutePath = Annotated[OneLine, AfterValidator(_absolute)]
-LabelName = Annotated[str, AfterValidator(_matching(r"\w[\w./-]*", "a label's name"))]
-ToolVersion = Annotated[str, AfterValidator(_matching(r"[\w.-]+", "a version"))]
-Image = Annotated[
-    str,
-    AfterValidator(
-        _matching(r"[A-Za-z0-9][\w./:-]*(@sha256:[0-9a-f]{64})?", "the name of an image")
-    ),
-]
+LabelName = Annotated[str, _matching(r"\w[\w./-]*", "a label's name")]
+ToolVersion = Annotated[str, _matching(r"[\w.-]+", "a version")]
+_DIGEST = r"sha256:[0-9a-f]{64}"
+Image = Annotated[str, _matching(rf"[A-Za-z0-9][\w./:-]*(@{_DIGEST})?", "the name of an image")]
 # An image name that may hold placeholders. The plan checks it again once they are filled in.
-ImagePattern = Annotated[
-    str,
-    AfterValidator(
-        _matching(r"(?![./:_-])([\w./:-]|\{\w+\})+(@sha256:[0-9a-f]{64})?", "the name of an image")
-    ),
-]
+_IMAGE_PATTERN = r"(?![./:_-])([\w./:-]|\{\w+\})+"
+ImagePattern = Annotated[str, _matching(f"{_IMAGE_PATTERN}(@{_DIGEST})?", "the name of an image")]
 CheckNames = Annotated[tuple[Annotated[str, AfterValidator(_check_name)], ...], _word_list]
-Digest = Annotated[str, AfterValidator(_matching(r"sha256:[0-9a-f]{64}", "a sha256 digest"))]
+Digest = Annotated[str, _matching(_DIGEST, "a sha256 digest")]
 Manylinux = Annotated[str, AfterValidator(_manylinux)]
 CudaVersion = Annotated[str, AfterValidator(cuda_version)]
 CpuArch = Annotated[str, AfterValidator(cpu_arch)]
@@ -212,15 +199,11 @@ Queue = Annotated[str, AfterValidator(_queue)]
 CpuArchs = Annotated[tuple[CpuArch, ...], _word_list, _no_repeats, _not_empty]
 _Python = Annotated[str, AfterValidator(python_version)]
 Pythons = Annotated[tuple[_Python, ...], _word_list, _no_repeats, _not_empty]
-torch_version = _matching(
-    r"\d{1,3}\.\d{1,3}(\.\d+((a|b|rc|\.dev|\.post)\d+)?)?",
-    'a torch version such as "2.13.0", with no label',
-)
 _Torch = Annotated[str, AfterValidator(torch_version)]
 Torches = Annotated[tuple[_Torch, ...], _list, _no_repeats]
 _Gpu = Annotated[str, AfterValidator(lambda value: str(GpuArch.parse(value)))]
 _Gpus = Annotated[tuple[_Gpu, ...], _word_list, _no_repeats, _not_empty]
-_ArchKey = Annotated[str, AfterValidator(_arch_key)]
+_ArchKey = Annotated[str, AfterValidator(arch_key)]
 GpusPerArch = Annotated[
     dict[_ArchKey, _Gpus],
     BeforeValidator(_per_arch, json_schema_input_type=_OneOrMore | dict[str, _OneOrMore]),

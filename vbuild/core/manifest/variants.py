@@ -57,10 +57,13 @@ class Variant:
     def release(self) -> str | None:
         return release_of(self.cuda) if self.cuda else None
 
+    def target_name(self, python: str) -> str:
+        return f"{self.prefix}{self.name}-cp{python.replace('.', '')}-{self.arch}"
+
     def matches(self, python: str, glob: str) -> bool:
         """Whether a glob matches the target for this Python, or the main package's equivalent."""
-        name = f"{self.name}-cp{python.replace('.', '')}-{self.arch}"
         # Match without the package's prefix: `cu*` must not match the CPU target of `cuda-ops`.
+        name = self.target_name(python).removeprefix(self.prefix)
         return any(
             fnmatchcase(name, own) or own in (self.name, self.stem)
             for own in {glob, glob.removeprefix(self.prefix)}
@@ -119,8 +122,7 @@ def read_variants(
             for arch, data in merged.items()
             for main in _spread(source, key, cuda, chosen, arch, merge(data, flags))
         ]
-        names = list(dict.fromkeys(main.name for main in mains))
-        for name in names:
+        for name in dict.fromkeys(main.name for main in mains):
             own = {main.arch: main for main in mains if main.name == name}
             variants += _on_own_archs(own)
             for package in document.packages:

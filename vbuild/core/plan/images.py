@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from vbuild.core.errors import did_you_mean
 from vbuild.core.manifest import placeholders
-from vbuild.core.manifest.checks import cuda_of_image
+from vbuild.core.manifest.checks import runtime_mismatch
 from vbuild.core.manifest.images import UNNAMED
 from vbuild.core.manifest.source import Key
 from vbuild.core.plan.target import Image, Target
@@ -51,14 +51,9 @@ def runtime_image(target: Target, digests: Mapping[str, str], name: str = UNNAME
         own = target.runtime_image
         return own and base_image(target, variant.key_of("runtime_image"), own, digests)
     base = base_image(target, variant.image_key(name, "runtime_image"), pattern, digests)
-    other = cuda_of_image(base)
-    if other and variant.release and other[:2] != variant.release[:2]:
-        raise variant.image_error(
-            name,
-            "runtime_image",
-            f"{base} holds CUDA {other}, which cannot run CUDA {variant.release} code",
-            'Write {cuda_version} in its name, or limit the image with "targets".',
-        )
+    if problem := runtime_mismatch(base, variant.release):
+        hint = 'Write {cuda_version} in its name, or limit the image with "targets".'
+        raise variant.image_error(name, "runtime_image", problem, hint)
     return base
 
 

@@ -28,32 +28,29 @@ def all_targets(manifest: Manifest, *, pinned: bool = True) -> list[Target]:
         for variant in manifest.variants
         for python in sorted(pythons_of(variant, document), key=_python_order)
     ]
+    hint = "Name a variant or a glob, as `vbuild list --all` shows them."
     for name in document.packages.keys() - {target.package for target in targets}:
         # With --file, every variant has a Dockerfile.
         if document.packages[name].targets or document.dockerfile:
             raise manifest.source.error(
                 ("packages", name, "targets"),
                 "matches no target",
-                "Name a variant or a glob, as `vbuild list --all` shows them. A variant with a "
-                '"dockerfile" has only the packages that name it here.',
+                f'{hint} A variant with a "dockerfile" has only the packages that name it here.',
             )
     for variant in manifest.variants:
         for name, image in variant.images.items():
-            for glob in (glob for glob in image.targets if not manifest.profile):
-                if not any(target.matches(glob) for target in targets):
-                    hint = "Name a variant or a glob, as `vbuild list --all` shows them."
+            for glob in image.targets:
+                if not manifest.profile and not any(target.matches(glob) for target in targets):
                     raise variant.image_error(name, "targets", f'"{glob}" matches no target', hint)
     targets = [t for t in targets if not any(map(t.matches, document.exclude))]
     if not targets:
         raise manifest.source.error(("exclude",), "leaves no target", "Narrow its patterns.")
-    return _with_packages(targets) if document.packages else targets
+    groups = by_group(targets)
+    return [t if t.package else replace(t, beside=_packages(groups[t.group])) for t in targets]
 
 
-def _with_packages(targets: list[Target]) -> list[Target]:
-    beside: dict[str, dict[str, None]] = {target.group: {} for target in targets}
-    for target in targets:
-        beside[target.group].update({target.package: None} if target.package else {})
-    return [t if t.package else replace(t, beside=tuple(beside[t.group])) for t in targets]
+def _packages(targets: list[Target]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(target.package for target in targets if target.package))
 
 
 def _python_order(python: str) -> tuple[bool, int]:
@@ -68,7 +65,7 @@ def _target(variant: Variant, python: str, digests: dict[str, str]) -> Target:
         builder = builder or catalog.cpu_builder_image(settings.manylinux, arch)
         runtime, gpus = runtime or catalog.CPU_RUNTIME_IMAGE, ()
     elif known := catalog.CUDA.get(values.release_of(version)):
-        version = known.version if version == known.release else version
+        version = known.full_version(version)
         builder = builder or known.builder_image(arch)
         runtime = runtime or known.runtime_image(version)
         gpus = gpus or known.default_gpu_archs(arch)

@@ -1,7 +1,8 @@
 """Select targets from the names and flags on a command line."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from operator import attrgetter
 
 from vbuild.core.errors import InputError, did_you_mean
 from vbuild.core.manifest import Manifest, values
@@ -21,21 +22,16 @@ class Selection:
     arch: Sequence[str] = ()
     package: Sequence[str] = ()
 
-    @property
-    def names_a_variant(self) -> bool:
-        return bool(self.names or self.cuda or self.cpu or self.variant)
-
 
 def select(manifest: Manifest, selection: Selection) -> list[Target]:
     targets = all_targets(manifest)
     if manifest.profile:
         targets = _of_profile(manifest, targets, manifest.profile)
-        selection = replace(selection, all=selection.all or not selection.names_a_variant)
     targets = _choose_variants(manifest, targets, selection)
-    targets = _narrow(targets, "--python", selection.python, values.python_version, _python_of)
-    targets = _narrow(targets, "--arch", selection.arch, values.cpu_arch, _arch_of)
+    targets = _narrow(targets, "--python", selection.python, values.python_version, "python")
+    targets = _narrow(targets, "--arch", selection.arch, values.cpu_arch, "arch")
     # A package that does not build against torch is selected whenever its variant is.
-    with_torch = _narrow(targets, "--torch", selection.torch, values.release_of, _torch_of)
+    with_torch = _narrow(targets, "--torch", selection.torch, values.release_of, "variant.torch")
     groups = {target.group for target in with_torch}
     targets = [target for target in targets if target.group in groups]
     targets = _of_packages(manifest, targets, selection.package)
@@ -68,35 +64,17 @@ def _of_packages(manifest: Manifest, targets: list[Target], names: Sequence[str]
     return [target for target in targets if not names or target.package in names]
 
 
-def _python_of(target: Target) -> str:
-    return target.python
-
-
-def _arch_of(target: Target) -> str:
-    return target.arch
-
-
-def _torch_of(target: Target) -> str:
-    return target.variant.torch or ""
-
-
-def _cuda_of(target: Target) -> str:
-    return target.variant.release or ""
-
-
 def _cuda_release(text: str) -> str:
     return values.release_of(values.cuda_version(text))
 
 
 def _narrow(
-    targets: list[Target],
-    flag: str,
-    asked: Sequence[str],
-    normal: Callable[[str], str],
-    value_of: Callable[[Target], str],
+    targets: list[Target], flag: str, asked: Sequence[str], normal: Callable[[str], str], field: str
 ) -> list[Target]:
+    """Keep the targets whose `field` has one of the values that a flag asks for."""
     if not asked:
         return targets
+    value_of = attrgetter(field)
     there = {value_of(t): normal(value_of(t)) for t in targets if value_of(t)}
     wanted = set()
     for text in asked:
@@ -117,7 +95,7 @@ def _choose_variants(manifest: Manifest, targets: list[Target], asked: Selection
     default = default_variant(manifest)
     chosen = [target for glob in asked.names for target in _named(targets, glob)]
     for text in asked.cuda:
-        own = _narrow(targets, "--cuda", [text], _cuda_release, _cuda_of)
+        own = _narrow(targets, "--cuda", [text], _cuda_release, "variant.release")
         chosen += [target for target in own if not target.variant.has_own_name] or own
     if asked.cpu:
         if not (cpu := [target for target in targets if target.variant.stem == "cpu"]):
@@ -132,7 +110,8 @@ def _choose_variants(manifest: Manifest, targets: list[Target], asked: Selection
                 hint=did_you_mean(name, there) or f"There is: {', '.join(there)}.",
             )
         chosen += own
-    if asked.all:
+    # A profile has chosen its targets, so the default variant does not apply.
+    if asked.all or (manifest.profile and not chosen):
         return targets
     names = {target.name for target in chosen}
     return [t for t in targets if (t.name in names if names else t.variant.stem == default)]

@@ -35,7 +35,7 @@ class Target:
 
     @property
     def name(self) -> str:
-        return f"{self.variant.prefix}{self.variant.name}-{self.python_tag}-{self.arch}"
+        return self.variant.target_name(self.python)
 
     @property
     def package(self) -> str | None:
@@ -83,14 +83,10 @@ class Target:
         return (self.variant.cuda and test.gpu_command) or test.command
 
     @property
-    def free_threaded(self) -> bool:
-        return self.python.endswith("t")
-
-    @property
     def abi(self) -> str | None:
         """The ABI tag of a wheel that serves several Pythons, if the manifest declares one."""
-        abi = self.settings.wheel.abi
-        return None if abi == "abi3" and self.free_threaded else abi
+        abi, is_free_threaded = self.settings.wheel.abi, self.python.endswith("t")
+        return None if abi == "abi3" and is_free_threaded else abi
 
     @property
     def label(self) -> str:

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from vbuild.core.errors import InputError
 from vbuild.core.manifest import Manifest
+from vbuild.core.manifest.source import Key
 from vbuild.core.project.context import read_context
 from vbuild.core.project.requirements import check_public, requirement_name
 from vbuild.core.project.setup_py import SetupPy
@@ -53,19 +54,17 @@ class Package:
         listed = self.table("project").get("dependencies")
         listed = listed or self.setup_py.argument("install_requires")
         listed = listed or (self.setup_cfg("install_requires") or "").strip().splitlines()
-        return (
-            [line for line in listed if isinstance(line, str)] if isinstance(listed, list) else []
-        )
+        return [line for line in as_list(listed) if isinstance(line, str)]
 
     def dependencies_of(self, extra: str) -> list[str]:
         """Return the dependencies of an extra, or those of the package itself for ""."""
         if not extra:
-            return list(self.dependencies)
+            return self.dependencies
         optional = self.table("project", "optional-dependencies").items()
         lists = [
             own for name, own in optional if canonicalize_name(name) == canonicalize_name(extra)
         ]
-        return [str(line) for own in lists if isinstance(own, list) for line in own]
+        return [str(line) for own in lists for line in as_list(own)]
 
     @property
     def uses_rust(self) -> bool:
@@ -113,9 +112,8 @@ class Package:
         # Few builds get here, and this import is slow.
         from packaging.metadata import parse_email
 
-        found = parse_email(path.read_text("utf-8", "replace"))[0].get(
-            header.lower().replace("-", "_")
-        )
+        fields, _ = parse_email(path.read_text("utf-8", "replace"))
+        found = fields.get(header.lower().replace("-", "_"))
         return found.strip() if isinstance(found, str) else None
 
 
@@ -146,6 +144,11 @@ def _table(data: Any, *key: str) -> dict[str, Any]:
     for part in key:
         data = data.get(part) if isinstance(data, dict) else None
     return data if isinstance(data, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return a value from a project's files if it is a list, and otherwise an empty one."""
+    return value if isinstance(value, list) else []
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -192,15 +195,8 @@ def name_of_folder(folder: Path) -> str:
 
 def read_project(manifest: Manifest) -> Project:
     document, source = manifest.document, manifest.source
-    context = folder = manifest.folder(("context",), document.context)
-    if document.package_dir is not None:
-        folder = manifest.folder(("package_dir",), document.package_dir)
-        if not folder.is_relative_to(context):
-            raise source.error(
-                ("package_dir",),
-                "is outside the context",
-                'Set "context" to a folder that holds it.',
-            )
+    context = manifest.folder(("context",), document.context)
+    folder = _package_folder(manifest, context, ("package_dir",), document.package_dir)
     # A Dockerfile of the project's own may build anything.
     needs_package = _is_built_by_vbuild(manifest, None)
     if needs_package and not is_package(folder):
@@ -226,6 +222,14 @@ def read_project(manifest: Manifest) -> Project:
     return Project(names[0], context, package, others)
 
 
+def _package_folder(manifest: Manifest, context: Path, key: Key, relative: str | None) -> Path:
+    folder = context if relative is None else manifest.folder(key, relative)
+    if not folder.is_relative_to(context):
+        hint = 'Set "context" to a folder that holds it.'
+        raise manifest.source.error(key, "is outside the context", hint)
+    return folder
+
+
 def _is_built_by_vbuild(manifest: Manifest, key: str | None) -> bool:
     return not all(v.settings.dockerfile for v in manifest.variants if v.package == key)
 
@@ -236,11 +240,7 @@ def _read_other(manifest: Manifest, context: Path, key: str) -> tuple[str, Packa
     needs_package = _is_built_by_vbuild(manifest, key)
     if entry.package_dir is None and needs_package:
         raise source.error(where, "is missing", "Add the folder of its pyproject.toml or setup.py.")
-    folder = context if entry.package_dir is None else manifest.folder(where, entry.package_dir)
-    if not folder.is_relative_to(context):
-        raise source.error(
-            where, "is outside the context", 'Set "context" to a folder that holds it.'
-        )
+    folder = _package_folder(manifest, context, where, entry.package_dir)
     if needs_package and not is_package(folder):
         hint = "If it is a submodule, run `git submodule update --init`."
         raise source.error(where, f"{entry.package_dir} has no pyproject.toml or setup.py", hint)

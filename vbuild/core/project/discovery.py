@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from vbuild.core.project import Package
+from vbuild.core.project import Package, as_list
 from vbuild.core.text import shown
 
 # The top-level names that setuptools' automatic discovery passes over in a flat layout.
@@ -50,8 +50,7 @@ def _finds_as_namespace(package: Package, parts: tuple[str, ...]) -> bool:
         return False
 
     def matches(patterns: Any) -> bool:
-        listed = patterns if isinstance(patterns, list) else []
-        return any(fnmatchcase(".".join(parts), str(pattern)) for pattern in listed)
+        return any(fnmatchcase(".".join(parts), str(pattern)) for pattern in as_list(patterns))
 
     searched = find.get("where", ["."]) in (["."], [""], ["./"]) and "." not in "".join(parts)
     return searched and matches(find.get("include", ["*"])) and not matches(find.get("exclude"))

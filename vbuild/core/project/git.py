@@ -71,9 +71,8 @@ def locate(folder: Path) -> tuple[Path, str]:
     """Return the top of the checkout, and the folder's prefix in it, such as "python/"."""
     if (folder / ".git").exists():
         return folder, ""
-    top, prefix, _ = (git(folder, "rev-parse", "--show-toplevel", "--show-prefix") or "").split(
-        "\n"
-    )
+    said = git(folder, "rev-parse", "--show-toplevel", "--show-prefix") or ""
+    top, prefix, _ = said.split("\n")
     return Path(top), prefix
 
 

@@ -21,13 +21,11 @@ class RustToolchain:
 def rust_toolchain(project: Project, key: str | None = None) -> RustToolchain | None:
     """Read the nearest toolchain file. Like rustup, prefer `rust-toolchain` if both exist."""
     own = project.package_of(key).folder
-    folders = (own, *own.parents)
-    inside = (folder for folder in folders if folder.is_relative_to(project.context))
-    paths = (
-        folder / name for folder in inside for name in ("rust-toolchain", "rust-toolchain.toml")
-    )
-    path = next((path for path in paths if path.is_file()), None)
-    return _read(path) if path else None
+    for folder in (own, *own.parents):
+        for path in (folder / "rust-toolchain", folder / "rust-toolchain.toml"):
+            if folder.is_relative_to(project.context) and path.is_file():
+                return _read(path)
+    return None
 
 
 def _read(path: Path) -> RustToolchain | None:

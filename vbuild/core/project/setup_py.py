@@ -47,11 +47,10 @@ class SetupPy:
     @property
     def extensions(self) -> list[str]:
         """The names of its compiled modules, where those are literals."""
-        calls = (node for node in self.nodes if isinstance(node, ast.Call))
         names = (
             self.value(value)
-            for call in calls
-            if ast.unparse(call.func).endswith("Extension")
+            for call in self.nodes
+            if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("Extension")
             for value in (*call.args[:1], *(k.value for k in call.keywords if k.arg == "name"))
         )
         return [name for name in names if isinstance(name, str)]
@@ -69,11 +68,8 @@ class SetupPy:
         """Yield a call's keyword arguments, including `**name` after `name = dict(...)`."""
         for keyword in call.keywords:
             given = self._assigned(keyword.value)
-            if (
-                keyword.arg is None
-                and isinstance(given, ast.Call)
-                and ast.unparse(given.func) == "dict"
-            ):
+            is_unpacked = keyword.arg is None
+            if is_unpacked and isinstance(given, ast.Call) and ast.unparse(given.func) == "dict":
                 yield from given.keywords
             yield keyword
 

@@ -1,7 +1,8 @@
 """What `vbuild init` can tell about a project by reading it."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -10,9 +11,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from vbuild.core.errors import InputError
-from vbuild.core.project import Package, read_package
+from vbuild.core.project import Package, as_list, read_package
 from vbuild.core.project.context import read_context
-from vbuild.core.project.habits import Habits, read_habits
+from vbuild.core.project.habits import Habits, cmake, setup_script
 from vbuild.core.project.requirements import requirement_name
 from vbuild.core.project.workspace import builds
 from vbuild.core.text import read_text
@@ -31,28 +32,11 @@ _STABLE_HEADERS = (
     b"torch/headeronly/",
     b"torch/csrc/inductor/aoti_torch/c/",
 )
-# Modules that setup.py files often import, with their distributions. Other imports are ignored.
-_BUILD_LIBRARIES = {
-    **{
-        name: name
-        for name in (
-            "cffi",
-            "cython",
-            "nanobind",
-            "numpy",
-            "packaging",
-            "psutil",
-            "pybind11",
-            "versioneer",
-            "wheel",
-        )
-    },
-    **{
-        "setuptools_rust": "setuptools-rust",
-        "setuptools_scm": "setuptools-scm",
-        "skbuild": "scikit-build",
-    },
-}
+# Modules that setup.py files often import. Other imports are ignored.
+_BUILD_MODULES = (
+    *("cffi", "cython", "nanobind", "numpy", "packaging", "psutil", "pybind11", "versioneer"),
+    *("wheel", "setuptools_rust", "setuptools_scm", "skbuild"),
+)
 _NOT_SHIPPED = re.compile(r"tests?|testing|docs?|examples?|benchmarks?|scripts|tools|\..*")
 _SOURCE_ROOTS = ("src", "python", "lib", ".")
 
@@ -101,6 +85,9 @@ def survey(root: Path) -> Survey:
     suffixes = {path.suffix for path in shipped}
     languages = [name for name, own in _LANGUAGES.items() if suffixes.intersection(own)]
     uses_torch = package.needs("torch")
+    habits = Habits()
+    setup_script.read(package, habits)
+    cmake.read(package, shipped, habits)
     return Survey(
         package,
         languages,
@@ -110,9 +97,7 @@ def survey(root: Path) -> Survey:
         _requires_python(package),
         _import_names(package),
         _undeclared(package, languages),
-        read_habits(
-            package, [p for p in shipped if p.name == "CMakeLists.txt" or p.suffix == ".cmake"]
-        ),
+        habits,
     )
 
 
@@ -136,21 +121,17 @@ def _package_folder(root: Path) -> Path:
 
 def _torch_requirements(package: Package) -> list[Requirement]:
     named = package.table("tool", "setuptools", "dynamic", "dependencies").get("file", [])
-    names = [named] if isinstance(named, str) else named if isinstance(named, list) else []
+    names = [named] if isinstance(named, str) else list(as_list(named))
     names += ["requirements.txt"] if package.setup_py.mentions("requirements.txt") else []
-    paths = (package.folder / str(name) for name in names)
-    listed = [
-        line
-        for path in paths
-        if path.is_file()
-        for line in read_text(path, limit_mb=4).splitlines()
-    ]
-    lines = [
-        *package.requires,
-        *package.dependencies,
-        *(line.partition(" #")[0] for line in listed),
-    ]
-    return [wanted for wanted in _parsed(lines) if wanted.name.lower() == "torch"]
+    lines = [*package.requires, *package.dependencies]
+    for name in names:
+        if (path := package.folder / str(name)).is_file():
+            lines += [line.partition(" #")[0] for line in read_text(path, limit_mb=4).splitlines()]
+    requirements = []
+    for line in lines:
+        with suppress(InvalidRequirement):
+            requirements.append(Requirement(line))
+    return [wanted for wanted in requirements if wanted.name.lower() == "torch"]
 
 
 def _on_stable_abi(sources: Iterable[Path]) -> bool:
@@ -170,20 +151,13 @@ def _undeclared(package: Package, languages: Sequence[str]) -> list[str]:
     if "Cython" in languages and package.backend.startswith("setuptools"):
         modules.add("cython")
     required = set(map(requirement_name, package.requires))
-    return [
-        name
-        for module, name in _BUILD_LIBRARIES.items()
-        if module in modules and name not in required
-        if not any((package.folder / f"{module}{end}").exists() for end in ("", ".py"))
-    ]
-
-
-def _parsed(lines: Sequence[str]) -> Iterator[Requirement]:
-    for line in lines:
-        try:
-            yield Requirement(line)
-        except InvalidRequirement:
-            continue
+    undeclared = []
+    for module in _BUILD_MODULES:
+        name = "scikit-build" if module == "skbuild" else module.replace("_", "-")
+        is_local = any((package.folder / f"{module}{end}").exists() for end in ("", ".py"))
+        if module in modules and name not in required and not is_local:
+            undeclared.append(name)
+    return undeclared
 
 
 def _requires_python(package: Package) -> SpecifierSet:
@@ -200,12 +174,12 @@ def _requires_python(package: Package) -> SpecifierSet:
 
 def _import_names(package: Package) -> list[str]:
     """Return only the import names that are certain, as a wrong one would fail every build."""
-    if isinstance(stated := package.table("project").get("import-names"), list) and stated:
+    if stated := as_list(package.table("project").get("import-names")):
         return [name.partition(";")[0].strip() for name in stated if isinstance(name, str)]
     if isinstance(module := package.table("tool", "maturin").get("module-name"), str):
         return [module.partition(".")[0]]
     shipped = package.table("tool", "scikit-build", "wheel").get("packages")
-    folders = [package.folder / str(name) for name in shipped] if isinstance(shipped, list) else []
+    folders = [package.folder / str(name) for name in as_list(shipped)]
     if names := [folder.name for folder in folders if (folder / "__init__.py").is_file()]:
         return names
     found = {
@@ -217,7 +191,7 @@ def _import_names(package: Package) -> list[str]:
     own = re.sub(r"[-.]", "_", package.name or "").lower()
     namesakes = {name for _, name in found if name.lower() == own}
     listed = package.setup_py.argument("packages")
-    tops = {str(name).partition(".")[0] for name in listed} if isinstance(listed, list) else set()
+    tops = {str(name).partition(".")[0] for name in as_list(listed)}
     extensions = {name for name in package.setup_py.extensions if name.lower() == own}
     in_src = {name for root, name in found if root == "src"}
     sure = namesakes or extensions or tops & {name for _, name in found}

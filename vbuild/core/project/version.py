@@ -38,9 +38,8 @@ def version_from_git(package: Package, context: Context) -> str | None:
                 f'"{given}" is not a version', where=_OVERRIDE, hint="Write it as 1.2.3."
             ) from error
     options = _scm_options(package)
-    if (options is None and not package.needs("versioneer")) or (
-        package.folder / "PKG-INFO"
-    ).exists():
+    asks_git = options is not None or package.needs("versioneer")
+    if not asks_git or (package.folder / "PKG-INFO").exists():
         return None
     pretended = any(name.startswith("SETUPTOOLS_SCM_PRETEND_VERSION") for name in os.environ)
     if context.revision and not pretended and reaches_no_tag(package.folder):
@@ -82,10 +81,8 @@ def _scm_options(package: Package) -> dict[str, Any] | None:
             "tag_regex": hatch.get("tag-pattern"),
             "fallback_version": hatch.get("fallback-version"),
         }
-        return {
-            **package.table("tool", "hatch", "version", "raw-options"),
-            **{k: v for k, v in named.items() if v},
-        }
+        raw = package.table("tool", "hatch", "version", "raw-options")
+        return raw | {key: value for key, value in named.items() if value}
     options = package.table("tool", "setuptools_scm")
     if package.setup_py.names("use_scm_version"):
         argument = package.setup_py.argument("use_scm_version")
@@ -108,10 +105,8 @@ def _ask_setuptools_scm(
     if build_can_ask and (is_computed or options.keys() - known - {*_WRITERS}):
         return None
 
-    options = {
-        "search_parent_directories": True,
-        **{k: v for k, v in options.items() if k in known},
-    }
+    options = {key: value for key, value in options.items() if key in known}
+    options.setdefault("search_parent_directories", True)
     try:
         for key in ("root", "fallback_root"):
             options[key] = os.path.normpath(package.folder / options.get(key, "."))

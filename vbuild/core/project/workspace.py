@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from vbuild.common.dependencies import follow
 from vbuild.core.errors import InputError
-from vbuild.core.project import Package, is_package, read_package
+from vbuild.core.project import Package, as_list, is_package, read_package
 from vbuild.core.text import shown
 
 
@@ -52,7 +52,7 @@ def find_workspace(start: Path) -> Workspace | None:
 def _read(top: Package) -> Workspace:
     def folders(key: str) -> set[Path]:
         listed = top.table("tool", "uv", "workspace").get(key)
-        globs = [Path(str(glob)) for glob in listed] if isinstance(listed, list) else []
+        globs = [Path(str(glob)) for glob in as_list(listed)]
         inside = (glob for glob in globs if glob.parts and not glob.is_absolute())
         try:
             return {path.resolve() for glob in inside for path in top.folder.glob(str(glob))}
@@ -62,11 +62,8 @@ def _read(top: Package) -> Workspace:
 
     members = sorted(folders("members") - folders("exclude") - {top.folder.resolve()})
     # As in uv, a root without a build system is not a package itself.
-    roots = (
-        [top.folder]
-        if "build-system" in top.pyproject or (top.folder / "setup.py").exists()
-        else []
-    )
-    packages = map(read_package, filter(builds, [*roots, *members]))
+    if "build-system" in top.pyproject or (top.folder / "setup.py").exists():
+        members.insert(0, top.folder)
+    packages = map(read_package, filter(builds, members))
     wanted = (own for own in packages if own.table("tool", "uv").get("package") is not False)
     return Workspace(top.folder, {canonicalize_name(own.name): own for own in wanted if own.name})

@@ -3,18 +3,56 @@
 This is pattern matching, so it only suggests settings to `vbuild init`. No build relies on it.
 """
 
-from collections.abc import Sequence
-from pathlib import Path
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from vbuild.core.project import Package
-from vbuild.core.project.habits import cmake, setup_script
-from vbuild.core.project.habits.found import Habits
+from vbuild.common.protocol.gpu import GpuArch
 
-__all__ = ["Habits", "read_habits"]
+# MYPKG_CUDA and MYPKG_WITH_CUDA are switches. MYPKG_USE_OLD_CUDA may be anything.
+CUDA_SWITCH = re.compile(
+    r"([A-Z0-9]+_|(\w+_)?(USE|WITH|ENABLE|BUILD|FORCE)_)?"
+    r"CUDA(_(ENABLED?|SUPPORT|EXT|EXTENSIONS?|KERNELS|OPS))?"
+)
+# A name with one of these words is about something else.
+OTHER_PURPOSE = re.compile(
+    r"(^|_)(NO|SKIP|DISABLE|WITHOUT|TESTS?|STATIC|HOME|PATH|CPU|ROCM|HIP|DEBUG|VERBOSE|PROFILE"
+    r"|SYSTEM|CHECK)(_|$)"
+)
+GPU_VARIABLE = re.compile(r"\w*(?<![A-Z])(CUDA|GPU|SM|COMPUTE)_?(ARCH|CAPABILIT)\w*")
 
 
-def read_habits(package: Package, cmake_files: Sequence[Path]) -> Habits:
-    habits = Habits()
-    setup_script.read(package, habits)
-    cmake.read(package, cmake_files, habits)
-    return habits
+class Remark(NamedTuple):
+    place: str
+    """A file and a line."""
+    text: str
+    is_settled: bool
+    """Whether a setting was written for it. If not, the user should look."""
+    about_cuda: bool = True
+
+
+@dataclass
+class Habits:
+    env: dict[str, str] = field(default_factory=dict)
+    """The variables for every variant. The fields below are only for the CUDA variants."""
+    cuda_env: dict[str, str] = field(default_factory=dict)
+    config_settings: dict[str, str] = field(default_factory=dict)
+    assume_gpu: bool = False
+    gpu_archs: list[GpuArch] = field(default_factory=list)
+    """The GPUs that the project itself lists."""
+    remarks: list[Remark] = field(default_factory=list)
+
+
+def gpu_list(text: str) -> tuple[str, list[GpuArch]] | None:
+    """Parse a GPU list. Return the placeholder that has the same format, and the GPUs."""
+    forms = {
+        "{gpu_archs_numbers}": (r"\d{2,3}[af]?", ";"),
+        "{gpu_archs}": (r"\d\d?\.\d[af]?(\+PTX)?", " "),
+    }
+    for placeholder, (one, separator) in forms.items():
+        if all(re.fullmatch(one, word) for word in text.split(separator)):
+            try:
+                return placeholder, [GpuArch.parse(word) for word in text.split(separator)]
+            except ValueError:
+                return None
+    return None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vbuild.core.project import Package
-from vbuild.core.project.habits.found import (
+from vbuild.core.project.habits import (
     CUDA_SWITCH,
     GPU_VARIABLE,
     OTHER_PURPOSE,
@@ -19,6 +19,7 @@ from vbuild.core.text import shown
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _COMMENT = re.compile(rf"({_QUOTED})|#\[\[.*?\]\]|#[^\n]*", re.DOTALL)
 _COMMAND = re.compile(rf'\b(option|set)\s*\(((?:{_QUOTED}|[^()"])*)\)', re.IGNORECASE)
+_PROJECT_WITH_CUDA = re.compile(r"(?mi)^project\s*\([^)]*\sCUDA\b")
 _OFF = ("OFF", "FALSE", "NO", "0", "")
 
 
@@ -43,9 +44,12 @@ class _Command(NamedTuple):
         return ";".join(self.arguments[: self.arguments.index("CACHE")])
 
 
+def _text(path: Path) -> str:
+    return path.read_text("utf-8", "replace") if path.is_file() else ""
+
+
 def _commands(path: Path) -> Iterator[_Command]:
-    text = path.read_text("utf-8", "replace") if path.is_file() else ""
-    text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), _text(path))
     for found in _COMMAND.finditer(text):
         words = [word.strip('"') for word in re.findall(rf"{_QUOTED}|\S+", found[2])]
         if words:
@@ -68,19 +72,19 @@ def _turns_cuda_on(command: _Command) -> str | None:
 
 
 def read(package: Package, files: Sequence[Path], habits: Habits) -> None:
-    if package.backend.startswith("setuptools") and not (
-        package.setup_py.names("cmake") or package.needs("scikit-build")
-    ):
+    calls_cmake = package.setup_py.names("cmake") or package.needs("scikit-build")
+    if package.backend.startswith("setuptools") and not calls_cmake:
         return
+    paths = [path for path in files if path.name == "CMakeLists.txt" or path.suffix == ".cmake"]
     # The project's own files come before those of what it vendors.
-    paths = sorted(files, key=lambda path: (len(path.parts), path))
+    paths.sort(key=lambda path: (len(path.parts), path))
     commands = [command for path in paths for command in _commands(path)]
     switches: dict[str, tuple[_Command, str]] = {}
     for command in commands:
         if (value := _turns_cuda_on(command)) and command.variable not in habits.cuda_env:
             switches.setdefault(command.variable, (command, value))
     own = [name for name, (command, _) in switches.items() if command.path.parent == package.folder]
-    has_cuda_anyway = _always_uses_cuda(package.folder / "CMakeLists.txt")
+    has_cuda_anyway = _PROJECT_WITH_CUDA.search(_text(package.folder / "CMakeLists.txt"))
     sure = own or ([] if has_cuda_anyway else list(switches))
     for name, (command, value) in switches.items():
         if sure == [name] and _define(package, habits, name, value):
@@ -91,11 +95,6 @@ def read(package: Package, files: Sequence[Path], habits: Habits) -> None:
     _read_gpus(package, commands, habits)
 
 
-def _always_uses_cuda(path: Path) -> bool:
-    text = path.read_text("utf-8", "replace") if path.is_file() else ""
-    return bool(re.search(r"(?mi)^project\s*\([^)]*\sCUDA\b", text))
-
-
 def _read_gpus(package: Package, commands: Sequence[_Command], habits: Habits) -> None:
     named: set[str] = set()
     for command in commands:
@@ -104,9 +103,7 @@ def _read_gpus(package: Package, commands: Sequence[_Command], habits: Habits) -
         if name in named or not GPU_VARIABLE.fullmatch(name) or (default is None and not is_cmakes):
             continue
         # CMake takes the default from CUDAARCHS. A project that checks for a value first keeps it.
-        if is_cmakes and re.search(
-            rf"(DEFINED|NOT)\s+{name}", command.path.read_text("utf-8", "replace")
-        ):
+        if is_cmakes and re.search(rf"(DEFINED|NOT)\s+{name}", _text(command.path)):
             continue
         named.add(name)
         found = gpu_list(default or "") if command.path.parent == package.folder else None

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from vbuild.common.protocol.gpu import GpuArch
 from vbuild.core.project import Package
-from vbuild.core.project.habits.found import (
+from vbuild.core.project.habits import (
     CUDA_SWITCH,
     GPU_VARIABLE,
     OTHER_PURPOSE,
@@ -64,26 +64,18 @@ class _Script:
     def read_variables(self) -> None:
         places: dict[str, list[ast.Constant]] = {}
         for node, name in self._texts:
-            if (
-                re.fullmatch(r"[A-Z][A-Z0-9_]+", name)
-                and name not in _OURS
-                and not OTHER_PURPOSE.search(name)
-            ):
+            is_variable = re.fullmatch(r"[A-Z][A-Z0-9_]+", name)
+            if is_variable and name not in _OURS and not OTHER_PURPOSE.search(name):
                 places.setdefault(name, []).append(node)
         for name, nodes in places.items():
             node = next((node for node in nodes if self._lookup(node)), nodes[0])
             # Skip a name such as a C macro. One that is passed to a call may be read by a helper.
-            if not (
-                self._lookup(node) or any(isinstance(self._parents[n], ast.Call) for n in nodes)
-            ):
+            is_passed = any(isinstance(self._parents[n], ast.Call) for n in nodes)
+            if not (self._lookup(node) or is_passed):
                 continue
             if _MAY_SWITCH.fullmatch(name):
-                self._remark(
-                    node,
-                    f'if {name} turns compiling on, set it in "env"',
-                    settled=False,
-                    cuda=False,
-                )
+                text = f'if {name} turns compiling on, set it in "env"'
+                self._remark(node, text, settled=False, cuda=False)
             elif _FORCES_BUILD.fullmatch(name):
                 self._switch(node, name, "forces a real build", self._habits.env)
             elif CUDA_SWITCH.fullmatch(name) and name != "CUDA":
