@@ -223,6 +223,6 @@ def test_status_lists_each_lock_as_json(vbuild):
 
 def test_a_prune_removes_the_source_archives_unless_its_globs_leave_them_out(project, monkeypatch):
     monkeypatch.setattr(caches, "_remove_archives", lambda _: 5)
-    read = read_project(load_manifest())
-    removed = [caches.prune(read, [], globs, 0, print)[-1] for globs in ([], ["sou*"], ["build/*"])]
+    name = read_project(load_manifest()).name
+    removed = [caches.prune(name, [], globs, 0, print)[-1] for globs in ([], ["sou*"], ["build/*"])]
     assert removed == [5, 5, 0]

@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from vbuild import __version__
-from vbuild.cli.common import say
+from vbuild.cli.common import debugging, say
 from vbuild.core.errors import EngineError, VbuildError
 
 COMMANDS = (
@@ -88,7 +88,7 @@ def main() -> NoReturn:
     except BrokenPipeError:
         _leave_closed_pipe()
     except Exception as error:
-        if "--debug" in sys.argv:
+        if debugging():
             import traceback
 
             traceback.print_exc()

@@ -7,13 +7,7 @@ from vbuild.cli import common
 
 
 @click.command("audit")
-@click.argument(
-    "wheels",
-    nargs=-1,
-    required=True,
-    metavar="WHEEL...",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-)
+@click.argument("wheels", nargs=-1, required=True, metavar="WHEEL...", type=common.EXISTING_FILE)
 @click.option(
     "--manylinux",
     metavar="2_28",
@@ -27,7 +21,7 @@ from vbuild.cli import common
 )
 @click.option(
     "--against",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=common.EXISTING_FILE,
     metavar="OLD.whl",
     help="Also list what each wheel has lost or gained since this one.",
 )

@@ -103,7 +103,7 @@ def _check_alone(context: click.Context, name: str) -> None:
 @_flag("--push", "Push the images. Implies --image.")
 @click.option(
     "--join",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=common.EXISTING_FOLDER,
     help="Build nothing: push manifest lists for the --json results in this folder.",
 )
 @_attestation("--sbom", "an SBOM")

@@ -9,7 +9,6 @@ from vbuild.cli import common
 
 if TYPE_CHECKING:
     from vbuild.commands.caches import Cache
-    from vbuild.core.project import Project
 
 _shared = common.options(
     click.argument("globs", nargs=-1, metavar="[GLOB]..."),
@@ -30,12 +29,6 @@ def command() -> None:
     """
 
 
-def _project(manifest: Path | None) -> Project:
-    from vbuild.core.project import read_project
-
-    return read_project(common.load(manifest))
-
-
 def _show(caches: list[Cache], as_json: bool, verb: str) -> None:
     from vbuild.core.report.words import size, table
 
@@ -45,7 +38,7 @@ def _show(caches: list[Cache], as_json: bool, verb: str) -> None:
         rows = [(c.name, c.builder.name, size(c.record.size), c.record.last_used) for c in caches]
         click.echo(table(("cache", "builder", "size", "last used"), *rows))
     total = size(sum(cache.record.size for cache in caches))
-    click.echo(f"{verb} {len(caches)} caches, {total}.", err=True)
+    common.tell(f"{verb} {len(caches)} caches, {total}.")
 
 
 @command.command("list")
@@ -61,8 +54,10 @@ def list_caches(
     """
     from vbuild.commands.caches import find_caches
     from vbuild.core.engine.discovery import find_builders
+    from vbuild.core.project import read_project
 
-    _show(find_caches(_project(manifest).name, find_builders(builder), globs), as_json, "Found")
+    project = read_project(common.load(manifest))
+    _show(find_caches(project.name, find_builders(builder), globs), as_json, "Found")
 
 
 @command.command("prune")
@@ -83,10 +78,11 @@ def prune_caches(
     """
     from vbuild.commands.caches import prune
     from vbuild.core.engine.discovery import find_builders
+    from vbuild.core.project import read_project
     from vbuild.core.report.words import size
 
-    project, builders = _project(manifest), find_builders(builder)
-    done = prune(project, builders, globs, lock_timeout, lambda text: click.echo(text, err=True))
+    project = read_project(common.load(manifest))
+    done = prune(project.name, find_builders(builder), globs, lock_timeout, common.tell)
     for cache in done.left:
         why = (
             "a build from elsewhere is using it"
@@ -99,6 +95,6 @@ def prune_caches(
         common.warn("no cache matches. A name is TOOL/SCOPE, as in 'build/*' or '*/cpu-*'")
     _show(done.removed, as_json, "Removed")
     for image in done.images:
-        click.echo(f"Removed the engine's copy of {image}.", err=True)
+        common.tell(f"Removed the engine's copy of {image}.")
     if done.archive_bytes:
-        click.echo(f"Removed vbuild's copies of the sources, {size(done.archive_bytes)}.", err=True)
+        common.tell(f"Removed vbuild's copies of the sources, {size(done.archive_bytes)}.")

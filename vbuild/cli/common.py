@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,19 +15,25 @@ from vbuild.core.errors import VbuildError
 
 if TYPE_CHECKING:
     from vbuild.core.manifest import Manifest
-    from vbuild.core.plan import Selection, Target
+    from vbuild.core.plan import Selection
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-FILE = click.Path(dir_okay=False, path_type=Path)
 PATH = click.Path(path_type=Path)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _COLOURS = {"error": "red", "warning": "yellow"}
 
 
+def tell(text: str) -> None:
+    """Write a line to stderr. stdout is for the command's result."""
+    click.echo(text, err=True)
+
+
 def say(kind: str, text: str) -> None:
-    label = (
-        f"{kind}:" if os.environ.get("NO_COLOR") else click.style(f"{kind}:", _COLOURS.get(kind))
-    )
-    click.echo(f"{label} {text}", err=True)
+    label = f"{kind}:"
+    if not os.environ.get("NO_COLOR"):
+        label = click.style(label, _COLOURS.get(kind))
+    tell(f"{label} {text}")
 
 
 def warn(text: str) -> None:
@@ -83,48 +89,39 @@ lock_timeout_option = machine_option(
 )
 
 
-def _completing(value: Callable[[Target], str | None]) -> Callable[..., list[str]]:
-    def complete(context: click.Context, _: click.Parameter, start: str) -> Iterable[str]:
+def _completing(attribute: str) -> Callable[..., list[str]]:
+    """Complete a word from the values that the manifest's targets have for this attribute."""
+
+    def complete(context: click.Context, _: click.Parameter, start: str) -> list[str]:
         from vbuild.core.manifest import load_manifest
         from vbuild.core.plan import all_targets
 
-        with suppress(VbuildError):
+        try:
             targets = all_targets(load_manifest(context.params.get("manifest")))
-            yield from (text for text in map(value, targets) if text and text.startswith(start))
+        except VbuildError:
+            return []
+        known = dict.fromkeys(map(attrgetter(attribute), targets))
+        return [text for text in known if text and text.startswith(start)]
 
-    return lambda *arguments: list(dict.fromkeys(complete(*arguments)))
+    return complete
 
 
-def _selector(
-    name: str, metavar: str, help: str, value: Callable[[Target], str | None]
-) -> Decorator:
-    return click.option(
-        name, multiple=True, metavar=metavar, help=help, shell_complete=_completing(value)
-    )
+def _selector(name: str, metavar: str, attribute: str, help: str) -> Decorator:
+    complete = _completing(attribute)
+    return click.option(name, multiple=True, metavar=metavar, help=help, shell_complete=complete)
 
 
 selection_options = options(
-    click.argument(
-        "names", nargs=-1, metavar="[TARGET]...", shell_complete=_completing(lambda t: t.name)
-    ),
-    _selector(
-        "--cuda", "X.Y", "Select the variant for this CUDA release.", lambda t: t.variant.release
-    ),
+    click.argument("names", nargs=-1, metavar="[TARGET]...", shell_complete=_completing("name")),
+    _selector("--cuda", "X.Y", "variant.release", "Select the variant for this CUDA release."),
     click.option("--cpu", is_flag=True, help="Select the CPU variant."),
-    _selector("--variant", "NAME", "Select the variant with this name.", lambda t: t.variant.name),
+    _selector("--variant", "NAME", "variant.name", "Select the variant with this name."),
     click.option("--all", is_flag=True, help="Select every variant."),
-    _selector("--python", "X.Y", "Keep only the targets for this Python.", lambda t: t.python),
+    _selector("--python", "X.Y", "python", "Keep only the targets for this Python."),
+    _selector("--torch", "X.Y", "variant.torch", "Keep only the targets for this torch release."),
+    _selector("--arch", "ARCH", "arch", "Keep only the targets for this CPU architecture."),
     _selector(
-        "--torch", "X.Y", "Keep only the targets for this torch release.", lambda t: t.variant.torch
-    ),
-    _selector(
-        "--arch", "ARCH", "Keep only the targets for this CPU architecture.", lambda t: t.arch
-    ),
-    _selector(
-        "--package",
-        "NAME",
-        'Keep only this entry of the manifest\'s "packages".',
-        lambda t: t.package,
+        "--package", "NAME", "package", 'Keep only this entry of the manifest\'s "packages".'
     ),
     click.option("--profile", metavar="NAME", help="Use this profile's targets and settings."),
     manifest_option,

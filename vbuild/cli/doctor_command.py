@@ -28,15 +28,12 @@ def command(builder: tuple[str, ...], manifest: Path | None, as_json: bool) -> N
         loaded = common.load(path)
         settings = select(loaded, Selection())[0].settings
         platforms = sorted({target.platform for target in all_targets(loaded)})
-    diagnoses, notes, code = examine(
-        builder, settings.job_memory_gb, settings.nvcc_threads, platforms
-    )
-    for note in notes if common.debugging() else ():
-        common.say("debug", note)
+    diagnoses, notes, code = examine(builder, settings, platforms)
+    if common.debugging():
+        for note in notes:
+            common.say("debug", note)
     if as_json:
         common.print_json(diagnoses=[diagnosis._asdict() for diagnosis in diagnoses])
-    for diagnosis in () if as_json else diagnoses:
-        click.echo(f"{diagnosis.status:<8} {diagnosis.name:<11} {diagnosis.message}")
-        if diagnosis.hint:
-            click.echo(f"{'':<20} {diagnosis.hint}")
+    else:
+        click.echo("\n".join(map(str, diagnoses)))
     sys.exit(code)

@@ -1,14 +1,11 @@
 """The options of the commands that build: how they reach a builder, a network and secrets."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from vbuild.cli import common
 from vbuild.cli.common import machine_option
-
-_EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def many(*names: str, **settings: Any) -> common.Decorator:
@@ -42,7 +39,7 @@ access_options = common.options(
     common.mirror_option,
     machine_option(
         "--ca-bundle",
-        type=_EXISTING_FILE,
+        type=common.EXISTING_FILE,
         help="The CA certificates that builds trust, in place of the usual ones.",
     ),
     machine_option("--index-url", metavar="URL", help="The package index, in place of PyPI."),

@@ -5,8 +5,6 @@ import click
 
 from vbuild.cli import common
 
-_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
-
 
 def _url(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
     if text is None:
@@ -23,7 +21,9 @@ def _url(context: click.Context, option: click.Parameter, text: str | None) -> s
 
 
 @click.command("index")
-@click.argument("folders", nargs=-1, required=True, type=_FOLDER, metavar="FOLDER...")
+@click.argument(
+    "folders", nargs=-1, required=True, type=common.EXISTING_FOLDER, metavar="FOLDER..."
+)
 @click.option(
     "--out-dir",
     required=True,
@@ -84,4 +84,4 @@ def command(
     else:
         click.echo("\n".join(sorted({f"{shown(out_dir / one.label)}/" for one in placed})))
     new, given = {p.wheel.path for p in placed if p.is_new}, {p.wheel.path for p in placed}
-    click.echo(f"Added {len(new)} of {len(given)} wheels. Next: upload {shown(out_dir)}", err=True)
+    common.tell(f"Added {len(new)} of {len(given)} wheels. Next: upload {shown(out_dir)}")

@@ -46,7 +46,7 @@ def command(**flags: Any) -> None:
 
     draft = Draft(Path.cwd(), Asked(**flags))
     draft.write()
-    click.echo(table(*draft.findings), err=True)
+    common.tell(table(*draft.findings))
     for text in draft.manifest.warnings:
         common.warn(text)
-    click.echo(f"\nWrote {draft.path.name}. Next: vbuild build", err=True)
+    common.tell(f"\nWrote {draft.path.name}. Next: vbuild build")

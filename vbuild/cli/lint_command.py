@@ -48,5 +48,5 @@ def command(
             click.echo(violation, err=diff)
     for error in result.errors:
         common.say("error", str(error))
-    click.echo(result.summary(), err=True)
+    common.tell(result.summary())
     sys.exit(result.exit_code)

@@ -39,10 +39,10 @@ def command(check: bool, update: bool, mirror: str | None, manifest: Path | None
         elif old[image] != new[image]:
             click.echo(f"{image}: moved from {old[image]} to {new[image]}")
     if new == old or (check and new.items() <= old.items()):
-        click.echo(f"All {len(images)} base images are pinned.", err=True)
+        common.tell(f"All {len(images)} base images are pinned.")
     elif check:
         common.say("error", "the pins are not current\n  Run `vbuild pin --update`.")
         sys.exit(1)
     else:
         write_digests(loaded, new)
-        click.echo(f"Wrote {loaded.source.name}. Next: vbuild render", err=True)
+        common.tell(f"Wrote {loaded.source.name}. Next: vbuild render")

@@ -1,5 +1,4 @@
 import sys
-from functools import partial
 from pathlib import Path
 
 import click
@@ -32,7 +31,7 @@ def command(check: bool, force: bool, manifest: Path | None) -> None:
     loaded = common.load(manifest)
     differences = disk.compare(render_files(loaded, read_project(loaded), common.warn), loaded)
     if not differences:
-        click.echo("The rendered files are up to date.", err=True)
+        common.tell("The rendered files are up to date.")
     elif check:
         for difference in differences:
             if difference.kind == "stale":
@@ -42,4 +41,4 @@ def command(check: bool, force: bool, manifest: Path | None) -> None:
         common.say("error", "the rendered files are out of date\n  Run `vbuild render`.")
         sys.exit(1)
     else:
-        disk.apply(differences, partial(click.echo, err=True), force=force)
+        disk.apply(differences, common.tell, force=force)

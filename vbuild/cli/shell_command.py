@@ -67,6 +67,6 @@ def command(**values: Any) -> None:
             "`docker buildx debug` can.",
         )
     if others:
-        click.echo(f"Taking {target.name}, the first of {len(others) + 1} targets.", err=True)
+        common.tell(f"Taking {target.name}, the first of {len(others) + 1} targets.")
     run = Run(loaded, read_project(loaded), [target], Options(**values), common.warn)
     sys.exit(open_shell(run, click.get_current_context().meta[_COMMAND]))

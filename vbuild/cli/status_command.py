@@ -34,4 +34,4 @@ def command(as_json: bool) -> None:
         ]
         click.echo(table(("process", "user", "folder", "target", "for", "lock"), *rows))
     else:
-        click.echo("No build is running or waiting on this host.", err=True)
+        common.tell("No build is running or waiting on this host.")

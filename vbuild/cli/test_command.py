@@ -56,11 +56,9 @@ def command(host: bool, as_json: bool, **values: Any) -> None:
     named = bool(selection.arch) or any(target.name in selection.names for target in targets)
     targets = for_this_machine(targets, named=named)
     run = Run(loaded, read_project(loaded), targets, Options(**values), common.warn)
-    gpu, outcomes = run_tests(
-        run, on_host=host, interpreter=interpreter, say=lambda text: click.echo(text, err=True)
-    )
-    rows = [(one.subject.target.name, one.status, duration(one.seconds)) for one in outcomes]
-    click.echo("\n" + table(("target", "result", "time"), *rows), err=True)
+    gpu, outcomes = run_tests(run, on_host=host, interpreter=interpreter, say=common.tell)
+    rows = [(one.target.name, one.status, duration(one.seconds)) for one in outcomes]
+    common.tell("\n" + table(("target", "result", "time"), *rows))
     if as_json:
         common.print_json(
             gpu=gpu and gpu.name,

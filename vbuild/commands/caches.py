@@ -14,7 +14,6 @@ from vbuild.core.host import state
 from vbuild.core.host.flock import LockFile
 from vbuild.core.host.locks import Locks
 from vbuild.core.host.stop import Stop
-from vbuild.core.project import Project
 from vbuild.core.render.layout import EXPORT_LABEL, cache_id
 
 
@@ -59,7 +58,7 @@ def find_caches(project: str, builders: Sequence[Builder], globs: Sequence[str])
 
 
 def prune(
-    project: Project,
+    project: str,
     builders: Sequence[Builder],
     globs: Sequence[str],
     timeout: float | None,
@@ -75,13 +74,13 @@ def prune(
 
     locks, removed, left, untagged = Locks("", timeout, Stop(), on_wait), [], [], []
     for builder in _distinct(builders):
-        with locks.caches(project.name, builder.identity, alone=True):
-            before = find_caches(project.name, [builder], globs)
+        with locks.caches(project, builder.identity, alone=True):
+            before = find_caches(project, [builder], globs)
             cache_records.remove(builder, [cache.record for cache in before])
-            left += find_caches(project.name, [builder], globs)
+            left += find_caches(project, [builder], globs)
             kept = {cache.record.record for cache in left}
             removed += [cache for cache in before if cache.record.record not in kept]
-            exported = dict.fromkeys(_exported(project.name, builder, globs, before))
+            exported = dict.fromkeys(_exported(project, builder, globs, before))
             untagged += [image for image in exported if images.remove(builder.docker, image)]
     archives = _remove_archives(project) if _matches("sources", globs) else 0
     return Pruned(removed, left, untagged, archives)
@@ -102,13 +101,13 @@ def _exported(
             yield from images.names(builder.docker, condition)
 
 
-def _remove_archives(project: Project) -> int:
+def _remove_archives(project: str) -> int:
     """Remove the source archives of every checkout of the project, and return their size.
 
     A running build is not affected, because it has its own links to the archives that it uses.
     """
     size = 0
-    for store in state.folder("sources").glob(f"{project.name}@*"):
+    for store in state.folder("sources").glob(f"{project}@*"):
         with LockFile(store) as mutex:
             mutex.lock()
             size += sum((store / name).stat().st_size for name in walk(store))

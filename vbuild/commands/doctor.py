@@ -16,6 +16,7 @@ from vbuild.core.engine.discovery import find_builders
 from vbuild.core.errors import EngineError, InputError
 from vbuild.core.host import state
 from vbuild.core.host.claims import lock_folder
+from vbuild.core.manifest.models import Settings
 from vbuild.core.report.words import size
 
 # A CUDA builder image, torch and their caches take about this much.
@@ -31,9 +32,13 @@ class Diagnosis(NamedTuple):
     message: str
     hint: str = ""
 
+    def __str__(self) -> str:
+        line = f"{self.status:<8} {self.name:<11} {self.message}"
+        return f"{line}\n{'':<20} {self.hint}" if self.hint else line
+
 
 def examine(
-    names: Sequence[str], job_memory_gb: float, nvcc_threads: int, platforms: Sequence[str]
+    names: Sequence[str], settings: Settings, platforms: Sequence[str]
 ) -> tuple[list[Diagnosis], list[str], int]:
     """The diagnoses, notes on what could not be read, and the exit code.
 
@@ -45,7 +50,7 @@ def examine(
         builders = find_builders(names, fresh=True)
     except EngineError as error:
         return [Diagnosis("error", "docker", error.message, error.hint or ""), *diagnoses], [], 3
-    own = [f for builder in builders for f in _builder(builder, job_memory_gb, nvcc_threads)]
+    own = [f for builder in builders for f in _builder(builder, settings)]
     own += observing(builders, platforms)
     for node in dict.fromkeys(text for builder in builders for text in builder.skipped):
         own.append(Diagnosis("warning", "node", node, "Builds skip it. Start it, or remove it."))
@@ -60,7 +65,7 @@ def _folders() -> Iterator[Diagnosis]:
             yield Diagnosis("error", name, f"{error.where} {error.message}", error.hint or "")
 
 
-def _builder(builder: Builder, job_memory_gb: float, nvcc_threads: int) -> Iterator[Diagnosis]:
+def _builder(builder: Builder, settings: Settings) -> Iterator[Diagnosis]:
     title = f"{builder.name}, node {builder.node}" if builder.node else builder.name
     yield Diagnosis("ok", "builder", f"{title}: driver {builder.driver}, {builder.platforms[0]}")
     yield _store(builder)
@@ -69,25 +74,19 @@ def _builder(builder: Builder, job_memory_gb: float, nvcc_threads: int) -> Itera
         yield Diagnosis("ok", name, f"{said} (needs {'.'.join(map(str, _OLDEST[name]))})")
     yield from hashing(builder.versions["buildkit"])
     capacity = builder.capacity
-    for name, figure, source, example in (
-        ("cpus", capacity.cpus, capacity.cpus_from, "VBUILD_CPUS=8"),
-        (
-            "memory",
-            capacity.memory and size(capacity.memory),
-            capacity.memory_from,
-            "VBUILD_MEMORY=64g",
-        ),
-    ):
-        if figure:
-            yield Diagnosis("ok", name, f"{figure}, from {source}")
-        else:
-            yield Diagnosis(
-                "warning", name, source, f"If the builder has a limit, give it: {example}."
-            )
+    memory = capacity.memory and size(capacity.memory)
+    yield _limit("cpus", capacity.cpus, capacity.cpus_from, "VBUILD_CPUS=8")
+    yield _limit("memory", memory, capacity.memory_from, "VBUILD_MEMORY=64g")
     if capacity.cpus and capacity.memory:
-        yield _jobs(capacity, job_memory_gb, nvcc_threads)
+        yield _jobs(capacity, settings)
     yield _disk(builder)
     yield collection(builder.gc_rules, is_desktop=builder.is_desktop and builder.is_engine)
+
+
+def _limit(name: str, figure: int | str | None, source: str, example: str) -> Diagnosis:
+    if figure:
+        return Diagnosis("ok", name, f"{figure}, from {source}")
+    return Diagnosis("warning", name, source, f"If the builder has a limit, give it: {example}.")
 
 
 def _store(builder: Builder) -> Diagnosis:
@@ -132,22 +131,21 @@ def hashing(buildkit: str) -> Iterator[Diagnosis]:
         )
 
 
-def _jobs(capacity: Capacity, job_memory_gb: float, nvcc_threads: int) -> Diagnosis:
-    user = budget.users_variables(os.environ)
+def _jobs(capacity: Capacity, settings: Settings) -> Diagnosis:
+    job_memory_gb, jobs = settings.job_memory_gb, os.environ.get("VBUILD_JOBS", "")
     plan = capacity.plan_budget(
         job_memory_gb=job_memory_gb,
-        nvcc_threads=nvcc_threads,
-        jobs=int(jobs) if (jobs := os.environ.get("VBUILD_JOBS", "")).isdecimal() else None,
+        nvcc_threads=settings.nvcc_threads,
+        jobs=int(jobs) if jobs.isdecimal() else None,
         env=os.environ,
     )
     found = f"{plan.compilers} compilers at once, with {job_memory_gb:g} GiB for each"
     if plan.compilers > plan.fit:
-        hint = f"Unset {', '.join(user) or 'VBUILD_JOBS'}."
+        hint = f"Unset {', '.join(budget.users_variables(os.environ)) or 'VBUILD_JOBS'}."
         return Diagnosis("warning", "jobs", f"{found}, but only {plan.fit} fit", hint)
     if (capacity.memory or 0) < job_memory_gb * budget.GIB:
-        return Diagnosis(
-            "warning", "jobs", f"{found}, but not even one fits", "Give it more memory."
-        )
+        hint = "Give it more memory."
+        return Diagnosis("warning", "jobs", f"{found}, but not even one fits", hint)
     return Diagnosis("ok", "jobs", found)
 
 
@@ -191,14 +189,12 @@ def collection(rules: Sequence[dict[str, str]], *, is_desktop: bool = False) -> 
         room, idle = _room(rule), rule.get("keep duration", "")
         hours = int(found[1]) if (found := re.match(r"(\d+)h", idle)) else 0
         if idle and hours < _LONG_ENOUGH_HOURS and room < _ENOUGH_DISK:
-            return Diagnosis(
-                "warning", "collection", f"drops caches that were idle for {hours} h", hint
-            )
+            said = f"drops caches that were idle for {hours} h"
+            return Diagnosis("warning", "collection", said, hint)
         if not idle and 0 < room < _ENOUGH_DISK:
             return Diagnosis("warning", "collection", f"keeps only {size(room)} of caches", hint)
-    return Diagnosis(
-        "ok", "collection", "keeps the caches" if rules else "off: caches stay until pruned"
-    )
+    said = "keeps the caches" if rules else "off: caches stay until pruned"
+    return Diagnosis("ok", "collection", said)
 
 
 def _room(rule: dict[str, str]) -> int:

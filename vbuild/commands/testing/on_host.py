@@ -14,7 +14,6 @@ from packaging.utils import canonicalize_name
 from vbuild.commands.built_wheels import newest_wheel
 from vbuild.commands.testing import programs
 from vbuild.commands.testing.programs import Interpreter
-from vbuild.commands.testing.subjects import Subject
 from vbuild.common.protocol import test_tree
 from vbuild.common.protocol.arguments import TORCH_INDEX_URL
 from vbuild.common.protocol.files import copy_entry, walk
@@ -23,6 +22,7 @@ from vbuild.common.wheelcheck.contents import Contents
 from vbuild.core.errors import BuildError
 from vbuild.core.jobs.rendered.other_packages import resolve
 from vbuild.core.jobs.run import Run
+from vbuild.core.plan import Target
 from vbuild.core.project.requirements import requirement_name
 from vbuild.core.render.arguments import index_arguments
 from vbuild.core.render.packages import has_local_requirements
@@ -32,44 +32,45 @@ _COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
 
 
 def test_on_host(
-    run: Run, subject: Subject, contents: Contents, interpreter: Interpreter | None
+    run: Run, target: Target, wheel: Path, contents: Contents, interpreter: Interpreter | None
 ) -> None:
-    settings = check_settings(run.project, subject.target)
+    settings = check_settings(run.project, target)
     with tempfile.TemporaryDirectory(prefix="vbuild-test-") as scratch:
         folder, tree = Path(scratch, "environment"), Path(scratch, "project")
         if interpreter:
-            site, env = _beside_interpreter(run, subject, contents, interpreter, folder)
+            site, env = _beside_interpreter(run, target, wheel, contents, interpreter, folder)
         else:
-            site, env = _fresh_environment(run, subject, folder)
+            site, env = _fresh_environment(run, target, wheel, folder)
         tree.mkdir()
         for name in run.context.files:
             if (path := run.context.folder / name).is_symlink() or path.is_file():
                 copy_entry(path, tree, name)
-        own = {subject.wheel.name.partition("-")[0]: settings.package_dir}
+        own = {wheel.name.partition("-")[0]: settings.package_dir}
         removed = test_tree.hide_sources(tree, {**settings.other_package_dirs, **own}, site)
-        status = programs.run_test(subject.command, env, tree, settings.timeout_minutes)
+        status = programs.run_test(target.test_command, env, tree, settings.timeout_minutes)
     if status is None:
         message = f"the test failed: it ran for over {settings.timeout_minutes:g} minutes"
         raise BuildError(message, hint='If it needs longer, raise "test.timeout_minutes".')
     if status:
-        hint = test_tree.hint_for(subject.command, removed) or None
+        hint = test_tree.hint_for(target.test_command, removed) or None
         raise BuildError(f"the test failed, with status {status}", hint=hint)
 
 
-def _with_packages(run: Run, subject: Subject) -> tuple[list[str], list[Path]]:
+def _with_packages(run: Run, target: Target, wheel: Path) -> tuple[list[str], list[Path]]:
     """The test's requirements, and the wheels: its own, and those of the packages that it needs."""
-    target = subject.target
     lines = install_settings(run.manifest, run.project, target).test_requires
     if target.settings.dockerfile or not has_local_requirements(run.manifest, run.project):
-        return lines, [subject.wheel.absolute()]
+        return lines, [wheel.absolute()]
     lines = [run.project.name_of(target.package), *lines]
     lines, others = resolve(run, target, lines, partial(newest_wheel, run, target))
-    return lines, [path.absolute() for path in (subject.wheel, *others.values())]
+    return lines, [path.absolute() for path in (wheel, *others.values())]
 
 
-def _fresh_environment(run: Run, subject: Subject, folder: Path) -> tuple[Path, dict[str, str]]:
+def _fresh_environment(
+    run: Run, target: Target, wheel: Path, folder: Path
+) -> tuple[Path, dict[str, str]]:
     """Create a venv with the wheel, its dependencies, the test's, and the variant's torch."""
-    target, options = subject.target, run.options
+    options = run.options
     urls = index_arguments(target)
     # Pass the URLs in environment variables, to keep logins off the command line.
     given = {
@@ -82,19 +83,14 @@ def _fresh_environment(run: Run, subject: Subject, folder: Path) -> tuple[Path, 
     def uv(failure: str, *arguments: object, **more: str) -> None:
         programs.run_uv(arguments, {**for_uv, **more}, failure, run.access.redact)
 
-    mirror = options.python_url or ""
-    variable = (
-        "UV_PYTHON_DOWNLOADS_JSON_URL" if mirror.endswith(".json") else "UV_PYTHON_INSTALL_MIRROR"
-    )
+    downloads = {}
+    if mirror := options.python_url:
+        is_list = mirror.endswith(".json")
+        variable = "UV_PYTHON_DOWNLOADS_JSON_URL" if is_list else "UV_PYTHON_INSTALL_MIRROR"
+        downloads[variable] = mirror
     failure = f"could not get Python {target.python}. Put one on PATH, or give --python PATH"
-    uv(
-        failure,
-        "venv",
-        f"--python={target.python}",
-        folder,
-        **({variable: mirror} if mirror else {}),
-    )
-    requires, wheels = _with_packages(run, subject)
+    uv(failure, "venv", f"--python={target.python}", folder, **downloads)
+    requires, wheels = _with_packages(run, target, wheel)
     install = ["pip", "install", f"--python={folder}"]
     if torch := target.variant.torch:
         pin = f"torch=={torch}" if torch.count(".") > 1 else f"torch=={torch}.*"
@@ -113,22 +109,16 @@ def _fresh_environment(run: Run, subject: Subject, folder: Path) -> tuple[Path, 
 
 
 def _beside_interpreter(
-    run: Run, subject: Subject, contents: Contents, interpreter: Interpreter, site: Path
+    run: Run, target: Target, wheel: Path, contents: Contents, interpreter: Interpreter, site: Path
 ) -> tuple[Path, dict[str, str]]:
     """Install the wheel into a separate folder, ahead of the interpreter's own packages.
 
     Those packages stay unchanged, and the interpreter's commands, such as `pytest`, see the wheel.
     """
-    _check_packages(run, subject, contents, interpreter)
+    _check_packages(run, target, wheel, contents, interpreter)
     flags = [f"--python={interpreter.path}", f"--target={site}", "--no-deps", "--no-cache"]
-    arguments = [
-        "pip",
-        "install",
-        *flags,
-        "--offline",
-        "--no-index",
-        *_with_packages(run, subject)[1],
-    ]
+    _, wheels = _with_packages(run, target, wheel)
+    arguments = ["pip", "install", *flags, "--offline", "--no-index", *wheels]
     programs.run_uv(arguments, os.environ, "could not install the wheel", run.access.redact)
     # An RPATH may lead from the wheel into another package, such as NVIDIA's libraries.
     for name, binary in contents.binaries.items():
@@ -152,7 +142,9 @@ def _beside_interpreter(
     return site, env
 
 
-def _check_packages(run: Run, subject: Subject, contents: Contents, python: Interpreter) -> None:
+def _check_packages(
+    run: Run, target: Target, wheel: Path, contents: Contents, python: Interpreter
+) -> None:
     versions = {
         canonicalize_name(found.name): found.version
         for found in reversed(list(distributions(path=python.folders)))
@@ -171,8 +163,8 @@ def _check_packages(run: Run, subject: Subject, contents: Contents, python: Inte
         )
 
     if missing := lacking(contents.always_required()):
-        run.warn(f"{subject.wheel.name} requires {missing}, which {python.path} lacks")
-    lines = install_settings(run.manifest, run.project, subject.target).test_requires
+        run.warn(f"{wheel.name} requires {missing}, which {python.path} lacks")
+    lines = install_settings(run.manifest, run.project, target).test_requires
     named = filter(None, map(requirement_name, (line for line in lines if not {*";/"} & {*line})))
     # A `pytest` further down PATH would run the tests under another Python.
     if missing := lacking(map(Requirement, named)):

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from vbuild.commands.built_wheels import newest_wheel
 from vbuild.commands.testing.fit import check_fit
 from vbuild.commands.testing.gpus import Gpu, find_gpu
 from vbuild.commands.testing.in_container import test_in_container
 from vbuild.commands.testing.on_host import test_on_host
 from vbuild.commands.testing.programs import Interpreter
-from vbuild.commands.testing.subjects import Subject, find_subjects
 from vbuild.common.wheelcheck import WheelError
-from vbuild.common.wheelcheck.contents import unpack
+from vbuild.common.wheelcheck.contents import Contents, unpack
 from vbuild.core.errors import BuildError, EngineError, VbuildError
 from vbuild.core.jobs.run import Run
 from vbuild.core.manifest.values import cpu_arch
@@ -24,7 +24,8 @@ from vbuild.core.text import shown
 
 @dataclass(frozen=True)
 class Outcome:
-    subject: Subject
+    target: Target
+    wheel: Path
     seconds: float
     error: VbuildError | None
 
@@ -34,9 +35,9 @@ class Outcome:
 
     def as_json(self) -> dict[str, object]:
         return {
-            "name": self.subject.target.name,
+            "name": self.target.name,
             "status": self.status,
-            "wheel": str(self.subject.wheel),
+            "wheel": str(self.wheel),
             "seconds": round(self.seconds, 2),
             "error": self.error and str(self.error),
         }
@@ -60,37 +61,48 @@ def run_tests(
 ) -> tuple[Gpu | None, list[Outcome]]:
     """Run each target's test. A GPU is needed only if there is a CUDA target."""
     gpu = find_gpu() if any(target.variant.cuda for target in run.targets) else None
+    _check_test_commands(run)
+    wheels = [(target, newest_wheel(run, target)) for target in run.targets if target.test_command]
+    for target in run.targets:
+        if not target.test_command:
+            say(f"[{target.name}] left out, because it has no test command")
     outcomes = []
-    subjects = find_subjects(run)
-    for target in (target for target in run.targets if not target.test_command):
-        say(f"[{target.name}] left out, because it has no test command")
-    for subject in subjects:
-        on_gpu = gpu if subject.target.variant.cuda else None
+    for target, wheel in wheels:
+        on_gpu = gpu if target.variant.cuda else None
         device = f"{on_gpu.name} ({on_gpu.arch}), driver {on_gpu.driver}" if on_gpu else "the CPU"
-        say(f"[{subject.target.name}] testing {shown(subject.wheel)} on {device}")
+        say(f"[{target.name}] testing {shown(wheel)} on {device}")
         began, error = time.monotonic(), None
         try:
-            _test(replace(run, targets=[subject.target]), subject, on_gpu, on_host, interpreter)
+            own_run = replace(run, targets=[target])
+            contents = _read_wheel(wheel)
+            if on_gpu and target.cuda_version:
+                check_fit(on_gpu, target.cuda_version, contents.all_device_code)
+            if on_host:
+                test_on_host(own_run, target, wheel, contents, interpreter)
+            else:
+                test_in_container(own_run, target, wheel, on_gpu)
         except VbuildError as raised:
             error = raised
-            say(f"error: {subject.target.name}: {error}")
-        outcomes.append(Outcome(subject, time.monotonic() - began, error))
+            say(f"error: {target.name}: {error}")
+        outcomes.append(Outcome(target, wheel, time.monotonic() - began, error))
     return gpu, outcomes
 
 
-def _test(
-    run: Run, subject: Subject, gpu: Gpu | None, on_host: bool, interpreter: Interpreter | None
-) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            contents = unpack(subject.wheel, Path(folder))
-        except WheelError as error:
-            raise BuildError(
-                str(error), where=shown(subject.wheel), hint="Build it again."
-            ) from error
-    if gpu and subject.target.cuda_version:
-        check_fit(gpu, subject.target.cuda_version, contents.all_device_code)
-    if on_host:
-        test_on_host(run, subject, contents, interpreter)
-    else:
-        test_in_container(run, subject, gpu)
+def _check_test_commands(run: Run) -> None:
+    """Raise for a target without a test. Of several packages, only one needs to have a test."""
+    tested = {target.group for target in run.targets if target.test_command}
+    for target in run.targets:
+        if not (target.test_command or (run.project.others and target.group in tested)):
+            raise target.variant.error(
+                "test.gpu_command" if target.variant.cuda else "test.command",
+                f"{target.name} has no test to run",
+                'Add one, as in "test": {"command": "pytest"}.',
+            )
+
+
+def _read_wheel(wheel: Path) -> Contents:
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            return unpack(wheel, Path(folder))
+    except WheelError as error:
+        raise BuildError(str(error), where=shown(wheel), hint="Build it again.") from error

@@ -4,7 +4,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,20 +27,16 @@ class Record(NamedTuple):
     is_in_use: bool
 
 
-@contextmanager
-def _reaching(builder: Builder) -> Iterator[None]:
+def _buildx(builder: Builder, command: str, *flags: str) -> str:
     try:
-        yield
+        return ask(builder.buildx(command), *flags, seconds=None)
     except Refusal as error:
-        if builder.driver in ("remote", "kubernetes"):
-            raise client.dead_builder(builder.name, str(error)) from error
-        raise client.unreachable(str(error)) from error
+        raise client.dead_builder(builder.name, builder.driver, str(error)) from error
 
 
 def cache_mounts(builder: Builder, prefix: str) -> Iterator[Record]:
     # python-on-whales has no `du`.
-    with _reaching(builder):
-        text = ask(builder.buildx("du"), "--verbose", "--filter=type=exec.cachemount", seconds=None)
+    text = _buildx(builder, "du", "--verbose", "--filter=type=exec.cachemount")
     for block in text.split("\n\n"):
         fields = dict(re.findall(r"^(\w[\w ]*):\s*(.*)$", block, re.MULTILINE))
         found = _ID.search(fields.get("Description", ""))
@@ -70,8 +66,7 @@ def remove(builder: Builder, records: Sequence[Record]) -> None:
     may_prune = left and (builder.has_classic_store or not builder.is_engine)
     # buildx matches an id as a regular expression.
     pattern = "|".join(left) if may_prune else "^$"
-    with _reaching(builder):
-        ask(builder.buildx("prune"), "--force", f"--filter=id={pattern}", seconds=None)
+    _buildx(builder, "prune", "--force", f"--filter=id={pattern}")
 
 
 def _discard(builder: Builder, mounts: set[str]) -> None:

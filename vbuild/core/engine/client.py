@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 OLDEST_BUILDX = (0, 13)
 OLDEST_BUILDKIT = (0, 12)
+# Builders with these drivers do not use the local engine.
+REMOTE_DRIVERS = ("remote", "kubernetes")
 _ANSWER_SECONDS = 120
 _UNREACHABLE = re.compile(
     r"Cannot connect to the Docker daemon|error during connect|failed to connect to the docker"
@@ -117,8 +119,10 @@ def unreachable(text: str) -> EngineError:
     return EngineError(f"Docker's engine cannot be reached: {text.splitlines()[0]}", hint=hint)
 
 
-def dead_builder(name: str, why: str) -> EngineError:
-    """Return the error for an unreachable remote builder, which does not use the local engine."""
+def dead_builder(name: str, driver: str, why: str) -> EngineError:
+    """Return the error for an unreachable builder. Unless it is remote, the engine is at fault."""
+    if driver not in REMOTE_DRIVERS:
+        return unreachable(why)
     return EngineError(
         f"the builder {name} cannot be reached: {why.splitlines()[0]}",
         hint=f"Start its BuildKit, and check its address and certificates with `docker buildx "

@@ -58,9 +58,8 @@ def _remembered(name: str, fresh: bool) -> list[Builder]:
     memo = _memo(name)
     with suppress(OSError, ValueError, TypeError, KeyError):
         rows, age = json.loads(memo.read_bytes()), time.time() - memo.stat().st_mtime
-        if not fresh and 0 <= age < (
-            _REMEMBER_NODES_SECONDS if rows[0]["node"] else _REMEMBER_SECONDS
-        ):
+        lifetime = _REMEMBER_NODES_SECONDS if rows[0]["node"] else _REMEMBER_SECONDS
+        if not fresh and 0 <= age < lifetime:
             return [Builder(**{**row, "capacity": Capacity(**row["capacity"])}) for row in rows]
     memo.unlink(missing_ok=True)
     # Few builds need this import.

@@ -141,10 +141,8 @@ def _lost_connection(builder: Builder, said: str, *, has_begun: bool) -> EngineE
     is_lost = never_came or _LOST.search(said) or client.is_unreachable(said)
     if _is_commands_failure(said) or not is_lost:
         return None
-    if builder.driver in ("remote", "kubernetes"):
-        return client.dead_builder(builder.name, said)
-    if not has_begun:
-        return client.unreachable(said)
+    if builder.driver in client.REMOTE_DRIVERS or not has_begun:
+        return client.dead_builder(builder.name, builder.driver, said)
     return EngineError(
         "Docker's engine stopped during the build, or the connection to it broke",
         hint="Start it and build again. Its log says why: `journalctl -u docker`.",

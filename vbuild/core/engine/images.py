@@ -4,8 +4,8 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from vbuild.core.engine.client import Refusal, ask
 from vbuild.core.errors import EngineError
@@ -22,14 +22,21 @@ _CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
 _CONTAINERD_ROOT = "/var/lib/containerd"
 
 
+def _info(docker: Sequence[str]) -> Any:
+    """Return the answer of `docker info`, or None if there is none."""
+    try:
+        return json.loads(ask(docker, "info", "--format={{json .}}", seconds=_QUICK_SECONDS))
+    except (Refusal, EngineError, ValueError):
+        return None
+
+
 def store_of(docker: Sequence[str]) -> str | None:
     """Return the engine's image store, "containerd" or "classic", or None if it is unreachable."""
-    with suppress(Refusal, EngineError, ValueError):
-        info = json.loads(ask(docker, "info", "--format={{json .}}", seconds=_QUICK_SECONDS))
-        if not info.get("ServerErrors"):
-            is_containerd = "io.containerd.snapshotter" in str(info.get("DriverStatus"))
-            return "containerd" if is_containerd else "classic"
-    return None
+    info = _info(docker)
+    if info is None or info.get("ServerErrors"):
+        return None
+    is_containerd = "io.containerd.snapshotter" in str(info.get("DriverStatus"))
+    return "containerd" if is_containerd else "classic"
 
 
 def containerd_folder(docker: Sequence[str]) -> Path | None:
@@ -37,9 +44,7 @@ def containerd_folder(docker: Sequence[str]) -> Path | None:
 
     An engine that starts a containerd of its own keeps that one's data in the engine's folder.
     """
-    try:
-        info = json.loads(ask(docker, "info", "--format={{json .}}", seconds=_QUICK_SECONDS))
-    except (Refusal, EngineError, ValueError):
+    if (info := _info(docker)) is None:
         return None
     if address := (info.get("Containerd") or {}).get("Address"):
         is_systems = Path(address).resolve() == _CONTAINERD_SOCKET.resolve()

@@ -1,8 +1,10 @@
 """buildx's own records of its builders, and private copies of them.
 
 buildx gives a build to the first node that can run its platform, even by emulation, and waits for
-the nodes that are dead. No flag chooses a node. So vbuild points buildx at a copy of the builder's
-record that has only the node that it wants.
+the nodes that are dead. It has no public way to choose a node: `build`, `du` and `prune` take only
+a builder's name, and `buildx create --platform` would change the user's builder. So vbuild points
+buildx at a copy of the builder's record that has only the node that it wants. The record's format
+is private, so one that cannot be read leaves the choice to buildx.
 """
 
 import json

@@ -36,7 +36,8 @@ def probe(name: str) -> list[Builder]:
         if found.driver == "podman":
             raise client.podman()
         if not (working := [node for node in found.nodes if node.works]):
-            raise _none_works(found)
+            why = _trouble(found.nodes[0], found) if found.nodes else found.error
+            raise client.dead_builder(found.name, found.driver, why or "it has no node")
         skipped = [f"{n.name}: {_trouble(n, found)}" for n in found.nodes if not n.works]
         return [replace(_builder(docker, buildx, found, n), skipped=skipped) for n in working]
     except Refusal as error:
@@ -48,13 +49,6 @@ def probe(name: str) -> list[Builder]:
 
 def _trouble(node: Node, found: Inspection) -> str:
     return node.error or found.error or f"nothing answers at {node.endpoint}"
-
-
-def _none_works(found: Inspection) -> EngineError:
-    why = _trouble(found.nodes[0], found) if found.nodes else found.error or "it has no node"
-    if found.driver in ("remote", "kubernetes"):
-        return client.dead_builder(found.name, why)
-    return client.unreachable(why)
 
 
 def _builder(docker: list[str], buildx: str, found: Inspection, node: Node) -> Builder:

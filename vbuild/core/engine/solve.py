@@ -62,9 +62,9 @@ def read_fields(text: str, flag: str, known: Collection[str] | None = None) -> d
     except (ValueError, csv.Error):
         hint = "Write it as docker does: NAME=VALUE,NAME=VALUE."
         raise InputError("has a field that is not NAME=VALUE", where=flag, hint=hint) from None
-    for name in sorted(values.keys() - known) if known else ():
-        hint = f"The fields are: {', '.join(sorted(known or ()))}."
-        raise InputError(f'has no field "{name}"', where=flag, hint=hint)
+    if known and (unknown := values.keys() - known):
+        hint = f"The fields are: {', '.join(sorted(known))}."
+        raise InputError(f'has no field "{min(unknown)}"', where=flag, hint=hint)
     return values
 
 

@@ -48,8 +48,6 @@ class Stop:
         # Under nohup, SIGHUP is ignored and must stay so.
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             numbers.append(signal.SIGHUP)
-        if threading.current_thread() is not threading.main_thread():
-            numbers = []
         before = {number: signal.signal(number, handle) for number in numbers}
         try:
             yield
