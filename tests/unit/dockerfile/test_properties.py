@@ -148,15 +148,26 @@ def parsable(seed):
     return [each.text for each in generated(seed)] + mutants(seed)[0]
 
 
+def holds_no_instruction(text):
+    return all(line.strip()[:1] in ("", "#") for line in text.removeprefix("\ufeff").split("\n"))
+
+
 def meaning(instruction):
     """An instruction less its flags and the raw text that holds them."""
-    return instruction._replace(raw="", flags=())
+    return instruction._replace(raw="", start=0, flags=())
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_parser_gives_back_its_input_byte_for_byte(seed):
     for text in parsable(seed):
-        assert "".join(node.raw for node in parse(text).nodes) == text
+        dockerfile, done = parse(text), 0
+        assert dockerfile.with_insertions([]) == text
+        for each in dockerfile.instructions:
+            assert each.start >= done
+            assert text.startswith(each.raw, each.start)
+            assert holds_no_instruction(text[done : each.start])
+            done = each.start + len(each.raw)
+        assert holds_no_instruction(text[done:])
 
 
 @pytest.mark.parametrize("seed", SEEDS)

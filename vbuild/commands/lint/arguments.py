@@ -61,12 +61,8 @@ def _names(build: Build, linted: LintedDockerfile | None) -> Iterator[_Fault]:
     for name in build.arguments:
         if name == "BUILD_OS":
             message = "BUILD_OS is retired: every wheel is compiled on a manylinux image"
-            yield (
-                Rule.RETIRED_ARGUMENT,
-                name,
-                message,
-                "Remove it. BUILD_BASE_IMAGE names the image.",
-            )
+            hint = "Remove it. BUILD_BASE_IMAGE names the image."
+            yield Rule.RETIRED_ARGUMENT, name, message, hint
         elif name in PLATFORM_ARGUMENTS or _BUILT_IN.fullmatch(name):
             continue
         elif linted and name not in linted.declared:

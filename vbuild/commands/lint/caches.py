@@ -1,33 +1,30 @@
 """The rules on locks, and the fix."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from vbuild.commands.lint.dockerfiles import LintedDockerfile, span
 from vbuild.commands.lint.rules import Rule, Violation, short
-from vbuild.core.dockerfile import CacheMount, inject_locks
 from vbuild.core.dockerfile.deadlocks import deadlocks
 from vbuild.core.dockerfile.hazards import cache_kind, needs_lock
 from vbuild.core.dockerfile.locks import mounts_to_lock
-from vbuild.core.dockerfile.mounts import CacheKey
+from vbuild.core.dockerfile.mounts import CacheKey, CacheMount
 
 
-def fixed_text(linted: LintedDockerfile, lock_all: bool) -> str:
-    return inject_locks(linted.text, linted.name, wanted=_wanted(linted, lock_all))
-
-
-def _wanted(linted: LintedDockerfile, lock_all: bool) -> Callable[[CacheMount], bool]:
-    """Return a test for the mounts to lock. If one use of an id is ignored, all are left alone."""
+def mounts_to_fix(linted: LintedDockerfile, lock_all: bool) -> list[CacheMount]:
+    """Return the mounts that --fix locks. If one use of an id is ignored, all are left alone."""
     ignored = {
         mount.id
         for mount in linted.mounts
         if mount.sharing is None
         and linted.ignores.cover(Rule.UNLOCKED_CACHE, span(mount.instruction))
     }
-    return lambda mount: mount.id not in ignored and (lock_all or needs_lock(mount))
+    return mounts_to_lock(
+        linted.mounts, lambda mount: mount.id not in ignored and (lock_all or needs_lock(mount))
+    )
 
 
 def unlocked_caches(linted: LintedDockerfile, lock_all: bool) -> Iterator[Violation]:
-    edits = {m.flag.end for m in mounts_to_lock(linted.mounts, _wanted(linted, lock_all))}
+    edits = {mount.flag.end for mount in mounts_to_fix(linted, lock_all)}
     kept = {mount.id: mount for mount in linted.mounts if mount.sharing and mount.mode == "shared"}
     for mount in linted.mounts:
         kind, fixable = cache_kind(mount), mount.flag.end in edits

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import dropwhile
 from pathlib import Path
 
 from vbuild.commands.lint.ignores import Ignores
 from vbuild.commands.lint.rules import Rule, Violation
 from vbuild.commands.lint.shell import commands
-from vbuild.core.dockerfile import CacheMount, Instruction, cache_mounts, parse
+from vbuild.core.dockerfile import parse
 from vbuild.core.dockerfile.graph import StageNode, stage_graph
+from vbuild.core.dockerfile.mounts import CacheMount, cache_mounts
+from vbuild.core.dockerfile.nodes import Instruction
 from vbuild.core.text import shown
 
 # A heredoc is a script only on its own or after a shell. After any other command it is data.
@@ -18,20 +21,15 @@ _RUNS_HEREDOC = re.compile(r"<<\S+$|(<<\S+ +)?(\S*/)?(ba)?sh\b")
 
 class LintedDockerfile:
     def __init__(self, path: Path, text: str) -> None:
-        self.path = path
         self.name = shown(path)
-        self.text = text
         self.dockerfile = parse(text, self.name)
         self.mounts = cache_mounts(self.dockerfile)
+        self.declared = self.dockerfile.declared
         self.ignores = Ignores(text)
 
     @cached_property
     def graph(self) -> list[StageNode]:
         return stage_graph(self.dockerfile)
-
-    @cached_property
-    def declared(self) -> set[str]:
-        return self.dockerfile.declared
 
     def violation(
         self, rule: Rule, mount: CacheMount, message: str, hint: str, fixable: bool = False
@@ -53,18 +51,17 @@ def run_commands(instruction: Instruction) -> Iterator[list[str]]:
     if run.json is None:
         scripts = [run.arguments]
         if _RUNS_HEREDOC.match(run.arguments):
-            scripts += [heredoc.body.replace("\r\n", "\n") for heredoc in run.heredocs]
+            scripts += [heredoc.body.replace("\r\n", "\n") for heredoc in instruction.heredocs]
     elif run.json[1:2] == ("-c",):
         scripts = list(run.json[2:3])
     else:
         scripts = []
-        yield from [list(run.json)] if run.json else []
+        if run.json:
+            yield list(run.json)
     for script in scripts:
         for words in commands(script):
-            texts = [word.text for word in words]
-            start = next((at for at, text in enumerate(texts) if not _is_prefix(text)), len(texts))
-            if texts[start:]:
-                yield texts[start:]
+            if command := list(dropwhile(_is_prefix, (word.text for word in words))):
+                yield command
 
 
 def _is_prefix(word: str) -> bool:

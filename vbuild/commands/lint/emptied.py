@@ -7,8 +7,9 @@ from itertools import groupby
 
 from vbuild.commands.lint.dockerfiles import LintedDockerfile, run_commands
 from vbuild.commands.lint.rules import Rule, Violation, short
-from vbuild.core.dockerfile import CacheMount, Instruction
 from vbuild.core.dockerfile.hazards import cache_kind
+from vbuild.core.dockerfile.mounts import CacheMount
+from vbuild.core.dockerfile.nodes import Instruction
 
 # A command, without its options, and the kind or the path of the cache that it empties.
 _CLEANERS = {

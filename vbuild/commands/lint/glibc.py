@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from vbuild.commands.lint.dockerfiles import LintedDockerfile, run_commands, span
 from vbuild.commands.lint.rules import Rule, Violation, short
-from vbuild.core.dockerfile import Instruction
 from vbuild.core.dockerfile.graph import StageNode
+from vbuild.core.dockerfile.nodes import Instruction
 
 HINT = "Compile on a manylinux image, as `vbuild list` shows, and keep this one for the runtime."
 _NEW_GLIBC = re.compile(r"ubuntu|-devel\b")
@@ -59,10 +59,8 @@ def glibc_floor(linted: LintedDockerfile) -> Iterator[Violation]:
     for number, run in wheel_runs(linted).items():
         runs.setdefault(roots[number], run)
     for root, run in runs.items():
-        image, start = (
-            str(linted.graph[root].base),
-            linted.dockerfile.stages[root].instructions[0],
-        )
+        image = str(linted.graph[root].base)
+        start = linted.dockerfile.stages[root].instructions[0]
         if raises_floor(image):
             why = f"{message(image)} (line {run.line})"
             yield Violation(Rule.GLIBC_FLOOR, linted.name, start.line, span(start), why, HINT)

@@ -1,6 +1,7 @@
 """Find the manifest that applies to a file. Many projects have an unrelated versions.json."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,15 +27,17 @@ class ExpectedVersions:
     """False for a file of bake variables, which names only the default release."""
 
 
-def nearest_manifest(folder: Path) -> Path | None:
-    return next(filter(None, map(manifest_in, (folder, *folder.parents))), None)
-
-
 def manifest_in(folder: Path) -> Path | None:
     for path in places_in(folder):
         if _has(path, _OURS) or holds_bake_variables(path):
             return path
     return None
+
+
+def nearest_manifest(
+    folder: Path, look_in: Callable[[Path], Path | None] = manifest_in
+) -> Path | None:
+    return next(filter(None, map(look_in, (folder, *folder.parents))), None)
 
 
 def holds_bake_variables(path: Path) -> bool:

@@ -6,7 +6,6 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from vbuild.commands.lint.rules import Violation
-from vbuild.core.dockerfile.locks import LOCK
 from vbuild.core.errors import InputError
 
 _CONTEXT = 3
@@ -16,10 +15,7 @@ class Edit(NamedTuple):
     file: str
     old: str
     new: str
-
-    @property
-    def locks(self) -> int:
-        return (len(self.new) - len(self.old)) // len(LOCK)
+    locks: int  # how many were added
 
     def diff(self) -> Iterator[str]:
         """Yield a unified diff. A fix moves no line, so this avoids difflib's quadratic search."""

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from vbuild.commands.lint import caches
@@ -18,11 +19,13 @@ from vbuild.commands.lint.manifests import (
     ExpectedVersions,
     holds_bake_variables,
     manifest_in,
+    nearest_manifest,
     read_expected_versions,
 )
 from vbuild.commands.lint.result import Edit, Result
 from vbuild.commands.lint.rules import Violation, short
 from vbuild.commands.lint.scripts import Script, read_script
+from vbuild.core.dockerfile.locks import LOCK
 from vbuild.core.dockerfile.saved import as_saved, read_saved
 from vbuild.core.errors import InputError
 from vbuild.core.text import shown, write_atomically
@@ -44,7 +47,6 @@ class _Run:
         self.fix, self.lock_all, self.manifest = fix, lock_all, manifest
         self.result = Result()
         self.dockerfiles: dict[Path, LintedDockerfile | None] = {}
-        self.manifests: dict[Path, Path | None] = {}
         self.ignores: dict[str, Ignores] = {}
 
     def over(self, paths: Iterable[Path]) -> Result:
@@ -54,8 +56,9 @@ class _Run:
                 files.update((Path(os.path.realpath(f)), kind) for f, kind in files_in(path))
         self.result.files = len(files)
         governed: dict[Path | None, dict[Path, Kind]] = defaultdict(dict)
+        look_in = cache(manifest_in)  # many files share the folders above them
         for path, kind in files.items():
-            governed[self.manifest or self._manifest_of(path.parent)][path] = kind
+            governed[self.manifest or nearest_manifest(path.parent, look_in)][path] = kind
             if kind is Kind.DOCKERFILE:
                 self.dockerfiles[path] = None
                 with self._noting_errors(path):
@@ -82,12 +85,13 @@ class _Run:
             return
         linted = self.dockerfiles[path] = LintedDockerfile(path, text)
         self.ignores[linted.name] = linted.ignores
-        edit = Edit(linted.name, text, caches.fixed_text(linted, self.lock_all))
-        if edit.locks and self.fix:
+        locks = [(mount.flag.end, LOCK) for mount in caches.mounts_to_fix(linted, self.lock_all)]
+        edit = Edit(linted.name, text, linted.dockerfile.with_insertions(locks), len(locks))
+        if locks and self.fix:
             write_atomically(path, as_saved(edit.new))
             self.dockerfiles[path] = LintedDockerfile(path, edit.new)
             self.result.written.append(edit)
-        elif edit.locks:
+        elif locks:
             self.result.proposed.append(edit)
 
     def _cache_violations(self, dockerfiles: list[LintedDockerfile]) -> Iterator[Violation]:
@@ -96,14 +100,6 @@ class _Run:
             yield from emptied_caches(linted)
         yield from caches.mixed_modes(dockerfiles)
         yield from caches.lock_order(dockerfiles)
-
-    def _manifest_of(self, folder: Path) -> Path | None:
-        for above in (folder, *folder.parents):
-            if above not in self.manifests:
-                self.manifests[above] = manifest_in(above)
-            if self.manifests[above]:
-                return self.manifests[above]
-        return None
 
     def _expected_versions(self, path: Path) -> ExpectedVersions | None:
         try:

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from vbuild.core.dockerfile.arguments import split_blanks
-from vbuild.core.dockerfile.fields import mount_fields
+from vbuild.core.dockerfile.mounts import mount_fields
 from vbuild.core.dockerfile.nodes import Instruction, Stage
 
 

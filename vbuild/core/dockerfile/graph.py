@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from vbuild.core.dockerfile.fields import mount_fields
-from vbuild.core.dockerfile.mounts import cache_mounts
+from vbuild.core.dockerfile.mounts import cache_mounts, mount_fields
 from vbuild.core.dockerfile.nodes import Dockerfile, Stage
 from vbuild.core.dockerfile.shell import unquote
 from vbuild.core.dockerfile.variables import expand, global_values

@@ -1,10 +1,8 @@
 """Rewrite a Dockerfile so that it shares no cache mounts or layers with its other builds."""
 
 from collections.abc import Callable
-from itertools import accumulate
 
 from vbuild.core.dockerfile.mounts import CacheMount, cache_mounts
-from vbuild.core.dockerfile.nodes import Instruction
 from vbuild.core.dockerfile.parser import parse
 
 
@@ -19,12 +17,7 @@ def isolated(
     parsed = parse(text, name)
     # If a flag has two ids, BuildKit uses the last.
     edits = [(m.flag.end, f",id={own}") for m in cache_mounts(parsed) if (own := new_id(m))]
-    ends = accumulate(len(node.raw) for node in parsed.nodes)
-    edits += [
-        (end, f"\nARG {argument}\n")
-        for node, end in zip(parsed.nodes, ends, strict=True)
-        if isinstance(node, Instruction) and node.keyword == "FROM"
-    ]
-    for at, addition in sorted(edits, reverse=True):
-        text = text[:at] + addition + text[at:]
-    return text
+    for stage in parsed.stages:
+        first = stage.instructions[0]
+        edits.append((first.start + len(first.raw), f"\nARG {argument}\n"))
+    return parsed.with_insertions(edits)

@@ -2,10 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
-from vbuild.core.dockerfile.errors import ParseError
-from vbuild.core.dockerfile.nodes import Comment
+from vbuild.core.dockerfile.nodes import ParseError
 
 ASCII_SPACE = " \t\n\v\f\r"
 # Unicode's White_Space property. Python's str.isspace also accepts U+001C to U+001F.
@@ -26,26 +26,17 @@ class Line(NamedTuple):
     start: int
 
     @property
-    def is_blank(self) -> bool:
-        return not self.content.lstrip(SPACE)
-
-    def as_comment(self) -> Comment | None:
-        content = self.content.strip(SPACE)
-        if not content.startswith("#"):
-            return None
-        return Comment(self.raw, self.number, content[1:].lstrip(SPACE))
+    def is_blank_or_comment(self) -> bool:
+        return self.content.lstrip(SPACE)[:1] in ("", "#")
 
 
 class LogicalLine:
     """Continued lines joined into one. It maps each character back to its place in the file."""
 
-    def __init__(self, pieces: list[tuple[Line, str]], comments: list[Comment]) -> None:
+    def __init__(self, pieces: list[tuple[Line, str]]) -> None:
         self.text = "".join(piece for _, piece in pieces)
-        self.comments = tuple(comments)
         self._lines = [line for line, _ in pieces]
-        self._starts = [0]
-        for _, piece in pieces[:-1]:
-            self._starts.append(self._starts[-1] + len(piece))
+        self._starts = [0, *accumulate(len(piece) for _, piece in pieces[:-1])]
 
     def line_at(self, position: int) -> int:
         return self._lines[self._piece_at(position)].number
@@ -77,6 +68,16 @@ class LineReader(Iterator[Line]):
         bom = 1 if start == 0 and raw.startswith("\ufeff") else 0
         return Line(raw, self.number, raw[bom:].rstrip("\r\n"), start + bom)
 
+    def continued(self, first: Line, escape: str) -> LogicalLine:
+        """Join `first` with the lines that continue it, passing over comments and blank lines."""
+        piece, continues = _cut_continuation(first.content, escape)
+        pieces = [(first, piece)]
+        while continues and (line := next(self, None)):
+            if not line.is_blank_or_comment:
+                piece, continues = _cut_continuation(line.content, escape)
+                pieces.append((line, piece))
+        return LogicalLine(pieces)
+
 
 def _check_length(raw: str, number: int) -> None:
     # "replace" counts a surrogate as the one byte that it stands for.
@@ -86,20 +87,6 @@ def _check_length(raw: str, number: int) -> None:
             number,
             "Continue it over several lines.",
         )
-
-
-def read_logical_line(first: Line, reader: LineReader, escape: str) -> LogicalLine:
-    """Join `first` with the lines that continue it, passing over comments and blank lines."""
-    piece, continues = _cut_continuation(first.content, escape)
-    pieces = [(first, piece)]
-    comments = []
-    while continues and (line := next(reader, None)):
-        if comment := line.as_comment():
-            comments.append(comment)
-        elif not line.is_blank:
-            piece, continues = _cut_continuation(line.content, escape)
-            pieces.append((line, piece))
-    return LogicalLine(pieces, comments)
 
 
 def _cut_continuation(content: str, escape: str) -> tuple[str, bool]:

@@ -18,10 +18,9 @@ def inject_locks(
     Either all uses of an id are locked, or none. If `wanted` is given, an id is locked only if
     `wanted` accepts at least one of its uses and the lock cannot be part of a deadlock.
     """
-    mounts = mounts_to_lock(cache_mounts(parse(text, name)), wanted)
-    cuts = [mount.flag.end for mount in mounts]
-    spans = zip([0, *cuts], [*cuts, len(text)], strict=True)
-    return LOCK.join(text[start:end] for start, end in spans)
+    dockerfile = parse(text, name)
+    mounts = mounts_to_lock(cache_mounts(dockerfile), wanted)
+    return dockerfile.with_insertions((mount.flag.end, LOCK) for mount in mounts)
 
 
 def mounts_to_lock(
@@ -49,26 +48,18 @@ def check_mounts(text: str, name: str = "Dockerfile") -> None:
     for mount in cache_mounts(parse(text, name)):
         first = first_uses.setdefault(mount.id, mount)
         if mount.mode != first.mode:
-            raise _two_modes(first, mount, name)
+            raise InputError(
+                f'the cache "{first.id}" is {first.mode} on line {first.line} '
+                f"but {mount.mode} on line {mount.line}",
+                where=f"{name}:{mount.line}",
+                hint="Write the same sharing= on every use, or give each its own id=. With two "
+                "modes BuildKit makes a second, cold folder, and the lock no longer holds.",
+            )
         if mount.path != first.path:
-            raise _two_paths(first, mount, name)
-
-
-def _two_modes(first: CacheMount, second: CacheMount, name: str) -> InputError:
-    return InputError(
-        f'the cache "{first.id}" is {first.mode} on line {first.line} '
-        f"but {second.mode} on line {second.line}",
-        where=f"{name}:{second.line}",
-        hint="Write the same sharing= on every use, or give each its own id=. "
-        "With two modes BuildKit makes a second, cold folder, and the lock no longer holds.",
-    )
-
-
-def _two_paths(first: CacheMount, second: CacheMount, name: str) -> InputError:
-    return InputError(
-        f'the cache "{first.id}" is mounted at {first.path} on line {first.line} '
-        f"but at {second.path} on line {second.line}",
-        where=f"{name}:{second.line}",
-        hint="Write the same target= on every use, or give each its own id=. "
-        "BuildKit takes locks in the order of their paths, so two paths can deadlock builds.",
-    )
+            raise InputError(
+                f'the cache "{first.id}" is mounted at {first.path} on line {first.line} '
+                f"but at {mount.path} on line {mount.line}",
+                where=f"{name}:{mount.line}",
+                hint="Write the same target= on every use, or give each its own id=. BuildKit "
+                "takes locks in the order of their paths, so two paths can deadlock builds.",
+            )

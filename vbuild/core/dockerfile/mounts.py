@@ -1,12 +1,21 @@
-"""The cache mounts of a Dockerfile. Variables in them stay as written."""
+"""`--mount` values, and the cache mounts of a Dockerfile. Variables in them stay as written."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vbuild.core.dockerfile.fields import mount_fields
 from vbuild.core.dockerfile.nodes import Dockerfile, Flag, Instruction, Stage
 
+# Python's csv module lets a stray quote pass, and BuildKit does not.
+_FIELD = re.compile(r'"([^"]*(?:""[^"]*)*)"|[^",]*')
+_ALIASES = {
+    "destination": "target",
+    "dst": "target",
+    "readonly": "ro",
+    "readwrite": "rw",
+    "src": "source",
+}
 _PATH_MAX = 4096
 _FOLDER_VARIABLES = {
     *("CCACHE_DIR", "SCCACHE_DIR", "UV_CACHE_DIR", "PIP_CACHE_DIR"),
@@ -61,6 +70,22 @@ class _Scope(NamedTuple):
 
     workdir: str
     folders: dict[str, str]  # by variable
+
+
+def mount_fields(value: str) -> dict[str, str] | None:
+    """Return the fields by canonical key, or None if the value is not CSV. The last one wins."""
+    fields = {}
+    position = 0
+    while match := _FIELD.match(value, position):
+        field = match[0] if match[1] is None else match[1].replace('""', '"')
+        key, _, text = field.partition("=")
+        fields[_ALIASES.get(key.lower(), key.lower())] = text
+        if match.end() == len(value):
+            return fields
+        if value[match.end()] != ",":
+            break
+        position = match.end() + 1
+    return None
 
 
 def cache_mounts(dockerfile: Dockerfile) -> list[CacheMount]:

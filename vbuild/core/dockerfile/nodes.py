@@ -4,27 +4,18 @@ Lines count from 1, and offsets index the whole text. Variables are never expand
 These are named tuples because they cost far less to import than dataclasses.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
-class Directive(NamedTuple):
-    """`# syntax=`, `# escape=` or `# check=`, at the top of the file."""
+class ParseError(Exception):
+    """An error with a line number but no file name. `parse` turns it into an InputError."""
 
-    raw: str
-    line: int
-    name: str  # in lower case
-    value: str
-
-
-class Comment(NamedTuple):
-    raw: str
-    line: int
-    text: str  # without the `#` and the blanks around it
-
-
-class Blank(NamedTuple):
-    raw: str
-    line: int
+    def __init__(self, message: str, line: int, hint: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.line = line
+        self.hint = hint
 
 
 class Flag(NamedTuple):
@@ -33,7 +24,6 @@ class Flag(NamedTuple):
     name: str
     value: str | None
     line: int
-    start: int
     end: int  # just past its last character, which may be lines further down
     appendable: bool  # text inserted at `end` extends the value and changes nothing else
 
@@ -49,31 +39,25 @@ class Declaration(NamedTuple):
 class Heredoc(NamedTuple):
     name: str
     body: str  # as written: with its line ends and leading tabs, without the terminator
-    line: int  # where the body starts
-    expands: bool  # the name has no quotes
-    strips_tabs: bool  # `<<-`
 
 
 class Instruction(NamedTuple):
     """One instruction. `raw` holds its continuation lines and heredocs too."""
 
-    raw: str
     line: int
-    end_line: int
     keyword: str  # in upper case
     flags: tuple[Flag, ...]
     arguments: str  # what follows the flags, with continued lines joined
     json: tuple[str, ...] | None  # the arguments, if they are in JSON form
     declarations: tuple[Declaration, ...]
+    trigger: "Instruction | None" = None  # what an ONBUILD defers; has none of the fields below
     heredocs: tuple[Heredoc, ...] = ()
-    comments: tuple[Comment, ...] = ()  # those between its continued lines
-    trigger: "Instruction | None" = None  # what an ONBUILD defers; has no `raw` of its own
+    raw: str = ""
+    start: int = 0  # the offset of `raw`
+    end_line: int = 0
 
     def flag_values(self, name: str) -> list[str]:
         return [flag.value or "" for flag in self.flags if flag.name == name]
-
-
-Node = Directive | Comment | Blank | Instruction
 
 
 class Stage(NamedTuple):
@@ -86,22 +70,22 @@ class Stage(NamedTuple):
 
 class Dockerfile(NamedTuple):
     name: str
-    nodes: tuple[Node, ...]
+    text: str
     escape: str
+    instructions: tuple[Instruction, ...]
     preamble: tuple[Instruction, ...]  # the global ARGs, before the first FROM
     stages: tuple[Stage, ...]
-
-    @property
-    def text(self) -> str:
-        """Exactly the text that was parsed."""
-        return "".join(node.raw for node in self.nodes)
-
-    @property
-    def instructions(self) -> list[Instruction]:
-        return [node for node in self.nodes if isinstance(node, Instruction)]
 
     @property
     def declared(self) -> set[str]:
         """The names of its ARGs."""
         arguments = (node for node in self.instructions if node.keyword == "ARG")
         return {declaration.name for node in arguments for declaration in node.declarations}
+
+    def with_insertions(self, insertions: Iterable[tuple[int, str]]) -> str:
+        """Return the text with each addition at its offset, and every other character kept."""
+        pieces, done = [], 0
+        for offset, addition in sorted(insertions):
+            pieces += [self.text[done:offset], addition]
+            done = offset
+        return "".join([*pieces, self.text[done:]])

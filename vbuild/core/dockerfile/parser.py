@@ -1,27 +1,17 @@
-"""Text to nodes, by BuildKit's rules and without losing a character."""
+"""Text to instructions, by BuildKit's rules. Each one knows its place in the text."""
 
 import re
 from functools import lru_cache
 
-from vbuild.core.dockerfile.arguments import read_declarations, read_json
-from vbuild.core.dockerfile.directives import Directives
-from vbuild.core.dockerfile.errors import ParseError
-from vbuild.core.dockerfile.flags import read_flags
+from vbuild.core.dockerfile.arguments import read_declarations, read_flags, read_json
 from vbuild.core.dockerfile.heredocs import read_heredocs
-from vbuild.core.dockerfile.lines import (
-    ASCII_SPACE,
-    SPACE,
-    Line,
-    LineReader,
-    LogicalLine,
-    read_logical_line,
-    skip,
-)
-from vbuild.core.dockerfile.nodes import Blank, Dockerfile, Instruction, Node
+from vbuild.core.dockerfile.lines import ASCII_SPACE, SPACE, Line, LineReader, LogicalLine, skip
+from vbuild.core.dockerfile.nodes import Dockerfile, Instruction, ParseError
 from vbuild.core.dockerfile.stages import split_stages
 from vbuild.core.dockerfile.validate import validate
 from vbuild.core.errors import InputError
 
+_DIRECTIVE = re.compile(rf"#[{SPACE}]*([A-Za-z]+)[ \t\f\r]*=(.+)")
 _BLANK = re.compile(f"[{ASCII_SPACE}]")
 
 
@@ -43,41 +33,56 @@ def _parse(text: str, name: str) -> Dockerfile:
     if "\n" not in text.rstrip() and "\r" in text.rstrip():
         message = "its lines end in CR alone, so BuildKit reads them as one"
         raise ParseError(message, 1, "Save it with LF line ends.")
+    directives = _read_directives(text)
+    escape = directives.get("escape", "\\")
     reader = LineReader(text)
-    directives = Directives()
-    nodes = tuple(_read_node(line, reader, directives) for line in reader)
-    instructions = [node for node in nodes if isinstance(node, Instruction)]
+    instructions = tuple(
+        _read_instruction(line, reader, escape) for line in reader if not line.is_blank_or_comment
+    )
     if not instructions:
         raise ParseError("the file has no instructions", 1, "A Dockerfile needs at least a FROM.")
-    dockerfile = Dockerfile(name, nodes, directives.escape, *split_stages(instructions))
-    if directives.standard_frontend:
+    dockerfile = Dockerfile(name, text, escape, instructions, *split_stages(instructions))
+    # `# syntax=` may hand the file to another frontend, which has rules of its own.
+    if "syntax" not in directives or "docker/dockerfile" in directives["syntax"]:
         validate(dockerfile)
     return dockerfile
 
 
-def _read_node(line: Line, reader: LineReader, directives: Directives) -> Node:
-    if node := directives.read(line) or line.as_comment():
-        return node
-    if line.is_blank:
-        return Blank(line.raw, line.number)
-    return _read_instruction(line, reader, directives.escape)
+def _read_directives(text: str) -> dict[str, str]:
+    """Return the parser directives by name. The first line that is not one ends them."""
+    directives: dict[str, str] = {}
+    for line in LineReader(text):
+        match = _DIRECTIVE.match(line.content.lstrip(SPACE))
+        if match is None or match[1].lower() not in ("syntax", "escape", "check"):
+            break
+        name, value = match[1].lower(), match[2].strip(ASCII_SPACE)
+        if name in directives:
+            raise ParseError(f"the {name} directive is given twice", line.number, "Remove one.")
+        if name == "escape" and value not in ("\\", "`"):
+            hint = "Use a backslash or a backtick."
+            raise ParseError(f"{value!r} cannot be the escape character", line.number, hint)
+        directives[name] = value
+    return directives
 
 
 def _read_instruction(first: Line, reader: LineReader, escape: str) -> Instruction:
     start = reader.offset - len(first.raw)
-    source = read_logical_line(first, reader, escape)
+    source = reader.continued(first, escape)
     instruction, rest = _split(source, 0, escape)
+    trigger = None
     if instruction.keyword == "ONBUILD" and instruction.arguments:
-        instruction = instruction._replace(trigger=_trigger(source, rest, escape))
-    heredocs = read_heredocs(instruction, source.text, reader)
-    trigger = instruction.trigger
+        trigger, _ = _split(source, rest, escape)
+        if trigger.keyword in ("FROM", "MAINTAINER", "ONBUILD"):
+            hint = "Remove the ONBUILD."
+            raise ParseError(f"ONBUILD cannot defer {trigger.keyword}", trigger.line, hint)
+    heredocs = read_heredocs(trigger or instruction, source.text, reader, instruction.line)
     return instruction._replace(
-        raw=reader.text[start : reader.offset],
         line=first.number,
-        end_line=reader.number,
+        trigger=trigger,
         heredocs=heredocs,
-        comments=source.comments,
-        trigger=trigger._replace(end_line=reader.number, heredocs=heredocs) if trigger else None,
+        raw=reader.text[start : reader.offset],
+        start=start,
+        end_line=reader.number,
     )
 
 
@@ -92,9 +97,7 @@ def _split(source: LogicalLine, position: int, escape: str) -> tuple[Instruction
     rest = skip(text, flags_end, SPACE)
     line = source.line_at(start)
     instruction = Instruction(
-        raw="",
         line=line,
-        end_line=line,
         keyword=keyword,
         flags=flags,
         arguments=text[rest:],
@@ -102,12 +105,3 @@ def _split(source: LogicalLine, position: int, escape: str) -> tuple[Instruction
         declarations=read_declarations(keyword, source, rest, escape),
     )
     return instruction, rest
-
-
-def _trigger(source: LogicalLine, position: int, escape: str) -> Instruction:
-    trigger, _ = _split(source, position, escape)
-    if trigger.keyword in ("FROM", "MAINTAINER", "ONBUILD"):
-        raise ParseError(
-            f"ONBUILD cannot defer {trigger.keyword}", trigger.line, "Remove the ONBUILD."
-        )
-    return trigger

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from vbuild.core.dockerfile.nodes import Instruction
 from vbuild.core.dockerfile.parser import parse
 
 
@@ -12,12 +11,10 @@ def with_secret(text: str, name: str, secret: str, signs: Sequence[str]) -> str:
 
     Not in every RUN: BuildKit 0.13 hashes the whole image before each step that mounts a secret.
     """
-    mount = rf"\g<0> --mount=type=secret,id={secret}"
-    return "".join(
-        re.sub("(?i)run", mount, node.raw, count=1)
-        if isinstance(node, Instruction)
-        and node.keyword == "RUN"
-        and any(sign in node.raw for sign in signs)
-        else node.raw
-        for node in parse(text, name).nodes
-    )
+    parsed = parse(text, name)
+    edits = []
+    for step in parsed.instructions:
+        is_wanted = step.keyword == "RUN" and any(sign in step.raw for sign in signs)
+        if is_wanted and (keyword := re.search("(?i)run", step.raw)):
+            edits.append((step.start + keyword.end(), f" --mount=type=secret,id={secret}"))
+    return parsed.with_insertions(edits)

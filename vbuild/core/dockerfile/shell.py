@@ -1,7 +1,7 @@
 """Shell words as BuildKit sees them when it looks for heredocs. The escape is a backslash.
 
-BuildKit splits a line in three ways, none of them a shell's: this one, that of flags.py and that
-of arguments.py. `lint --fix` must agree with each to the byte, so no shell parser can serve.
+BuildKit splits a line in three ways, none of them a shell's: this one, and the two of arguments.py.
+`lint --fix` must agree with each to the byte, so no shell parser can serve.
 """
 
 import re

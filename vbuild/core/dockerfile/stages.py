@@ -3,15 +3,14 @@
 import re
 
 from vbuild.core.dockerfile.arguments import split_blanks
-from vbuild.core.dockerfile.errors import ParseError
-from vbuild.core.dockerfile.nodes import Dockerfile, Instruction, Stage
+from vbuild.core.dockerfile.nodes import Dockerfile, Instruction, ParseError, Stage
 from vbuild.core.errors import InputError, did_you_mean
 
 _STAGE_NAME = re.compile(r"[a-z][a-z0-9_.-]*")
 
 
 def split_stages(
-    instructions: list[Instruction],
+    instructions: tuple[Instruction, ...],
 ) -> tuple[tuple[Instruction, ...], tuple[Stage, ...]]:
     """The instructions before the first FROM, and the stages."""
     groups: list[list[Instruction]] = [[]]

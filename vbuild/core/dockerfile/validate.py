@@ -4,9 +4,8 @@ Unknown flags are accepted, because BuildKit keeps adding new ones. So are the v
 mount, which BuildKit checks only in the stages that it builds.
 """
 
-from vbuild.core.dockerfile.errors import ParseError
-from vbuild.core.dockerfile.fields import mount_fields
-from vbuild.core.dockerfile.nodes import Dockerfile, Flag, Instruction
+from vbuild.core.dockerfile.mounts import mount_fields
+from vbuild.core.dockerfile.nodes import Dockerfile, Flag, Instruction, ParseError
 from vbuild.core.errors import did_you_mean
 
 _MAY_BE_BARE = {"CMD", "ENTRYPOINT", "RUN"}

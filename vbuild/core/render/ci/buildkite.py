@@ -76,6 +76,9 @@ class _Pipeline:
             self._pushes = common.by_variant(plan.pushed, most)
         self._built_by = {t.name: _key("build", job[0].name) for job in self._builds for t in job}
         self._gates = [_key("test", job[0].name) for job in self._tests]
+        self._push_keys = [_key("push", job[0].name) for job in self._pushes]
+        # The steps that must pass before the wheels are published.
+        self._wheel_keys = [*dict.fromkeys(self._built_by.values()), *self._gates]
 
     def steps(self) -> list[dict[str, Any]]:
         plan = self._plan
@@ -126,11 +129,8 @@ class _Pipeline:
         group = f"{self._plan.project}/{key}"
         return {"if": _PUBLISHES, "concurrency": 1, "concurrency_group": group}
 
-    def _after_builds(
-        self, targets: Sequence[Target], gates: Sequence[str] = ()
-    ) -> str | list[str]:
-        keys = [*dict.fromkeys(self._built_by[target.name] for target in targets), *gates]
-        return keys[0] if len(keys) == 1 else keys
+    def _build_keys(self, targets: Sequence[Target]) -> list[str]:
+        return list(dict.fromkeys(self._built_by[target.name] for target in targets))
 
     def _build_command(self, targets: Sequence[Target]) -> str:
         sources = self._plan.caches(self._ci.cache)[0] if self._ci.cache else []
@@ -183,39 +183,34 @@ class _Pipeline:
 
     def _test(self, targets: Sequence[Target]) -> dict[str, Any]:
         words = ["vbuild", "test", *self._plan.selecting(targets), *self._plan.test_flags(targets)]
-        keys = dict.fromkeys(self._built_by[target.name] for target in targets)
+        keys = self._build_keys(targets)
         return self._step(
             f"Test {targets[0].family} on a GPU",
             _key("test", targets[0].name),
             "gpu",
             [_SCOPE, *(f"{_DOWNLOAD} --step {key}" for key in keys), shlex.join(words)],
-            depends_on=list(keys),
+            depends_on=keys,
         )
 
     def _push(self, targets: Sequence[Target]) -> dict[str, Any]:
         """One step pushes all of a target's images, so that they share their layers."""
         name, build = targets[0].name, self._build_command(targets)
-        key, flags = _key("push", name), {}
+        key, pushes = _key("push", name), {}
         for package, image in self._plan.images_to_push(targets):
-            result = "-".join(filter(None, [name, package, image]))
-            given = {"--package": package, "--image-name": image}
-            flags[f"{IMAGE_RESULTS}/{result}.json"] = "".join(
-                f" {k}={v}" for k, v in given.items() if v
-            )
-        pushes = [f"{build}{flag} --push --json > {result}" for result, flag in flags.items()]
+            result = f"{IMAGE_RESULTS}/{'-'.join(filter(None, [name, package, image]))}.json"
+            flags = f" --package={package}" if package else ""
+            flags += f" --image-name={image}" if image else ""
+            pushes[result] = f"{build}{flags} --push --json > {result}"
+        needs = [*self._build_keys(targets), *self._gates]
         return self._step(
             f"Push {name}",
             key,
             targets[0].arch,
-            [_ON_A_TAG, f"mkdir -p {IMAGE_RESULTS}", *pushes],
-            depends_on=self._after_builds(targets, self._gates),
-            artifact_paths=list(flags),
+            [_ON_A_TAG, f"mkdir -p {IMAGE_RESULTS}", *pushes.values()],
+            depends_on=needs[0] if len(needs) == 1 else needs,
+            artifact_paths=list(pushes),
             **self._publishing(key),
         )
-
-    def _wheels(self) -> list[str]:
-        """Return the keys of the steps that must pass before the wheels are published."""
-        return [*dict.fromkeys(self._built_by.values()), *self._gates]
 
     def _with_wheels(self) -> list[str]:
         targets = [target for target in self._plan.targets if target.makes_wheel]
@@ -223,23 +218,20 @@ class _Pipeline:
         if any(target.package for target in targets):
             # Several steps upload a pure package's wheel, and the agent refuses to download an
             # ambiguous name. So name each step.
-            keys = dict.fromkeys(self._built_by[target.name] for target in targets)
-            downloads = [f"{_DOWNLOAD} --step {key}" for key in keys]
+            downloads = [f"{_DOWNLOAD} --step {key}" for key in self._build_keys(targets)]
         return ['export VBUILD_RELEASE_TAG="${BUILDKITE_TAG:-}"', *downloads]
 
     def _own(self, own: OwnStep, arch: str) -> list[dict[str, Any]]:
         """Return the step for one of "ci.steps", preceded by a block step if it needs approval."""
         plan, keys, key = self._plan, own.keys, job_name(own.keys.name)
-        pushes = [_key("push", job[0].name) for job in self._pushes]
         phases = {
-            WHEELS: self._wheels(),
-            IMAGES: [*self._wheels(), *pushes, *(["join"] if plan.joins_images else [])],
-            PUBLISH: ["publish"] if plan.runs_after else self._wheels(),
+            WHEELS: self._wheel_keys,
+            IMAGES: [*self._wheel_keys, *self._push_keys, *(["join"] if plan.joins_images else [])],
+            PUBLISH: ["publish"] if plan.runs_after else self._wheel_keys,
         }
-        needs = (need for name in keys.after for need in phases.get(name, [job_name(name)]))
         # Buildkite treats a skipped step as passed, so the steps after it need the condition too.
         when = {"if": _PUBLISHES} if own.only_when_publishing else {}
-        order: dict[str, Any] = {"depends_on": list(dict.fromkeys(needs)), **when}
+        order: dict[str, Any] = {"depends_on": own.needs(phases), **when}
         steps = []
         if keys.approve:
             steps.append({"block": f"Approve {keys.name}", "key": f"approve-{key}", **order})
@@ -255,7 +247,7 @@ class _Pipeline:
             "publish",
             arch,
             [*self._with_wheels(), *self._ci.after],
-            depends_on=self._wheels(),
+            depends_on=self._wheel_keys,
             **self._publishing("publish"),
         )
 
@@ -264,10 +256,8 @@ class _Pipeline:
             f"buildkite-agent artifact download '{IMAGE_RESULTS}/*.json' .",
             f"vbuild build --join {IMAGE_RESULTS}",
         ]
-        needs = [_key("push", job[0].name) for job in self._pushes]
-        return self._step(
-            "Join the images", "join", arch, commands, depends_on=needs, **self._publishing("join")
-        )
+        order = {"depends_on": self._push_keys, **self._publishing("join")}
+        return self._step("Join the images", "join", arch, commands, **order)
 
 
 def render_pipeline(plan: Plan) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import yaml
 
 from vbuild.core.manifest import Manifest, from_source, places_in
 from vbuild.core.manifest.models import CiStep
-from vbuild.core.manifest.steps import IMAGES, PUBLISH, WHEELS, in_order
+from vbuild.core.manifest.steps import IMAGES, PUBLISH, WHEELS, in_order, job_name
 from vbuild.core.manifest.values import split_image
 from vbuild.core.plan import Image, Target, all_targets, by_group, grouped, wheel_maker
 from vbuild.core.project import Project
@@ -201,6 +201,12 @@ class Plan:
     def pushed(self) -> list[Target]:
         return [target for target in self.targets if self._pushed_images[target.name]]
 
+    def _pushes(self) -> Iterator[tuple[Target, Image, str]]:
+        """Yield each name that the pipeline pushes, with its target and image."""
+        for target in self.pushed:
+            for image in self._pushed_images[target.name]:
+                yield from ((target, image, name) for name in sorted(_names(target, image)))
+
     def images_to_push(self, targets: Sequence[Target]) -> list[tuple[str, str]]:
         """Return --package and --image-name for each push command. Either may be empty."""
         pairs = ((t.package or "", i.name) for t in targets for i in self._pushed_images[t.name])
@@ -227,15 +233,13 @@ class Plan:
         `vbuild build` refuses that too, but in CI each job builds and sees only its own.
         """
         owners: dict[tuple[str, str], Target] = {}
-        for target in self.pushed:
-            for image in self._pushed_images[target.name]:
-                for name in sorted(_names(target, image)):
-                    if (other := owners.setdefault((name, target.arch), target)) is not target:
-                        raise self.manifest.source.error(
-                            target.variant.image_key(image.name, "tags"),
-                            f"the pipeline pushes both {other.name} and {target.name} as {name}",
-                            "Put {variant} and {python_tag} in the tag.",
-                        )
+        for target, image, name in self._pushes():
+            if (other := owners.setdefault((name, target.arch), target)) is not target:
+                raise self.manifest.source.error(
+                    target.variant.image_key(image.name, "tags"),
+                    f"the pipeline pushes both {other.name} and {target.name} as {name}",
+                    "Put {variant} and {python_tag} in the tag.",
+                )
 
     @property
     def repositories(self) -> set[str]:
@@ -243,12 +247,9 @@ class Plan:
 
     @cached_property
     def joins_images(self) -> bool:
-        archs: dict[str, set[str]] = {}
-        for target in self.pushed:
-            for image in self._pushed_images[target.name]:
-                for name in _names(target, image):
-                    archs.setdefault(name, set()).add(target.arch)
-        return any(len(own) > 1 for own in archs.values())
+        """Whether one name is pushed for several architectures."""
+        pairs = {(name, target.arch) for target, _, name in self._pushes()}
+        return len(pairs) > len({name for name, _ in pairs})
 
     @cached_property
     def own_steps(self) -> list["OwnStep"]:
@@ -292,6 +293,11 @@ class OwnStep(NamedTuple):
     @property
     def only_when_publishing(self) -> bool:
         return self.follows != {WHEELS}
+
+    def needs(self, phases: Mapping[str, list[str]]) -> list[str]:
+        """Return the jobs to wait for, given the jobs of each phase."""
+        jobs = (job for name in self.keys.after for job in phases.get(name, [job_name(name)]))
+        return list(dict.fromkeys(jobs))
 
 
 def _names(target: Target, image: Image) -> set[str]:

@@ -30,11 +30,16 @@ IS_NO_FORK = (
     "github.event.pull_request.head.repo.full_name == github.repository"
 )
 TAG = "${{ github.ref_type == 'tag' && github.ref_name || '' }}"
+TRUSTED = f"${{{{ {IS_TRUSTED} }}}}"
 TOKEN = {"GH_TOKEN": "${{ github.token }}"}
 
 
 def run_step(name: str, *lines: str, env: dict[str, str] | None = None, **more: str) -> Step:
     return {"name": name, **more, **({"env": env} if env else {}), "run": "\n".join(lines)}
+
+
+LOG_IN = run_step("Log in to ghcr.io", scripts.LOG_IN, env=TOKEN)
+LOG_OUT = {"name": "Log out of ghcr.io", "if": "always()", "run": "docker logout ghcr.io"}
 
 
 def use(action: str, **inputs: object) -> Step:
@@ -70,12 +75,9 @@ class Parts:
         condition: str = "",
         **more: Any,
     ) -> Job:
-        if any(step.get("run") == scripts.LOG_IN for step in steps):
+        if LOG_IN in steps:
             # A self-hosted runner would keep the token for its next job.
-            steps = [
-                *steps,
-                run_step("Log out of ghcr.io", scripts.LOG_OUT, env=None, **{"if": "always()"}),
-            ]
+            steps = [*steps, LOG_OUT]
         return {
             "name": name,
             **({"needs": list(needs)} if needs else {}),
@@ -140,6 +142,12 @@ class Parts:
         secrets = {key: f"${{{{ secrets.{key} }}}}" for key in self.ci.secrets if key in named}
         return run_step(name, *self.ci.before, *lines, env={**env, **secrets})
 
+    def for_targets(self, name: str, *lines: str, **env: str) -> Step:
+        """Return a `command` that has the matrix entry's targets in the array `targets`."""
+        return self.command(
+            name, scripts.READ_TARGETS, *lines, TARGETS="${{ matrix.targets }}", **env
+        )
+
     def vbuild(self, command: str, *more: str) -> str:
         words = map(shlex.quote, self.plan.flags())
         return " ".join(["vbuild", command, '"${targets[@]}"', *words, *more])
@@ -150,8 +158,7 @@ class Parts:
 
     def prepare(self, *, log_in: bool, new_builder: bool = True) -> list[Step]:
         script = scripts.PREPARE_RUNNER.format(builder=scripts.NEW_BUILDER if new_builder else "")
-        login = [run_step("Log in to ghcr.io", scripts.LOG_IN, env=TOKEN)] if log_in else []
-        return [run_step("Prepare a hosted runner", script), *login]
+        return [run_step("Prepare a hosted runner", script), *([LOG_IN] if log_in else [])]
 
     def upload(self, kind: str, pattern: str, if_none: str = "error") -> Step:
         name, path = f"{kind}-${{{{ matrix.name }}}}", self.path(pattern)

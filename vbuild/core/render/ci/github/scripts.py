@@ -1,5 +1,7 @@
 """The shell scripts of the GitHub workflow. Values reach them only as environment variables."""
 
+from vbuild.core.render.ci.common import SHARD_FOLDER, UNTRUSTED_SCOPE
+
 PREPARE_RUNNER = """\
 if [ "$RUNNER_ENVIRONMENT" = github-hosted ]; then
   # A CUDA builder image needs more disk than a runner has free.
@@ -14,8 +16,6 @@ NEW_BUILDER = """\
 
 LOG_IN = 'printenv GH_TOKEN | docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin'
 
-LOG_OUT = "docker logout ghcr.io"
-
 READ_TARGETS = 'read -r -a targets <<<"$TARGETS"'
 
 REPOSITORY_CACHE = 'cache="ghcr.io/${GITHUB_REPOSITORY,,}/vbuild-cache"'
@@ -24,17 +24,17 @@ CHOOSE_CACHES = """\
 flags=(--cache-from "$cache")
 if [ "$TRUSTED" = true ]; then flags+=(--cache-to "$cache"); else unset VBUILD_CCACHE_REMOTE; fi"""
 
-SHARD_TO_FOLDER = (
-    'if [ "$TRUSTED" != true ]; then flags+=(--cache-to "type=local,dest={folder}"); fi'
-)
+SHARD_TO_FOLDER = f"""\
+if [ "$TRUSTED" != true ]; then flags+=(--cache-to "type=local,dest={SHARD_FOLDER}"); fi"""
 
-SHARDS_FROM_FOLDER = 'if [ -d {folder} ]; then flags+=(--cache-from "type=local,src={folder}"); fi'
+SHARDS_FROM_FOLDER = f"""\
+if [ -d {SHARD_FOLDER} ]; then flags+=(--cache-from "type=local,src={SHARD_FOLDER}"); fi"""
 
 # An untrusted build gets its own cache scope on a self-hosted runner. A hosted runner is new for
 # each job, so it needs none, and can then use the shared cache's layers.
-KEEP_APART = """\
+KEEP_APART = f"""\
 if [ "$TRUSTED" != true ] && [ "$RUNNER_ENVIRONMENT" != github-hosted ]; then
-  export VBUILD_CACHE_SCOPE={scope}
+  export VBUILD_CACHE_SCOPE={UNTRUSTED_SCOPE}
 fi"""
 
 ON_A_TAG = """\

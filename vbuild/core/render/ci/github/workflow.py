@@ -2,22 +2,25 @@
 
 import re
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from vbuild.core.manifest import catalog
+from vbuild.core.manifest.steps import IMAGES, PUBLISH, WHEELS, job_name
 from vbuild.core.plan import Target
 from vbuild.core.render.ci import common
-from vbuild.core.render.ci.common import IMAGE_RESULTS, SHARD_FOLDER, UNTRUSTED_SCOPE, Plan
+from vbuild.core.render.ci.common import IMAGE_RESULTS, SHARD_FOLDER, OwnStep, Plan
 from vbuild.core.render.ci.github import scripts
-from vbuild.core.render.ci.github.own_steps import own_jobs
 from vbuild.core.render.ci.github.parts import (
     IS_NO_FORK,
     IS_TRUSTED,
     IS_WANTED,
+    LOG_IN,
     MOST_JOBS,
     TAG,
     TOKEN,
+    TRUSTED,
     Job,
     Parts,
     run_step,
@@ -60,7 +63,7 @@ class _Workflow(Parts):
         jobs |= {"join-images": self._join()} if plan.joins_images else {}
         jobs |= {"publish": self._publish()} if plan.runs_after else {}
         jobs |= release_jobs(self) if self.makes_wheels else {}
-        jobs |= own_jobs(self, jobs.keys())
+        jobs |= _own_jobs(self, jobs.keys())
         group = f"vbuild-{plan.project}-${{{{ github.ref }}}}"
         if any(own.keys.approve for own in plan.own_steps):
             # With one concurrency group for the workflow, a run that waits for approval would block
@@ -94,17 +97,15 @@ class _Workflow(Parts):
     def _shards(self, groups: list[list[Target]]) -> Job:
         count = self.ci.shards
         flags = f'--shard "$SHARD/{count}" {self.plan.shard_time_limit} "${{flags[@]}}"'
-        compile = self.command(
+        compile = self.for_targets(
             "Compile a share",
-            scripts.READ_TARGETS,
             self.cache(),
             scripts.CHOOSE_CACHES,
-            scripts.SHARD_TO_FOLDER.format(folder=SHARD_FOLDER),
-            scripts.KEEP_APART.format(scope=UNTRUSTED_SCOPE),
+            scripts.SHARD_TO_FOLDER,
+            scripts.KEEP_APART,
             self.vbuild("build", flags),
-            TARGETS="${{ matrix.targets }}",
             SHARD="${{ matrix.shard }}",
-            TRUSTED=f"${{{{ {IS_TRUSTED} }}}}",
+            TRUSTED=TRUSTED,
         )
         upload = use(
             "actions/upload-artifact",
@@ -137,17 +138,15 @@ class _Workflow(Parts):
 
     def _build(self, *, has_shards: bool) -> Job:
         targets = self.plan.targets
-        build = self.command(
+        build = self.for_targets(
             "Build",
-            scripts.READ_TARGETS,
             self.cache(),
             scripts.CHOOSE_CACHES,
-            *([scripts.SHARDS_FROM_FOLDER.format(folder=SHARD_FOLDER)] if has_shards else []),
-            scripts.KEEP_APART.format(scope=UNTRUSTED_SCOPE),
+            *([scripts.SHARDS_FROM_FOLDER] if has_shards else []),
+            scripts.KEEP_APART,
             scripts.ON_A_TAG,
             self.vbuild("build", '"${flags[@]}"'),
-            TARGETS="${{ matrix.targets }}",
-            TRUSTED=f"${{{{ {IS_TRUSTED} }}}}",
+            TRUSTED=TRUSTED,
         )
         if_none = "error" if all(target.makes_wheel for target in targets) else "ignore"
         steps = [
@@ -167,14 +166,8 @@ class _Workflow(Parts):
 
     def _gpu_test(self) -> Job:
         plan = self.plan
-        test = self.command(
-            "Test",
-            scripts.READ_TARGETS,
-            scripts.KEEP_APART.format(scope=UNTRUSTED_SCOPE),
-            self.vbuild("test", *plan.test_flags(plan.gpu_tested)),
-            TARGETS="${{ matrix.targets }}",
-            TRUSTED=f"${{{{ {IS_TRUSTED} }}}}",
-        )
+        command = self.vbuild("test", *plan.test_flags(plan.gpu_tested))
+        test = self.for_targets("Test", scripts.KEEP_APART, command, TRUSTED=TRUSTED)
         # If variants had to share jobs, the build's artifact may have another variant's name.
         has_own_build = len({target.group for target in plan.targets}) <= MOST_JOBS
         steps = [
@@ -208,14 +201,12 @@ class _Workflow(Parts):
             words = map("/".join, plan.images_to_push(targets))
             return {"images": " ".join(words)} if is_named else {}
 
-        push = self.command(
+        push = self.for_targets(
             "Push",
-            scripts.READ_TARGETS,
             self.cache(),
             scripts.ON_A_TAG,
             f"mkdir -p {IMAGE_RESULTS}",
             command,
-            TARGETS="${{ matrix.targets }}",
             NAME="${{ matrix.name }}",
             **({"IMAGES": "${{ matrix.images }}"} if is_named else {}),
         )
@@ -236,7 +227,7 @@ class _Workflow(Parts):
         on_ghcr = self.pushes_to_ghcr
         steps = [
             *self.start(),
-            *([run_step("Log in to ghcr.io", scripts.LOG_IN, env=TOKEN)] if on_ghcr else []),
+            *([LOG_IN] if on_ghcr else []),
             self.download("images-*", IMAGE_RESULTS),
             self.command("Join", f"vbuild build --join {IMAGE_RESULTS}"),
         ]
@@ -249,6 +240,48 @@ class _Workflow(Parts):
         return self.job(
             "Publish", steps, {"contents": "read"}, needs=self.gates, condition=IS_TRUSTED
         )
+
+
+def _own_jobs(parts: Parts, existing: Collection[str]) -> dict[str, Job]:
+    """Return the jobs of "ci.steps". `existing` names the jobs that vbuild has added already."""
+    publishing = ("publish", "release", "pages", "pypi")
+    phases = {
+        WHEELS: parts.gates,
+        IMAGES: [name for name in ("images", "join-images") if name in existing],
+        PUBLISH: [*parts.gates, *(name for name in publishing if name in existing)],
+    }
+    return {job_name(own.keys.name): _own_job(parts, own, phases) for own in parts.plan.own_steps}
+
+
+def _own_job(parts: Parts, own: OwnStep, phases: dict[str, list[str]]) -> Job:
+    keys = own.keys
+    needs = own.needs(phases)
+    # A self-hosted runner must not run the code of a fork's pull request.
+    queue = keys.queue or parts.ci.queues.get("x86_64")
+    condition = IS_TRUSTED if own.only_when_publishing else IS_NO_FORK if queue else ""
+    if PUBLISH in own.follows:
+        # On a branch the release jobs are skipped, and by default GitHub then skips every job after
+        # them. So the condition lists what must have passed. A job that timed out counts as
+        # cancelled, not as failed.
+        direct = [name for name in needs if name not in ("release", "pages", "pypi")]
+        passed = " && ".join(f"needs.{name}.result == 'success'" for name in direct)
+        ended = "!cancelled() && !failure() && !contains(needs.*.result, 'cancelled')"
+        condition = f"${{{{ {ended} && {passed} && {condition} }}}}"
+    more: dict[str, Any] = {"runs-on": queue} if queue else {}
+    permissions, steps = {"contents": "read"}, []
+    if keys.approve:
+        more["environment"], permissions["actions"] = keys.name, "read"
+        env = {**TOKEN, "ENVIRONMENT": keys.name}
+        # The project's folder is not checked out yet.
+        where = {"working-directory": "."}
+        steps.append(run_step("Check the approval", scripts.CHECK_APPROVAL, env=env, **where))
+    steps += [*parts.start(whole=True), *(parts.gather() if parts.makes_wheels else [])]
+    if IMAGES in own.follows and parts.pushes_to_ghcr:
+        permissions["packages"] = "write"
+        steps.append(LOG_IN)
+    env = {"VBUILD_RELEASE_TAG": TAG, "TRUSTED": TRUSTED}
+    steps.append(parts.command(keys.name, scripts.KEEP_APART, *keys.run, **env))
+    return parts.job(keys.name, steps, permissions, needs=needs, condition=condition, **more)
 
 
 def render_workflow(plan: Plan, path: Path) -> str:
