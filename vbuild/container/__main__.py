@@ -54,7 +54,3 @@ def main() -> int:
                 sys.excepthook(type(error), error, error.__traceback__)
             return 1
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -3,12 +3,12 @@
 That image has neither git nor a compiler. It installs these wheels in place of their sources.
 """
 
-import configparser
 import json
 import os
 import platform
 import shutil
 import tempfile
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from packaging.tags import parse_tag
@@ -17,11 +17,10 @@ from vbuild.common.protocol.files import ZIP_EPOCH
 from vbuild.common.protocol.settings import RepairSettings
 from vbuild.common.wheelcheck import archive, ldd, packing
 from vbuild.common.wheelcheck.policy import external_patterns, load_policy, matches
-from vbuild.common.wheelcheck.repair import repair_wheel
 from vbuild.container import distributions, loading
 from vbuild.container.distributions import Distribution
 from vbuild.container.paths import OUT, VENV
-from vbuild.container.repair import build_facts
+from vbuild.container.repair import repair_wheel
 
 # The Dockerfile writes the first path, and mounts this step's output at the second.
 _REQUIREMENTS = Path("/image-requirements.txt")
@@ -66,11 +65,8 @@ def _named(line: str, built: dict[str, Distribution]) -> str:
 def _pack(distribution: Distribution) -> Path:
     """Write the installed files as a wheel."""
     info, site = distribution.info, distribution.info.parent
-    entry_points = configparser.ConfigParser(delimiters="=", interpolation=None)
-    entry_points.optionxform = str  # type: ignore[assignment,method-assign]
-    entry_points.read(info / "entry_points.txt", "utf-8")
-    groups = (group for group in ("console_scripts", "gui_scripts") if group in entry_points)
-    left_out = {VENV / "bin" / name for group in groups for name in entry_points[group]}
+    entries, groups = PathDistribution(info).entry_points, ("console_scripts", "gui_scripts")
+    left_out = {VENV / "bin" / entry.name for entry in entries if entry.group in groups}
     left_out |= {info / name for name in _INSTALLERS_FILES}
     with tempfile.TemporaryDirectory() as scratch:
         for path in map(Path, distribution.files()):
@@ -112,4 +108,4 @@ def _bundle(wheel: Path) -> Path:
     )
     with tempfile.TemporaryDirectory() as scratch:
         built = Path(shutil.move(wheel, scratch))
-        return repair_wheel(built, OUT, settings, build_facts(os.environ), lambda finding: None)
+        return repair_wheel(built, settings, os.environ)[0]

@@ -6,9 +6,8 @@ import os
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
 
 from vbuild.common.protocol.excerpt import Excerpt
 from vbuild.container.relay import relay
@@ -20,23 +19,10 @@ class TimeLimitError(StepError):
     """A command was killed because it exceeded its time limit."""
 
 
-class Wrapper(Protocol):
-    def __call__(
-        self, command: Sequence[str], env: Mapping[str, str]
-    ) -> tuple[list[str], dict[str, str]]:
-        """Return the command and the environment to run instead of the given ones."""
-
-
-def run(
-    command: Sequence[str | Path],
-    failure: str,
-    *,
-    env: Mapping[str, str] | None = None,
-    cwd: Path | None = None,
-) -> None:
+def run(command: Sequence[str | Path], failure: str) -> None:
     """Run a program with its output in the log. If it fails, raise `failure` as the message."""
     try:
-        done = subprocess.run(command, env=env, cwd=cwd)
+        done = subprocess.run(command)
     except OSError as error:
         raise StepError(f"{failure}\n{command[0]}: {error.strerror}") from error
     if done.returncode:
@@ -49,7 +35,7 @@ def run_shell(
     env: Mapping[str, str],
     cwd: Path,
     *arguments: str,
-    wrap: Wrapper | None = None,
+    wrap: Callable[[list[str], Mapping[str, str]], tuple[list[str], dict[str, str]]] | None = None,
     minutes: float | None = None,
     log: Path | None = None,
 ) -> None:

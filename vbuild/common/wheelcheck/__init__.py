@@ -1,4 +1,4 @@
-"""The checks and the repair of a wheel file. Nothing here knows Docker or a container's paths."""
+"""Read, check and pack a wheel file. Nothing here knows Docker or a container's paths."""
 
 
 class WheelError(Exception):

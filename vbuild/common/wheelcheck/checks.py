@@ -107,12 +107,7 @@ def check_wheel(
 
 
 def _check_metadata(contents: Contents) -> Iterator[Finding]:
-    folder, names, version, tags = (
-        contents.folder,
-        contents.sizes,
-        str(contents.version),
-        contents.tags,
-    )
+    folder, version = contents.folder, str(contents.version)
     for name, error in contents.damaged.items():
         yield Finding("metadata", f"{name}: {error}", "Rebuild it.")
     info = archive.dist_info(folder)
@@ -121,19 +116,15 @@ def _check_metadata(contents: Contents) -> Iterator[Finding]:
     if canonicalize_version(stated) != canonicalize_version(version):
         yield Finding("metadata", f"the file name has version {version}, METADATA {stated}", hint)
     lines = archive.stated_tags(folder)
-    if {
-        tag
-        for line in lines
-        if re.fullmatch(r"[\w.]+(-[\w.]+){2}", line)
-        for tag in parse_tag(line)
-    } != tags:
+    well_formed = (line for line in lines if re.fullmatch(r"[\w.]+(-[\w.]+){2}", line))
+    if {tag for line in well_formed for tag in parse_tag(line)} != contents.tags:
         yield Finding("tag", f"WHEEL has other tags than the file name: {', '.join(lines)}", hint)
     try:
         rows = list(csv.reader((info / "RECORD").read_text("utf-8", "replace").splitlines()))
     except csv.Error:
         rows = []
     recorded = {row[0]: row[1] for row in rows if len(row) > 1}
-    for name in names:
+    for name in contents.sizes:
         if not name.startswith(f"{info.name}/RECORD"):
             algorithm = recorded.get(name, "").partition("=")[0]
             known = algorithm in hashlib.algorithms_guaranteed and "shake" not in algorithm

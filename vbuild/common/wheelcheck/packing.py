@@ -23,7 +23,7 @@ from vbuild.common.wheelcheck.results import SMALLEST, Results
 # A large file is deflated in pieces of this size, each primed with the end of the previous one.
 _PIECE, _HISTORY = 2**20, 2**15
 # More threads would only use more memory.
-_MOST_THREADS = 32
+_THREADS = min(os.cpu_count() or 1, 32)
 
 
 class _Member(NamedTuple):
@@ -48,38 +48,29 @@ def _deflate(piece: bytes, history: bytes = b"", *, is_last: bool = True) -> byt
     )
 
 
-def _in_order(jobs: Iterator["Future[bytes]"], ahead: int) -> Iterator[bytes]:
-    """Yield the jobs' results in order, while running at most `ahead` jobs in advance."""
+def _in_order(jobs: Iterator["Future[bytes]"]) -> Iterator[bytes]:
+    """Yield the jobs' results in order, while running at most two for each thread in advance."""
     started: deque[Future[bytes]] = deque()
     for job in jobs:
         started.append(job)
-        if len(started) > ahead:
+        if len(started) > 2 * _THREADS:
             yield started.popleft().result()
     yield from (job.result() for job in started)
 
 
-class _Packer:
-    def __init__(self, pool: Executor, threads: int, results: Results) -> None:
-        self._pool, self._ahead, self._results = pool, 2 * threads, results
-
-    def deflate_small(self, paths: list[Path]) -> Iterator[bytes]:
-        jobs = (self._pool.submit(_deflate, path.read_bytes()) for path in paths)
-        return _in_order(jobs, self._ahead)
-
-    def deflate_large(self, path: Path, member: _Member) -> Path:
-        def make(draft: Path) -> None:
-            with draft.open("wb") as file:
-                file.writelines(_in_order(self._pieces(path, member.size), self._ahead))
-
-        recipe = f"deflate {zlib.ZLIB_RUNTIME_VERSION} {_PIECE} {member.sha256.hex()}"
-        return self._results.get(recipe, make)
-
-    def _pieces(self, path: Path, size: int) -> Iterator["Future[bytes]"]:
+def _deflate_large(path: Path, member: _Member, pool: Executor, results: Results) -> Path:
+    def pieces() -> Iterator["Future[bytes]"]:
         history = b""
         with path.open("rb") as file:
             while piece := file.read(_PIECE):
-                yield self._pool.submit(_deflate, piece, history, is_last=file.tell() == size)
+                yield pool.submit(_deflate, piece, history, is_last=file.tell() == member.size)
                 history = piece[-_HISTORY:]
+
+    def make(draft: Path) -> None:
+        with draft.open("wb") as file:
+            file.writelines(_in_order(pieces()))
+
+    return results.get(f"deflate {zlib.ZLIB_RUNTIME_VERSION} {_PIECE} {member.sha256.hex()}", make)
 
 
 def _measure_once(path: Path, results: Results) -> _Member:
@@ -115,16 +106,15 @@ def pack(
     folder: Path, wheel: Path, epoch: int, *, compress: bool = True, results: Results | None = None
 ) -> None:
     """Write a wheel with a fresh RECORD."""
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        ThreadPoolExecutor(threads) as pool,
+        ThreadPoolExecutor(_THREADS) as pool,
         zipfile.ZipFile(wheel, "w") as output,
     ):
         results = results or Results(Path(scratch))
         members = _write_record(folder, pool, results)
-        packer = _Packer(pool, threads, results)
-        small = packer.deflate_small([folder / n for n, m in members.items() if m.size < SMALLEST])
+        paths = (folder / name for name, member in members.items() if member.size < SMALLEST)
+        small = _in_order(pool.submit(_deflate, path.read_bytes()) for path in paths)
         for name, member in members.items():
             path, entry = folder / name, zipfile.ZipInfo(name, time.gmtime(epoch)[:6])
             mode = 0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644
@@ -136,7 +126,7 @@ def pack(
             elif member.size < SMALLEST:
                 _append(output, entry, next(small))
             else:
-                _append(output, entry, packer.deflate_large(path, member))
+                _append(output, entry, _deflate_large(path, member, pool, results))
 
 
 def _append(output: zipfile.ZipFile, entry: zipfile.ZipInfo, data: bytes | Path) -> None:

@@ -3,10 +3,9 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from packaging.utils import canonicalize_name
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
@@ -36,12 +35,13 @@ class Backend:
     def __init__(
         self,
         settings: CompileSettings,
+        config: dict[str, Any],
         env: dict[str, str],
         run_id: str,
         tree: Path,
         session: Session | None,
     ) -> None:
-        self.env, self._name = env, settings.backend
+        self.config, self._env, self._name = config, env, settings.backend
         self._other_packages = settings.other_packages
         self._log, self._tree = log_of(run_id), f"{tree}/"
         self._session, self._phase = session, observing.REQUIRES
@@ -53,22 +53,12 @@ class Backend:
             python_executable=str(PYTHON),
         )
 
-    def requires(self, config: Mapping[str, Any]) -> list[str]:
-        return self._from_index(
-            self._call(partial(self._hooks.get_requires_for_build_wheel, config))
-        )
-
-    def build_wheel(self, folder: Path, config: Mapping[str, Any]) -> Path:
+    def build_wheel(self, folder: Path) -> Path:
         self._phase = observing.BACKEND
-        return folder / str(self._call(partial(self._hooks.build_wheel, str(folder), config)))
+        return folder / str(self._call(self._hooks.build_wheel, str(folder)))
 
-    def sdist_requires(self, config: Mapping[str, Any]) -> list[str]:
-        return self._from_index(
-            self._call(partial(self._hooks.get_requires_for_build_sdist, config))
-        )
-
-    def build_sdist(self, folder: Path, config: Mapping[str, Any]) -> None:
-        self._call(partial(self._hooks.build_sdist, str(folder), config))
+    def build_sdist(self, folder: Path) -> None:
+        self._call(self._hooks.build_sdist, str(folder))
 
     def _from_index(self, requirements: Sequence[str]) -> list[str]:
         """Drop the repository's other packages from the list. They must be installed already."""
@@ -84,9 +74,9 @@ class Backend:
                 )
         return lines
 
-    def _call(self, hook: "partial[Any]") -> Any:
+    def _call(self, hook: Callable[..., Any], *arguments: str) -> Any:
         try:
-            return hook()
+            return hook(*arguments, self.config)
         except BackendUnavailable as error:
             print(error.traceback)
             raise StepError(
@@ -111,7 +101,7 @@ class Backend:
         self, cmd: Sequence[str], cwd: str | None = None, more: Mapping[str, str] | None = None
     ) -> None:
         """Run a command as the backend is run: observed, logged, and explained if it fails."""
-        env = {**self.env, **(more or {})}
+        env = {**self._env, **(more or {})}
         if self._session:
             is_last = self._phase == observing.BACKEND
             cmd, env = self._session.wrap(self._phase, cmd, env, is_last=is_last)
@@ -134,9 +124,10 @@ class Backend:
             why = excerpt.first_errors or excerpt.last_lines
             raise StepError("\n".join(["the project's build failed:", *why]))
 
-    def install_requirements(self, requirements: list[str]) -> None:
+    def install_requirements(self, kind: Literal["wheel", "sdist"]) -> None:
         """Install the backend's requirements in the same way as the Dockerfile installs others."""
-        if not requirements:
+        hook = getattr(self._hooks, f"get_requires_for_build_{kind}")
+        if not (requirements := self._from_index(self._call(hook))):
             return
         listed = SCRATCH / "requirements.txt"
         listed.write_text("".join(f"{line}\n" for line in requirements))

@@ -19,7 +19,7 @@ from vbuild.container.compile import slots
 from vbuild.container.compile.launcher import OUTDATED_HIT
 from vbuild.container.compile.slot_broker import Broker
 from vbuild.container.compile.slot_pools import Pools, Sizes
-from vbuild.container.compile.toolchain import ALIASES, IDENTITY, Features
+from vbuild.container.compile.toolchain import ALIASES, IDENTITY, NVCC_TAKES_SEED
 from vbuild.container.observe import trace
 from vbuild.container.paths import CCACHE, HOME, SCRATCH
 from vbuild.container.process import write_script
@@ -115,7 +115,7 @@ def install_launcher(
         VBUILD_LAUNCHER=program("launcher"),
         VBUILD_SCRATCH=str(FOLDER),
         VBUILD_CALLS=str(CALLS),
-        VBUILD_NVCC_SEED="1" if Features.load().nvcc_takes_seed else "",
+        VBUILD_NVCC_SEED="1" if NVCC_TAKES_SEED.exists() else "",
         VBUILD_CCACHE=str(CCACHE),
         VBUILD_ALIASES=" ".join(_aliases()),
         CCACHE_DIR=str(_cache_dir(nonce)),

@@ -166,10 +166,8 @@ def before_build(
         save += f': "${{{PRETEND_VERSION}:=$(<{_VERSION_FILE})}}"; '
     printer = "import json, os; print(json.dumps(dict(os.environ)))"
     failure = 'the manifest\'s "before_build" failed'
-    env, arguments = (
-        {"LC_CTYPE": "C.UTF-8", **env},
-        ("before_build", printer, settings.before_build),
-    )
+    env = {"LC_CTYPE": "C.UTF-8", **env}
+    arguments = "before_build", printer, settings.before_build
     wrap = partial(session.wrap, observing.BEFORE_BUILD) if session else None
     run_shell(f'{save}eval "$2"', failure, env, workspace.tree, *arguments, wrap=wrap, log=log)
     if not dump.exists():

@@ -1,8 +1,8 @@
 """A build from the sources alone: what a wheel, a shell, an sdist and a shard all begin with."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from vbuild.common.protocol.arguments import RunArguments, RunLimits
 from vbuild.common.protocol.settings import CompileSettings
@@ -32,12 +32,10 @@ class FreshBuild:
     """The names of the variables that the project has set or asked for."""
     session: Session | None = None
     """Set this to observe the commands."""
-    broker: Broker | None = None
-    """Set by `prepare_backend`. Compilers take slots only while its context is active."""
 
     @classmethod
-    def in_empty_folder(cls, run: RunArguments) -> "FreshBuild":
-        settings = CompileSettings.load()
+    def in_empty_folder(cls) -> "FreshBuild":
+        settings, run = CompileSettings.load(), RunArguments.from_environment(os.environ)
         for folder in (SCRATCH, compilers.SLOTS):
             folder.mkdir(parents=True, exist_ok=True)
         workspace = Workspace(BUILD_ROOT, repositories.read_checkout())
@@ -55,13 +53,13 @@ class FreshBuild:
         self.env = environment.before_build(self.settings, given, self.workspace, self.session, log)
         self.users_variables |= {name for name in self.env if self.env[name] != given.get(name)}
 
-    def prepare_backend(self, limits: RunLimits) -> tuple[Backend, dict[str, Any]]:
-        """Set up the compilers, and return the backend and its config settings."""
+    def prepare_backend(self, limits: RunLimits) -> tuple[Backend, Broker]:
+        """Set up the compilers. They take slots only while the broker's context is active."""
         settings, workspace, env = self.settings, self.workspace, self.env
         environment.tell_backend(env, settings, workspace)
-        plan, self.broker = compilers.size_build(env, settings, limits)
+        plan, broker = compilers.size_build(env, settings, limits)
         compilers.install_launcher(
             env, settings, self.run.nonce, self.users_variables, workspace.began
         )
         config = environment.config_settings(settings, workspace.work, plan.processes)
-        return Backend(settings, env, limits.id, workspace.tree, self.session), config
+        return Backend(settings, config, env, limits.id, workspace.tree, self.session), broker

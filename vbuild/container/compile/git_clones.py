@@ -59,16 +59,15 @@ def _through_store(command: list[str], identity: list[str], wanted: list[str], c
         _copy(entry, clone)
         os.utime(entry)
         return 0
-    status = subprocess.run(command).returncode
+    if status := subprocess.run(command).returncode:
+        return status
     # A branch may have moved since it was resolved.
     name = wanted[-1].replace("refs/heads/", "refs/remotes/origin/", 1)
     resolve = [command[0], "-C", str(clone), "rev-parse", "-q", "--verify", f"{name}^{{object}}"]
-    if not status and subprocess.run(resolve, capture_output=True).stdout.split() == [
-        wanted[0].encode()
-    ]:
+    if subprocess.run(resolve, capture_output=True).stdout.split() == [wanted[0].encode()]:
         (clone / ENTRY_FILE).write_text(entry.name)
         _store(clone, entry)
-    return status
+    return 0
 
 
 def _update_submodules(command: list[str]) -> int:

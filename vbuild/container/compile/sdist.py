@@ -1,10 +1,9 @@
 """The source archive, and the list of sources that it must hold."""
 
 import json
-import os
 from pathlib import Path
 
-from vbuild.common.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
+from vbuild.common.protocol.arguments import RUN_SECRET, RunLimits
 from vbuild.common.protocol.files import content_id, file_digest
 from vbuild.common.protocol.settings import SOURCES_READ
 from vbuild.container.compile import observing, repositories
@@ -43,11 +42,11 @@ def list_sources_read(session: Session | None, workspace: Workspace) -> None:
 
 
 def make_sdist() -> None:
-    build = FreshBuild.in_empty_folder(RunArguments.from_environment(os.environ))
+    build = FreshBuild.in_empty_folder()
     build.run_before_build()
-    backend, config = build.prepare_backend(RunLimits.from_secret(read_secret(RUN_SECRET)))
+    backend, _ = build.prepare_backend(RunLimits.from_secret(read_secret(RUN_SECRET)))
     if build.settings.backend.startswith("mesonpy"):
         repositories.commit_sources(build.workspace.top)
-    backend.install_requirements(backend.sdist_requires(config))
+    backend.install_requirements("sdist")
     OUT.mkdir(parents=True, exist_ok=True)
-    backend.build_sdist(OUT, config)
+    backend.build_sdist(OUT)

@@ -10,7 +10,7 @@ import time
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from vbuild.common.protocol.arguments import RUN_SECRET, RunArguments, RunLimits
+from vbuild.common.protocol.arguments import RUN_SECRET, RunLimits
 from vbuild.common.protocol.files import only_wheel, remove, walk
 from vbuild.common.protocol.redact import SECRETS
 from vbuild.common.protocol.settings import MOUNT, SHELL_START, CompileSettings
@@ -62,23 +62,21 @@ def enter_shell() -> None:
         remove(path)
         path.symlink_to(_SAVED / path.name)
     BUILD_ROOT.mkdir(exist_ok=True)
-    build = FreshBuild.in_empty_folder(RunArguments.from_environment(os.environ))
+    build = FreshBuild.in_empty_folder()
     # Only warn, because the user may have opened the shell to debug this very failure.
     try:
         build.run_before_build()
     except StepError as error:
         warn(f"{str(error).splitlines()[0]}, so its exports are missing")
     _restore_last_build(build.workspace)
-    backend, config = build.prepare_backend(
-        RunLimits.from_secret((_SAVED / "limits.json").read_text())
-    )
+    backend, _ = build.prepare_backend(RunLimits.from_secret((_SAVED / "limits.json").read_text()))
     try:
         # Hide the output. It is the same in every build, and an error repeats the relevant lines.
         with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
-            backend.install_requirements(backend.requires(config))
+            backend.install_requirements("wheel")
     except StepError as error:
         warn(f"what the backend asks for is not installed: {str(error).splitlines()[0]}")
-    _CONFIG.write_text(json.dumps(config))
+    _CONFIG.write_text(json.dumps(backend.config))
     write_script(BIN / "rebuild", "exec vbuild-step rebuild")
     _write_start(build, given)
     if greets:
@@ -127,6 +125,6 @@ def rebuild() -> None:
     remove(_OUTPUT)
     _OUTPUT.mkdir()
     tree = BUILD_ROOT / "src" / repositories.read_checkout().prefix
-    backend = Backend(CompileSettings.load(), dict(os.environ), "shell", tree, None)
-    backend.build_wheel(_OUTPUT, json.loads(_CONFIG.read_bytes()))
+    settings, config = CompileSettings.load(), json.loads(_CONFIG.read_bytes())
+    Backend(settings, config, dict(os.environ), "shell", tree, None).build_wheel(_OUTPUT)
     print(f"Built {only_wheel(_OUTPUT)}. It is not repaired or checked.")

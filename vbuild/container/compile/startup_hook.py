@@ -85,13 +85,14 @@ def _store_uncompressed(zipfile: Any, folder: str) -> None:
     zipfile.ZipFile.open = open_member
 
 
-def _fix_temporary_names(tempfile: Any) -> None:
+def _fix_temporary_names() -> None:
     """Draw the same names in each build, because backends pass them to commands.
 
     A process that is forked from this one draws random names again.
     """
-    names = tempfile._get_candidate_names()
-    names.rng.seed(0)
+    import tempfile
+
+    tempfile._get_candidate_names().rng.seed(0)  # type: ignore[attr-defined]
 
 
 class _AfterImport:
@@ -121,9 +122,7 @@ def start() -> None:
         general = _VERSION_VARIABLES if is_ours else ()
         _give_version([f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{project}", *general])
     if os.environ.pop("VBUILD_BACKEND", None):
-        import tempfile
-
-        _fix_temporary_names(tempfile)
+        _fix_temporary_names()
     if names := os.environ.get("VBUILD_ASSUMED_GPUS", "").split():
         gpus = [tuple(map(int, name.split("."))) for name in names]
         sys.meta_path.insert(0, _AfterImport("torch", lambda torch: _assume_gpus(torch.cuda, gpus)))

@@ -101,7 +101,7 @@ def _attempt(limits: RunLimits) -> None:
     if run.nonce:
         _empty_caches()
     try:
-        make_wheel(run, limits)
+        make_wheel(limits)
     finally:
         _report_cache()
         compile_times.merge_logs()

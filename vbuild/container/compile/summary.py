@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from vbuild.common.protocol.events import Note
+from vbuild.common.wheelcheck.findings import some
 from vbuild.container.compile import environment, observing
 from vbuild.container.compile.command_line import is_probe
 from vbuild.container.compile.fresh_build import FreshBuild
@@ -50,11 +51,7 @@ def conclude(build: FreshBuild, session: Session) -> None:
 
 def _list_in_log(ran: list[Command], inside: str, changed: set[str]) -> None:
     """Leave out what no record could stand for, such as a probe with a random name."""
-    keyed = (
-        command
-        for command in ran
-        if command.invocation.key and command.seen.obstacle != LEFT_NO_FILE
-    )
+    keyed = (c for c in ran if c.invocation.key and c.seen.obstacle != LEFT_NO_FILE)
     listed = [c for c in keyed if not is_probe(c.invocation.folder, c.invocation.arguments)]
     for command in listed[:_MOST_LISTED]:
         words = " ".join(" ".join(command.invocation.arguments).split())
@@ -77,8 +74,7 @@ def _changes(build: FreshBuild) -> str:
 
 
 def _some(names: Collection[str], verb: str) -> str:
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return f"{', '.join(sorted(names)[:3])}{more} {verb}" if names else ""
+    return f"{some(sorted(names))} {verb}" if names else ""
 
 
 def _count(number: int, noun: str) -> str:

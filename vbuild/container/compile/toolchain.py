@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import shutil
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from vbuild.common.protocol.files import file_digest
@@ -24,20 +23,12 @@ LAYER_ID = HOME / "layer-id"
 # Links that give the folders of every Python version the same path. They must be short, because GCC
 # uses a system header's real path instead if that is shorter.
 ALIASES = Path("/py")
+# This empty file exists if nvcc knows --frandom-seed.
+NVCC_TAKES_SEED = HOME / "nvcc-takes-seed"
 
-_FEATURES = HOME / "features.json"
 # What `check_toolchain` wrote, as the Dockerfile mounts it for `prepare_compilers`.
 _CHECKED = Path("/toolchain")
 _OTHER_IMAGE = 'Name another image in "builder_image".'
-
-
-@dataclass(frozen=True)
-class Features:
-    nvcc_takes_seed: bool
-
-    @classmethod
-    def load(cls) -> "Features":
-        return cls(**json.loads(_FEATURES.read_bytes()))
 
 
 def check_toolchain() -> None:
@@ -54,21 +45,19 @@ def check_toolchain() -> None:
         for name in DRIVER_LIBS:
             if (driver_stubs() / name).exists():
                 shutil.copyfile(driver_stubs() / name, OUT / "stubs" / name)
-    cuda = nvcc() if settings.cuda else None
-    takes_seed = bool(cuda and "--frandom-seed" in (output(cuda, "--help") or ""))
-    features = Features(takes_seed)
+        if "--frandom-seed" in (output(nvcc(), "--help") or ""):
+            (OUT / NVCC_TAKES_SEED.name).touch()
     observer.build_observer(compiler, OUT)
     (OUT / IDENTITY.name).write_text(json.dumps(identity))
-    (OUT / _FEATURES.name).write_text(json.dumps(asdict(features)))
 
 
 def prepare_compilers() -> None:
     settings = ToolchainSettings.load()
-    for path in (IDENTITY, _FEATURES, *(HOME / name for name in observer.FILES)):
+    for path in (IDENTITY, NVCC_TAKES_SEED, *(HOME / name for name in observer.FILES)):
         if (_CHECKED / path.name).exists():
             shutil.copy(_CHECKED / path.name, path)
     if settings.cuda and settings.torch:
-        check_torch_cuda(cuda_release(site_packages(), "torch"), settings.cuda)
+        _check_torch_cuda(cuda_release(site_packages(), "torch"), settings.cuda)
     check_companions(site_packages())
     if settings.cuda:
         _wrap_nvcc()
@@ -79,7 +68,7 @@ def prepare_compilers() -> None:
     LAYER_ID.write_text(os.urandom(8).hex())
 
 
-def check_torch_cuda(of_torch: tuple[str, ...], cuda: str) -> None:
+def _check_torch_cuda(of_torch: tuple[str, ...], cuda: str) -> None:
     if of_torch[:1] != (cuda.split(".")[0],):
         built_for = f"CUDA {'.'.join(of_torch)}" if of_torch else "CPUs only"
         raise StepError(

@@ -6,13 +6,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from vbuild.common.protocol.arguments import RunArguments, RunLimits
+from vbuild.common.protocol.arguments import RunLimits
 from vbuild.common.protocol.events import WheelRejected
 from vbuild.common.protocol.files import remove
 from vbuild.common.protocol.settings import FINDINGS_FILE, RepairSettings
 from vbuild.common.wheelcheck import WheelError, archive
 from vbuild.common.wheelcheck.findings import Finding
-from vbuild.common.wheelcheck.repair import repair_wheel
 from vbuild.common.wheelcheck.results import Results
 from vbuild.container.arguments import gpu_archs
 from vbuild.container.compile import compile_times, compilers, downloads, observing, slots, summary
@@ -23,7 +22,7 @@ from vbuild.container.compile.fresh_build import FreshBuild, RestartError
 from vbuild.container.compile.observing import notes
 from vbuild.container.compile.sdist import list_sources_read
 from vbuild.container.paths import BUILD_ROOT, BUILT, OUT
-from vbuild.container.repair import build_facts
+from vbuild.container.repair import repair_wheel
 from vbuild.container.replay.session import Session
 from vbuild.container.reporting import StepError, send, warn
 
@@ -31,13 +30,12 @@ from vbuild.container.reporting import StepError, send, warn
 MUST_NOT_OBSERVE = BUILD_ROOT / "must-not-observe"
 
 
-def make_wheel(run: RunArguments, limits: RunLimits) -> None:
+def make_wheel(limits: RunLimits) -> None:
     """Leave the repaired wheel in OUT, with its requirements and what was found about it."""
-    build = FreshBuild.in_empty_folder(run)
+    build = FreshBuild.in_empty_folder()
     built, calls = _compile(build, limits)
-    findings: list[Finding] = []
     try:
-        wheel = _repair(build, calls, built, findings)
+        wheel, findings = _repair(build, calls, built)
     except WheelError:
         shutil.move(built, log_of(limits.id).parent)
         send(WheelRejected())
@@ -59,14 +57,13 @@ def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:
         session = build.session = _session(build, services)
         try:
             build.run_before_build(log_of(limits.id))
-            backend, config = build.prepare_backend(limits)
-            assert build.broker
-            services.enter_context(build.broker)
+            backend, broker = build.prepare_backend(limits)
+            services.enter_context(broker)
             if not build.run.nonce:
                 build.env[slots.TIMES_VARIABLE] = str(compile_times.log_of("own"))
-            backend.install_requirements(backend.requires(config))
+            backend.install_requirements("wheel")
             with calls.watching():
-                wheel = backend.build_wheel(BUILT, config)
+                wheel = backend.build_wheel(BUILT)
         except StepError as error:
             if session and session.tally.blind_spots:
                 MUST_NOT_OBSERVE.touch()
@@ -98,7 +95,7 @@ def _session(build: FreshBuild, services: ExitStack) -> Session | None:
     return services.enter_context(observing.open_session(build.workspace, replays=replays))
 
 
-def _repair(build: FreshBuild, calls: Calls, built: Path, findings: list[Finding]) -> Path:
+def _repair(build: FreshBuild, calls: Calls, built: Path) -> tuple[Path, list[Finding]]:
     """This runs beside the build folder, because that may hold the libraries to bundle."""
     settings = RepairSettings.load()
     if calls.has_compiled:
@@ -107,8 +104,7 @@ def _repair(build: FreshBuild, calls: Calls, built: Path, findings: list[Finding
         settings = replace(settings, labels_pure_wheel=True)
     results = Results(BUILD_ROOT / "repair")
     linked = [*sorted(calls.link_folders), *build.env.get("LIBRARY_PATH", "").split(":")]
-    facts = replace(build_facts(build.env), link_folders=linked, results=results)
     OUT.mkdir(parents=True, exist_ok=True)
-    wheel = repair_wheel(built, OUT, settings, facts, findings.append)
+    wheel, findings = repair_wheel(built, settings, build.env, linked, results)
     results.drop_unused()
-    return wheel
+    return wheel, findings

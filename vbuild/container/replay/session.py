@@ -26,9 +26,7 @@ from vbuild.container.replay.commands import Command, Running
 from vbuild.container.replay.files import Files
 from vbuild.container.replay.following import Follower, Listener
 from vbuild.container.replay.footprint import Footprint
-from vbuild.container.replay.invocation import (
-    read_invocation,
-)
+from vbuild.container.replay.invocation import read_invocation
 from vbuild.container.replay.printing import Capture, write_all
 from vbuild.container.replay.record import Record
 from vbuild.container.replay.recording import make_record
@@ -184,9 +182,9 @@ class Session:
             self._running.remove(command)
 
     def _find_record(self, command: Command, key: str) -> tuple[Record, dict[str, Content]] | None:
-        store = self.store
-        for name, record in store.records_of(key) if store else ():
-            assert store
+        if not (store := self.store):
+            return None
+        for name, record in store.records_of(key):
             if not self._running.reserve(command, record):
                 continue
             difference = record.first_difference(

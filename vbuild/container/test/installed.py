@@ -119,7 +119,14 @@ class InstalledWheel:
             yield from found
             if any(not f.is_risk and f.check not in self._settings.allow for f in found):
                 break
-        yield from self._toolkit_findings()
+        if self._from_toolkit:
+            yield Finding(
+                "cuda-libs",
+                f"it takes {some(list(self._from_toolkit))} from the builder's CUDA toolkit",
+                "The wheel can require only a library that it links to, and that NVIDIA has on "
+                'PyPI. Load it from its package, or name it in "wheel.external_libs". If users '
+                'install a toolkit, set "wheel": {"cuda_libs": "system"}.',
+            )
 
     def _check_copies(self) -> Iterator[Finding]:
         for ours, theirs in self._origins.second_copies():
@@ -254,20 +261,15 @@ class InstalledWheel:
         libraries: list[str] = []
         with ExitStack() as restore:
             while True:
-                more = origins.foreign_libraries(seen.libraries, seen.program, seen.home)
-                # A package's libraries are hidden with the package, and temporary ones are already
-                # gone.
-                new = [
-                    m
-                    for m in origins.foreign_modules(self._installed_modules(seen))
-                    if m not in modules
-                ]
+                foreign = origins.foreign_modules(self._installed_modules(seen))
+                new = [name for name in foreign if name not in modules]
                 modules += new
+                # A package's libraries are hidden with it, and temporary ones are already gone.
                 inside = tuple(f"{self._site}/{top}{end}" for top in modules for end in "/.")
                 paths = [
-                    Path(p)
-                    for p in more
-                    if not p.startswith(inside) and _is_installed(p, self._started)
+                    Path(path)
+                    for path in origins.foreign_libraries(seen.libraries, seen.program, seen.home)
+                    if not path.startswith(inside) and _is_installed(path, self._started)
                 ]
                 if not (new or paths):
                     return [*modules, *libraries], []
@@ -295,16 +297,6 @@ class InstalledWheel:
                 and _is_installed(file, self._started)
             )
         }
-
-    def _toolkit_findings(self) -> Iterator[Finding]:
-        if self._from_toolkit:
-            yield Finding(
-                "cuda-libs",
-                f"it takes {some(list(self._from_toolkit))} from the builder's CUDA toolkit",
-                "The wheel can require only a library that it links to, and that NVIDIA has on "
-                'PyPI. Load it from its package, or name it in "wheel.external_libs". If users '
-                'install a toolkit, set "wheel": {"cuda_libs": "system"}.',
-            )
 
 
 def _is_installed(path: str, before: float) -> bool:

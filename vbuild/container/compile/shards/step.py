@@ -10,7 +10,6 @@ work twice in one container.
 """
 
 import json
-import os
 import shutil
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
@@ -18,7 +17,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from vbuild.common.protocol import exports
-from vbuild.common.protocol.arguments import RunArguments, RunLimits, Shard
+from vbuild.common.protocol.arguments import RunLimits, Shard
 from vbuild.common.protocol.events import Note
 from vbuild.common.protocol.files import walk
 from vbuild.container.compile import compile_times, compilers, observing, slots
@@ -95,7 +94,7 @@ def compile_share(shard: Shard, limits: RunLimits) -> None:
 def _survey(
     shard: Shard, limits: RunLimits, real: Collection[str], stack: ExitStack
 ) -> tuple[Backend, StepError | None]:
-    build = FreshBuild.in_empty_folder(RunArguments.from_environment(os.environ))
+    build = FreshBuild.in_empty_folder()
     if why := observing.why_unavailable():
         raise StepError(
             f"a shard can store no object here, because {why}\nRun it on a native builder."
@@ -103,16 +102,15 @@ def _survey(
     build.run_before_build()
     placeholders.prepare(shutil.which("gcc") or shutil.which("cc") or "clang", real)
     build.session = stack.enter_context(observing.open_session(build.workspace, replays=False))
-    backend, config = build.prepare_backend(limits)
-    assert build.broker
-    stack.enter_context(build.broker)
+    backend, broker = build.prepare_backend(limits)
+    stack.enter_context(broker)
     build.env[slots.TIMES_VARIABLE] = str(compile_times.log_of(f"shard-{shard.number}"))
     build.env[slots.SHARD_VARIABLE] = "1"
-    backend.install_requirements(backend.requires(config))
+    backend.install_requirements("wheel")
     build.env[placeholders.VARIABLE] = "1"
     try:
         BUILT.mkdir(exist_ok=True)
-        backend.build_wheel(BUILT, config)
+        backend.build_wheel(BUILT)
     except StepError as error:
         return backend, error
     return backend, None
