@@ -10,4 +10,8 @@ from vbuild.core.render.settings import target_settings
 def first_target(project):
     manifest = load_manifest(project.root)
     target, read = all_targets(manifest)[0], read_project(manifest)
-    return target, Arguments(manifest, read).of(target, target.plain_image), target_settings(manifest, read, target)
+    return (
+        target,
+        Arguments(manifest, read).of(target, target.plain_image),
+        target_settings(manifest, read, target),
+    )

@@ -15,7 +15,7 @@ from vbuild.container.compile import downloads, repositories
 from vbuild.container.compile.workspace import Workspace
 from vbuild.core.project import checkout as host
 from vbuild.core.project.context import read_context
-from vbuild.core.project.packs import write_packs
+from vbuild.core.project.source_archives import write_packs
 
 QUESTIONS = """
 git rev-parse HEAD --abbrev-ref HEAD --show-prefix --is-shallow-repository --is-inside-work-tree

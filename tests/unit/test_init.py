@@ -65,6 +65,13 @@ def test_init_writes_a_torch_that_the_project_allows(
     assert manifest["wheel"]["pin_torch"]
 
 
+@pytest.mark.parametrize("hashes", [" --hash=sha256:00", " \\\n    --hash=sha256:00"])
+def test_init_reads_a_pin_of_torch_that_has_hashes(hashes, on_torch, vbuild):
+    setup = "from torch.utils import cpp_extension\nopen('requirements.txt')\n"
+    on_torch.write({"setup.py": setup, "requirements.txt": f"torch==2.8.0{hashes}\n"})
+    assert init(on_torch, vbuild)[0]["cuda"]["12.9"]["torch"] == "2.8.0"
+
+
 def test_init_refuses_where_the_project_allows_no_torch(on_torch, vbuild):
     on_torch.pyproject(["torch>2.9"], "setuptools.build_meta", "dependencies = ['torch<2.8']")
     (on_torch / "versions.json").unlink()

@@ -101,7 +101,7 @@ def test_each_part_keeps_to_its_layer():
         ("vbuild.core.plan", "from vbuild.commands.lint import run"),
         ("vbuild.core.plan", "def late():\n    import vbuild.container.paths"),
         ("vbuild.core.plan", "import_module('vbuild.container.paths')"),
-        ("vbuild.common.wheelcheck.repair", "from vbuild.container.paths import BIN"),
+        ("vbuild.common.wheelcheck.checks", "from vbuild.container.paths import BIN"),
         ("vbuild.container.test", "from vbuild.core.errors import BuildError"),
         ("vbuild.common.protocol.files", "import packaging"),
         ("vbuild.commands.doctor", "import subprocess"),

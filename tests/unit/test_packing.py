@@ -13,7 +13,7 @@ from vbuild.common.wheelcheck.results import SMALLEST, Results
 from vbuild.container import sources
 from vbuild.container.compile import startup_hook
 from vbuild.core.project.context import Context
-from vbuild.core.project.packs import write_packs
+from vbuild.core.project.source_archives import write_packs
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from vbuild.common.protocol.files import walk
 from vbuild.core.errors import InputError
 from vbuild.core.jobs.rendered.staging import stage_named_files
 from vbuild.core.project.context import read_context
-from vbuild.core.project.packs import write_packs
+from vbuild.core.project.source_archives import write_packs
 
 
 def packed(project, tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from itertools import takewhile
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,7 +42,8 @@ def warn(text: str) -> None:
 
 
 def debugging() -> bool:
-    return "--debug" in sys.argv
+    # What follows `--` is the command of `vbuild shell`.
+    return "--debug" in takewhile(lambda word: word != "--", sys.argv)
 
 
 def print_json(**content: Any) -> None:

@@ -33,7 +33,7 @@ def command(builder: tuple[str, ...], manifest: Path | None, as_json: bool) -> N
         for note in notes:
             common.say("debug", note)
     if as_json:
-        common.print_json(diagnoses=[diagnosis._asdict() for diagnosis in diagnoses])
+        common.print_json(findings=[diagnosis._asdict() for diagnosis in diagnoses])
     else:
         click.echo("\n".join(map(str, diagnoses)))
     sys.exit(code)

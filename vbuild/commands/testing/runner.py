@@ -17,7 +17,7 @@ from vbuild.common.wheelcheck import WheelError
 from vbuild.common.wheelcheck.contents import Contents, unpack
 from vbuild.core.errors import BuildError, EngineError, VbuildError
 from vbuild.core.jobs.run import Run
-from vbuild.core.manifest.values import cpu_arch
+from vbuild.core.manifest.merging import arch_named_by
 from vbuild.core.plan import Target
 from vbuild.core.text import shown
 
@@ -45,7 +45,7 @@ class Outcome:
 
 def for_this_machine(targets: Sequence[Target], *, named: bool) -> list[Target]:
     """Keep the targets for this CPU architecture. Raise if the user `named` any others."""
-    here = cpu_arch(platform.machine())
+    here = arch_named_by(platform.machine()) or platform.machine()
     own = [target for target in targets if target.arch == here]
     if not own or (named and len(own) < len(targets)):
         other = next(target for target in targets if target.arch != here)

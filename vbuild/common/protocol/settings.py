@@ -105,7 +105,6 @@ class CompileSettings(StepSettings):
     job_memory_gb: float
     nvcc_threads: int
     cuda: str | None
-    rust: bool
     assume_gpu: bool
     warn_of_ignored_gpus: bool
     other_packages: list[str]

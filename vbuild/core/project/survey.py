@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from vbuild.common import dependencies
 from vbuild.core.errors import InputError
 from vbuild.core.project import Package, as_list, read_package
 from vbuild.core.project.context import read_context
@@ -127,10 +127,7 @@ def _torch_requirements(package: Package) -> list[Requirement]:
     for name in names:
         if (path := package.folder / str(name)).is_file():
             lines += [line.partition(" #")[0] for line in read_text(path, limit_mb=4).splitlines()]
-    requirements = []
-    for line in lines:
-        with suppress(InvalidRequirement):
-            requirements.append(Requirement(line))
+    requirements = filter(None, (dependencies.parse(line.removesuffix("\\")) for line in lines))
     return [wanted for wanted in requirements if wanted.name.lower() == "torch"]
 
 

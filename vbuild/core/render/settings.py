@@ -148,7 +148,6 @@ def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSet
         job_memory_gb=settings.job_memory_gb,
         nvcc_threads=settings.nvcc_threads if target.variant.cuda else 1,
         cuda=target.cuda_version,
-        rust=uses_rust(project, target.variant),
         assume_gpu=settings.assume_gpu and bool(target.variant.cuda),
         warn_of_ignored_gpus=bool(target.variant.cuda)
         and settings.wheel.device_code == "all"

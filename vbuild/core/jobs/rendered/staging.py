@@ -16,7 +16,7 @@ from vbuild.core.host import state
 from vbuild.core.host.flock import LockFile
 from vbuild.core.project.checkout import write_checkout
 from vbuild.core.project.context import Context, is_private
-from vbuild.core.project.packs import write_packs
+from vbuild.core.project.source_archives import write_packs
 from vbuild.core.text import shown
 
 
