@@ -181,7 +181,9 @@ def test_plain_docker_takes_vbuild_from_ci_install_and_refuses_another_release(t
 
     with pypi.serve(served) as host:
         assert not built_with(f"http://{host}/vbuild/vbuild-1-py3-none-any.whl", "wheel").returncode
-        other = built_with(f"http://{host}/vbuild/vbuild-2-py3-none-any.whl")
+        other = built_with(address := f"http://{host}/vbuild/vbuild-2-py3-none-any.whl")
+        pypi.write_wheel(served / "vbuild", "vbuild", "2", program_files())
+        assert not built_with(address).returncode, "the wrong download must not stay cached"
     said = r"(?m)^#\d+ [\d.]+ What ci.install names is not of the vbuild that rendered this file"
     assert other.returncode and re.search(said, other.stderr)
     assert not built_with("tools/vbuild-1-py3-none-any.whl").returncode

@@ -234,6 +234,7 @@ def test_init_and_render_add_few_files_and_the_dockerfile_shows_its_commands(
     text = (project / "docker/Dockerfile").read_text()
     assert len(set(re.findall(r"VBUILD_\w+", text))) <= 20
     assert all(words in text for words in ("uv venv", "uv pip install", "/opt/python/cp"))
+    assert text.count("\n") <= 200 and len(parse(text).stages) <= 14 and "runtime" not in text
     vbuild("lint")
 
 
@@ -365,11 +366,22 @@ def test_the_runtime_stages_are_only_for_a_manifest_with_an_image(project, vbuil
     assert rendered() == (True, True)
 
 
-@pytest.mark.parametrize("install", [None, "/elsewhere/vbuild", "git+ssh://git@example.com/vbuild"])
+@pytest.mark.parametrize(
+    "install",
+    [
+        None,
+        "/elsewhere/vbuild",
+        "dist/vbuild-1-py3-none-any.whl",
+        "git+ssh://git@example.com/vbuild",
+        "git+https://me:hunter22@example.com/vbuild",
+        "https://example.com/vbuild.zip?token=hunter22",
+    ],
+)
 def test_the_programs_are_an_archive_only_if_no_builder_can_fetch_them(install, project, vbuild):
     archive = project / "docker/vbuild-programs.tar.gz"
-    project.configure(ci={"install": install})
-    vbuild("render")
+    project.configure(ci={"install": install}).write({"dist/vbuild-1-py3-none-any.whl": ""})
+    assert ('cannot fetch "ci.install"' in vbuild("render").err) == bool(install)
+    assert "hunter22" not in (project / "docker/Dockerfile").read_text()
     archive.write_bytes(gzip.compress(gzip.decompress(archive.read_bytes()), 1))
     vbuild("render", "--check")
     archive.write_bytes(b"damaged")

@@ -14,8 +14,12 @@ _MATRIX = Path("/targets.json")
 
 
 def select_settings() -> None:
-    document, env = json.loads(_MATRIX.read_bytes()), os.environ
-    targets = load_matrix(document)
+    env = os.environ
+    try:
+        document = json.loads(_MATRIX.read_bytes())
+        targets = load_matrix(document)
+    except (ValueError, KeyError, TypeError) as error:
+        raise StepError(f"targets.json cannot be read: {error}\nRun `vbuild render`.") from error
     variant, _, arch = env["VBUILD_FAMILY"].rpartition("-")
     python = env["PYTHON_VERSION"].replace(".", "")
     name = f"{env.get('VBUILD_PACKAGE', '')}{variant}-cp{python}-{arch}"

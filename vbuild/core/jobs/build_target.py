@@ -28,9 +28,9 @@ def build_target(job: Job) -> None:
         if shared:
             folder = wheel.as_context(shared, job.new_folder("shared"))
             request = request.with_contexts({REPAIRED_STAGE: folder})
-        wheel.solve(job, request)
+        wheel.run_dockerfile(job, request)
 
-        checked = shared or only_wheel(job.folder / "wheel")
+        checked = shared or only_wheel(job.requests.checked_folder(job.target))
         wheel.show_warnings(job)
         check_version(version_of(checked.name), job.run.options.release_tag)
         publish_when_ready(job, checked)
@@ -69,7 +69,7 @@ def _compile(job: Job) -> None:
         request = replace(job.request(), stage=REPAIRED_STAGE, output=to_folder(folder))
         lines = job.requests.settings[job.target.name].install.build_requires
         request = other_packages.with_wheels(job, request, lines)
-        wheel.solve(job, request)
+        wheel.run_dockerfile(job, request)
         job.repaired_wheel = only_wheel(folder)
         _export_caches(job, request, has_compiled=True)
 
@@ -83,7 +83,7 @@ def _check(job: Job) -> None:
             check_version(version_of(job.repaired_wheel.name), job.run.options.release_tag)
         request = job.request().with_contexts({REPAIRED_STAGE: job.repaired_wheel.parent})
         lines = [job.package, *job.requests.settings[job.target.name].install.test_requires]
-        wheel.solve(job, other_packages.with_wheels(job, request, lines))
+        wheel.run_dockerfile(job, other_packages.with_wheels(job, request, lines))
         wheel.show_warnings(job)
         job.has_passed = True
 
@@ -114,7 +114,7 @@ def _export_caches(job: Job, request: Request, *, has_compiled: bool) -> None:
 
 def _make_images(job: Job) -> None:
     """Build the images from the wheel file that was checked, so nothing is compiled again."""
-    checked = job.folder / "wheel"
+    checked = job.requests.checked_folder(job.target)
     for image in job.run.images_of(job.target):
         request = replace(job.requests.request(job.target, image), stage="runtime")
         request = request.with_contexts({REPAIRED_STAGE: checked, "wheel": checked})

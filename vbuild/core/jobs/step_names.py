@@ -16,7 +16,6 @@ class StepWords(NamedTuple):
 
 # A `vbuild-step` is not listed, because it reports for itself.
 STEP_WORDS = {
-    "release": StepWords("fetch vbuild", _NETWORK),
     "programs": StepWords("unpack vbuild's programs"),
     "libraries": StepWords("install auditwheel and its libraries", _NETWORK),
     "tools": StepWords("install uv and patchelf", _NETWORK),

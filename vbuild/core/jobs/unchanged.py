@@ -14,6 +14,7 @@ from vbuild.common.protocol.settings import WARNINGS_FILE
 from vbuild.core.host import state
 from vbuild.core.jobs.rendered.requests import Requests
 from vbuild.core.jobs.run import Run
+from vbuild.core.plan import Target
 from vbuild.core.report.choice import choose_display
 from vbuild.core.report.results import TargetResult
 from vbuild.core.report.rows import Row
@@ -35,6 +36,7 @@ class LastRun:
 
     def __init__(self, run: Run, requests: Requests) -> None:
         self._run, self._names = run, [target.name for target in run.targets]
+        self._requests = requests
         self._file = state.folder("history") / state.key("wheels", run.out_dir, self._names)
         # These options change only how a build is scheduled or shown.
         options = replace(run.options, jobs=None, max_builds=0, lock_timeout=None, progress="")
@@ -76,15 +78,15 @@ class LastRun:
                 "wheel": str(result.wheels[0]),
                 "sha256": result.sha256,
                 "log": str(result.log),
-                "warnings": self._warnings_of(result.name),
+                "warnings": self._warnings_of(target),
             }
-            for result in results
+            for result, target in zip(results, self._run.targets, strict=True)
         ]
         write_atomically(
             self._file, json.dumps({"inputs": self._inputs, "targets": targets}).encode()
         )
 
-    def _warnings_of(self, name: str) -> list[str]:
-        texts = json.loads((self._run.work / name / "wheel" / WARNINGS_FILE).read_bytes())
+    def _warnings_of(self, target: Target) -> list[str]:
+        texts = json.loads((self._requests.checked_folder(target) / WARNINGS_FILE).read_bytes())
         described = (StepWarning(self._run.access.redact(text)).describe() for text in texts)
         return [printable(line) for text in described for line in text.split("\n")]

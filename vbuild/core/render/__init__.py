@@ -36,6 +36,12 @@ def render_files(
     files[folder / layout.TARGETS_FILE] = render_targets(manifest, project, targets)
     if (release := find_release(manifest, project)).is_archive:
         files[release.path] = programs_archive()
+        if manifest.document.ci.install:
+            warn(
+                f'a builder cannot fetch "ci.install", so it gets {shown(release.path)}\n'
+                "  It can fetch an https URL without a login, or a wheel or a checkout of vbuild "
+                "among the project's sources."
+            )
     return files
 
 

@@ -64,9 +64,7 @@ def configs(manifest: Manifest, project: Project) -> dict[Config, int]:
 
 def has_images(manifest: Manifest) -> bool:
     """Whether the manifest mentions an image. `vbuild build --image` needs no such key."""
-    return any(
-        {"image", "images", "runtime_image"}.intersection(key) for key in manifest.source.spans
-    )
+    return any("image" in key or "images" in key for key in manifest.source.spans)
 
 
 def env_arguments(target: Target, image: Image, commit: str) -> dict[str, str]:

@@ -85,6 +85,12 @@ def docker_context(manifest: Manifest, project: Project) -> Path:
     return Path(os.path.commonpath([project.context, folder(manifest)]))
 
 
+def is_sent_to_docker(path: Path, manifest: Manifest, project: Project) -> bool:
+    context = docker_context(manifest, project)
+    ignored = (context / pattern for pattern in ignore_patterns(manifest, project))
+    return path.is_relative_to(context) and not any(map(path.is_relative_to, ignored))
+
+
 def ignore_patterns(manifest: Manifest, project: Project) -> list[str]:
     inner = os.path.relpath(project.context, docker_context(manifest, project))
     tops = dict.fromkeys(

@@ -14,7 +14,8 @@ from vbuild.core.project import Project
 from vbuild.core.render import layout
 
 # A builder can fetch these. It has no SSH keys, and none of this machine's files or variables.
-_ADDRESS = re.compile(r"(vbuild *@ *)?(git\+)?(https?|git)://[^\s$]+")
+# A login or a query may hold a token, which BuildKit would print.
+_ADDRESS = re.compile(r"(vbuild *@ *)?(git\+)?(https?|git)://[^\s$@?/]+/[^\s$?]+")
 
 
 class Release(NamedTuple):
@@ -34,7 +35,7 @@ def find_release(manifest: Manifest, project: Project) -> Release:
     if source:
         path = manifest.resolve(source)
         path = path if re.fullmatch(r"[\w.+-]+\.whl", path.name) else path / "vbuild"
-        if path.exists() and path.is_relative_to(layout.docker_context(manifest, project)):
+        if path.exists() and layout.is_sent_to_docker(path, manifest, project):
             return Release(path=path)
     return Release(path=layout.folder(manifest) / PROGRAMS_FILE)
 

@@ -192,7 +192,7 @@ class Requests:
             self._named_files,
             target.platform,
             stage=layout.CHECKED_STAGE,
-            output=to_folder(run.work / target.name / "wheel"),
+            output=to_folder(self.checked_folder(target)),
             arguments=hidden,
             contexts={
                 layout.RELEASE_STAGE: self.release,
@@ -203,6 +203,10 @@ class Requests:
             secrets={**run.access.secrets, **urls},
             flags=run.flags,
         )
+
+    def checked_folder(self, target: Target) -> Path:
+        """Where `request` puts the checked wheel, with its requirements and its warnings."""
+        return self.run.work / target.name / "wheel"
 
     def urls(self, target: Target) -> dict[str, str]:
         given = self._arguments_of(target)

@@ -50,7 +50,7 @@ def as_context(wheel: Path, folder: Path) -> Path:
     return folder
 
 
-def solve(job: Job, request: Request) -> None:
+def run_dockerfile(job: Job, request: Request) -> None:
     """Run the build. If it fails, save what it has compiled, and say where to look."""
     run, settings = job.run, job.requests.settings[job.target.name]
     key = job.builder.identity, run.project.name, job.target.name
@@ -73,7 +73,8 @@ def solve(job: Job, request: Request) -> None:
 
 def show_warnings(job: Job) -> None:
     """Show the warnings from the wheel's checks, once they have passed."""
-    for text in json.loads((job.folder / "wheel" / WARNINGS_FILE).read_bytes()):
+    file = job.requests.checked_folder(job.target) / WARNINGS_FILE
+    for text in json.loads(file.read_bytes()):
         job.warn(text)
 
 
