@@ -65,7 +65,21 @@ def prepare_compilers() -> None:
     for alias, name in (("h", "include"), ("s", "platlib")):
         path_name = output(PYTHON, "-c", f"import sysconfig; print(sysconfig.get_path({name!r}))")
         (ALIASES / alias).symlink_to(path_name or "")
+    _unlist_cmakes_data()
     LAYER_ID.write_text(os.urandom(8).hex())
+
+
+def _unlist_cmakes_data() -> None:
+    """Shorten the RECORD of PyPI's cmake. Its files stay where they are.
+
+    Each `import cmake`, and so each `cmake` command, looks at every listed file to find its
+    program. With over 4,000 of them, that takes half a second under the observer.
+    """
+    for record in site_packages().glob("cmake-*.dist-info/RECORD"):
+        rows = record.read_text("utf-8").splitlines(keepends=True)
+        record.write_text(
+            "".join(r for r in rows if not r.startswith("cmake/data/share/")), "utf-8"
+        )
 
 
 def _check_torch_cuda(of_torch: tuple[str, ...], cuda: str) -> None:
