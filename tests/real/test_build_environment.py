@@ -48,9 +48,9 @@ def test_an_extra_index_comes_first_and_the_projects_own_tool_wins(tmp_path):
         project.configure(build_requires=["six", "ninja==1.11.1.4"], before_build=listing)
         seen = member(build(project, f"--extra-index-url=http://{host}").wheel, "seen.py")
         assert {"six==0.1", "ninja==1.11.1.4"} < {*seen.split()}
-        # This index lacks uv, which is the first thing that a build installs.
+        # This index lacks auditwheel, which is the first thing that a build installs.
         error = build(project, f"--index-url=http://{host}", code=1).target["error"]
-    assert "No matching distribution found for uv" in error
+    assert "No matching distribution found for auditwheel" in error
 
 
 def test_known_hosts_and_a_ca_bundle_reach_the_builds_tools(tmp_path):
