@@ -354,4 +354,3 @@ def test_a_build_that_cannot_be_observed_replays_nothing_and_stores_no_object(tm
         done = build(project.set_value(value))
         assert "used ptrace" in done.err and "the build cannot be observed" in done.err
         assert value_of(done.wheel) == value and not done.target["cache_hits"]
-    assert "the source archive cannot be checked" in build(project, "--sdist", code=1).err

@@ -10,7 +10,7 @@ import pytest
 
 from tests import rig
 from tests.support import projects
-from tests.support.running import VBUILD, build, value_of, vbuild
+from tests.support.running import VBUILD, build, vbuild
 
 IN_THE_SHELL = """
 test "$FROM_BEFORE_BUILD $(cat /run/secrets/token) $PWD" = "yes hunter22 /build/src"
@@ -65,25 +65,47 @@ def test_an_engine_that_cannot_give_the_gpu_is_no_pass(tmp_path):
     assert "NVIDIA Container Toolkit" in vbuild(project, "test", env=env, code=3).err
 
 
-def test_an_sdist_must_hold_what_the_build_read(tmp_path):
-    project = projects.setuptools(tmp_path / "project").write({"notes.txt": "unread"})
-    failed = build(project, "--sdist", code=1)
-    assert "lacks files that the build read:\n  csrc/value.h\n" in failed.target["error"]
+def test_an_sdist_passes_once_the_wheel_builds_from_it(tmp_path):
+    project = projects.setuptools(tmp_path)
+    error = build(project, "--sdist", code=1).target["error"]
+    assert "does not build from" in error and "value.h" in error and "MANIFEST.in" in error
     assert not list((project / "dist").glob("*.tar.gz"))
     done = build(project.write({"MANIFEST.in": "include csrc/*.h"}), "--sdist")
     with tarfile.open(json.loads(done.out)["sdist"]) as archive:
-        archive.extractall(tmp_path / "unpacked", filter="data")
-    (unpacked,) = (tmp_path / "unpacked").iterdir()
-    (unpacked / "versions.json").write_text(json.dumps(projects.CPU))
-    assert value_of(build(unpacked).wheel) == 1
+        assert f"{project.name}-1.0/csrc/value.h" in archive.getnames()
+
+
+_ASKS_GIT = """\
+import subprocess
+said = subprocess.run(["git", "describe", "--tags"], capture_output=True, text=True).stdout
+"""
 
 
 @pytest.mark.slow
-def test_an_sdist_needs_what_before_build_wrote_and_not_what_it_read(tmp_path):
+def test_an_sdist_that_builds_another_version_without_git_fails(tmp_path):
+    project = projects.setuptools(tmp_path).write({"MANIFEST.in": "include csrc/*.h"})
+    setup = projects.SETUP_PY.replace("setup(", "setup(version=said.strip() or '0.1', ")
+    project.replace("pyproject.toml", "version = '1.0'", "dynamic = ['version']")
+    project.write({"setup.py": _ASKS_GIT + setup}).commit().git("tag", "2.5")
+    error = build(project, "--sdist", code=1).target["error"]
+    assert "builds version 0.1+cpu, and the checkout 2.5+cpu" in error
+
+
+@pytest.mark.slow
+def test_an_sdist_may_hold_a_linked_file_under_the_links_name(tmp_path):
+    project = projects.cmake(tmp_path / "python")
+    (project / "csrc/value.h").rename(tmp_path / "value.h")
+    (project / "csrc/value.h").symlink_to("../../value.h")
+    top = projects.Project(tmp_path).configure(package_dir="python").commit()
+    assert json.loads(build(top, "--sdist").out)["sdist"]
+
+
+@pytest.mark.slow
+def test_an_sdist_needs_what_before_build_wrote(tmp_path):
     project = projects.setuptools(tmp_path).configure(before_build="cp value.in csrc/value.h")
     (project / "csrc/value.h").rename(project / "value.in")
-    error = build(project, "--sdist", code=1).target["error"]
-    assert "csrc/value.h" in error and "value.in" not in error
+    assert "value.h" in build(project, "--sdist", code=1).target["error"]
+    build(project.write({"MANIFEST.in": "include csrc/*.h"}), "--sdist")
 
 
 @pytest.mark.slow

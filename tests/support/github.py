@@ -1,23 +1,17 @@
-"""Run a workflow's shell steps in order, as GitHub would. Its few actions are done by hand."""
+"""Run a workflow's shell steps in order, as GitHub would, with stand-ins for its few actions."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
+import sys
 from graphlib import TopologicalSorter
+from pathlib import Path
 
 import yaml
 
-# Keeps a release's assets in a folder that a test can serve.
-GH = """#!/bin/bash
-folder="$STORE/www/$GH_REPO/releases/download/$3"
-case "$2" in
-    view) [ -d "$folder" ] && ls "$folder" ;;
-    create) mkdir -p "$folder" ;;
-    upload) cp -n "$4" "$folder/" ;;
-    download) cat "$folder/$5" ;;
-esac
-"""
+FROM_BRANCH = {"build_type": "legacy", "source": {"branch": "gh-pages", "path": "/"}}
 
 
 def evaluate(expression, context):
@@ -40,90 +34,121 @@ def expand(text, context):
     return re.sub(r"\$\{\{ (.*?) \}\}", replace, str(text))
 
 
-class Runner:
-    def __init__(self, origin, store, server):
-        """`origin` is a bare repository. `server` serves the folder `www` in `store`."""
-        self.origin, self.store, self.server = origin, store, server
-        self.to_pypi, self.variables = [], {}
-        (store / "bin").mkdir()
-        (store / "bin/gh").write_text(GH)
-        (store / "bin/gh").chmod(0o755)
+def make_repository(store, origin="", **settings):
+    """Return the variables with which `gh` is the stand-in, for the repository us/project."""
+    state = {"origin": str(origin), "private": False, "pages": FROM_BRANCH, **settings}
+    (store / "bin").mkdir(parents=True, exist_ok=True)
+    (store / "github.json").write_text(json.dumps(state))
+    program = Path(__file__).with_name("gh.py")
+    (store / "bin/gh").write_text(f'#!/bin/sh\nexec "{sys.executable}" -IS "{program}" "$@"\n')
+    (store / "bin/gh").chmod(0o755)
+    return {"STORE": str(store), "PATH": f"{store / 'bin'}:{os.environ['PATH']}"}
 
-    def run(self, workflow, event, ref_type, ref):
-        """Returns the output of each job that ran."""
-        jobs, logs = yaml.safe_load(workflow.read_text())["jobs"], {}
-        self._folder = self.store / f"run-{os.urandom(3).hex()}"
-        context = {
+
+class JobError(Exception):
+    pass
+
+
+class Runner:
+    def __init__(self, workflow, origin, store, server, warehouse):
+        """`origin` is a bare repository. `server` serves the folder `www` in `store`."""
+        self.jobs = yaml.safe_load(workflow.read_text())["jobs"]
+        self.origin, self.store, self.warehouse = origin, store, warehouse
+        self.variables = {}
+        self.env = {
+            **make_repository(store, origin),
+            "GITHUB_SERVER_URL": server,
+            "RUNNER_ENVIRONMENT": "self-hosted",
+            "VBUILD_PYPI_URL": warehouse.url,
+        }
+
+
+class Run:
+    def __init__(self, runner, event, ref_type, ref):
+        self.runner = runner
+        self._folder = runner.store / f"run-{os.urandom(3).hex()}"
+        self.artifacts = self._folder / "artifacts"
+        self._context = {
             "github.event_name": event,
             "github.ref_type": ref_type,
             "github.ref_name": ref,
             "github.repository": "us/project",
+            "github.token": "token",
             "github.event.repository.default_branch": "main",
         }
+
+    def all_jobs(self, passed=()):
+        """Return the output of each job that ran. Those in `passed` count as done."""
+        jobs, logs = self.runner.jobs, {}
         needs = {name: job.get("needs", []) for name, job in jobs.items()}
         for name in TopologicalSorter(needs).static_order():
-            job = jobs[name]
-            if logs.keys() >= {*needs[name]} and evaluate(job.get("if", "''==''"), context):
-                entries = job.get("strategy", {}).get("matrix", {}).get("include", [{}])
-                logs[name] = "".join(self._job(name, job, entry, context) for entry in entries)
+            is_due = name not in passed and {*logs, *passed} >= {*needs[name]}
+            if is_due and evaluate(jobs[name].get("if", "''==''"), self._context):
+                logs[name] = self.job(name)
         return logs
 
-    def _job(self, name, job, entry, context):
-        home = self._folder / f"{name}-{entry.get('name')}"
+    def job(self, name):
+        strategy = self.runner.jobs[name].get("strategy", {})
+        entries = strategy.get("matrix", {}).get("include", [{}])
+        return "".join(self._job(name, entry) for entry in entries)
+
+    def _job(self, name, entry):
+        runner, home = self.runner, self._folder / f"{name}-{os.urandom(3).hex()}"
         (work := home / "work").mkdir(parents=True)
-        for file in ("output", "path"):
-            (home / file).touch()
+        (home / "path").touch()
         own = {f"matrix.{key}": value for key, value in entry.items()}
-        own |= {**context, **self.variables.get(name, {}), "runner.temp": str(home)}
+        own |= {**self._context, **runner.variables.get(name, {}), "runner.temp": str(home)}
         log = ""
-        for step in job["steps"]:
+        for step in runner.jobs[name]["steps"]:
+            if "if" in step and not evaluate(step["if"].replace("always()", "'yes'"), own):
+                continue
             if "uses" in step:
                 inputs = {key: expand(value, own) for key, value in step.get("with", {}).items()}
-                self._action(step["uses"].partition("@")[0], inputs, work, own)
+                self._action(step["uses"].partition("@")[0], inputs, work)
                 continue
-            folders = [*(home / "path").read_text().split(), self.store / "bin", os.environ["PATH"]]
+            (home / "output").write_text("")
             env = {
                 **os.environ,
+                **runner.env,
                 **{key: expand(value, own) for key, value in step.get("env", {}).items()},
-                "PATH": ":".join(map(str, folders)),
-                "STORE": str(self.store),
-                "RUNNER_ENVIRONMENT": "self-hosted",
+                "PATH": ":".join([*(home / "path").read_text().split(), runner.env["PATH"]]),
                 "RUNNER_TEMP": str(home),
                 "GITHUB_OUTPUT": str(home / "output"),
                 "GITHUB_PATH": str(home / "path"),
-                "GITHUB_SERVER_URL": self.server,
                 **{
                     f"GITHUB_{key.upper()}": own[f"github.{key}"]
-                    for key in ("ref_type", "ref_name", "repository")
+                    for key in ("event_name", "ref_type", "ref_name", "repository")
                 },
             }
             command = ["bash", "-eo", "pipefail", "-c", expand(step["run"], own)]
             done = subprocess.run(command, cwd=work, env=env, capture_output=True, text=True)
-            assert done.returncode == 0, f"{name}: {step['name']}\n{done.stdout}{done.stderr}"
+            if done.returncode:
+                raise JobError(f"{name}: {step['name']}\n{done.stdout}{done.stderr}")
             log += done.stdout + done.stderr
-        for line in (home / "output").read_text().split():
-            key, value = line.split("=")
-            context[f"needs.{name}.outputs.{key}"] = value
+            for key, value in (line.split("=") for line in (home / "output").read_text().split()):
+                own[f"steps.{step['id']}.outputs.{key}"] = value
         return log
 
-    def _action(self, action, inputs, work, context):
-        artifacts = self._folder / "artifacts"
+    def _action(self, action, inputs, work):
         if action == "actions/checkout":
-            ref = "main" if context["github.event_name"] == "pull_request" else None
-            branch = f"--branch={ref or context['github.ref_name']}"
-            subprocess.run(["git", "clone", "-q", branch, self.origin, work], check=True)
+            is_pull_request = self._context["github.event_name"] == "pull_request"
+            branch = f"--branch={'main' if is_pull_request else self._context['github.ref_name']}"
+            command = ["git", "-c", "advice.detachedHead=false", "clone", "-q", branch]
+            subprocess.run([*command, self.runner.origin, work], check=True)
         elif action == "actions/upload-artifact":
-            (folder := artifacts / inputs["name"]).mkdir(parents=True)
+            folder = self.artifacts / inputs["name"]
+            if inputs.get("overwrite", "").lower() == "true":
+                shutil.rmtree(folder, ignore_errors=True)
+            # GitHub refuses a second artifact of one name too.
+            folder.mkdir(parents=True)
             assert [shutil.copy(path, folder) for path in work.glob(inputs["path"])]
         elif action == "actions/download-artifact":
-            for folder in artifacts.glob(inputs["pattern"]):
-                shutil.copytree(folder, work / inputs["path"], dirs_exist_ok=True)
-        elif action == "actions/upload-pages-artifact":
-            skip = shutil.ignore_patterns(".git")
-            shutil.copytree(inputs["path"], artifacts / "pages", ignore=skip)
-        elif action == "actions/deploy-pages":
-            shutil.rmtree(self.store / "www/pages", ignore_errors=True)
-            shutil.copytree(artifacts / "pages", self.store / "www/pages")
+            for folder in self.artifacts.glob(inputs["pattern"]):
+                place = work / inputs["path"] / ("" if "merge-multiple" in inputs else folder.name)
+                shutil.copytree(folder, place, dirs_exist_ok=True)
         else:
             assert action == "pypa/gh-action-pypi-publish"
-            self.to_pypi += [path.name for path in (work / inputs["packages-dir"]).iterdir()]
+            paths = list((work / inputs["packages-dir"]).iterdir())
+            assert paths, "the action fails on an empty folder"
+            for path in paths:
+                self.runner.warehouse.upload(path)

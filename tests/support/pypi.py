@@ -40,19 +40,23 @@ def download(requirement, python, folder, *options):
     subprocess.run([*command, f"--python-version={python}", *options, requirement], check=True)
 
 
-def write_wheel(folder, name, version, files, requires=(), more=""):
+def write_wheel(folder, name, version, files, requires=(), more="", tag="py3-none-any"):
     info = f"{name}-{version}.dist-info"
     files = {
         **files,
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         + "".join(f"Requires-Dist: {line}\n" for line in requires)
         + more,
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
     record = "".join(f"{path},,\n" for path in (*files, f"{info}/RECORD"))
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(made := folder / f"{name}-{version}-{tag}.whl", "w") as wheel:
         for path, text in {**files, f"{info}/RECORD": record}.items():
-            wheel.writestr(path, text)
+            member = zipfile.ZipInfo(path)
+            member.external_attr = 0o600 << 16
+            wheel.writestr(member, text)
+    return made
 
 
 class _Index(SimpleHTTPRequestHandler):
@@ -79,7 +83,7 @@ def serve(folder, login=None):
     header = login and f"Basic {base64.b64encode(login.encode()).decode()}"
     handler = partial(type("Index", (_Index,), {"login": header}), directory=folder)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield f"127.0.0.1:{server.server_port}"
         finally:
@@ -87,7 +91,6 @@ def serve(folder, login=None):
 
 
 def write_release(folder, version, labels=("cu129", "cu128.torch2.9", "cpu"), name="mod", text=""):
-    folder.mkdir(parents=True, exist_ok=True)
     for label in labels:
         whole = f"{version}{'.' if '+' in version else '+'}{label}" if label else version
         write_wheel(folder, name, whole, {"which.txt": text or whole})

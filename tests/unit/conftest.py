@@ -28,6 +28,12 @@ def no_machine_settings(monkeypatch):
             monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def no_registry(monkeypatch):
+    """`init` would ask Docker Hub for digests, on a machine that has Docker."""
+    monkeypatch.setattr("vbuild.commands.init.look_up", lambda *_: ({}, {}))
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """A package in the current folder, with the least manifest."""

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from tests.support.running import VBUILD
 from vbuild import __version__, cli
-from vbuild.commands.pin import with_digests
+from vbuild.commands.pin.images import with_digests
 from vbuild.core.project.git import web_address
 from vbuild.core.report.live import LiveDisplay
 from vbuild.core.report.results import TargetResult

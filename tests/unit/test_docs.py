@@ -108,7 +108,7 @@ def test_every_other_command_runs(line, project, vbuild):
         (project / "versions.json").unlink()
     if words[0] == "graph" or "--check" in words:
         vbuild("render")
-    if words[0] == "index":
+    if words[0] in ("index", "release") or "--from-wheels" in words:
         pypi.write_release(project / "dist", "1.0", ("cu129", "cpu"), project.name)
     if words[0] == "audit":
         made = pypi.write_release(project / "made", "1.0", [""]) / "mod-1.0-py3-none-any.whl"

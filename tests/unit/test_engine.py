@@ -44,7 +44,7 @@ def fake_docker(folder, monkeypatch, body):
     monkeypatch.setenv("PATH", f"{folder}:/usr/bin:/bin")
 
 
-@pytest.mark.parametrize("command", ["build", "doctor", "pin"])
+@pytest.mark.parametrize("command", ["build", "doctor"])
 def test_no_docker(command, project, vbuild, monkeypatch):
     monkeypatch.setenv("PATH", str(project.root))
     done = vbuild(command, code=3)

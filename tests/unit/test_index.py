@@ -38,7 +38,7 @@ def test_the_pages_have_hashes_metadata_and_text_that_stays_text(tmp_path, vbuil
     html = (page / "index.html").read_text()
     assert 'data-requires-python="&gt;=3.10,&lt;4"' in html and "1.0%2Bg1a2b" in html
     assert f'data-core-metadata="sha256={entry["core-metadata"]["sha256"]}"' in html
-    assert "pip install my-mod --extra-index-url" in (tmp_path / "site/index.html").read_text()
+    assert "--no-deps my-mod==1.0 --index-url" in (tmp_path / "site/index.html").read_text()
     vbuild("index", "dist", "--out-dir=other", '--base-url=https://example.com/"><script>')
     assert "<script>" not in (tmp_path / "other/cu129/my-mod/index.html").read_text()
 

@@ -28,7 +28,9 @@ STARTS = {
     "vbuild.core.project.git": "git",
     "vbuild.core.report.buildkite": "buildkite-agent",
     "vbuild.commands.testing.gpus": "nvidia-smi",
-    "vbuild.commands.testing.programs": "uv",
+    "vbuild.commands.testing.programs": "bash",
+    "vbuild.commands.uv": "uv",
+    "vbuild.commands.release.for_github": "gh",
 }
 WAYS_TO_START = ("system", "popen", "exec", "spawn", "posix_spawn", "create_subprocess")
 

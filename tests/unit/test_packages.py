@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 
@@ -86,30 +85,20 @@ def test_a_job_builds_its_packages_and_each_steps_wheels_are_fetched_apart(proje
     add(project, "a").configure(ci={"after": "true"})
     pipeline = read_yaml(vbuild("pipeline", "--all").out)
     steps = {step["key"]: buildkite.script(step) for step in buildkite.commands_steps(pipeline)}
-    assert list(steps) == ["check", "build-cu129-cp312-x86_64", "build-cpu-cp312-x86_64", "publish"]
+    builds = ["build-cu129-cp312-x86_64", "build-cpu-cp312-x86_64"]
+    assert list(steps) == ["check", *builds, "check-release", "publish"]
     assert steps["publish"].count("--step build-") == 2
 
 
-def test_a_pipeline_pushes_and_uploads_only_the_packages_that_are_meant_to(project, vbuild):
-    add(project, "a", image={"repository": "a.com/a"}, wheel={"label": False})
+def test_a_pipeline_pushes_only_the_packages_that_are_meant_to(project, vbuild):
+    add(project, "a", image={"repository": "a.com/a"})
     add(project, "b").configure(
         image={"repository": "a.com/main"},
         profiles={"nightly": {"image": {"tags": ["nightly"]}}},
-        render={"github": "w.yml"},
     )
-    assert "--package=a --push" in vbuild("pipeline", "--cpu").out
+    assert "--package=a --from-wheels=dist --push" in vbuild("pipeline", "--cpu").out
     assert "--package" not in vbuild("pipeline", "--cpu", "--profile=nightly").out
     assert "a.com/a" not in vbuild("build", "--cpu", "--push", "--dry-run").out
-    vbuild("render")
-    script = read_yaml((project / "w.yml").read_text())["jobs"]["pypi"]["steps"][1]["run"]
-    (wheels := project / "wheels").mkdir()
-    for name in (f"{project.name}-1", f"{project.name}-1+cpu", "our_a-1", "our_b-1"):
-        (wheels / f"{name}-py3-none-any.whl").touch()
-    subprocess.run(["bash", "-ec", f"RUNNER_TEMP=$PWD\n{script}"], check=True)
-    assert {path.name.split("-py3")[0] for path in (project / "dist").iterdir()} == {
-        "our_a-1",
-        f"{project.name}-1",
-    }
 
 
 def test_requirements_on_own_packages_never_reach_an_index(tmp_path):

@@ -26,6 +26,14 @@ def steps_of(vbuild, *flags):
     return {step["key"]: step for step in buildkite.commands_steps(pipeline)}
 
 
+def pull_request_from(source):
+    return {
+        "github.event_name": "pull_request",
+        "github.repository": "us/project",
+        "github.event.pull_request.head.repo.full_name": source,
+    }
+
+
 def jobs_of(project, vbuild):
     project.configure(render={"github": WORKFLOW})
     vbuild("render")
@@ -86,12 +94,13 @@ def test_a_profile_publishes_only_under_its_own_names(profile, published, projec
 
 def test_gpu_tests_gate_all_publishing(project, vbuild):
     project.configure(**PUBLISHING, ci={"after": "true", "queues": {"gpu": "h100"}})
+    project.configure(cpu={"wheel": {"label": False}})
     steps, gate = steps_of(vbuild, "--all"), "test-cu129-cp312-x86_64"
     assert steps[gate]["agents"] == {"queue": "h100"}
     assert [gate in buildkite.needs(step) for step in steps.values() if "if" in step] == [True] * 3
     jobs = jobs_of(project, vbuild)
     assert all("gpu-test" in jobs[name]["needs"] for name in ("images", "publish", "release"))
-    assert [jobs[name]["needs"] for name in ("index", "pypi")] == [["release"]] * 2
+    assert jobs["pypi"]["needs"] == ["release"]
     project.configure(test={})
     assert "has no test to run on a GPU" in vbuild("render", code=2).err
 
@@ -108,16 +117,95 @@ def test_a_workflow_groups_pythons_and_has_no_expression_in_a_script(project, vb
     }
     assert not any("${{" in step.get("run", "") for job in jobs.values() for step in job["steps"])
     writers = {name for name, job in jobs.items() if job["permissions"].get("contents") == "write"}
-    assert writers == {"release", "index"}
+    assert writers == {"release"}
     project.configure(ci={"before": "echo ${{ github.head_ref }}"})
     assert "ci.before: has `${{`" in vbuild("render", code=2).err
 
 
-def test_a_step_gets_only_the_secrets_that_it_names(project, vbuild):
-    ci = {"before": "echo $LOGIN", "after": "echo $UPLOAD", "secrets": ["LOGIN", "UPLOAD"]}
-    jobs = jobs_of(project.configure(ci={**ci, "pages": False}), vbuild)
-    assert [name for name, job in jobs.items() if "secrets.UPLOAD" in str(job)] == ["publish"]
-    assert "secrets.LOGIN" in str(jobs["build"]) and "pages" not in jobs
+@pytest.mark.parametrize(
+    ("ci", "for_builds"),
+    [
+        ({"before": "echo $LOGIN", "after": "echo $UPLOAD"}, {"LOGIN", "VBUILD_INDEX_URL"}),
+        # twine reads its password from the environment, so no command names it.
+        ({"after": "twine upload dist/*"}, {"VBUILD_INDEX_URL"}),
+        ({"before": "aws ecr get-login-password"}, {"LOGIN", "UPLOAD", "VBUILD_INDEX_URL"}),
+        ({}, {"LOGIN", "UPLOAD", "VBUILD_INDEX_URL"}),
+    ],
+)
+def test_no_listed_secret_is_dropped_and_a_fork_gets_none(ci, for_builds, project, vbuild):
+    secrets = ["LOGIN", "UPLOAD", "VBUILD_INDEX_URL"]
+    jobs = jobs_of(project.configure(ci={**ci, "secrets": secrets}), vbuild)
+
+    def given(job, source):
+        context = {**pull_request_from(source), **{f"secrets.{key}": "it" for key in secrets}}
+        envs = (step.get("env", {}) for step in job["steps"])
+        return {k for env in envs for k in env if github.expand(env[k], context) == "it"}
+
+    assert given(jobs["build"], "us/project") == for_builds
+    assert "after" not in ci or given(jobs["publish"], "us/project") == {*secrets}
+    assert not any(given(job, "stranger/project") for job in jobs.values())
+
+
+@pytest.mark.parametrize(
+    ("event", "token", "status"),
+    [("pull_request", "", 0), ("pull_request", "x", 7), ("push", "", 7)],
+)
+def test_only_a_pull_request_without_secrets_goes_on_after_a_failed_login(
+    event, token, status, project, vbuild
+):
+    ci = {"before": 'log_in "$TOKEN"', "secrets": ["TOKEN"], "install": "git+https://a.com/vbuild"}
+    jobs = jobs_of(project.configure(ci=ci), vbuild)
+    assert "vars." not in str(jobs)
+    script = f"log_in() {{ return 7; }}; vbuild() {{ :; }}\n{jobs['check']['steps'][-1]['run']}"
+    env = {"GITHUB_EVENT_NAME": event, "TOKEN": token}
+    assert subprocess.run(["bash", "-ec", script], env=env).returncode == status
+
+
+@pytest.mark.parametrize(
+    ("ci", "render", "said"),
+    [
+        ({}, {"github": WORKFLOW}, "cannot install vbuild for a pull request from a fork"),
+        ({"timeout_minutes": 600}, {"github": WORKFLOW}, "on its own runners after 360 minutes"),
+        ({"secrets": ["A"]}, {}, 'ci.secrets: has no effect without "render.github"'),
+    ],
+)
+def test_render_says_what_the_service_cannot_do(ci, render, said, project, vbuild):
+    project.configure(ci=ci, render=render)
+    assert said in vbuild("render").err
+
+
+@pytest.mark.parametrize(
+    ("queues", "runner", "minutes"),
+    [
+        ({}, "github-hosted", 306),
+        ({"x86_64": "large"}, "github-hosted", 306),
+        ({"x86_64": "own"}, "self-hosted", 540),
+    ],
+)
+def test_a_shard_stops_before_a_hosted_job_is_ended(queues, runner, minutes, project, vbuild):
+    project.configure(ci={"shards": 2, "timeout_minutes": 600, "queues": queues})
+    script = jobs_of(project, vbuild)["shards"]["steps"][-3]["run"]
+    env = {"RUNNER_ENVIRONMENT": runner, "TRUSTED": "true"}
+    command = ["bash", "-ec", f'vbuild() {{ echo "$@"; }}\n{script}']
+    said = subprocess.check_output(command, env=env, text=True)
+    assert said.rpartition("--time-limit=")[2].split()[0] == str(minutes)
+
+
+def test_a_hosted_runners_builder_collects_no_cache_before_its_export(project, vbuild):
+    steps = {step.get("name"): step for step in jobs_of(project, vbuild)["build"]["steps"]}
+    script = (
+        f'sudo() {{ :; }}; docker() {{ echo "$@"; }}\n{steps["Prepare a hosted runner"]["run"]}'
+    )
+    env = {"RUNNER_ENVIRONMENT": "github-hosted"}
+    said = subprocess.check_output(["bash", "-ec", script], env=env, text=True)
+    assert "buildx create --use --buildkitd-flags=--oci-worker-gc=false" in said
+
+
+def test_a_job_that_publishes_waits_in_a_queue_that_drops_no_release(project, vbuild):
+    jobs = jobs_of(project.configure(cpu={"wheel": {"label": False}}), vbuild)
+    assert [jobs[name]["concurrency"]["queue"] for name in ("release", "pypi")] == ["max"] * 2
+    assert "skip-existing" not in str(jobs)
+    assert "pypi" not in jobs_of(project.configure(ci={"pypi": False}), vbuild)
 
 
 def test_a_scope_gets_no_remote_ccache(project, vbuild):
@@ -227,7 +315,7 @@ def test_own_steps_keep_their_order_and_their_conditions_in_both_pipelines(proje
         ["images"],
         "promote",
     )
-    assert {"step-promote", "publish", "pypi"} < {*jobs["step-last"]["needs"]}
+    assert {"step-promote", "publish", "release"} < {*jobs["step-last"]["needs"]}
     assert "!failure()" in jobs["step-last"]["if"]
     assert [key for key in steps_of(vbuild, "--profile=p") if "step-" in key] == ["step-smoke"]
 
@@ -285,37 +373,10 @@ def test_each_job_runs_on_its_queue_and_has_the_time_limit(project, vbuild):
 @pytest.mark.parametrize(("source", "runs"), [("us/project", True), ("stranger/project", False)])
 def test_a_fork_runs_nothing_on_a_gpu_or_on_a_steps_own_runner(source, runs, project, vbuild):
     jobs = jobs_of(project.configure(**PUBLISHING, ci={"queues": QUEUES, "steps": STEPS}), vbuild)
-    context = {
-        "github.event_name": "pull_request",
-        "github.repository": "us/project",
-        "github.event.pull_request.head.repo.full_name": source,
-    }
+    context = pull_request_from(source)
     assert {github.evaluate(jobs[name]["if"], context) for name in ("gpu-test", "step-smoke")} == {
         runs
     }
-
-
-def test_a_release_that_runs_again_replaces_no_file_and_skips_pypi_without_wheels(
-    project, vbuild, tmp_path
-):
-    script = jobs_of(project, vbuild)["release"]["steps"][-1]["run"]
-    github.Runner(None, tmp_path, "")
-    env = {
-        "PATH": f"{tmp_path}/bin:{os.environ['PATH']}",
-        "STORE": str(tmp_path),
-        "GH_REPO": "r",
-        "GITHUB_REF_NAME": "v1",
-        "GITHUB_OUTPUT": str(output := tmp_path / "output"),
-    }
-
-    def release(name, text):
-        project.write({f"dist/{name}": text})
-        return subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=env).returncode
-
-    assert release("mod-1+cpu.whl", "first") == 0 and not output.exists()
-    assert release("mod-1.whl", "first") == 0 and output.read_text() == "pypi=true\n"
-    assert release("mod-1.whl", "first") == 0 and release("mod-1.whl", "second") == 1
-    assert (tmp_path / "www/r/releases/download/v1/mod-1.whl").read_text() == "first"
 
 
 @pytest.mark.parametrize(("trusted", "writes"), [("true", True), ("false", False)])
@@ -367,3 +428,25 @@ def test_buildkite_unfolds_the_stage_that_failed(capsys):
     display.finished(row)
     said = "".join(capsys.readouterr())
     assert said.startswith("--- cpu: build\n") and "a line\n^^^ +++\n" in said
+
+
+def test_buildkite_steps_change_into_a_subfolder_and_name_artifacts_from_the_top(
+    tmp_path, vbuild, monkeypatch
+):
+    inner = projects.setuptools(tmp_path / "repository/python").configure(ci={"after": "pwd"})
+    inner.git("init", "..")
+    monkeypatch.chdir(inner.root)
+    steps = steps_of(vbuild)
+    assert steps["build-cpu-cp312-x86_64"]["artifact_paths"] == ["python/dist/*.whl"]
+    assert {step["commands"][0] for step in steps.values()} == {"cd -- python"}
+    script = f'buildkite-agent() {{ echo "$3 $4"; }}\n{buildkite.script(steps["publish"])}'
+    said = subprocess.check_output(["bash", "-ec", script], cwd=inner.root.parent, text=True)
+    assert said == f"python/dist/*.whl ..\n{inner.root}\n"
+
+
+def test_both_pipelines_push_images_of_the_wheels_that_were_tested(project, vbuild):
+    project.configure(**PUBLISHING, ci={"queues": {"gpu": "h100"}})
+    push = buildkite.script(steps_of(vbuild, "--all")["push-cu129-cp312-x86_64"])
+    assert "--step build-cu129-cp312-x86_64" in push and "--from-wheels=dist" in push
+    images = str(jobs_of(project, vbuild)["images"])
+    assert "wheels-${{ matrix.name }}" in images and "--from-wheels dist" in images

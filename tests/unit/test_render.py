@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import re
 import resource
 import subprocess
@@ -125,6 +126,8 @@ def test_a_write_that_fails_halfway_changes_nothing(command, project, vbuild):
     done = subprocess.run(
         [sys.executable, "-B", "-m", "vbuild", command],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, usual[1])),
+        # Without Docker, `init` asks no registry.
+        env={**os.environ, "PATH": ""},
         capture_output=True,
         text=True,
     )
@@ -178,7 +181,7 @@ def test_the_pipeline_passes_the_schema_and_the_key_rules(project, vbuild):
     pipeline = read_yaml(text)
     steps = {step["key"]: step for step in buildkite.commands_steps(pipeline)}
     keys = [*(s["key"] for s in pipeline["steps"] if "group" in s), *steps]
-    assert len(set(keys)) == len(keys) == 4 + 1 + 16 * 2 + 2
+    assert len(set(keys)) == len(keys) == 4 + 2 + 16 * 2 + 2
     assert all(key.replace("-", "_").isidentifier() and len(key) <= 100 for key in keys)
     assert (pipeline["steps"][0]["key"], pipeline["steps"][-1]["key"]) == ("check", "join")
     for key, step in steps.items():
@@ -311,7 +314,8 @@ def test_every_plain_command_of_the_templates_has_words_for_its_failure(project,
         if i.keyword == "RUN"
     ]
     names = {Step("", run.arguments).name for run in runs if "vbuild-step" not in run.arguments}
-    assert names == STEP_WORDS.keys()
+    # Only the Dockerfile of `vbuild build` has this step.
+    assert names == STEP_WORDS.keys() - {"newest-releases"}
 
 
 @pytest.mark.parametrize(

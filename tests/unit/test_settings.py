@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.targets import first_target
-from vbuild.commands.pin import base_images
+from vbuild.commands.pin.images import base_images
 from vbuild.core.manifest import load_manifest
 
 

@@ -40,12 +40,17 @@ def _minutes(context: click.Context, option: click.Parameter, value: float | Non
     return value
 
 
-def _check_shard(values: dict[str, Any]) -> None:
-    for name in (*_IMPLY_IMAGE, "sdist", "no_cache"):
-        if values[name]:
-            flag = name.replace("_", "-")
-            raise click.UsageError(f"--shard makes no wheel, so it cannot be used with --{flag}.")
-    if not (values["cache_to"] or values["ccache_remote"]):
+def _check_conflicts(values: dict[str, Any]) -> None:
+    compiling = ("sdist", "no_cache", "verify")
+    for mode, why, others in (
+        ("shard", "makes no wheel", (*_IMPLY_IMAGE, *compiling, "from_wheels")),
+        ("from_wheels", "compiles nothing", compiling),
+    ):
+        for name in others:
+            if values[mode] and values[name]:
+                first, second = (f"--{word.replace('_', '-')}" for word in (mode, name))
+                raise click.UsageError(f"{first} {why}, so it cannot be used with {second}.")
+    if values["shard"] and not (values["cache_to"] or values["ccache_remote"]):
         raise click.UsageError("--shard needs --cache-to or --ccache-remote, for its objects.")
 
 
@@ -68,10 +73,14 @@ def _check_alone(context: click.Context, name: str) -> None:
 @click.option("--out-dir", type=common.PATH, help="Where wheels go. Default: the project's dist.")
 @_flag("--keep-going", "After a failure, finish the other targets.")
 @_flag("--require-clean", "Refuse a checkout with uncommitted changes.")
-@machine_option(
-    "--release-tag", metavar="TAG", help="Fail unless the wheel's version matches this git tag."
+@common.release_tag_option
+@_flag("--sdist", "Make the source archive too, and check that each wheel builds from it.")
+@_flag("--verify", "Also build with no cache, and fail unless the bytes are the same.")
+@click.option(
+    "--from-wheels",
+    type=common.EXISTING_FOLDER,
+    help="Compile nothing: check the wheels in this folder, and put those into the images.",
 )
-@_flag("--sdist", "Make the source archive too, and check it against what the builds read.")
 @_flag("--dry-run", "Print each target's settings and docker commands, without cache flags.")
 @common.json_option
 @engine_options.progress_option
@@ -123,7 +132,9 @@ def _check_alone(context: click.Context, name: str) -> None:
 )
 @common.lock_timeout_option
 @_flag("--no-cache", "Compile everything again, and leave the caches as they are.")
-@_flag("--pull", "Look for newer base images.")
+@_flag(
+    "--pull", "Look for newer base images, and for newer build requirements if there is no lock."
+)
 @many(
     "--cache-from",
     metavar="PLACE",
@@ -172,8 +183,7 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
         click.echo("\n".join(join_results(join)))
         return
 
-    if values["shard"]:
-        _check_shard(values)
+    _check_conflicts(values)
 
     from vbuild.core.errors import TimeLimitError
     from vbuild.core.jobs.dry_run import list_commands
@@ -182,7 +192,7 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     from vbuild.core.jobs.rendered.shard import shardable
     from vbuild.core.jobs.run import Run
     from vbuild.core.jobs.run_build import run_build
-    from vbuild.core.plan import select
+    from vbuild.core.plan import rendered_targets, select
     from vbuild.core.project import read_project
     from vbuild.core.render.packages import with_required
     from vbuild.core.report.results import TargetResult, products
@@ -196,6 +206,10 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     targets = (shardable if values["shard"] else with_required)(loaded, project, targets)
     values["image"] = any(values[name] for name in _IMPLY_IMAGE)
     run = Run(loaded, project, targets, Options(**values, package=selection.package), common.warn)
+    if run.options.from_wheels:
+        from vbuild.commands.built_wheels import newest_wheel
+
+        run.given_wheels = {t.name: newest_wheel(run, t) for t in rendered_targets(targets)}
     if dry_run:
         results, lines = [TargetResult(target.name) for target in targets], list_commands(run)
     else:

@@ -83,6 +83,15 @@ builder_option = machine_option(
     metavar="NAME",
     help="The buildx builder to use. Repeat it for several CPU architectures.",
 )
+release_tag_option = machine_option(
+    "--release-tag", metavar="TAG", help="Fail unless the wheel's version matches this git tag."
+)
+allow_missing_option = click.option(
+    "--allow-missing", is_flag=True, help="Accept a release that lacks the wheels of some targets."
+)
+expected_profile_option = click.option(
+    "--profile", metavar="NAME", help="Expect only this profile's targets."
+)
 lock_timeout_option = machine_option(
     "--lock-timeout",
     type=click.FloatRange(0),

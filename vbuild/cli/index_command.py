@@ -36,10 +36,8 @@ def _url(context: click.Context, option: click.Parameter, text: str | None) -> s
     callback=_url,
     help="Link to the wheels at this URL, and do not copy them.",
 )
-@click.option(
-    "--allow-missing", is_flag=True, help="Accept a release that lacks the wheels of some targets."
-)
-@click.option("--profile", metavar="NAME", help="Expect only this profile's targets.")
+@common.allow_missing_option
+@common.expected_profile_option
 @common.manifest_option
 @common.json_option
 @common.debug_option

@@ -31,6 +31,7 @@ from vbuild.cli import common
 @click.option(
     "--wheel-dir", metavar="FOLDER", help="The folder in which that stage leaves its wheels."
 )
+@common.mirror_option
 @common.debug_option
 def command(**flags: Any) -> None:
     """Write a versions.json that builds this project.

@@ -1,4 +1,4 @@
-"""The wheels that earlier builds have left in the output folder, for a test or a shell."""
+"""The wheels that earlier builds have made, for a test, a shell or an image."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +20,8 @@ def newest_wheel(run: Run, target: Target, name: str | None = None) -> Path:
         run.project.keys[name]
     )
     release, found = Release.of_each(run.manifest, run.project)[name], []
-    for wheel in sorted(run.out_dir.glob("*.whl")):
+    folder = run.options.from_wheels or run.out_dir
+    for wheel in sorted(folder.glob("*.whl")):
         with suppress(ValueError):
             project, version, _, _ = parse_wheel_filename(wheel.name)
             served = release.served_by(wheel.name, version) if project == name else []
@@ -28,9 +29,9 @@ def newest_wheel(run: Run, target: Target, name: str | None = None) -> Path:
     if not found:
         raise InputError(
             f"has no wheel for {maker.name}" if maker else f"has no {name} for {target.name}",
-            where=shown(run.out_dir),
+            where=shown(folder),
             hint=f"Run `vbuild build {(maker or target).name}`, or name the wheels' folder with "
-            "--out-dir.",
+            f"{'--from-wheels' if run.options.from_wheels else '--out-dir'}.",
         )
     # The folder may also hold wheels of earlier versions.
     return max(found, key=lambda wheel: wheel.stat().st_mtime_ns)

@@ -4,11 +4,12 @@ import csv
 import os
 import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.metadata import parse_email
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from vbuild.common import dependencies
@@ -27,6 +28,10 @@ class Distribution:
     def name(self) -> str:
         return canonicalize_name(self.info.stem.rpartition("-")[0])
 
+    @property
+    def version(self) -> str:
+        return self.info.stem.rpartition("-")[2]
+
     def requires(self) -> list[str]:
         text = (self.info / "METADATA").read_text("utf-8", "replace")
         return parse_email(text)[0].get("requires_dist", [])
@@ -43,19 +48,31 @@ def installed() -> dict[str, Distribution]:
     return {distribution.name: distribution for distribution in found}
 
 
+def _follow(
+    lines: Iterable[str], there: dict[str, Distribution]
+) -> Iterator[dependencies.Dependency]:
+    markers = local_wheels.linux_markers(python_version(), platform.machine())
+    return dependencies.follow(
+        lines, lambda name, _: there[name].requires() if name in there else [], markers
+    )
+
+
 def required_by(lines: Iterable[str]) -> dict[str, Distribution]:
     """The distributions that these requirements name, with all that those require in turn."""
-    there, markers = installed(), local_wheels.linux_markers(python_version(), platform.machine())
-
-    def requires_of(name: str, _extra: str) -> list[str]:
-        return there[name].requires() if name in there else []
-
-    reached = {}
-    for name, wanted, _ in dependencies.follow(lines, requires_of, markers):
+    there, reached = installed(), {}
+    for name, wanted, _ in _follow(lines, there):
         if name in there:
             reached[name] = there[name]
             reached[name].extras |= wanted.extras
     return reached
+
+
+def unmet(lines: Iterable[str]) -> Iterator[Requirement]:
+    """Yield the requirements, direct or not, that no installed distribution meets."""
+    there = installed()
+    for name, wanted, _ in _follow(lines, there):
+        if name not in there or not wanted.specifier.contains(there[name].version, True):
+            yield wanted
 
 
 def files_of(lines: Iterable[str]) -> set[str]:

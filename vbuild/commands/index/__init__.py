@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from vbuild.commands.index import pages
+from vbuild.commands.index import install, pages
 from vbuild.commands.index.entries import Entry, Shelf, Wheel, read_index, read_wheels
-from vbuild.commands.index.variants import Release, labels_of
+from vbuild.commands.index.variants import Release, labels_of, torch_of
 from vbuild.common.protocol.files import file_digest
 from vbuild.core.errors import BuildError, InputError
 from vbuild.core.host.flock import LockFile
@@ -37,12 +37,7 @@ def update_index(
         mutex.lock()
         try:
             shelves = read_index(out)
-            _check_unchanged(wheels, shelves)
-            placed = [
-                _place(wheel, label, shelves, base_url)
-                for wheel in wheels
-                for label in labels_of(wheel, releases.get(wheel.project))
-            ]
+            placed = place_wheels(wheels, shelves, base_url, releases)
             for release in () if allow_missing else releases.values():
                 release.check_complete(wheels, shelves)
             _check_room(out, placed)
@@ -58,19 +53,28 @@ def update_index(
     return placed
 
 
-def _place(
-    wheel: Wheel,
-    label: str,
+def place_wheels(
+    wheels: Sequence[Wheel],
     shelves: dict[Shelf, dict[str, Entry]],
     base_url: str | None,
-) -> Placed:
-    name = wheel.path.name
-    entries = shelves.setdefault(Shelf(label, wheel.project), {})
-    if is_new := name not in entries:
-        url = f"{base_url.rstrip('/')}/{quote(name)}" if base_url else quote(name)
-        # An installer fails if it is promised a metadata file that is not beside the wheel.
-        entries[name] = wheel.entry(url, with_metadata=not base_url or wheel.has_metadata_file())
-    return Placed(wheel, label, is_new)
+    releases: Mapping[str, Release],
+) -> list[Placed]:
+    """Add the wheels to `shelves`, and write nothing."""
+    _check_unchanged(wheels, shelves)
+    placed = []
+    projects = {*(wheel.project for wheel in wheels), *(shelf.project for shelf in shelves)}
+    for wheel in wheels:
+        name, release = wheel.path.name, releases.get(wheel.project)
+        for label in labels_of(wheel, release):
+            entries = shelves.setdefault(Shelf(label, wheel.project), {})
+            if is_new := name not in entries:
+                url = f"{base_url.rstrip('/')}/{quote(name)}" if base_url else quote(name)
+                # An installer fails if it is promised a metadata file that is not beside the wheel.
+                has_metadata = not base_url or wheel.has_metadata_file()
+                entries[name] = wheel.entry(url, with_metadata=has_metadata)
+            install.record(entries[name], wheel, projects, torch_of(wheel, label, release))
+            placed.append(Placed(wheel, label, is_new))
+    return placed
 
 
 def _check_unchanged(wheels: Sequence[Wheel], shelves: Mapping[Shelf, Mapping[str, Entry]]) -> None:

@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from vbuild.common.protocol.files import file_digest
+from vbuild.core.differences import differing_members
 from vbuild.core.errors import InputError
 from vbuild.core.text import shown
 
@@ -60,6 +61,7 @@ class Wheel:
     sha256: str
     metadata: bytes
     requires_python: str | None
+    requires: Sequence[str]
 
     def has_metadata_file(self) -> bool:
         beside = self.path.with_name(f"{self.path.name}.metadata")
@@ -83,15 +85,17 @@ def read_wheels(folders: Sequence[Path]) -> list[Wheel]:
     """Read the wheels in the folders and their subfolders, where CI artifacts often are."""
     found: dict[str, Wheel] = {}
     for folder in folders:
-        if not (paths := sorted(path for path in folder.rglob("*.whl") if path.is_file())):
+        if not (paths := sorted(filter(Path.is_file, folder.rglob("*.whl")), key=str)):
             hint = "Name a folder that `vbuild build` has written to."
             raise InputError("holds no wheel", where=shown(folder), hint=hint)
         for wheel in map(_read_wheel, paths):
-            if (twin := found.setdefault(wheel.path.name, wheel)).sha256 != wheel.sha256:
+            twin = found.setdefault(wheel.path.name, wheel)
+            # Each variant's job may build a pure package, and builders may compress differently.
+            if twin.sha256 != wheel.sha256 and differing_members(twin.path, wheel.path):
                 raise InputError(
                     f"has the name of {shown(twin.path)}, but different content",
                     where=shown(wheel.path),
-                    hint="Remove one of them.",
+                    hint="Remove one of them. If two variants have built them, give each a label.",
                 )
     return list(found.values())
 
@@ -113,7 +117,8 @@ def _read_wheel(path: Path) -> Wheel:
             where=shown(path),
             hint="Remove it. `vbuild audit` may say more.",
         ) from error
-    return Wheel(path, project, version, file_digest(path).hex(), metadata, requires or None)
+    digest, lines = file_digest(path).hex(), fields.get("requires_dist", [])
+    return Wheel(path, project, version, digest, metadata, requires or None, lines)
 
 
 def _metadata_of(wheel: Path) -> bytes:

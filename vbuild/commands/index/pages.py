@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from html import escape
+from itertools import product
 from urllib.parse import quote
 
+from vbuild.commands.index import install
 from vbuild.commands.index.entries import HTML_PAGE, JSON_PAGE, MARK, Entry, Shelf
 
 _API_VERSION = "1.1"
@@ -29,7 +31,7 @@ def render(shelves: Mapping[Shelf, Mapping[str, Entry]]) -> Iterator[tuple[str, 
     for label, names in projects.items():
         yield f"{label}/{JSON_PAGE}", _json(projects=[{"name": name} for name in names])
         yield f"{label}/{HTML_PAGE}", _html(label, (f"{_folder(name)}<br>" for name in names))
-    yield HTML_PAGE, _html("Package index", [*_instructions(projects), _SHOW_ADDRESS])
+    yield HTML_PAGE, _html("Package index", [*_instructions(shelves), _SHOW_ADDRESS])
 
 
 def _json(**content: object) -> str:
@@ -66,10 +68,18 @@ def _link(entry: Entry) -> str:
     return f"<a {written}>{escape(data['filename'])}</a><br>"
 
 
-def _instructions(projects: Mapping[str, list[str]]) -> Iterator[str]:
-    yield "<p>Each variant has an index of its own. Choose the one that fits your machine.</p>"
-    for label, names in projects.items():
+def _instructions(shelves: Mapping[Shelf, Mapping[str, Entry]]) -> Iterator[str]:
+    yield (
+        "<p>Each variant has an index of its own. Choose the one that fits your machine. These "
+        "commands take the package only from there, and replace any torch with the variant's.</p>"
+    )
+    newest: dict[str, dict[str, Entry]] = {}
+    for (label, project), entries in sorted(shelves.items()):
+        newest.setdefault(label, {}).update(
+            {project: install.newest(entries.values())} if entries else {}
+        )
+    for label, entries in newest.items():
         yield f"<h2>{_folder(label)}</h2>"
-        for name in names:
-            address = f"<var>THIS_PAGE</var>/{quote(label)}/"
-            yield f"<pre>pip install {escape(name)} --extra-index-url {address}</pre>"
+        for project, pip in product(entries, install.INSTALLERS):
+            text = escape("\n".join(install.commands(quote(label), project, entries, pip)), False)
+            yield f"<pre>{text.replace(install.ADDRESS, f'<var>{install.ADDRESS}</var>')}</pre>"

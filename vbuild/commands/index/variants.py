@@ -9,10 +9,12 @@ from itertools import dropwhile
 from packaging.version import Version
 
 from vbuild.commands.index.entries import Entry, Shelf, Wheel
+from vbuild.commands.index.install import Torch
+from vbuild.common.protocol.redact import tokens_in_urls
 from vbuild.common.wheelcheck.labels import FROM_GIT, add_label, remove_label
 from vbuild.common.wheelcheck.tags import installs_on
 from vbuild.core.errors import BuildError
-from vbuild.core.manifest import Manifest, from_source
+from vbuild.core.manifest import Manifest, catalog
 from vbuild.core.plan import Selection, Target, all_targets, grouped, select
 from vbuild.core.project import Project
 
@@ -36,9 +38,7 @@ class Release:
     def of_each(cls, manifest: Manifest, project: Project) -> dict[str, "Release"]:
         """Return a Release for each of the repository's packages, by name."""
         targets = [t for t in select(manifest, Selection(all=True)) if t.makes_wheel]
-        profiles = (None, *manifest.document.profiles)
-        others = (from_source(manifest.source, manifest.path, name) for name in profiles)
-        every = [target for other in others for target in all_targets(other)]
+        every = [target for other in manifest.with_each_profile() for target in all_targets(other)]
         mains = {t.group: t.label or _plain(t) for t in targets if not t.package}
         return {
             name: cls(
@@ -77,23 +77,26 @@ class Release:
             if label or not toolchain or toolchain[0] == target.variant.toolchain
             if installs_on(name, target.python, target.arch)
         ]
+        # Without a label, only the platform tag may tell one variant's wheel from another's.
+        tagged = [t for t in fitting if f"manylinux_{t.settings.manylinux}_" in name]
+        fitting = fitting if label or own_label(version) else tagged or fitting
         exact = [target for target in fitting if target.label == label]
         lacking = [target for target in fitting if not label and _may_lack_label(target, name)]
         if name.endswith("-any.whl"):
             return list({target.name: target for target in (*exact, *lacking)}.values())
         # A Dockerfile of the project's own may write a label of its own, such as rocm723.
-        return (lacking or exact) if _own_label(version) and not label else (exact or lacking)
+        return (lacking or exact) if own_label(version) and not label else (exact or lacking)
 
     def check_complete(
         self, wheels: Sequence[Wheel], shelves: Mapping[Shelf, Mapping[str, Entry]]
     ) -> None:
         """Raise if a target has no wheel, either among `wheels` or already in the index."""
-        numbers = {self._number(wheel.version) for wheel in wheels if wheel.project == self.project}
+        numbers = {self.number(wheel.version) for wheel in wheels if wheel.project == self.project}
         served: dict[str, set[str]] = {number: set() for number in numbers}
         # A secondary package's wheel stands on the page of every variant.
         pages = (entries for shelf, entries in shelves.items() if shelf.project == self.project)
         for name, entry in {name: e for entries in pages for name, e in entries.items()}.items():
-            if (number := self._number(entry.version)) in served:
+            if (number := self.number(entry.version)) in served:
                 served[number].update(t.name for t in self.served_by(name, entry.version))
         if self.targets and not numbers:
             raise BuildError(
@@ -107,8 +110,9 @@ class Release:
                     hint="Build those too, or publish it as it is with --allow-missing.",
                 )
 
-    def _number(self, version: Version) -> str:
-        own = _own_label(version) if self._has_dockerfile else ""
+    def number(self, version: Version) -> str:
+        """Return the version without its label."""
+        own = own_label(version) if self._has_dockerfile else ""
         return remove_label(version, self.label_in(version) or own)
 
 
@@ -132,11 +136,28 @@ def labels_of(wheel: Wheel, release: Release | None) -> list[str]:
             return sorted({release.folders[target.name] for target in served})
         if label := release.label_in(wheel.version):
             return [label]
-        if len(variants := set(map(_plain, served))) == 1 and not _own_label(wheel.version):
+        if len(variants := set(map(_plain, served))) == 1 and not own_label(wheel.version):
             return list(variants)
-    return [_own_label(wheel.version) or UNLABELLED]
+    return [own_label(wheel.version) or UNLABELLED]
 
 
-def _own_label(version: Version) -> str:
+def torch_of(wheel: Wheel, label: str, release: Release | None) -> Torch:
+    """Return the torch for the wheel in the folder `label`."""
+    if not release:
+        toolchain = _TOOLCHAIN.search(label)
+        return Torch(toolchain and catalog.torch_index(toolchain[0]))
+    for target in release.served_by(wheel.path.name, wheel.version):
+        if release.folders.get(target.name, label) != label:
+            continue
+        variant = target.variant
+        if stated := target.expand(target.settings.torch_index_url or ""):
+            return Torch(None if any(tokens_in_urls(stated)) else stated, variant.torch)
+        # A Dockerfile of the project's own may be for any other accelerator.
+        if variant.cuda or not target.settings.dockerfile:
+            return Torch(catalog.torch_index(variant.toolchain), variant.torch)
+    return Torch()
+
+
+def own_label(version: Version) -> str:
     segments = version.local.split(".") if version.local else []
     return ".".join(dropwhile(FROM_GIT.fullmatch, segments))

@@ -17,6 +17,7 @@ from vbuild.commands.init.packages import package_entry, survey_members
 from vbuild.commands.init.pipelines import add_pipelines
 from vbuild.commands.init.stages import add_stage
 from vbuild.commands.init.torch import DEFAULT_CUDA, TorchChoice
+from vbuild.commands.pin.images import base_images, look_up, with_digests
 from vbuild.common.protocol import gpu
 from vbuild.common.protocol.settings import EVERY_COMPILED_MODULE
 from vbuild.core.errors import InputError
@@ -33,6 +34,7 @@ from vbuild.core.text import shown, write_atomically
 
 _PYTHON = "3.12"
 _TEST_MINUTES = 30
+_REGISTRY_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Asked:
     ci: str | None = None
     stage: str | None = None
     wheel_dir: str | None = None
+    mirror: str | None = None
 
 
 class Draft:
@@ -82,6 +85,17 @@ class Draft:
             error.where = f"--{key[1].replace('_', '-')}" if key else "the flags"
             raise
         self.findings.append(("targets", " ".join(t.name for t in all_targets(self.manifest))))
+        self._pin_images(asked.mirror)
+
+    def _pin_images(self, mirror: str | None) -> None:
+        """A builder's tag moves from time to time, and each move costs all caches."""
+        digests, errors = look_up(base_images(self.manifest), mirror, _REGISTRY_SECONDS)
+        if digests:
+            self.text = with_digests(self.text, digests)
+            self.findings.append(("pinned", " ".join(digests)))
+        if errors:
+            why = "could not be reached: pin that later, with `vbuild pin`"
+            self.findings.append(("not pinned", f"{' '.join(errors)} {why}"))
 
     def write(self) -> None:
         if os.path.lexists(self.path):

@@ -14,8 +14,8 @@ from packaging.utils import canonicalize_name
 from vbuild.commands.built_wheels import newest_wheel
 from vbuild.commands.testing import programs
 from vbuild.commands.testing.programs import Interpreter
+from vbuild.commands.uv import index_variables, run_uv
 from vbuild.common.protocol import test_tree
-from vbuild.common.protocol.arguments import TORCH_INDEX_URL
 from vbuild.common.protocol.files import copy_entry, walk
 from vbuild.common.wheelcheck import layout
 from vbuild.common.wheelcheck.contents import Contents
@@ -24,11 +24,9 @@ from vbuild.core.jobs.rendered.other_packages import resolve
 from vbuild.core.jobs.run import Run
 from vbuild.core.plan import Target
 from vbuild.core.project.requirements import requirement_name
-from vbuild.core.render.arguments import index_arguments
+from vbuild.core.render.locked import COMPANIONS, torch_pin
 from vbuild.core.render.packages import has_local_requirements
 from vbuild.core.render.settings import check_settings, install_settings
-
-_COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
 
 
 def test_on_host(
@@ -70,21 +68,13 @@ def _fresh_environment(
     run: Run, target: Target, wheel: Path, folder: Path
 ) -> tuple[Path, dict[str, str]]:
     """Create a venv with the wheel, its dependencies, the test's, and the variant's torch."""
-    options = run.options
-    urls = index_arguments(target)
-    # Pass the URLs in environment variables, to keep logins off the command line.
-    given = {
-        "UV_DEFAULT_INDEX": options.index_url or urls.get("VBUILD_INDEX_URL"),
-        "UV_INDEX": " ".join(options.extra_index_url) or urls.get("VBUILD_EXTRA_INDEX_URL"),
-        "SSL_CERT_FILE": options.ca_bundle and str(options.ca_bundle.absolute()),
-    }
-    for_uv = {**os.environ, **{name: target.expand(url) for name, url in given.items() if url}}
+    for_uv = {**os.environ, **index_variables(run, target)}
 
     def uv(failure: str, *arguments: object, **more: str) -> None:
-        programs.run_uv(arguments, {**for_uv, **more}, failure, run.access.redact)
+        run_uv(arguments, {**for_uv, **more}, failure, run.access.redact)
 
     downloads = {}
-    if mirror := options.python_url:
+    if mirror := run.options.python_url:
         is_list = mirror.endswith(".json")
         variable = "UV_PYTHON_DOWNLOADS_JSON_URL" if is_list else "UV_PYTHON_INSTALL_MIRROR"
         downloads[variable] = mirror
@@ -93,12 +83,12 @@ def _fresh_environment(
     requires, wheels = _with_packages(run, target, wheel)
     install = ["pip", "install", f"--python={folder}"]
     if torch := target.variant.torch:
-        pin = f"torch=={torch}" if torch.count(".") > 1 else f"torch=={torch}.*"
+        pin = torch_pin(torch)
         (constraints := folder / "torch.txt").write_text(pin)
         install.append(f"--constraint={constraints}")
-        companions = [line for line in requires if requirement_name(line) in _COMPANIONS]
-        index = target.expand(options.torch_index_url or urls[TORCH_INDEX_URL])
-        uv("could not install torch", *install, pin, *companions, UV_INDEX=index)
+        companions = [line for line in requires if requirement_name(line) in COMPANIONS]
+        indexes = index_variables(run, target, for_torch=True)
+        uv("could not install torch", *install, pin, *companions, **indexes)
         requires = [line for line in requires if requirement_name(line) != "torch"]
     (listed := folder / "requirements.txt").write_text("".join(f"{line}\n" for line in requires))
     failure = "could not install the wheel and what its test requires"
@@ -119,7 +109,7 @@ def _beside_interpreter(
     flags = [f"--python={interpreter.path}", f"--target={site}", "--no-deps", "--no-cache"]
     _, wheels = _with_packages(run, target, wheel)
     arguments = ["pip", "install", *flags, "--offline", "--no-index", *wheels]
-    programs.run_uv(arguments, os.environ, "could not install the wheel", run.access.redact)
+    run_uv(arguments, os.environ, "could not install the wheel", run.access.redact)
     # An RPATH may lead from the wheel into another package, such as NVIDIA's libraries.
     for name, binary in contents.binaries.items():
         for searched in layout.searched_folders(name, binary.rpaths):

@@ -1,18 +1,15 @@
-"""The programs that a test on this machine runs: uv, an interpreter, and the test's shell."""
+"""The programs that a test on this machine runs: an interpreter, and the test's shell."""
 
 import json
 import os
-import shutil
 import signal
 import subprocess
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from vbuild.common.protocol.redact import Redactor
-from vbuild.core.errors import BuildError, InputError
+from vbuild.core.errors import InputError
 
 _DESCRIBE = """import json, sys, sysconfig
 threading = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
@@ -48,25 +45,6 @@ def found_elsewhere(python: Path, env: Mapping[str, str], site: Path) -> str:
     """Return the path that would be imported instead of a package in `site`, or ""."""
     said = subprocess.run([python, "-c", _SHADOWED, site], env=env, cwd="/", capture_output=True)
     return said.stdout.decode(errors="replace").strip()
-
-
-def run_uv(
-    arguments: Sequence[object], env: Mapping[str, str], failure: str, redact: Redactor
-) -> None:
-    # Prefer a uv on PATH, which is set up for this machine, to the one that vbuild installs.
-    uv = [found] if (found := shutil.which("uv")) else [sys.executable, "-m", "uv"]
-    done = subprocess.run(
-        [*uv, *map(str, arguments)],
-        env=env,
-        cwd="/",
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
-        raise BuildError(
-            "\n  ".join([f"{failure}:", *redact(done.stderr).strip().splitlines()[-12:]])
-        )
 
 
 def run_test(

@@ -16,6 +16,8 @@ RUN_SECRET = "vbuild-run"
 MOST_SHARDS = 128
 # With one of these, the compile step prepares a shell, an sdist or a shard instead of a wheel.
 FOR_SHELL, FOR_SDIST, FOR_SHARD = "shell", "sdist", "shard"
+# With this, it only asks the backend what it requires.
+FOR_PIN = "pin"
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ class RunArguments:
     nonce: str | None = None
     """Set by --no-cache, to run the compile again with empty caches."""
     purpose: str | None = None
-    """FOR_SHELL, FOR_SDIST or FOR_SHARD, and then any words that this purpose needs."""
+    """One of the FOR_ words above, and then any words that this purpose needs."""
+    sdist: str | None = None
+    """The name of an archive in the folder of the sources, to build the wheel from."""
 
     @classmethod
     def from_environment(cls, env: Mapping[str, str]) -> RunArguments:
@@ -74,6 +78,8 @@ class RunLimits:
     job_variables: dict[str, str] = field(default_factory=dict)
     deadline: float | None = None
     """For `--time-limit`: when the compile must stop, in seconds since 1970."""
+    refresh: bool = False
+    """For `--pull`: whether the backend's requirements must not come from cached index pages."""
 
     @classmethod
     def from_secret(cls, text: str) -> RunLimits:

@@ -22,8 +22,8 @@ FINDINGS_FILE = "findings.json"
 SEND_EVENTS = "send-events"
 # In a shell's container: the script that sets the backend's environment and folder.
 SHELL_START = "/tmp/vbuild/start-shell.sh"
-# The sources that the build read. See container/compile/sdist.py.
-SOURCES_READ = "sources-read.json"
+# What the backend asks for, in the output of a step that `vbuild pin` has run.
+BACKEND_REQUIRES = "backend-requires.json"
 # In "test.import", this stands for every compiled module of the wheel.
 EVERY_COMPILED_MODULE = "*"
 
@@ -76,6 +76,32 @@ class InstallSettings(StepSettings):
 
 
 @dataclass(frozen=True)
+class LockSettings(StepSettings):
+    """The lines that each RUN installs from versions.lock. Without that file, all are empty."""
+
+    folder = "lock"
+
+    locked_tools: list[str]
+    locked_libraries: list[str]
+    locked_torch: list[str]
+    locked_companions: list[str]
+    locked_build: list[str]
+    hashes: dict[str, list[str]]
+    """Those of every target's releases, so that targets.json holds them once."""
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        for path, lines in (
+            ("tools/locked.txt", self.locked_tools),
+            ("libraries/locked.txt", self.locked_libraries),
+            ("torch/locked.txt", self.locked_torch),
+            ("build-requirements/companions.txt", self.locked_companions),
+            ("build-requirements/locked.txt", self.locked_build),
+        ):
+            hashed = (" --hash=".join([line, *self.hashes.get(line, ())]) for line in lines)
+            yield path, "".join(f"{line}\n" for line in hashed)
+
+
+@dataclass(frozen=True)
 class ToolchainSettings(StepSettings):
     folder = "toolchain"
 
@@ -101,6 +127,8 @@ class CompileSettings(StepSettings):
     build_args: dict[str, str]
     """The manifest's values. A build argument of the same name wins."""
     before_build: str
+    is_locked: bool
+    """Whether versions.lock has installed all that the backend may ask for."""
     incremental: bool
     job_memory_gb: float
     nvcc_threads: int
@@ -180,6 +208,7 @@ class TransferSettings(StepSettings):
 @dataclass(frozen=True)
 class TargetSettings:
     install: InstallSettings
+    lock: LockSettings
     toolchain: ToolchainSettings
     compile: CompileSettings
     repair: RepairSettings
@@ -190,6 +219,7 @@ class TargetSettings:
     def from_json(cls, data: Mapping[str, Any]) -> TargetSettings:
         return cls(
             InstallSettings(**data["install"]),
+            LockSettings(**data["lock"]),
             ToolchainSettings(**data["toolchain"]),
             CompileSettings(**data["compile"]),
             RepairSettings(**data["repair"]),
@@ -203,7 +233,7 @@ class TargetSettings:
 
 def write_settings(settings: StepSettings, root: Path, *, send_events: bool) -> None:
     files = dict(settings.files())
-    if send_events and not isinstance(settings, InstallSettings):
+    if send_events and not isinstance(settings, (InstallSettings, LockSettings)):
         files[f"{settings.folder}/{SEND_EVENTS}"] = ""
     for name, text in files.items():
         path = root / name

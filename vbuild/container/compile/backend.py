@@ -10,6 +10,7 @@ from typing import Any, Literal
 from packaging.utils import canonicalize_name
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
+from vbuild.common.protocol.arguments import RunLimits
 from vbuild.common.protocol.excerpt import Excerpt
 from vbuild.common.protocol.files import remove
 from vbuild.common.protocol.settings import CompileSettings
@@ -37,13 +38,14 @@ class Backend:
         settings: CompileSettings,
         config: dict[str, Any],
         env: dict[str, str],
-        run_id: str,
+        limits: RunLimits,
         tree: Path,
         session: Session | None,
     ) -> None:
         self.config, self._env, self._name = config, env, settings.backend
         self._other_packages = settings.other_packages
-        self._log, self._tree = log_of(run_id), f"{tree}/"
+        self._log, self._tree = log_of(limits.id), f"{tree}/"
+        self._is_locked, self._refresh = settings.is_locked, limits.refresh
         self._session, self._phase = session, observing.REQUIRES
         self._hooks = BuildBackendHookCaller(
             str(tree / settings.package_dir),
@@ -124,16 +126,25 @@ class Backend:
             why = excerpt.first_errors or excerpt.last_lines
             raise StepError("\n".join(["the project's build failed:", *why]))
 
+    def requirements(self, kind: Literal["wheel", "sdist"]) -> list[str]:
+        """Ask the backend what it needs beyond the `requires` of pyproject.toml."""
+        return self._from_index(self._call(getattr(self._hooks, f"get_requires_for_build_{kind}")))
+
     def install_requirements(self, kind: Literal["wheel", "sdist"]) -> None:
         """Install the backend's requirements in the same way as the Dockerfile installs others."""
-        hook = getattr(self._hooks, f"get_requires_for_build_{kind}")
-        if not (requirements := self._from_index(self._call(hook))):
+        requirements = self.requirements(kind)
+        if self._is_locked and kind == "wheel":
+            there = set(map(canonicalize_name, installed_packages()))
+            _check_installed([*requirements, *there.intersection(self._other_packages)])
+            return
+        if not requirements:
             return
         listed = SCRATCH / "requirements.txt"
         listed.write_text("".join(f"{line}\n" for line in requirements))
         # Use this target's own uv cache: a shared one would stay locked for the whole compile.
         env = {**os.environ, "UV_CACHE_DIR": str(BUILD_ROOT / "uv")}
-        command = ["sh", "-c", '. /opt/vbuild/env.sh && install_requirements "$0"', str(listed)]
+        command = ["sh", "-c", '. /opt/vbuild/env.sh && install_requirements "$@"', "sh"]
+        command += [*(["--refresh"] if self._refresh else []), str(listed)]
         if self._session:
             # Later commands depend on what this changes in the image.
             command, env = self._session.wrap(observing.INSTALL, command, env, is_recorded=False)
@@ -144,6 +155,19 @@ class Backend:
             raise StepError(
                 "\n".join(["could not install the backend's extra requirements:", *why])
             )
+
+
+def _check_installed(requirements: list[str]) -> None:
+    # Few builds need this, and its imports are slow.
+    from vbuild.container.distributions import unmet
+
+    # The variant's torch wins over any pin.
+    if lacking := [str(one) for one in unmet(requirements) if one.name.lower() != "torch"]:
+        raise StepError(
+            f"the build needs {', '.join(lacking)}, which versions.lock lacks\n"
+            "Run `vbuild pin`. If that cannot ask this target's backend, add it to "
+            '"build_requires" first.'
+        )
 
 
 def log_of(run_id: str) -> Path:

@@ -43,6 +43,7 @@ _SHELL_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
 _OF_THIS_RUN = (
     "VBUILD_NONCE",
     "VBUILD_PURPOSE",
+    "VBUILD_SDIST",
     "VBUILD_CACHE_PREFIX",
     "TRACEPARENT",
     "TRACESTATE",
@@ -111,6 +112,14 @@ def base_environment(
     else:
         env.pop("CUDA_VERSION", None)
     return {**env, **settings.env}
+
+
+def withdraw_version(env: dict[str, str], version: str) -> None:
+    """Remove each variable that tells the backend the version or the commit."""
+    for name, value in list(env.items()):
+        is_ours = name.startswith((*ON_REQUEST, "VBUILD_VERSIONED_"))
+        if is_ours or ("VERSION" in name.upper() and value.removeprefix("v") == version):
+            del env[name]
 
 
 def _install_startup_hook() -> None:

@@ -62,4 +62,4 @@ class FreshBuild:
             env, settings, self.run.nonce, self.users_variables, workspace.began
         )
         config = environment.config_settings(settings, workspace.work, plan.processes)
-        return Backend(settings, config, env, limits.id, workspace.tree, self.session), broker
+        return Backend(settings, config, env, limits, workspace.tree, self.session), broker

@@ -97,7 +97,7 @@ class _Listener(Listener):
             command.note(CALL + "\0".join(call()))
 
     def read(self, command: Command, path: str) -> None:
-        # `git status` reads a changed file, but a build from an sdist would not miss it.
+        # `git status` reads each changed file, whether or not the build has a use for it.
         if path.startswith(self._inside) and not command.invocation.program.endswith("/git"):
             command.note(READ + path, *([] if command.outer else [READ_BY_BACKEND + path]))
 

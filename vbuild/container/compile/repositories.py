@@ -115,6 +115,11 @@ def link_into(top: Path) -> None:
     remove(_POINTER)
 
 
+def withdraw() -> None:
+    """Leave the backend without a repository. Call this before `link_into`."""
+    remove(_POINTER)
+
+
 def commit_sources(top: Path) -> None:
     """Make HEAD hold the tracked files as they are now, because `meson dist` archives HEAD."""
     folder = top / ".git"

@@ -126,5 +126,5 @@ def rebuild() -> None:
     _OUTPUT.mkdir()
     tree = BUILD_ROOT / "src" / repositories.read_checkout().prefix
     settings, config = CompileSettings.load(), json.loads(_CONFIG.read_bytes())
-    Backend(settings, config, dict(os.environ), "shell", tree, None).build_wheel(_OUTPUT)
+    Backend(settings, config, dict(os.environ), RunLimits("shell"), tree, None).build_wheel(_OUTPUT)
     print(f"Built {only_wheel(_OUTPUT)}. It is not repaired or checked.")

@@ -1,10 +1,12 @@
 """The compile step: from the sources to the repaired wheel."""
 
+import json
 import os
 import threading
 import time
 
 from vbuild.common.protocol.arguments import (
+    FOR_PIN,
     FOR_SDIST,
     FOR_SHARD,
     FOR_SHELL,
@@ -20,11 +22,12 @@ from vbuild.common.protocol.events import (
     TimeLimitReached,
 )
 from vbuild.common.protocol.files import remove
+from vbuild.common.protocol.settings import BACKEND_REQUIRES
 from vbuild.container.compile import compile_times, compilers, sdist
 from vbuild.container.compile.backend import LOGS
-from vbuild.container.compile.fresh_build import RestartError
+from vbuild.container.compile.fresh_build import FreshBuild, RestartError
 from vbuild.container.compile.wheel import MUST_NOT_OBSERVE, make_wheel
-from vbuild.container.paths import BUILD_ROOT, SCRATCH
+from vbuild.container.paths import BUILD_ROOT, OUT, SCRATCH
 from vbuild.container.reporting import StepError, reports_to_vbuild, send, warn
 from vbuild.container.secrets import read_secret
 
@@ -33,27 +36,34 @@ def build() -> None:
     send(CompileStarted())
     os.umask(0o022)
     purpose, *details = (RunArguments.from_environment(os.environ).purpose or "wheel").split()
+    given = read_secret(RUN_SECRET)
+    # A plain Docker build passes none.
+    limits = RunLimits.from_secret(given) if given else RunLimits(os.urandom(4).hex())
+    if limits.deadline:
+        _stop_at(limits.deadline)
     if purpose == FOR_SHELL:
         # Few builds need this import.
         from vbuild.container.compile import shell
 
         shell.save()
-    elif purpose == FOR_SDIST:
+    elif purpose in (FOR_SDIST, FOR_PIN):
         _empty_caches()
         try:
-            sdist.make_sdist()
+            (sdist.make_sdist if purpose == FOR_SDIST else _ask_backend)(limits)
         finally:
             _empty_caches()
+    elif purpose == FOR_SHARD:
+        _make_share(Shard.parse(details[0]), limits)
     else:
-        given = read_secret(RUN_SECRET)
-        # A plain Docker build passes none.
-        limits = RunLimits.from_secret(given) if given else RunLimits(os.urandom(4).hex())
-        if limits.deadline:
-            _stop_at(limits.deadline)
-        if purpose == FOR_SHARD:
-            _make_share(Shard.parse(details[0]), limits)
-        else:
-            _make_wheel(limits)
+        _make_wheel(limits)
+
+
+def _ask_backend(limits: RunLimits) -> None:
+    build = FreshBuild.in_empty_folder()
+    build.run_before_build()
+    backend, _ = build.prepare_backend(limits)
+    OUT.mkdir(parents=True, exist_ok=True)
+    (OUT / BACKEND_REQUIRES).write_text(json.dumps(backend.requirements("wheel")))
 
 
 def _stop_at(deadline: float) -> None:

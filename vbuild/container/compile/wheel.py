@@ -14,13 +14,20 @@ from vbuild.common.wheelcheck import WheelError, archive
 from vbuild.common.wheelcheck.findings import Finding
 from vbuild.common.wheelcheck.results import Results
 from vbuild.container.arguments import gpu_archs
-from vbuild.container.compile import compile_times, compilers, downloads, observing, slots, summary
+from vbuild.container.compile import (
+    compile_times,
+    compilers,
+    downloads,
+    observing,
+    sdist,
+    slots,
+    summary,
+)
 from vbuild.container.compile.backend import log_of
 from vbuild.container.compile.build_checks import check_build
 from vbuild.container.compile.calls import Calls
 from vbuild.container.compile.fresh_build import FreshBuild, RestartError
 from vbuild.container.compile.observing import notes
-from vbuild.container.compile.sdist import list_sources_read
 from vbuild.container.paths import BUILD_ROOT, BUILT, OUT
 from vbuild.container.repair import repair_wheel
 from vbuild.container.replay.session import Session
@@ -57,6 +64,8 @@ def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:
         session = build.session = _session(build, services)
         try:
             build.run_before_build(log_of(limits.id))
+            if build.run.sdist:
+                sdist.replace_sources(build, build.run.sdist)
             backend, broker = build.prepare_backend(limits)
             services.enter_context(broker)
             if not build.run.nonce:
@@ -72,11 +81,10 @@ def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:
             raise
         finally:
             if session and session.store:
-                session.store.trim(is_complete=bool(wheel))
+                session.store.trim(is_complete=bool(wheel) and not build.run.sdist)
     if session and session.store and not session.store.was_empty:
         summary.conclude(build, session)
     calls.add_direct(notes(session, observing.CALL))
-    list_sources_read(session, workspace)
     commands = session.outermost.values() if session else ()
     downloads.drop_unused(workspace.began / 10**9, (p for c in commands for p in c.seen.before))
     return wheel, calls

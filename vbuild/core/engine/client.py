@@ -19,7 +19,7 @@ OLDEST_BUILDX = (0, 13)
 OLDEST_BUILDKIT = (0, 12)
 # Builders with these drivers do not use the local engine.
 REMOTE_DRIVERS = ("remote", "kubernetes")
-_ANSWER_SECONDS = 120
+ANSWER_SECONDS = 120
 _UNREACHABLE = re.compile(
     r"Cannot connect to the Docker daemon|error during connect|failed to connect to the docker"
     r"|permission denied while trying to connect|Error while dialing|driver not connecting",
@@ -53,7 +53,7 @@ def query(
     docker: Sequence[str],
     call: "Callable[[DockerClient], T]",
     *,
-    seconds: float | None = _ANSWER_SECONDS,
+    seconds: float | None = ANSWER_SECONDS,
 ) -> T:
     """Make a short call through python-on-whales. `docker` is the command and its flags."""
     # Import lazily: this takes longer than a fully cached build, which never needs it.
@@ -79,7 +79,7 @@ def query(
     return answer.result()
 
 
-def ask(docker: Sequence[str], *arguments: str, seconds: float | None = _ANSWER_SECONDS) -> str:
+def ask(docker: Sequence[str], *arguments: str, seconds: float | None = ANSWER_SECONDS) -> str:
     """The output of a short command that python-on-whales does not support."""
     try:
         done = subprocess.run(

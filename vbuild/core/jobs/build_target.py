@@ -7,7 +7,6 @@ from vbuild.common.protocol.files import only_wheel
 from vbuild.common.protocol.matrix import matrix_key
 from vbuild.common.wheelcheck.tags import version_of
 from vbuild.core.engine.solve import Request, to_folder
-from vbuild.core.jobs import sdist
 from vbuild.core.jobs.images.image import make_image
 from vbuild.core.jobs.job import Job
 from vbuild.core.jobs.publishing import publish_when_ready
@@ -15,6 +14,7 @@ from vbuild.core.jobs.release_tag import check_version
 from vbuild.core.jobs.remote_cache import compiler_caches, layers
 from vbuild.core.jobs.rendered import other_packages, shard, wheel
 from vbuild.core.jobs.scheduler import Turn
+from vbuild.core.jobs.verify import verify
 from vbuild.core.render.layout import REPAIRED_STAGE
 
 
@@ -22,8 +22,8 @@ def build_target(job: Job) -> None:
     with job.locked():
         _import_caches(job)
 
-        # BuildKit runs templates/base.j2, which compiles the wheel, repairs it and tests it. If an
-        # older Python's wheel serves this one too, that wheel is only tested.
+        # BuildKit runs templates/base.j2, which compiles the wheel, repairs it and tests it. A
+        # wheel that is there already, such as an older Python's abi3 wheel, is only tested.
         shared, request = wheel.shared_wheel(job), job.request()
         if shared:
             folder = wheel.as_context(shared, job.new_folder("shared"))
@@ -33,9 +33,12 @@ def build_target(job: Job) -> None:
         checked = shared or only_wheel(job.requests.checked_folder(job.target))
         wheel.show_warnings(job)
         check_version(version_of(checked.name), job.run.options.release_tag)
+        job.compile_request = None if shared else request
+        if job.run.options.verify and not shared:
+            verify(job, request, checked)
         publish_when_ready(job, checked)
 
-        _export_caches(job, request, has_compiled=not shared)
+        _export_caches(job, request)
         _make_images(job)
 
 
@@ -62,6 +65,7 @@ def _compile(job: Job) -> None:
     with job.locked():
         if shared := wheel.shared_wheel(job):
             job.repaired_wheel = shared
+            layers.find_imports(job)
             compiler_caches.export_caches(job, ccache=job is job.family[-1])
             return
         _import_caches(job)
@@ -70,8 +74,10 @@ def _compile(job: Job) -> None:
         lines = job.requests.settings[job.target.name].install.build_requires
         request = other_packages.with_wheels(job, request, lines)
         wheel.run_dockerfile(job, request)
-        job.repaired_wheel = only_wheel(folder)
-        _export_caches(job, request, has_compiled=True)
+        if job.run.options.verify:
+            verify(job, request, only_wheel(folder))
+        job.compile_request, job.repaired_wheel = request, only_wheel(folder)
+        _export_caches(job, request)
 
 
 def _check(job: Job) -> None:
@@ -100,13 +106,12 @@ def _import_caches(job: Job) -> None:
     is_first = job is job.family[0]
     if is_first:
         job.warn_of_overload()
-    compiler_caches.import_caches(job, ccache=is_first)
+    if not job.run.options.from_wheels:
+        compiler_caches.import_caches(job, ccache=is_first)
     layers.find_imports(job)
 
 
-def _export_caches(job: Job, request: Request, *, has_compiled: bool) -> None:
-    if job.run.options.sdist and has_compiled:
-        sdist.fetch_sources_read(job, request)
+def _export_caches(job: Job, request: Request) -> None:
     # Export objects first: they took longer to make, and --time-limit may cut off the layers.
     compiler_caches.export_caches(job, ccache=job is job.family[-1])
     layers.export(job, request)

@@ -20,6 +20,7 @@ def list_commands(run: Run) -> list[str]:
             planned = own_dockerfiles.requests_of(target)
         else:
             settings, urls = asdict(requests.settings[target.name]), requests.urls(target)
+            del settings["lock"]["hashes"]
             lines += [f"#   {stage}: {json.dumps(values)}" for stage, values in settings.items()]
             lines += [f"#   {name}={url} is sent as a secret" for name, url in urls.items()]
             request = requests.request(target)

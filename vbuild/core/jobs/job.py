@@ -52,8 +52,6 @@ class Job:
         """The wheel that passed its checks on this target. An earlier Python may have built it."""
         self.repaired_wheel: Path | None = None
         """The wheel before its checks. Only a project with several packages sets this."""
-        self.sources_read: dict[str, str] = {}
-        """With --sdist, the digest of each source that its compile read."""
         self.has_passed = False
         """In a project with several packages, whether its wheel has passed its checks."""
         self.is_out_of_time = False
@@ -62,7 +60,7 @@ class Job:
         self.layer_flags: list[str] = []
         """The docker flags that import cached layers."""
         self.compile_request: Request | None = None
-        """With --sdist, the request that compiled the wheel."""
+        """The request that compiled the wheel, if this job did."""
         self.compile_log_clipped = self.repair_failed = False
         self._warned: set[str] = set()
 
@@ -135,6 +133,7 @@ class Job:
             run.options.jobs,
             run.job_variables,
             run.compile_deadline,
+            run.options.pull,
         )
         return replace(request, secrets={**request.secrets, RUN_SECRET: limits.as_secret()})
 
@@ -159,6 +158,14 @@ class Job:
                 self.warn(f"building again without the layers of --cache-from: {error.message}")
                 self.layer_flags = []
             reasons = ()
+
+    def solve_again(self, request: Request) -> None:
+        """Compile a second time, to compare. The result keeps the first compile's statistics."""
+        result, statistics = self.result, (self.result.hits, self.result.misses)
+        try:
+            self.solve(request, with_layers=True)
+        finally:
+            result.hits, result.misses = statistics
 
     def _solve_once(self, request: Request, reasons: Sequence[str]) -> None:
         assert self.result.log

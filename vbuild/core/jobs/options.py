@@ -18,6 +18,8 @@ class Options:
     progress: str = "auto"
     release_tag: str | None = None
     sdist: bool = False
+    verify: bool = False
+    from_wheels: Path | None = None
     shard: Shard | None = None
     time_limit: float | None = None
 

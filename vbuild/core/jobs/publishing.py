@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from packaging.utils import parse_wheel_filename
+
 from vbuild.common.wheelcheck.tags import installs_on
 from vbuild.core.errors import BuildError, InputError
 from vbuild.core.host import state
@@ -81,6 +83,8 @@ def _record(wheel: Path) -> list[bytes]:
 
 def publish(wheel: Path, job: Job, users: Sequence[Job]) -> None:
     """Copy the wheel under the lock that `job` holds, and record it as the result of `users`."""
+    if job.run.options.release_tag:
+        _check_for_pypi(wheel, job)
     path, digest = copy_atomically(wheel, job.run.out_dir, job.target.name, job.run.stop)
     for result in (user.result for user in users):
         if not result.wheels:
@@ -88,10 +92,24 @@ def publish(wheel: Path, job: Job, users: Sequence[Job]) -> None:
         result.wheels.append(path)
 
 
-def set_aside(job: Job, wheel: Path, kind: str = "wheel") -> str:
+def _check_for_pypi(wheel: Path, job: Job) -> None:
+    # Few builds need this, and its imports are slow.
+    from vbuild.core import pypi
+
+    manifest = job.run.manifest
+    is_ours = parse_wheel_filename(wheel.name)[0] == job.package
+    if is_ours and pypi.is_for_pypi(manifest, job.target):
+        try:
+            pypi.check_file(wheel, manifest, may_be_from_git=True)
+        except BuildError as error:
+            error.message += f"\n  {set_aside(job, wheel)}"
+            raise
+
+
+def set_aside(job: Job, wheel: Path, kind: str = "wheel", folder: str = "") -> str:
     """Keep a wheel that failed its checks, and return a message that says where it is."""
     name = f"{job.run.project.name}-{job.target.name}-{job.run.id[:6]}"
-    kept = state.folder("rejected", name) / wheel.name
+    kept = state.folder("rejected", name) / folder / wheel.name
     # The original stays, because another Python may still be tested with it.
     write_atomically(kept, wheel)
     return f"The rejected {kind} is kept at {kept}"

@@ -7,6 +7,8 @@ from packaging.version import InvalidVersion, Version
 
 from vbuild.common.wheelcheck.labels import FROM_GIT
 from vbuild.core.errors import BuildError
+from vbuild.core.project import git
+from vbuild.core.project.context import Context
 
 # As in `v1.2.3`, `mypkg-1.2.3` and `releases/v2`, but not `deploy-42`.
 _VERSION = re.compile(r"(?:^|[-_/@])(?:[vV](?=\d)|(?=\d+\.\d))(.*)")
@@ -20,6 +22,22 @@ def version_in_tag(tag: str) -> Version | None:
         with suppress(InvalidVersion):
             return Version(text[:end])
     return None
+
+
+def rival_tags(context: Context, tag: str | None) -> list[str]:
+    """Return the commit's tags that name another version of the same package than `tag` does.
+
+    With both v1.0rc1 and v1.0 on a commit, git would give each of the two releases the same one.
+    """
+    if not (tag and version_in_tag(tag) and context.revision and context.revision.commit):
+        return []
+    tags = (git.git(context.folder, "tag", "--points-at=HEAD") or "").split()
+    return [
+        other
+        for other in (tags if tag in tags else ())
+        if _VERSION.sub("", other) == _VERSION.sub("", tag)
+        if version_in_tag(other) not in (None, version_in_tag(tag))
+    ]
 
 
 def check_version(version: str, tag: str | None) -> None:

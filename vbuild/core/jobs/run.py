@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from vbuild.core.host.stop import Stop
 from vbuild.core.jobs.access import Access
 from vbuild.core.jobs.options import Options
 from vbuild.core.jobs.overrides import read_build_args
+from vbuild.core.jobs.release_tag import rival_tags
 from vbuild.core.jobs.remote_cache.locations import local_folders
 from vbuild.core.manifest import Manifest, placeholders
 from vbuild.core.manifest.placeholders import COMMIT
@@ -66,11 +67,13 @@ class Run:
         """The wheels that a job has already tried to publish."""
         self.sdists: dict[str | None, Path] = {}
         """Each package's source archive, once it has passed its check."""
+        self.given_wheels: dict[str, Path] = {}
+        """With --from-wheels, the wheel of each target, by its name."""
         self.all_targets: list[Target] = all_targets(self.manifest)
         if self.options.out_dir:
             _check_no_sources(self.out_dir, self.project.context)
         if self.options.sdist and (own := [t for t in self.targets if t.settings.dockerfile]):
-            message = "--sdist cannot see what a Dockerfile of your own reads"
+            message = "--sdist does not work with a Dockerfile of your own"
             raise own[0].variant.error("dockerfile", message, "Use `python -m build --sdist`.")
         if self.options.require_clean:
             _check_clean(self.context)
@@ -78,7 +81,7 @@ class Run:
     @cached_property
     def context(self) -> Context:
         outputs = [self.out_dir, self.manifest.root / "dist", state.root()]
-        outputs += self._cache_folders
+        outputs += [*self._cache_folders, *filter(None, [self.options.from_wheels])]
         context = read_context(self.project.context, *outputs, private=self.access.private_files)
         for name in context.empty_submodules:
             path = context.folder / name
@@ -88,7 +91,7 @@ class Run:
                     "this submodule is empty", where=shown(path), hint=UPDATE_SUBMODULES
                 )
             self.warn(f"{shown(path)}: this submodule is empty. {UPDATE_SUBMODULES}")
-        return context
+        return replace(context, hidden_tags=rival_tags(context, self.options.release_tag))
 
     @property
     def flags(self) -> list[str]:

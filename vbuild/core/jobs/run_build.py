@@ -112,6 +112,22 @@ def run_one(run: Run, build: Callable[[Job], None]) -> TargetResult:
     return row.result
 
 
+def run_each(run: Run, work: Callable[[Job], None]) -> None:
+    """Do something other than build a wheel, for each target that has a native builder."""
+    with state.work_folder() as run.work:
+        requests = Requests(run, run.targets)
+        assigned = _assign(run, archs_named=False)
+        requests.stage_sources()
+        requests.stage_recipe()
+        rows = [Row(TargetResult(target.name)) for target in run.targets]
+        display = choose_display(rows, run.options.progress)
+        jobs = [Job(requests, *one, row, display) for one, row in zip(assigned, rows, strict=True)]
+        with run.stop.on_signals(), display:
+            run_jobs(jobs, lambda group: [Turn(job, work) for job in group])
+    if run.stop.signal:
+        raise SystemExit(128 + run.stop.signal)
+
+
 def _assign(run: Run, *, archs_named: bool) -> list[tuple[Target, Builder]]:
     builders = find_builders(run.options.builder)
     assigned = assign_builders(run.targets, builders, named=archs_named, warn=run.warn)
@@ -122,7 +138,7 @@ def _assign(run: Run, *, archs_named: bool) -> list[tuple[Target, Builder]]:
 
 
 def _make_sdist(jobs: Sequence[Job]) -> None:
-    """Make the sdist if all jobs have passed. It must hold every file that any of them read."""
+    """Make a package's sdist, if all of its jobs have passed."""
     job = jobs[0]
     if any(other.result.status != "ok" for other in jobs):
         job.note("there is no source archive, because not every target has passed")

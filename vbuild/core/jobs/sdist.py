@@ -1,79 +1,104 @@
-"""`--sdist`: the source archive, checked against what the wheels' builds read."""
+"""`--sdist`: make the source archive, and prove it by building each wheel from it again."""
 
-import json
 import os
-import tarfile
+import shutil
+import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+
+from packaging.utils import parse_sdist_filename
+from packaging.version import Version
 
 from vbuild.common.protocol.arguments import FOR_SDIST, RunArguments
-from vbuild.common.protocol.files import content_id, stream_digest
-from vbuild.common.protocol.settings import SOURCES_READ
-from vbuild.core.engine.solve import Request, to_folder
+from vbuild.common.protocol.files import only_wheel
+from vbuild.common.wheelcheck.findings import some
+from vbuild.common.wheelcheck.labels import add_label
+from vbuild.common.wheelcheck.tags import version_of
+from vbuild.core.engine.failures import SolveError
+from vbuild.core.engine.solve import to_folder
 from vbuild.core.errors import BuildError
 from vbuild.core.jobs.job import Job
 from vbuild.core.jobs.publishing import copy_atomically, set_aside
+from vbuild.core.jobs.rendered.wheel import for_purpose, link_into
+from vbuild.core.render.layout import REPAIRED_STAGE, SOURCES_STAGE
 
-# The sdist step gets empty cache mounts, so it does not disturb those of the wheel.
-_PREFIX = "sdist/"
+_ADD_FILES = (
+    "Add what is missing where the backend looks: MANIFEST.in for setuptools, sdist.include for "
+    'scikit-build-core, include for maturin. pip runs no "before_build".'
+)
+_KEEP_VERSION = (
+    "pip builds without git. Have the project read its version from a file of the archive, such "
+    "as PKG-INFO."
+)
 _SHOWN = 12
 
 
-def fetch_sources_read(job: Job, request: Request) -> None:
-    """Fetch the list of sources that the build read. `request` has just compiled the wheel."""
-    folder = job.folder / "sources-read"
-    job.solve(
-        replace(request, stage="vbuild-sources-read", output=to_folder(folder)), with_layers=True
-    )
-    if (read := json.loads((folder / SOURCES_READ).read_bytes())) is None:
-        raise BuildError(
-            "the source archive cannot be checked, because the build could not be observed",
-            hint="Build it on a native builder. The wheel has passed, and is in the output folder.",
-        )
-    job.sources_read, job.compile_request = read, request
-
-
 def make_sdist(job: Job, jobs: Sequence[Job]) -> Path:
-    """Build the sdist with `job`, and check that it has every file that `jobs` read."""
-    request, folder = job.compile_request, job.folder / "sdist"
-    assert request, "a package's first job always compiles"
-    purpose = RunArguments(purpose=FOR_SDIST).as_build_args()
-    request = request.with_arguments({**purpose, "VBUILD_CACHE_PREFIX": _PREFIX})
-    job.solve(replace(request, stage="repaired", output=to_folder(folder)), with_layers=True)
+    """Make the archive with `job`, and publish it once each of `jobs` has built from it."""
+    assert job.compile_request, "a package's first job always compiles"
+    folder = job.folder / "sdist"
+    job.solve(for_purpose(job.compile_request, FOR_SDIST, folder), with_layers=True)
     (archive,) = folder.iterdir()
-    read = {name: digest for other in jobs for name, digest in other.sources_read.items()}
-    project = job.run.project
-    package = os.path.relpath(project.package_of(job.target.package).folder, project.context)
-    if missing := missing_from(archive, read, package):
-        more = [f"and {len(missing) - _SHOWN} more"] if len(missing) > _SHOWN else []
-        lines = [f"{archive.name} lacks files that the build read:", *missing[:_SHOWN], *more]
-        raise BuildError(
-            "\n  ".join([*lines, set_aside(job, archive, "archive")]),
-            hint="Add them where the backend looks: MANIFEST.in for setuptools, sdist.include for "
-            "scikit-build-core, include for maturin. They must be inside the package's folder.",
-        )
+    for other in (other for other in jobs if other.compile_request):
+        try:
+            _check_wheel(archive, _build_from(archive, other), other)
+        except BuildError as error:
+            error.message += f"\n  {set_aside(job, archive, 'archive')}"
+            raise
     with job.locks.output(job.run.project.name, job.run.out_dir):
         return copy_atomically(archive, job.run.out_dir, job.target.name, job.run.stop)[0]
 
 
-def missing_from(archive: Path, read: dict[str, str], package: str) -> list[str]:
-    """Return the files in `read` that the archive lacks.
+def _build_from(archive: Path, job: Job) -> Path:
+    request, folder = job.compile_request, job.folder / "from-sdist"
+    assert request
+    # The checkout's sources go along, because "before_build" runs on those.
+    sources, given = job.folder / "with-sdist", request.contexts[SOURCES_STAGE]
+    shutil.copytree(given, sources, copy_function=os.link)
+    link_into(sources, archive)
+    request = request.with_contexts({SOURCES_STAGE: sources})
+    request = request.with_arguments(RunArguments(sdist=archive.name).as_build_args())
+    job.note(f"building the wheel again, from {archive.name}")
+    try:
+        job.solve_again(replace(request, stage=REPAIRED_STAGE, output=to_folder(folder)))
+    except SolveError as error:
+        if error.command_failed:
+            error.message = f"{job.target.name} does not build from {archive.name}: {error.message}"
+            error.hint = _ADD_FILES
+        raise
+    return only_wheel(folder)
 
-    `read` maps each path to its digest. Those paths and `package` are relative to the context.
-    """
-    with tarfile.open(archive) as tar:
-        members = [member for member in tar if not member.isdir()]
-        names = {member.name.partition("/")[2] for member in members}
-        absent = [name for name in read if os.path.relpath(name, package) not in names]
-        # maturin moves the package's files, and brings in crates from outside its folder.
-        wanted = {PurePosixPath(name).name for name in absent}
-        elsewhere = {
-            (base, content_id(stream_digest(content)))
-            for member in members
-            if (base := PurePosixPath(member.name).name) in wanted and member.isfile()
-            if "Cargo.toml" in map(os.path.basename, names) and (content := tar.extractfile(member))
-        }
-    return sorted(
-        name for name in absent if (PurePosixPath(name).name, read[name]) not in elsewhere
-    )
+
+def _check_wheel(archive: Path, wheel: Path, job: Job) -> None:
+    """Raise unless the wheel from the archive has the checked wheel's version and files."""
+    assert job.checked_wheel
+    built, checked = version_of(wheel.name), version_of(job.checked_wheel.name)
+    stated = _version_in_name(archive)
+    if built != checked or built not in (str(stated), add_label(stated, job.target.label)):
+        raise BuildError(
+            f"the archive {archive.name} builds version {built}, and the checkout {checked}",
+            hint=_KEEP_VERSION,
+        )
+    if missing := sorted(_installed_files(job.checked_wheel) - _installed_files(wheel)):
+        message = f"the wheel from {archive.name} lacks {some(missing, _SHOWN)}"
+        raise BuildError(message, hint=_ADD_FILES)
+
+
+def _version_in_name(archive: Path) -> Version:
+    try:
+        return parse_sdist_filename(archive.name)[1]
+    except ValueError as error:
+        hint = "Use a newer release of the backend."
+        raise BuildError(f"pip would pass over the archive: {error}", hint=hint) from error
+
+
+def _installed_files(wheel: Path) -> set[str]:
+    """Leave out metadata, git's own files, and bundled libraries, whose names have a hash."""
+    with zipfile.ZipFile(wheel) as content:
+        paths = [Path(member.filename) for member in content.infolist() if not member.is_dir()]
+    return {
+        str(path)
+        for path in paths
+        if not (path.parts[0].endswith((".dist-info", ".libs")) or path.name.startswith(".git"))
+    }

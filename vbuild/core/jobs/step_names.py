@@ -33,6 +33,7 @@ STEP_WORDS = {
     "venv": StepWords(
         "make /opt/venv", 'Change "python", or name another image in "builder_image".'
     ),
+    "newest-releases": StepWords("look for the newest releases of the requirements"),
     "torch": StepWords("install torch", f'Check "torch" and "torch_index_url". {_NETWORK}'),
     "ssh": StepWords("install ssh", _NETWORK),
     "setup": StepWords(

@@ -24,11 +24,10 @@ from vbuild.core.text import write_atomically
 
 def makes_only_wheels(run: Run) -> bool:
     options = run.options
-    does_more = (
-        options.no_cache or options.pull or options.cache_to or options.sdist or options.shard
-    )
+    does_more = options.cache_to or options.sdist or options.shard or options.verify
+    has_other_inputs = options.no_cache or options.pull or options.from_wheels
     is_own = any(target.settings.dockerfile or run.images_of(target) for target in run.targets)
-    return not (does_more or is_own)
+    return not (does_more or has_other_inputs or is_own)
 
 
 class LastRun:

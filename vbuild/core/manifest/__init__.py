@@ -3,12 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from vbuild.core.errors import InputError
 from vbuild.core.manifest import bake_variables, no_effect
 from vbuild.core.manifest.checks import check_variant
+from vbuild.core.manifest.lock import Lock, read_lock
 from vbuild.core.manifest.models import Document
 from vbuild.core.manifest.source import Key, Source, read_source
 from vbuild.core.manifest.steps import check_steps
@@ -31,6 +33,21 @@ class Manifest:
     """It is a file of bake variables, read as a manifest."""
     flag_errors: Mapping[str, InputError] = field(default_factory=dict)
     """The error for each variant that conflicts with the flags, raised if it is selected."""
+    draft_lock: Lock | None = None
+    """A lock to use in place of the file, while `vbuild pin` works one out."""
+
+    @property
+    def lock_path(self) -> Path:
+        return self.path.with_suffix(".lock")
+
+    @cached_property
+    def lock(self) -> Lock | None:
+        return self.draft_lock or (read_lock(self.lock_path) if self.lock_path.exists() else None)
+
+    def with_each_profile(self) -> list["Manifest"]:
+        """Return the manifest without a profile, and then with each one."""
+        profiles = (None, *self.document.profiles)
+        return [from_source(self.source, self.path, name) for name in profiles]
 
     def resolve(self, relative: str) -> Path:
         longest_name = max(len(os.fsencode(part)) for part in relative.split("/"))

@@ -110,3 +110,8 @@ def gcc_for_torch(version: str) -> str | None:
 def with_builders() -> str:
     """List the CUDA releases that have a published builder image, for a message."""
     return ", ".join(name for name, release in CUDA.items() if release.has_builder)
+
+
+def torch_index(toolchain: str) -> str:
+    """PyTorch's own index for a toolchain such as `cu129` or `cpu`."""
+    return f"https://download.pytorch.org/whl/{toolchain}"

@@ -299,9 +299,18 @@ class Ci(Model):
         None, description="The files and folders that the check step lints. Default: all."
     )
     secrets: v.Variables = Field(
-        (), description="The names of GitHub secrets. A step gets those that its commands mention."
+        (), description="The names of the GitHub secrets that the steps get as variables."
     )
     pages: bool = Field(True, description="`false` leaves GitHub Pages, and the index, alone.")
+    pypi: bool = Field(
+        True, description='Whether the wheels with `"label": false` are meant for PyPI.'
+    )
+    pypi_limit_mb: float = Field(
+        100,
+        gt=0,
+        allow_inf_nan=False,
+        description="PyPI's limit for a file, in MiB, if it has raised yours.",
+    )
     queues: dict[v.Queue, str] = Field(
         {}, description="The agents or runners for each CPU architecture, and for `gpu` tests."
     )

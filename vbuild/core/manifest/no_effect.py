@@ -16,6 +16,12 @@ def warnings(source: Source, document: Document, variants: Sequence[Variant]) ->
         users = {variant.key for variant in variants if variant.cuda or key != "gpu_archs"}
         if (key,) in source.spans and users and all(_replaces(source, own, key) for own in users):
             yield f"{source.where((key,))}: has no effect, because every variant sets its own"
+    if document.ci.secrets and not document.render.github:
+        yield (
+            f'{source.where(("ci", "secrets"))}: has no effect without "render.github"\n'
+            "  Buildkite would give a step's secrets to forks too. There, run `buildkite-agent "
+            'secret get` in "ci.after", or use a hook of the agent.'
+        )
     # A pattern may be meant for a target that only a profile has.
     in_profiles = (("profiles", name, key) for name in document.profiles for key in _ADD_TARGETS)
     if any(key in source.spans for key in in_profiles):

@@ -40,7 +40,7 @@ def write_checkout(context: Context, unchanged: Collection[str], store: Path, fo
 
     folders = ["", *(f"{folder}/" for folder in folders_of(context.prefix))]
     outer_attributes = {f"{folder}.gitattributes" for folder in folders if context.prefix}
-    states = []
+    states: list[GitState] = []
     for repository in context.repositories:
         changed = [path for path in sorted(repository.changed) if counts(repository, path)]
         state = GitState(repository.prefix, format_index(repository.index), changed)
@@ -53,7 +53,7 @@ def write_checkout(context: Context, unchanged: Collection[str], store: Path, fo
             if (repository.folder / path / ".git").exists()
         ]
         if repository.head:
-            _add_history(repository, state, packs)
+            _add_history(repository, state, packs, () if states else context.hidden_tags)
         # The step makes the blobs of the context's unchanged files. It cannot make these.
         inside = (path for path in changed if (repository.prefix + path).startswith(context.prefix))
         ids = [id for path in inside for id in repository.changed[path]]
@@ -109,8 +109,10 @@ class _Packs:
             remove(path)
 
 
-def _add_history(repository: git.Repository, state: GitState, packs: _Packs) -> None:
-    """Add the branch, all tags, and the commits that they reach."""
+def _add_history(
+    repository: git.Repository, state: GitState, packs: _Packs, hidden_tags: Collection[str]
+) -> None:
+    """Add the branch, the tags, and the commits that they reach."""
     head = state.head = repository.head
 
     def ask(*arguments: str) -> str:
@@ -124,7 +126,8 @@ def _add_history(repository: git.Repository, state: GitState, packs: _Packs) -> 
             # The comments in git's own template differ between its releases.
             if kept := [f"{line}\n" for line in lines if line and not line.startswith("#")]:
                 state.files[name] = "".join(kept)
-    tags = ask("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+    listed = ask("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags").splitlines()
+    tags = "".join(f"{line}\n" for line in listed if line.split("/", 2)[2] not in hidden_tags)
     branch = f"refs/heads/{repository.branch}"
     state.files["HEAD"] = f"ref: {branch}\n" if repository.branch else f"{head}\n"
     state.files |= {"packed-refs": tags} | ({branch: f"{head}\n"} if repository.branch else {})

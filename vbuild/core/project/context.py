@@ -33,6 +33,8 @@ class Context:
     """The files that hold secrets or keys. No build gets them as sources."""
     outputs: tuple[str, ...] = ()
     """The folders that vbuild writes to, relative to the context, each ending with a slash."""
+    hidden_tags: Collection[str] = ()
+    """The checkout's tags that a build must not see."""
 
     def is_source(self, name: str) -> bool:
         wheel_at_top = "./" in self.outputs and "/" not in name and name.endswith(".whl")

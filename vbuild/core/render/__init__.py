@@ -19,7 +19,7 @@ def render_files(
 ) -> dict[Path, str | bytes]:
     """Return the content of each file that `vbuild render` writes, by path."""
     targets, folder = all_targets(manifest), layout.folder(manifest)
-    files: dict[Path, str | bytes] = {**_pipelines(manifest, project, targets)}
+    files: dict[Path, str | bytes] = {**_pipelines(manifest, project, targets, warn)}
     if not (targets := rendered_targets(targets)):
         return files
     check_distinct_wheels(targets)
@@ -45,11 +45,13 @@ def render_files(
     return files
 
 
-def _pipelines(manifest: Manifest, project: Project, targets: list[Target]) -> dict[Path, str]:
+def _pipelines(
+    manifest: Manifest, project: Project, targets: list[Target], warn: Callable[[str], None]
+) -> dict[Path, str]:
     # Import these lazily: YAML is slow to import, and a build does not need it.
     from vbuild.core.render.ci.buildkite import render_pipeline
     from vbuild.core.render.ci.common import Plan
-    from vbuild.core.render.ci.github import render_workflow
+    from vbuild.core.render.ci.github import render_workflow, workflow_warnings
 
     plan, render, files = Plan(manifest, project, targets), manifest.document.render, {}
     if render.pipeline:
@@ -59,6 +61,8 @@ def _pipelines(manifest: Manifest, project: Project, targets: list[Target]) -> d
             hint = "Give each a file of its own."
             raise manifest.source.error(("render", "github"), 'is the path of "pipeline"', hint)
         files[path] = render_workflow(plan, path)
+        for text in workflow_warnings(plan):
+            warn(text)
     if files:
         plan.check_image_names()
     return {path: f"# {layout.NOTICE}\n{text}" for path, text in files.items()}

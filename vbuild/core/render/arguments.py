@@ -10,6 +10,7 @@ from vbuild.core.plan import Image, Target, all_targets
 from vbuild.core.project import Project
 from vbuild.core.project.rust import MINIMAL, rust_toolchain
 from vbuild.core.render import images
+from vbuild.core.render.locked import library_pins, tool_pins
 from vbuild.core.render.named_files import setup_files, setups
 from vbuild.core.render.settings import uses_rust
 
@@ -39,7 +40,6 @@ class Arguments:
         """
         manifest, project = self._manifest, self._project
         settings, variant, tools = target.settings, target.variant, target.settings.tools
-        libraries = {"auditwheel": tools.auditwheel, **catalog.STEP_LIBRARIES}
         arguments = {
             "BUILD_BASE_IMAGE": target.builder_image,
             "PYTHON_VERSION": target.python,
@@ -54,8 +54,8 @@ class Arguments:
             "VBUILD_PACKAGE": variant.prefix if project.others else None,
             "VBUILD_TOOLCHAIN": f"{variant.toolchain}-{target.arch}",
             "VBUILD_SETUP_FILES": self._setup_stage(setup_files(manifest, project, variant)),
-            "VBUILD_TOOLS": f"uv=={tools.uv} patchelf=={tools.patchelf}",
-            "VBUILD_LIBRARIES": " ".join(f"{name}=={pin}" for name, pin in libraries.items()),
+            "VBUILD_TOOLS": None if manifest.lock else " ".join(tool_pins(target)),
+            "VBUILD_LIBRARIES": None if manifest.lock else " ".join(library_pins(target)),
             "VBUILD_CCACHE_VERSION": tools.ccache,
             "VBUILD_CCACHE_SHA256": catalog.CCACHE_RELEASES[tools.ccache][target.arch],
         }
@@ -89,7 +89,7 @@ def index_arguments(target: Target) -> dict[str, str]:
     """Return the build arguments for the package indexes and the torch that a target names."""
     settings, variant, arguments = target.settings, target.variant, {}
     if variant.torch:
-        index = settings.torch_index_url or f"https://download.pytorch.org/whl/{variant.toolchain}"
+        index = settings.torch_index_url or catalog.torch_index(variant.toolchain)
         arguments = {"TORCH_VERSION": variant.torch, TORCH_INDEX_URL: target.expand(index)}
     if settings.index_url:
         arguments["VBUILD_INDEX_URL"] = target.expand(settings.index_url)

@@ -77,6 +77,7 @@ def render_dockerfile(
         "default_target": first.name,
         "defaults": {**defaults, "VBUILD_PROGRAMS": programs_digest()},
         "for_vbuild": bool(for_vbuild),
+        "locked": bool(manifest.lock),
         "images": more.images,
         "gpu_test": more.gpu_test,
         "torch_version": first.variant.torch,

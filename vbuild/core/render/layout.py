@@ -29,6 +29,8 @@ PACKAGES_STAGE = "vbuild-packages"
 REPAIRED_STAGE = "repaired"
 # The checked wheel, with its warnings beside it.
 CHECKED_STAGE = "vbuild-checked"
+# These find the newest releases of the requirements. A Dockerfile may have neither.
+NEWEST_STAGES = ("vbuild-newest-torch", "vbuild-newest-requirements")
 
 _MAIN, _CPU, _CUDA = "Dockerfile", "Dockerfile.cpu", "Dockerfile.cuda"
 

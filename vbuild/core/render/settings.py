@@ -24,6 +24,7 @@ from vbuild.core.project import Project
 from vbuild.core.project.requirements import expand, requirement_name
 from vbuild.core.project.version import tag_prefix
 from vbuild.core.render import layout
+from vbuild.core.render.locked import lock_settings
 
 
 def target_settings(
@@ -31,8 +32,10 @@ def target_settings(
 ) -> TargetSettings:
     check, image = check_settings(project, target), image or target.plain_image
     entrypoint = [] if "entry-points" in check.allow else list(image.settings.entrypoint)
+    install = install_settings(manifest, project, target, image)
     return TargetSettings(
-        install_settings(manifest, project, target, image),
+        install,
+        lock_settings(manifest, project, target, install),
         _toolchain(target),
         _compile(manifest, project, target),
         _repair(target),
@@ -144,6 +147,7 @@ def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSet
         env={name: target.expand(value) for name, value in settings.env.items()},
         build_args={name: target.expand(value) for name, value in settings.build_args.items()},
         before_build=settings.before_build,
+        is_locked=bool(manifest.lock),
         incremental=settings.incremental,
         job_memory_gb=settings.job_memory_gb,
         nvcc_threads=settings.nvcc_threads if target.variant.cuda else 1,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from itertools import product
 from operator import attrgetter
@@ -15,10 +16,11 @@ from vbuild.common.protocol.gpu import GpuArch
 from vbuild.common.wheelcheck import WheelError, checks, packing
 from vbuild.common.wheelcheck.findings import Mode, explain
 from vbuild.common.wheelcheck.tags import installs_on, version_of
+from vbuild.core.differences import differing_members
 from vbuild.core.engine import cache_records
 from vbuild.core.engine.solve import Request, to_folder
 from vbuild.core.errors import BuildError, EngineError, InputError
-from vbuild.core.jobs import publishing
+from vbuild.core.jobs import publishing, verify
 from vbuild.core.jobs.images.image import as_image, make_image, refuse_credentials
 from vbuild.core.jobs.job import Job
 from vbuild.core.jobs.overrides import check_build_args
@@ -35,6 +37,8 @@ from vbuild.core.render.layout import cache_id
 from vbuild.core.render.settings import check_settings
 from vbuild.core.text import shown
 
+# The name of what belongs to the second build of --verify.
+_COLD = "cold"
 # Only the rendered Dockerfiles read these.
 _RENDERED_ONLY = (
     *("system_packages", "setup", "build_requires", "before_build", "env", "config_settings"),
@@ -77,6 +81,13 @@ class OwnDockerfiles:
         for name, file in self._files.items():
             folder = self._run.work / "dockerfiles" / name
             folder.mkdir(parents=True)
+            if self._run.options.verify:
+                (folder / _COLD).mkdir()
+                cold = copy(file)
+                cold.forget_caches(f"{self._run.id}-{_COLD}", f"{self._throwaway(name)}/{_COLD}")
+                cold.write(
+                    folder / _COLD, self._run.project.context, self._run.access.private_files
+                )
             if self._run.options.no_cache:
                 file.forget_caches(self._run.id, self._throwaway(name))
             else:
@@ -148,7 +159,7 @@ class OwnDockerfiles:
             try:
                 self._build(job)
             finally:
-                if job.run.options.no_cache:
+                if job.run.options.no_cache or job.run.options.verify:
                     prefix = self._throwaway(job.target.name)
                     with suppress(EngineError):
                         records = cache_records.cache_mounts(job.builder, prefix)
@@ -168,6 +179,8 @@ class OwnDockerfiles:
         layers.find_imports(job)
         if first:
             job.solve(first, with_layers=True)
+            if run.options.verify:
+                _verify(job, first)
             wheels = self._take_wheels(job)
         for image, request in zip(images, requests, strict=True):
             version = version_of(wheels[0].name) if wheels else self._version(target)
@@ -188,6 +201,8 @@ class OwnDockerfiles:
                 hint="Give the folder's whole path in --wheel-dir, and its stage in --target.",
             )
         wheels = [_retagged(job, made) for made in wheels]
+        if folder := job.run.options.from_wheels:
+            wheels = [_given_twin(job, made, folder) for made in wheels]
         kept = []
         for made in wheels:
             if problems := _problems(job, made):
@@ -222,6 +237,36 @@ def _unused_settings(run: Run, target: Target) -> list[str]:
     return [
         key for key, at in unused.items() if at in written and at[0] not in Settings.model_fields
     ]
+
+
+def _verify(job: Job, request: Request) -> None:
+    folder, dockerfile = job.folder / _COLD, request.dockerfile
+    cold = dockerfile.parent / _COLD / dockerfile.name
+    job.note(verify.AGAIN)
+    job.solve(replace(request, dockerfile=cold, output=to_folder(folder)))
+    first, second = (sorted(own.glob("*.whl")) for own in (job.folder / "wheel", folder))
+    if len(first) != len(second):
+        raise BuildError(f"it made {len(first)} wheels, and with no cache {len(second)}")
+    for made, again in zip(first, second, strict=True):
+        verify.check_same(job, made, again)
+
+
+def _given_twin(job: Job, made: Path, folder: Path) -> Path:
+    """Return the wheel of --from-wheels that has the same files as one that was just made.
+
+    Only the Dockerfile knows how a wheel gets into its image, so it cannot be handed another.
+    """
+    given = folder / made.name
+    lines = differing_members(given, made) if given.exists() else ["its name"]
+    if lines:
+        raise BuildError(
+            "\n  ".join(
+                [f"the image would hold a {made.name} that is not the tested one, in:", *lines]
+            ),
+            hint="Make the Dockerfile's build reproducible, or give this build the first one's "
+            "layers, with --cache-from or the same builder.",
+        )
+    return given
 
 
 def _retagged(job: Job, made: Path) -> Path:

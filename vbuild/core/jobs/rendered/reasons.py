@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, fields
 
 from vbuild import __version__
-from vbuild.common.protocol.settings import TargetSettings
+from vbuild.common.protocol.settings import LockSettings, TargetSettings
 from vbuild.core.host import state
 from vbuild.core.manifest import Manifest
 from vbuild.core.render.templates import own_templates
@@ -39,6 +39,7 @@ _NAMED = {
     "timeout_minutes": '"test.timeout_minutes"',
     "imports": '"test.import"',
     **dict.fromkeys(("VBUILD_TOOLS", "VBUILD_LIBRARIES", "build_tools"), '"tools"'),
+    **dict.fromkeys(("is_locked", *(own.name for own in fields(LockSettings))), "versions.lock"),
     **{
         name: f'"wheel.{name}"'
         for name in (
@@ -51,7 +52,7 @@ _NAMED = {
 _UNSAID = (
     *("VBUILD_NONCE", "VBUILD_CACHE_PREFIX", "VBUILD_IMAGE", "FINAL_BASE_IMAGE", "image_"),
     *("torch", "gcc_", "build_args", "rendered_files", "warn_of_ignored_gpus", "git_tag_prefix"),
-    *("user", "entrypoint", "labels_pure_wheel", "may_be_pure", "other_package"),
+    *("user", "entrypoint", "labels_pure_wheel", "may_be_pure", "other_package", "hashes"),
 )
 
 

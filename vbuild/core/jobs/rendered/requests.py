@@ -27,12 +27,12 @@ from vbuild.core.errors import InputError
 from vbuild.core.host import state
 from vbuild.core.jobs.access import URL_ARGUMENTS, hide_urls
 from vbuild.core.jobs.overrides import check_build_args
-from vbuild.core.jobs.release_tag import check_version
+from vbuild.core.jobs.release_tag import check_version, version_in_tag
 from vbuild.core.jobs.rendered import staging
 from vbuild.core.jobs.run import Run
 from vbuild.core.jobs.scopes import in_scope
 from vbuild.core.plan import Image, Target, rendered_targets
-from vbuild.core.project.version import version_from_git
+from vbuild.core.project.version import is_version_given, version_from_git
 from vbuild.core.render import images, layout, named_files
 from vbuild.core.render.arguments import Arguments
 from vbuild.core.render.dockerfiles import MOUNTS_FILE, ForVbuild, render_dockerfile, render_mounts
@@ -40,7 +40,7 @@ from vbuild.core.render.programs import programs_archive
 from vbuild.core.render.settings import rendered_files, target_settings
 
 # Every --no-cache run uses the same cache names, so that the caches do not pile up.
-_THROWAWAY_PREFIX = "no-cache/"
+THROWAWAY_PREFIX = "no-cache/"
 # 2108-01-01
 _END_OF_ZIP_TIME = 4354819200
 
@@ -49,7 +49,7 @@ class Requests:
     def __init__(self, run: Run, targets: Sequence[Target], *, gpu_test: bool = False) -> None:
         """`gpu_test` adds the stage that `vbuild test` runs."""
         self.run, self.targets, self._gpu_test = run, targets, gpu_test
-        self.cache_prefix = _THROWAWAY_PREFIX if run.options.no_cache else ""
+        self.cache_prefix = THROWAWAY_PREFIX if run.options.no_cache else ""
         if run.options.shard:
             # A shard's placeholder objects must never get into the build directory of a real build.
             self.cache_prefix = f"shard-{run.options.shard.number}/"
@@ -230,6 +230,9 @@ class Requests:
             raise InputError(f'"{epoch}" is not a time', where="SOURCE_DATE_EPOCH", hint=hint)
         revision = run.context.revision
         version = version_from_git(run.project.package_of(key), run.context)
+        of_hidden_tags = {str(version_in_tag(tag)) for tag in run.context.hidden_tags}
+        if version in of_hidden_tags and not is_version_given():
+            version = str(version_in_tag(run.options.release_tag or ""))
         if version and not key:
             # Check it now, so that a wrong version fails before the compile.
             check_version(version, run.options.release_tag)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from vbuild.common.protocol.arguments import RunArguments
 from vbuild.common.protocol.files import only_wheel
 from vbuild.common.protocol.settings import WARNINGS_FILE
 from vbuild.core.engine.failures import SolveError
@@ -19,11 +20,19 @@ from vbuild.core.jobs.rendered.reasons import History
 from vbuild.core.jobs.rendered.shell_hint import shell_command
 from vbuild.core.jobs.run import UPDATE_SUBMODULES
 from vbuild.core.jobs.step_names import COMPILE
-from vbuild.core.render.layout import REPAIRED_STAGE
+from vbuild.core.render.layout import NEWEST_STAGES, REPAIRED_STAGE
+
+_LOCKED_STEPS = ("libraries", "tools", "torch", "build-requirements")
+_NOT_AS_LOCKED = (
+    "The index must have the very files that versions.lock names. If you trust what it has now, "
+    "run `vbuild pin --update`."
+)
 
 
 def shared_wheel(job: Job) -> Path | None:
-    """Return a wheel that an older Python has built, and that installs on this target's too."""
+    """Return a wheel that needs no compile: that of --from-wheels, or an older Python's."""
+    if given := job.run.given_wheels.get(job.target.name):
+        return only_wheel(as_context(given, job.new_folder("given")))
     for other in job.family[: job.family.index(job)]:
         made = other.repaired_wheel or other.checked_wheel
         if made and serves(made.name, other.target, job.target):
@@ -50,14 +59,25 @@ def as_context(wheel: Path, folder: Path) -> Path:
     return folder
 
 
+def for_purpose(request: Request, purpose: str, folder: Path) -> Request:
+    """Have the compile step put something other than a wheel into `folder`.
+
+    It gets empty cache mounts, so it does not disturb those of the wheel.
+    """
+    arguments = RunArguments(purpose=purpose).as_build_args()
+    request = request.with_arguments({**arguments, "VBUILD_CACHE_PREFIX": "scratch/"})
+    return replace(request, stage=REPAIRED_STAGE, output=to_folder(folder))
+
+
 def run_dockerfile(job: Job, request: Request) -> None:
     """Run the build. If it fails, save what it has compiled, and say where to look."""
     run, settings = job.run, job.requests.settings[job.target.name]
     key = job.builder.identity, run.project.name, job.target.name
     history = History(key, request.arguments, settings, run.manifest)
     reasons = ["--no-cache"] if run.options.no_cache else history.changes()
+    again = [f"--no-cache-filter={','.join(NEWEST_STAGES)}"] if run.options.pull else []
     try:
-        job.solve(request, reasons, with_layers=True)
+        job.solve(request.with_flags(*again), reasons, with_layers=True)
     except (SolveError, TimeLimitError) as error:
         if isinstance(error, SolveError):
             _add_advice(job, request, error)
@@ -82,6 +102,8 @@ def _add_advice(job: Job, request: Request, error: SolveError) -> None:
     if job.repair_failed or (error.step and error.step.stage == "test"):
         with suppress(BuildError, OSError):
             error.message += f"\n  {set_aside(job, _fetch_rejected(job, request))}"
+    elif error.step and error.step.name in _LOCKED_STEPS and job.run.manifest.lock:
+        error.hint = "\n  ".join(filter(None, [_NOT_AS_LOCKED, error.hint]))
     elif error.step and error.step.stage == "build":
         if empty := ", ".join(job.run.context.empty_submodules):
             error.hint = f"The cause may be the empty submodule {empty}. {UPDATE_SUBMODULES}"

@@ -1,5 +1,6 @@
 """Renders the Buildkite pipeline."""
 
+import os
 import re
 import shlex
 from collections import Counter
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vbuild.core.manifest.steps import IMAGES, PUBLISH, WHEELS, job_name
-from vbuild.core.plan import Target, grouped
+from vbuild.core.plan import Selection, Target, by_group, grouped, select
 from vbuild.core.render.ci import common
 from vbuild.core.render.ci.common import IMAGE_RESULTS, SHARD_FOLDER, UNTRUSTED_SCOPE, OwnStep, Plan
 
@@ -34,12 +35,16 @@ _LOST_AGENT: list[dict[str, object]] = [
     {"exit_status": -1, "signal_reason": "none"},
     {"signal_reason": "agent_stop"},
 ]
-_DOWNLOAD = "buildkite-agent artifact download 'dist/*.whl' ."
+_TAG_OR_PREVIEW = (
+    'if [ -n "${BUILDKITE_TAG:-}" ]; then set -- --release-tag "$BUILDKITE_TAG"; '
+    "else set -- --preview; fi"
+)
+_WHEELS, _CHECK_RELEASE = "dist/*.whl", "check-release"
 # An empty "$@" means an untrusted build, whose shards uploaded their objects as artifacts.
 _TAKE_SHARDS = """\
 if [ $# = 0 ]; then
   for key in {keys}; do
-    buildkite-agent artifact download '{folder}/*/*' . --step "$key" || true
+    {download} --step "$key" || true
   done
   set -- --cache-from=type=local,src={folder}
 fi"""
@@ -59,16 +64,24 @@ def escaped(command: str) -> str:
     return command.replace("$", "$$")
 
 
+def _folder_in_checkout(plan: Plan) -> str:
+    root = plan.manifest.root
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    return os.path.relpath(root, top)
+
+
 class _Pipeline:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._ci = plan, plan.ci
-        self._builds = common.by_wheel(plan.targets)
+        # A step starts at the top of the checkout, and the paths of artifacts start there too.
+        self._folder = _folder_in_checkout(plan)
+        self._builds, self._groups = common.by_wheel(plan.targets), by_group(plan.targets)
         self._pushes = list(grouped(plan.pushed, lambda t: (t.group, t.python)).values())
         self._tests = common.by_variant(plan.gpu_tested, _MOST_JOBS // 4)
         self._sharded = plan.sharded(_MOST_JOBS // 2)
         self._numbers = range(1, self._ci.shards + 1)
-        # The three single jobs are the check, the publishing and the join.
-        fixed = len(self._tests) + 2 * len(plan.own_steps) + 3
+        # The four single jobs are the two checks, the publishing and the join.
+        fixed = len(self._tests) + 2 * len(plan.own_steps) + 4
         fixed += len(self._sharded) * self._ci.shards
         if len(self._builds) + len(self._pushes) + fixed > _MOST_JOBS:
             most = (_MOST_JOBS - fixed) // 2
@@ -76,6 +89,9 @@ class _Pipeline:
             self._pushes = common.by_variant(plan.pushed, most)
         self._built_by = {t.name: _key("build", job[0].name) for job in self._builds for t in job}
         self._gates = [_key("test", job[0].name) for job in self._tests]
+        publishes = plan.runs_after or any(PUBLISH in own.follows for own in plan.own_steps)
+        if publishes and self._wheel_builds(plan.targets) and not plan.manifest.converted:
+            self._gates.append(_CHECK_RELEASE)
         self._push_keys = [_key("push", job[0].name) for job in self._pushes]
         # The steps that must pass before the wheels are published.
         self._wheel_keys = [*dict.fromkeys(self._built_by.values()), *self._gates]
@@ -98,6 +114,7 @@ class _Pipeline:
         return [
             self._step("Check", "check", arch, plan.check_commands()),
             *({"group": name, "key": _key(name), "steps": own} for name, own in variants.items()),
+            *([self._check_release(arch)] if _CHECK_RELEASE in self._gates else []),
             *([self._publish(arch)] if plan.runs_after else []),
             *([self._join(arch)] if plan.joins_images else []),
             *(step for own in plan.own_steps for step in self._own(own, arch)),
@@ -107,9 +124,9 @@ class _Pipeline:
         self, label: str, key: str, kind: str, commands: Sequence[str], **more: Any
     ) -> dict[str, Any]:
         """`kind` is a key of "ci.queues"."""
-        install = []
+        start = [] if self._folder == "." else [f"cd -- {shlex.quote(self._folder)}"]
         if source := self._ci.install:
-            install = [
+            start += [
                 "vbuild_env=$(mktemp -d) && trap 'rm -rf \"$vbuild_env\"' EXIT",
                 *common.install_commands(shlex.quote(source)),
                 'export PATH="$vbuild_env/bin:$PATH"',
@@ -119,11 +136,30 @@ class _Pipeline:
             "label": label,
             "key": key,
             **({"agents": {"queue": queue.replace("$", "$$")}} if queue else {}),
-            "commands": [escaped(line) for line in (*install, *self._ci.before, *commands)],
+            "commands": [escaped(line) for line in (*start, *self._ci.before, *commands)],
             "timeout_in_minutes": self._ci.timeout_minutes,
             "retry": {"automatic": [{**rule, "limit": 2} for rule in _LOST_AGENT]},
             **more,
         }
+
+    def _artifacts(self, *patterns: str) -> dict[str, list[str]]:
+        paths = (os.path.normpath(f"{self._folder}/{pattern}") for pattern in patterns)
+        return {"artifact_paths": [path.replace("$", "$$") for path in paths]} if patterns else {}
+
+    def _download(self, pattern: str, folder: str = "") -> str:
+        """Return the command that puts artifacts back in their place, or else under `folder`."""
+        path, top = (
+            os.path.normpath(f"{self._folder}/{pattern}"),
+            os.path.relpath("/", f"/{self._folder}"),
+        )
+        return shlex.join(["buildkite-agent", "artifact", "download", path, folder or top])
+
+    def _wheel_builds(self, targets: Sequence[Target]) -> list[str]:
+        return self._build_keys([target for target in targets if target.makes_wheel])
+
+    def _download_wheels(self, targets: Sequence[Target]) -> list[str]:
+        """Name each step: several may upload a pure wheel, and the agent refuses to choose."""
+        return [f"{self._download(_WHEELS)} --step {key}" for key in self._wheel_builds(targets)]
 
     def _publishing(self, key: str) -> dict[str, Any]:
         group = f"{self._plan.project}/{key}"
@@ -147,7 +183,7 @@ class _Pipeline:
 
     def _shard(self, targets: Sequence[Target], number: int) -> dict[str, Any]:
         group, shard = targets[0].group, f"{number}/{self._ci.shards}"
-        flags = f'--shard={shard} {self._plan.shard_time_limit} "$@"'
+        flags = f'--shard={shard} {common.time_limit(self._ci.timeout_minutes)} "$@"'
         return self._step(
             f"{group}, shard {shard}",
             _key("shard", group, str(number)),
@@ -158,7 +194,7 @@ class _Pipeline:
                 f"{self._build_command(targets)} {flags}",
             ],
             depends_on="check",
-            artifact_paths=[f"{SHARD_FOLDER}/*/*"],
+            **self._artifacts(f"{SHARD_FOLDER}/*/*"),
             # If a shard fails, the build step compiles its files instead.
             soft_fail=True,
         )
@@ -170,7 +206,8 @@ class _Pipeline:
         if self._ci.cache or shards:
             start, command = [self._choose_flags()], f'{command} "$@"'
         if shards:
-            start.append(_TAKE_SHARDS.format(keys=" ".join(shards), folder=SHARD_FOLDER))
+            values = {"folder": SHARD_FOLDER, "download": self._download(f"{SHARD_FOLDER}/*/*")}
+            start.append(_TAKE_SHARDS.format(keys=" ".join(shards), **values))
         makes_wheels = any(target.makes_wheel for target in targets)
         return self._step(
             targets[0].name,
@@ -178,18 +215,17 @@ class _Pipeline:
             targets[0].arch,
             [*start, _ON_A_TAG, command],
             depends_on=["check", *shards] if shards else "check",
-            **({"artifact_paths": ["dist/*.whl"]} if makes_wheels else {}),
+            **(self._artifacts(_WHEELS) if makes_wheels else {}),
         )
 
     def _test(self, targets: Sequence[Target]) -> dict[str, Any]:
         words = ["vbuild", "test", *self._plan.selecting(targets), *self._plan.test_flags(targets)]
-        keys = self._build_keys(targets)
         return self._step(
             f"Test {targets[0].family} on a GPU",
             _key("test", targets[0].name),
             "gpu",
-            [_SCOPE, *(f"{_DOWNLOAD} --step {key}" for key in keys), shlex.join(words)],
-            depends_on=keys,
+            [_SCOPE, *self._download_wheels(targets), shlex.join(words)],
+            depends_on=self._build_keys(targets),
         )
 
     def _push(self, targets: Sequence[Target]) -> dict[str, Any]:
@@ -200,25 +236,47 @@ class _Pipeline:
             result = f"{IMAGE_RESULTS}/{'-'.join(filter(None, [name, package, image]))}.json"
             flags = f" --package={package}" if package else ""
             flags += f" --image-name={image}" if image else ""
-            pushes[result] = f"{build}{flags} --push --json > {result}"
-        needs = [*self._build_keys(targets), *self._gates]
+            pushes[result] = f"{build}{flags} --from-wheels=dist --push --json > {result}"
+        # An image may hold the wheels of other packages, which other steps of its variant build.
+        wheels = list(targets)
+        if self._plan.manifest.document.packages:
+            wheels = [other for target in targets for other in self._groups[target.group]]
+        needs = [*self._build_keys(wheels), *self._gates]
         return self._step(
             f"Push {name}",
             key,
             targets[0].arch,
-            [_ON_A_TAG, f"mkdir -p {IMAGE_RESULTS}", *pushes.values()],
+            [
+                _ON_A_TAG,
+                f"mkdir -p {IMAGE_RESULTS}",
+                *self._download_wheels(wheels),
+                *pushes.values(),
+            ],
             depends_on=needs[0] if len(needs) == 1 else needs,
-            artifact_paths=list(pushes),
+            **self._artifacts(*pushes),
             **self._publishing(key),
         )
 
+    def _check_release(self, arch: str) -> dict[str, Any]:
+        plan, keys = self._plan, self._wheel_builds(self._plan.targets)
+        # Each step's wheels get a folder, so that two of one name are compared.
+        downloads = (
+            f"mkdir -p dist/{key} && {self._download(_WHEELS, f'dist/{key}')} --step {key}"
+            for key in keys
+        )
+        is_whole = len(plan.targets) == len(select(plan.manifest, Selection(all=True)))
+        words = [
+            "vbuild",
+            "release",
+            "dist",
+            *plan.flags(),
+            *([] if is_whole else ["--allow-missing"]),
+        ]
+        commands = [*downloads, _TAG_OR_PREVIEW, f'{shlex.join(words)} "$@"']
+        return self._step("Check the release", _CHECK_RELEASE, arch, commands, depends_on=keys)
+
     def _with_wheels(self) -> list[str]:
-        targets = [target for target in self._plan.targets if target.makes_wheel]
-        downloads = [_DOWNLOAD] if targets else []
-        if any(target.package for target in targets):
-            # Several steps upload a pure package's wheel, and the agent refuses to download an
-            # ambiguous name. So name each step.
-            downloads = [f"{_DOWNLOAD} --step {key}" for key in self._build_keys(targets)]
+        downloads = self._download_wheels(self._plan.targets)
         return ['export VBUILD_RELEASE_TAG="${BUILDKITE_TAG:-}"', *downloads]
 
     def _own(self, own: OwnStep, arch: str) -> list[dict[str, Any]]:
@@ -253,7 +311,7 @@ class _Pipeline:
 
     def _join(self, arch: str) -> dict[str, Any]:
         commands = [
-            f"buildkite-agent artifact download '{IMAGE_RESULTS}/*.json' .",
+            self._download(f"{IMAGE_RESULTS}/*.json"),
             f"vbuild build --join {IMAGE_RESULTS}",
         ]
         order = {"depends_on": self._push_keys, **self._publishing("join")}

@@ -62,6 +62,11 @@ def install_commands(source: str) -> list[str]:
     ]
 
 
+def time_limit(minutes: int) -> str:
+    """Return the flag that stops a shard in time to export its objects within a step's limit."""
+    return f"--time-limit={minutes * 0.9:g}"
+
+
 def by_wheel(targets: Sequence[Target]) -> list[list[Target]]:
     """Group the targets into jobs, so that each wheel is compiled once.
 
@@ -169,11 +174,6 @@ class Plan:
             )
         return groups
 
-    @property
-    def shard_time_limit(self) -> str:
-        """The flag that stops a shard in time to export its objects before the job times out."""
-        return f"--time-limit={self.ci.timeout_minutes * 0.9:g}"
-
     def test_flags(self, targets: Sequence[Target]) -> list[str]:
         """Test a project's own Dockerfile on the host, since it has no runtime image."""
         return ["--host"] if any(target.settings.dockerfile for target in targets) else []
@@ -211,21 +211,6 @@ class Plan:
         """Return --package and --image-name for each push command. Either may be empty."""
         pairs = ((t.package or "", i.name) for t in targets for i in self._pushed_images[t.name])
         return list(dict.fromkeys(pairs))
-
-    @property
-    def for_pypi(self) -> list[str] | None:
-        """The distributions to upload to PyPI, or None if the project has only one.
-
-        They are the main one, and each package that explicitly asks for no label.
-        """
-        if not self._project.others:
-            return None
-        asking = (
-            t for t in self.targets if not t.label and t.variant.package_states("wheel", "label")
-        )
-        return list(
-            dict.fromkeys([self.project, *(self._project.name_of(t.package) for t in asking)])
-        )
 
     def check_image_names(self) -> None:
         """Raise if two images have one name.

@@ -17,6 +17,10 @@ Step = dict[str, Any]
 Job = dict[str, Any]
 
 MOST_JOBS = 256
+# GitHub ends a job on one of its own runners after this long.
+MOST_HOSTED_MINUTES = 360
+# vbuild and docker read these variables.
+_READ_BY_BUILDS = re.compile(r"(VBUILD|DOCKER|BUILDX|BUILDKIT)_.*|.*_PROXY", re.IGNORECASE)
 _HOSTED = {"x86_64": "ubuntu-24.04", "aarch64": "ubuntu-24.04-arm"}
 _ON_DEFAULT_BRANCH = "github.ref_name == github.event.repository.default_branch"
 IS_TRUSTED = (
@@ -62,6 +66,8 @@ class Parts:
         self.root = os.path.relpath(plan.manifest.root, top or plan.manifest.root)
         self.makes_wheels = any(target.makes_wheel for target in plan.targets)
         self.gates = ["build", *(["gpu-test"] if plan.gpu_tested else [])]
+        """The jobs that must pass before anything is published."""
+        self.gates += ["check-release"] if self.makes_wheels else []
         self.cache_is_on_ghcr = (self.ci.cache or "ghcr.io/").startswith("ghcr.io/")
         self.pushes_to_ghcr = any(name.startswith("ghcr.io/") for name in plan.repositories)
 
@@ -137,10 +143,40 @@ class Parts:
         return [checkout, install]
 
     def command(self, name: str, *lines: str, **env: str) -> Step:
-        """Return a step that runs "ci.before" and then `lines`, with the secrets that they use."""
-        named = set(re.findall(r"\w+", "\n".join([*self.ci.before, *lines])))
-        secrets = {key: f"${{{{ secrets.{key} }}}}" for key in self.ci.secrets if key in named}
-        return run_step(name, *self.ci.before, *lines, env={**env, **secrets})
+        """Return a step that runs "ci.before", and then `lines` of vbuild's own."""
+        return self._with_secrets(name, lines, env, self._secrets_for_builds())
+
+    def own_command(self, name: str, *lines: str, **env: str) -> Step:
+        """Return a step that runs "ci.before", and then `lines` of the project's."""
+        return self._with_secrets(name, lines, env, self.ci.secrets)
+
+    def _secrets_for_builds(self) -> list[str]:
+        """Leave out the secrets that are clearly for "ci.after" or "ci.steps".
+
+        Tools such as twine and aws read theirs from the environment, so no command need name them.
+        """
+        later = [*self.ci.after, *(line for step in self.ci.steps for line in step.run)]
+        named_first, named_later = (
+            set(re.findall(r"\w+", "\n".join(lines))) for lines in (self.ci.before, later)
+        )
+
+        def is_for_later(key: str) -> bool:
+            if key in named_first or _READ_BY_BUILDS.fullmatch(key):
+                return False
+            return key in named_later or bool(later and not self.ci.before)
+
+        return [key for key in self.ci.secrets if not is_for_later(key)]
+
+    def _with_secrets(
+        self, name: str, lines: Sequence[str], env: dict[str, str], keys: Sequence[str]
+    ) -> Step:
+        # A private repository can be set to give its secrets to forks, so check for a fork here.
+        secrets = {key: f"${{{{ ({IS_NO_FORK}) && secrets.{key} || '' }}}}" for key in keys}
+        before = list(self.ci.before)
+        if before and keys:
+            every = "".join(f"${key}" for key in keys)
+            before = [scripts.WITHOUT_LOGINS.format(secrets=every), *before, "set -e"]
+        return run_step(name, *before, *lines, env={**env, **secrets})
 
     def for_targets(self, name: str, *lines: str, **env: str) -> Step:
         """Return a `command` that has the matrix entry's targets in the array `targets`."""
@@ -162,17 +198,24 @@ class Parts:
 
     def upload(self, kind: str, pattern: str, if_none: str = "error") -> Step:
         name, path = f"{kind}-${{{{ matrix.name }}}}", self.path(pattern)
-        return use("actions/upload-artifact", name=name, path=path, if_no_files_found=if_none)
+        # A second run of a job would otherwise leave two of this name, and either may be taken.
+        inputs = {"if_no_files_found": if_none, "overwrite": True}
+        return use("actions/upload-artifact", name=name, path=path, **inputs)
 
-    def download(self, pattern: str = "wheels-*", folder: str = "dist") -> Step:
+    def download(self, pattern: str, folder: str = "dist") -> Step:
         path = self.path(folder)
         return use("actions/download-artifact", pattern=pattern, merge_multiple=True, path=path)
 
-    def gather(self, *more: str) -> list[Step]:
-        """Put every job's wheels into `dist`."""
+    def download_wheels(self) -> Step:
+        """Put the wheels of the matrix entry's targets into `dist`."""
+        # If variants had to share jobs, the build's artifact may have another variant's name.
+        has_own_build = len({target.group for target in self.plan.targets}) <= MOST_JOBS
+        return self.download("wheels-${{ matrix.name }}" if has_own_build else "wheels-*")
+
+    def download_every_wheel(self) -> Step:
         path = "${{ runner.temp }}/wheels"
-        download = use("actions/download-artifact", pattern="wheels-*", path=path)
-        # A job without a checkout has to create its working directory.
-        make = run_step("Make the folder", f"mkdir -p -- {shlex.quote(self.root)}")
-        folder = [] if self.root == "." else [{**make, "working-directory": "."}]
-        return [download, *folder, run_step("Gather the wheels", scripts.GATHER, *more)]
+        return use("actions/download-artifact", pattern="wheels-*", path=path)
+
+    def gather(self) -> list[Step]:
+        """Put every job's wheels into `dist`."""
+        return [self.download_every_wheel(), run_step("Gather the wheels", scripts.GATHER)]

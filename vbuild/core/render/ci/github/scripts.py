@@ -2,6 +2,8 @@
 
 from vbuild.core.render.ci.common import SHARD_FOLDER, UNTRUSTED_SCOPE
 
+PAGES_BRANCH = "gh-pages"
+
 PREPARE_RUNNER = """\
 if [ "$RUNNER_ENVIRONMENT" = github-hosted ]; then
   # A CUDA builder image needs more disk than a runner has free.
@@ -11,7 +13,8 @@ if [ "$RUNNER_ENVIRONMENT" = github-hosted ]; then
 {builder}fi"""
 NEW_BUILDER = """\
   # Unlike Docker's own builder on its classic store, this one exports layers.
-  docker buildx create --use
+  # Its garbage collector would drop caches from a nearly full disk before they are exported.
+  docker buildx create --use --buildkitd-flags=--oci-worker-gc=false
 """
 
 LOG_IN = 'printenv GH_TOKEN | docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin'
@@ -55,72 +58,85 @@ approved=$(gh api "repos/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID/approval
     any(.environments[]; (.name | ascii_downcase) == (env.ENVIRONMENT | ascii_downcase)))')
 if [ "$approved" = false ]; then
   echo "::error::Nobody has approved this. Give the environment $ENVIRONMENT required reviewers."
+  echo 'In a private repository, that needs GitHub Enterprise. Without it, remove "approve", and'
+  echo 'run the commands from a workflow that you start by hand.'
   exit 1
 fi"""
 
-# Two jobs can make wheels of the same name: for a pure package, or with a Dockerfile that adds no
-# label. They must have the same RECORD, which holds the hash of every file.
+# A pull request from a fork or from Dependabot gets no secrets, and must build without its logins.
+WITHOUT_LOGINS = """\
+if [ "$GITHUB_EVENT_NAME" = pull_request ] && [ -z "{secrets}" ]; then set +e; fi"""
+
+# A runner that "ci.queues" names may be one of GitHub's larger ones. The last such flag wins.
+HOSTED_TIME_LIMIT = """\
+if [ "$RUNNER_ENVIRONMENT" = github-hosted ]; then flags+=({flag}); fi"""
+
+# Several jobs may have made a pure package's wheel. `vbuild release` has compared them, and takes
+# the first too.
 GATHER = """\
 mkdir -p dist
-while IFS= read -r -d '' wheel; do
-  kept=dist/${wheel##*/}
-  if [ ! -e "$kept" ]; then mv "$wheel" "$kept"; continue; fi
-  cmp -s "$wheel" "$kept" && continue
-  own=$(unzip -p "$wheel" '*.dist-info/RECORD') other=$(unzip -p "$kept" '*.dist-info/RECORD')
-  if [ "$own" != "$other" ]; then echo "::error::Two jobs made different files $kept."; exit 1; fi
-done < <(find "$RUNNER_TEMP/wheels" -name '*.whl' -print0 | sort -z)"""
+find "$RUNNER_TEMP/wheels" -name '*.whl' -print0 | LC_ALL=C sort -rz |
+  xargs -0 -r -n 1 mv -t dist"""
 
-# With these beside the wheels, an installer can choose one without downloading any.
-WRITE_METADATA = """\
-for wheel in dist/*.whl; do
-  unzip -p "$wheel" "$(cut -d- -f1,2 <<<"${wheel##*/}").dist-info/METADATA" >"$wheel.metadata"
-done"""
+# The branch keeps the earlier releases' pages, and whatever else the site has.
+SITE = """\
+origin=$(git remote get-url origin)
+site() {
+  # shellcheck disable=SC2016
+  git -C "$RUNNER_TEMP/site" -c user.name=github-actions -c user.email=github-actions@github.com \\
+    -c credential.helper='!f() { echo username=token; echo "password=$GH_TOKEN"; }; f' "$@"
+}"""
 
-# A published release may be immutable, so it stays a draft until it has all its files. A second run
-# uploads only what is missing, and never replaces a file.
+FETCH_SITE = f"""\
+git init --quiet --initial-branch={PAGES_BRANCH} "$RUNNER_TEMP/site"
+branch=$(site ls-remote "$origin" refs/heads/{PAGES_BRANCH})
+if [ -n "$branch" ]; then site pull --quiet --depth=1 "$origin" {PAGES_BRANCH}; fi
+mkdir -p "$RUNNER_TEMP/site/whl\""""
+
+TAG_OR_PREVIEW = """\
+flags=(--preview)
+if [ "$GITHUB_REF_TYPE" = tag ]; then flags=(--release-tag "$GITHUB_REF_NAME"); fi"""
+
+# A published release may be immutable, so it stays a draft until it has all its files. The folder
+# has only the files that the release lacks, so --clobber replaces none that is public.
 RELEASE = """\
 tag=$GITHUB_REF_NAME
 flags=(--draft --verify-tag --generate-notes)
 if [[ $tag =~ [0-9][.-]?(a|b|rc|alpha|beta|dev)[.-]?[0-9]*$ ]]; then flags+=(--prerelease); fi
 gh release view "$tag" >/dev/null 2>&1 || gh release create "$tag" "${flags[@]}"
-published=$(gh release view "$tag" --json assets --jq '.assets[].name')
-for file in dist/*; do
-  if grep -qxF "${file##*/}" <<<"$published"; then
-    gh release download "$tag" --pattern "${file##*/}" --output - | cmp - "$file"
-  else
-    gh release upload "$tag" "$file"
-  fi
-done
+find dist/github -type f -print0 | xargs -0 -r gh release upload "$tag" --clobber
 gh release edit "$tag" --draft=false"""
 
-SAY_IF_WHEELS = """\
-if [ -n "$(find dist -name '*.whl')" ]; then echo pypi=true >>"$GITHUB_OUTPUT"; fi"""
-
-# The branch keeps the earlier releases' pages, and whatever else the site has.
-UPDATE_INDEX = """\
-origin=$(git remote get-url origin)
-site() {{
-  # shellcheck disable=SC2016
-  git -C "$RUNNER_TEMP/site" -c user.name=github-actions -c user.email=github-actions@github.com \\
-    -c credential.helper='!f() {{ echo username=token; echo "password=$GH_TOKEN"; }}; f' "$@"
-}}
-git init --quiet --initial-branch=gh-pages "$RUNNER_TEMP/site"
-branch=$(site ls-remote "$origin" refs/heads/gh-pages)
-if [ -n "$branch" ]; then site pull --quiet --depth=1 "$origin" gh-pages; fi
-vbuild index dist {flags}--out-dir "$RUNNER_TEMP/site/whl" \\
+UPDATE_INDEX = f"""\
+vbuild index dist/index {{flags}}--out-dir "$RUNNER_TEMP/site/whl" \\
   --base-url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
+touch "$RUNNER_TEMP/site/.nojekyll"
 site add --all
 site diff --cached --quiet || site commit --quiet -m "Add $GITHUB_REF_NAME to the package index"
-site push --quiet "$origin" HEAD:refs/heads/gh-pages"""
+site push --quiet "$origin" HEAD:refs/heads/{PAGES_BRANCH}"""
 
-# PyPI refuses a version with a label.
-DROP_LABELLED = "find dist -name '*+*.whl' -delete"
+# Pages serves the branch itself. A deployment from a workflow is named after the workflow's commit,
+# and a second one of that name may never be served. A push with the job's token starts no build.
+SERVE_INDEX = """\
+commit=$(git -C "$RUNNER_TEMP/site" rev-parse HEAD)
+gh api --method POST "repos/$GITHUB_REPOSITORY/pages/builds" >/dev/null
+for _ in {1..180}; do
+  state=$(gh api "repos/$GITHUB_REPOSITORY/pages/builds/latest" --jq '.commit + " " + .status')
+  case $state in "$commit built") exit 0 ;; "$commit errored") break ;; esac
+  sleep 5
+done
+echo "::error::Pages does not serve the index yet ($state). Run this job again."
+exit 1"""
+
+SAY_IF_NEW_FILES = """\
+if [ -n "$(ls dist/pypi)" ]; then echo upload=true >>"$GITHUB_OUTPUT"; fi"""
 
 # The start of the install step if "ci.install" is not set. It cannot fall back to PyPI, where
 # `vbuild` is another program.
 INSTALL_UNLESS_THERE = """\
 if [ -z "$VBUILD_INSTALL" ]; then
   if command -v vbuild >/dev/null; then exit 0; fi
-  echo '::error::Set "ci.install", or the variable VBUILD_INSTALL, to the git URL of vbuild.'
+  echo '::error::Set "ci.install" to the git URL of vbuild.'
+  echo "The variable VBUILD_INSTALL serves too, but not a pull request from a fork."
   exit 1
 fi"""

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from vbuild.core.render.ci.github.parts import (
     IS_TRUSTED,
     IS_WANTED,
     LOG_IN,
+    MOST_HOSTED_MINUTES,
     MOST_JOBS,
     TAG,
     TOKEN,
@@ -27,7 +28,7 @@ from vbuild.core.render.ci.github.parts import (
     runners,
     use,
 )
-from vbuild.core.render.ci.github.release import release_jobs
+from vbuild.core.render.ci.github.release import check_job, release_jobs
 
 _MINUTES_AROUND_A_SHARD = 20
 _REASONS = {
@@ -36,7 +37,8 @@ _REASONS = {
     "contents: write": "to publish in this repository",
     "packages: read": "to pull from ghcr.io",
     "packages: write": "to push to ghcr.io",
-    "pages: write": "to deploy the site",
+    "pages: read": "to see which branch the site has",
+    "pages: write": "to have the site built",
     "id-token: write": "to prove where this comes from",
 }
 
@@ -59,6 +61,7 @@ class _Workflow(Parts):
         jobs = {"check": self._check(), **({"shards": self._shards(sharded)} if sharded else {})}
         jobs |= {"build": self._build(has_shards=bool(sharded))}
         jobs |= {"gpu-test": self._gpu_test()} if plan.gpu_tested else {}
+        jobs |= {"check-release": check_job(self)} if self.makes_wheels else {}
         jobs |= {"images": self._images()} if plan.pushed else {}
         jobs |= {"join-images": self._join()} if plan.joins_images else {}
         jobs |= {"publish": self._publish()} if plan.runs_after else {}
@@ -96,12 +99,17 @@ class _Workflow(Parts):
 
     def _shards(self, groups: list[list[Target]]) -> Job:
         count = self.ci.shards
-        flags = f'--shard "$SHARD/{count}" {self.plan.shard_time_limit} "${{flags[@]}}"'
+        minutes = self.ci.timeout_minutes
+        if_hosted = min(minutes, MOST_HOSTED_MINUTES - _MINUTES_AROUND_A_SHARD)
+        minutes = minutes if self.ci.queues.keys() - {"gpu"} else if_hosted
+        flags = f'--shard "$SHARD/{count}" {common.time_limit(minutes)} "${{flags[@]}}"'
+        shorter = scripts.HOSTED_TIME_LIMIT.format(flag=common.time_limit(if_hosted))
         compile = self.for_targets(
             "Compile a share",
             self.cache(),
             scripts.CHOOSE_CACHES,
             scripts.SHARD_TO_FOLDER,
+            *([shorter] if if_hosted < minutes else []),
             scripts.KEEP_APART,
             self.vbuild("build", flags),
             SHARD="${{ matrix.shard }}",
@@ -113,13 +121,14 @@ class _Workflow(Parts):
             path=self.path(SHARD_FOLDER),
             if_no_files_found="ignore",
             retention_days=1,
+            overwrite=True,
         )
         steps = [*self.start(whole=True), *self.prepare(log_in=self.cache_is_on_ghcr), compile]
         keys = self.on_builders([target for group in groups for target in group])
         # The step must time out before the job does. A failed step is tolerated, but a job that
         # times out is cancelled, which would skip the build.
-        compile["timeout-minutes"] = self.ci.timeout_minutes
-        keys["timeout-minutes"] = self.ci.timeout_minutes + _MINUTES_AROUND_A_SHARD
+        compile["timeout-minutes"] = minutes
+        keys["timeout-minutes"] = minutes + _MINUTES_AROUND_A_SHARD
         matrix = keys["strategy"]["matrix"]
         matrix["include"] = [
             {**entry, "shard": number + 1} for entry in matrix["include"] for number in range(count)
@@ -168,12 +177,10 @@ class _Workflow(Parts):
         plan = self.plan
         command = self.vbuild("test", *plan.test_flags(plan.gpu_tested))
         test = self.for_targets("Test", scripts.KEEP_APART, command, TRUSTED=TRUSTED)
-        # If variants had to share jobs, the build's artifact may have another variant's name.
-        has_own_build = len({target.group for target in plan.targets}) <= MOST_JOBS
         steps = [
             *self.start(whole=True),
             *self.prepare(log_in=False, new_builder=False),
-            self.download("wheels-${{ matrix.name }}" if has_own_build else "wheels-*"),
+            self.download_wheels(),
             test,
         ]
         return self.job(
@@ -187,7 +194,7 @@ class _Workflow(Parts):
 
     def _images(self) -> Job:
         """One job pushes all of a target's images, so that they share their layers."""
-        plan, flags = self.plan, '--cache-from "$cache" --push --json'
+        plan, flags = self.plan, '--from-wheels dist --cache-from "$cache" --push --json'
         command = self.vbuild("build", flags, f'>"{IMAGE_RESULTS}/$NAME.json"')
         is_named = plan.images_to_push(plan.pushed) != [("", "")]
         if is_named:
@@ -211,7 +218,8 @@ class _Workflow(Parts):
             **({"IMAGES": "${{ matrix.images }}"} if is_named else {}),
         )
         access = "write" if self.pushes_to_ghcr else "read" if self.cache_is_on_ghcr else ""
-        steps = [*self.start(whole=True), *self.prepare(log_in=bool(access)), push]
+        steps = [*self.start(whole=True), *self.prepare(log_in=bool(access))]
+        steps += [self.download_wheels(), push]
         if self.plan.joins_images:
             steps.append(self.upload("images", f"{IMAGE_RESULTS}/*.json"))
         return self.job(
@@ -235,7 +243,7 @@ class _Workflow(Parts):
         return self.job("Join the images", steps, permissions, needs=["images"])
 
     def _publish(self) -> Job:
-        after = self.command("Publish", *self.ci.after, VBUILD_RELEASE_TAG=TAG)
+        after = self.own_command("Publish", *self.ci.after, VBUILD_RELEASE_TAG=TAG)
         steps = [*self.start(), *(self.gather() if self.makes_wheels else []), after]
         return self.job(
             "Publish", steps, {"contents": "read"}, needs=self.gates, condition=IS_TRUSTED
@@ -244,7 +252,7 @@ class _Workflow(Parts):
 
 def _own_jobs(parts: Parts, existing: Collection[str]) -> dict[str, Job]:
     """Return the jobs of "ci.steps". `existing` names the jobs that vbuild has added already."""
-    publishing = ("publish", "release", "pages", "pypi")
+    publishing = ("publish", "release", "pypi")
     phases = {
         WHEELS: parts.gates,
         IMAGES: [name for name in ("images", "join-images") if name in existing],
@@ -263,7 +271,7 @@ def _own_job(parts: Parts, own: OwnStep, phases: dict[str, list[str]]) -> Job:
         # On a branch the release jobs are skipped, and by default GitHub then skips every job after
         # them. So the condition lists what must have passed. A job that timed out counts as
         # cancelled, not as failed.
-        direct = [name for name in needs if name not in ("release", "pages", "pypi")]
+        direct = [name for name in needs if name not in ("release", "pypi")]
         passed = " && ".join(f"needs.{name}.result == 'success'" for name in direct)
         ended = "!cancelled() && !failure() && !contains(needs.*.result, 'cancelled')"
         condition = f"${{{{ {ended} && {passed} && {condition} }}}}"
@@ -280,8 +288,25 @@ def _own_job(parts: Parts, own: OwnStep, phases: dict[str, list[str]]) -> Job:
         permissions["packages"] = "write"
         steps.append(LOG_IN)
     env = {"VBUILD_RELEASE_TAG": TAG, "TRUSTED": TRUSTED}
-    steps.append(parts.command(keys.name, scripts.KEEP_APART, *keys.run, **env))
+    steps.append(parts.own_command(keys.name, scripts.KEEP_APART, *keys.run, **env))
     return parts.job(keys.name, steps, permissions, needs=needs, condition=condition, **more)
+
+
+def workflow_warnings(plan: Plan) -> Iterator[str]:
+    """Yield what the manifest asks for and GitHub cannot do."""
+    ci, where = plan.ci, plan.manifest.source.where
+    is_hosted = any(target.arch not in ci.queues for target in plan.targets)
+    if is_hosted and ci.timeout_minutes > MOST_HOSTED_MINUTES:
+        yield (
+            f"{where(('ci', 'timeout_minutes'))}: GitHub ends a job on its own runners after "
+            f"{MOST_HOSTED_MINUTES} minutes\n"
+            '  For a longer build, set "ci.shards", or name your own runners in "ci.queues".'
+        )
+    if not ci.install:
+        yield (
+            "the workflow cannot install vbuild for a pull request from a fork, which gets no "
+            'variables\n  Set "ci.install" to the git URL of vbuild.'
+        )
 
 
 def render_workflow(plan: Plan, path: Path) -> str:

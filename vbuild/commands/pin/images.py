@@ -1,13 +1,15 @@
-"""`vbuild pin`: write the base images' digests into the manifest, and change nothing else."""
+"""Write the base images' digests into the manifest, and change nothing else."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
-from vbuild.core.errors import InputError
-from vbuild.core.manifest import Manifest, from_source
+from vbuild.core.engine import client, registry
+from vbuild.core.errors import InputError, VbuildError
+from vbuild.core.manifest import Manifest
 from vbuild.core.manifest.source import MAX_SIZE_MB, parse_source
-from vbuild.core.plan import all_targets
+from vbuild.core.plan import all_targets, mirrored
 from vbuild.core.text import read_bytes, write_atomically
 
 
@@ -19,15 +21,35 @@ def base_images(manifest: Manifest) -> list[str]:
             where=manifest.source.name,
             hint="Run `vbuild init` to convert it.",
         )
-    profiles = [from_source(manifest.source, manifest.path, p) for p in manifest.document.profiles]
     images = {
         image
-        for one in (manifest, *profiles)
+        for one in manifest.with_each_profile()
         for target in all_targets(one, pinned=False)
         for image in (target.builder_image, target.runtime_image, *(i.base for i in target.images))
         if image and "@" not in image
     }
     return sorted(images)
+
+
+def look_up(
+    images: Sequence[str], mirror: str | None, seconds: float = client.ANSWER_SECONDS
+) -> tuple[dict[str, str], dict[str, VbuildError]]:
+    """Return the digest of each image that can be reached, and the error for each other one."""
+    try:
+        client.check_buildx(docker := client.find_docker())
+    except VbuildError as error:
+        return {}, dict.fromkeys(images, error)
+
+    def digest(image: str) -> str | VbuildError:
+        try:
+            return registry.digest(docker, mirrored(image, mirror), seconds=seconds)
+        except VbuildError as error:
+            return error
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = dict(zip(images, pool.map(digest, images), strict=True))
+    found = {image: own for image, own in answers.items() if isinstance(own, str)}
+    return found, {image: own for image, own in answers.items() if isinstance(own, VbuildError)}
 
 
 def with_digests(text: str, digests: Mapping[str, str]) -> str:

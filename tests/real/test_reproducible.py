@@ -1,0 +1,129 @@
+"""versions.lock, `--pull`, `--verify` and `--from-wheels`: the same sources give the same wheel."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from tests import rig
+from tests.support import projects, pypi
+from tests.support.running import CPU_BUILDER, bake, build, docker, steps_run, value_of, vbuild
+
+# One requirement is in pyproject.toml, and only the backend knows of the other.
+SETUP = """\
+import sys
+from glob import glob
+from setuptools import Extension, setup
+macros = []
+if "bdist_wheel" in sys.argv:
+    import asked, stated
+    macros = [("MORE", str(100 * stated.RELEASE + 10 * asked.RELEASE))]
+module = Extension("mod._core", sorted(glob("csrc/*.c")), define_macros=macros)
+setup(packages=["mod"], ext_modules=[module], setup_requires=["".join(["ask", "ed"])])
+"""
+
+
+@pytest.fixture
+def floating(tmp_path):
+    """A project whose value is 111 with the first releases of two requirements, and 221 later."""
+    project = projects.setuptools(tmp_path / "project").write({"setup.py": SETUP})
+    project.write({"csrc/extra.c": "int extra(void) { return MORE; }\n"})
+    project.pyproject(["setuptools", "stated"], "setuptools.build_meta")
+
+    def publish(number, more=""):
+        for name in ("stated", "asked"):
+            files = {f"{name}.py": f"RELEASE = {number}{more}"}
+            pypi.write_wheel(tmp_path / "index" / name, name, str(number), files)
+
+    publish(1)
+    with pypi.serve(tmp_path / "index") as host:
+        env = {"VBUILD_EXTRA_INDEX_URL": f"http://{host}"}
+        yield SimpleNamespace(project=project, publish=publish, env=env)
+
+
+def test_a_lock_holds_all_that_the_backend_needs_until_it_is_updated(floating):
+    project, env = floating.project, floating.env
+    assert "warning" not in vbuild(project, "pin", env=env).err
+    (locked,) = json.loads((project / "versions.lock").read_text())["targets"].values()
+    assert locked["backend_requires"] == ["asked"] and "asked==1" in locked["build"]
+    floating.publish(2)
+    assert value_of(build(project, "--pull", env=env).wheel) == 111
+
+    project.replace("setup.py", '"ed"])', '"ed"]), "asked>1"')
+    error = build(project, env=env, code=1).target["error"]
+    assert "asked>1, which versions.lock lacks" in error and "Run `vbuild pin`" in error
+    assert "stated: moved from 1 to 2" in vbuild(project, "pin", "--update", env=env).out
+    assert value_of(build(project, env=env).wheel) == 221
+
+
+@pytest.mark.slow
+def test_a_lock_gives_the_same_bytes_on_two_empty_engines_after_a_newer_release(floating):
+    project, digests = floating.project, []
+    vbuild(project, "pin", env=floating.env)
+    for number in (2, 3):
+        with rig.private_engine() as engine:
+            rig.copy_images(engine, CPU_BUILDER)
+            done = build(project, f"--out-dir=dist/{number}", env={**floating.env, **engine.env})
+        assert "+ stated==1" in done.err and value_of(done.wheel) == 111
+        digests.append(done.target["sha256"])
+        floating.publish(number)
+    assert digests[0] == digests[1]
+
+
+@pytest.mark.slow
+def test_plain_docker_takes_the_lock_too_and_a_changed_file_is_refused(floating):
+    project, env = floating.project, floating.env
+    vbuild(project, "pin", env=env)
+    floating.publish(1, "  # Someone has replaced this file.")
+    error = build(project, "--cache-scope=other", env=env, code=1).target["error"]
+    assert "the very files that versions.lock names" in error
+    floating.publish(1)
+    floating.publish(2)
+    vbuild(project, "render")
+    bake(project, "cpu-cp312-x86_64", **env)
+    assert value_of(next(project.root.glob("dist/**/*.whl"))) == 111
+
+
+def test_without_a_lock_pull_takes_the_newest_releases_and_later_builds_keep_them(floating):
+    project, env = floating.project, floating.env
+    assert value_of(build(project, env=env).wheel) == 111
+    floating.publish(2)
+    assert value_of(build(project.set_value(2), env=env).wheel) in (112, 122)
+    assert value_of(build(project, "--pull", env=env).wheel) == 222
+    done = build(project.set_value(3), env=env)
+    assert value_of(done.wheel) == 223
+    assert not any("requirements" in step for step in steps_run(done.err))
+
+
+_RANDOM = """\
+import os, pathlib
+pathlib.Path("csrc/value.h").write_text(f"#define VALUE 0x{os.urandom(3).hex()}\\n")
+pathlib.Path("mod/stamp.py").write_text(repr(os.urandom(8)))
+"""
+
+
+def test_verify_passes_a_rebuild_and_names_what_differs_in_a_random_one(tmp_path):
+    project = projects.setuptools(tmp_path)
+    done = build(project, "--verify")
+    assert "has the same bytes with no cache" in done.err
+    before = done.wheel.read_bytes()
+    project.write({"setup.py": _RANDOM + projects.SETUP_PY})
+    error = build(project, "--verify", code=1).target["error"]
+    assert "\n  mod/stamp.py\n" in error and "RECORD" not in error and "__init__" not in error
+    assert ".so, in the sections" in error and " .text" in error
+    assert done.wheel.read_bytes() == before
+
+
+@pytest.mark.slow
+def test_an_image_holds_the_very_wheel_that_it_was_given(tmp_path):
+    project = projects.setuptools(tmp_path).configure(image={})
+    tested = build(project, "--out-dir=dist/tested").wheel
+    project.set_value(2)
+    done = build(project, "--from-wheels=dist/tested", f"--tag={project.name}")
+    try:
+        program = "import mod; print(mod.value())"
+        said = docker("run", "--rm", "--network=none", project.name, "python", "-c", program)
+    finally:
+        docker("rmi", project.name)
+    assert said.stdout == "1\n" and done.wheel.read_bytes() == tested.read_bytes()
+    assert not any("compile" in step for step in steps_run(done.err))
