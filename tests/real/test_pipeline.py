@@ -12,9 +12,11 @@ from tests.support import buildkite, projects
 from tests.support.running import docker, steps_run, value_of, vbuild
 
 # `artifact download PATTERN FOLDER --step KEY` gives each file the path that it was uploaded with.
+# If that starts with the folder's own name, the two are merged.
 AGENT = """#!/bin/sh
 case "$1" in
-    artifact) to=$(realpath "$4") && cd "$STORE/artifacts/$6" && cp --parents $3 "$to" ;;
+    artifact) to=$(realpath "$4") && to=${to%/"${3%%/*}"}
+        cd "$STORE/artifacts/$6" && cp --parents $3 "$to" ;;
     annotate) cat >> "$STORE/annotations" ;;
 esac
 """

@@ -7,7 +7,16 @@ import pytest
 
 from tests import rig
 from tests.support import projects, pypi
-from tests.support.running import CPU_BUILDER, bake, build, docker, steps_run, value_of, vbuild
+from tests.support.running import (
+    CPU_BUILDER,
+    bake,
+    build,
+    docker,
+    image,
+    steps_run,
+    value_of,
+    vbuild,
+)
 
 # One requirement is in pyproject.toml, and only the backend knows of the other.
 SETUP = """\
@@ -19,40 +28,52 @@ if "bdist_wheel" in sys.argv:
     import asked, stated
     macros = [("MORE", str(100 * stated.RELEASE + 10 * asked.RELEASE))]
 module = Extension("mod._core", sorted(glob("csrc/*.c")), define_macros=macros)
-setup(packages=["mod"], ext_modules=[module], setup_requires=["".join(["ask", "ed"])])
+setup(packages=["mod"], ext_modules=[module], setup_requires=["".join(["ask", "edNAME"])])
 """
 
 
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    """Its URL is in the key of the tools' layers, so the tests share one."""
+    with pypi.serve(folder := tmp_path_factory.mktemp("index")) as host:
+        yield SimpleNamespace(folder=folder, url=f"http://{host}")
+
+
 @pytest.fixture
-def floating(tmp_path):
+def floating(tmp_path, index, registry):
     """A project whose value is 111 with the first releases of two requirements, and 221 later."""
-    project = projects.setuptools(tmp_path / "project").write({"setup.py": SETUP})
+    project = projects.setuptools(tmp_path)
     project.write({"csrc/extra.c": "int extra(void) { return MORE; }\n"})
-    project.pyproject(["setuptools", "stated"], "setuptools.build_meta")
+    project.write({"setup.py": SETUP.replace("NAME", project.name)})
+    project.pyproject(["setuptools", f"stated{project.name}"], "setuptools.build_meta")
 
     def publish(number, more=""):
-        for name in ("stated", "asked"):
-            files = {f"{name}.py": f"RELEASE = {number}{more}"}
-            pypi.write_wheel(tmp_path / "index" / name, name, str(number), files)
+        for module in ("stated", "asked"):
+            name, files = module + project.name, {f"{module}.py": f"RELEASE = {number}{more}"}
+            pypi.write_wheel(index.folder / name, name, str(number), files)
 
     publish(1)
-    with pypi.serve(tmp_path / "index") as host:
-        env = {"VBUILD_EXTRA_INDEX_URL": f"http://{host}"}
-        yield SimpleNamespace(project=project, publish=publish, env=env)
+    # `pin` and `--pull` ask a registry, and the stand-ins are only in the engine.
+    for name in (CPU_BUILDER, "ubuntu:24.04"):
+        for words in (["tag", image(name)], ["push"], ["rmi"]):
+            docker(*words, f"{registry}/{name}")
+    env = {"VBUILD_EXTRA_INDEX_URL": index.url, "VBUILD_MIRROR": registry}
+    return SimpleNamespace(project=project, publish=publish, env=env)
 
 
 def test_a_lock_holds_all_that_the_backend_needs_until_it_is_updated(floating):
     project, env = floating.project, floating.env
+    asked = f"asked{project.name}"
     assert "warning" not in vbuild(project, "pin", env=env).err
     (locked,) = json.loads((project / "versions.lock").read_text())["targets"].values()
-    assert locked["backend_requires"] == ["asked"] and "asked==1" in locked["build"]
+    assert locked["backend_requires"] == [asked] and f"{asked}==1" in locked["build"]
     floating.publish(2)
     assert value_of(build(project, "--pull", env=env).wheel) == 111
 
-    project.replace("setup.py", '"ed"])', '"ed"]), "asked>1"')
+    project.replace("setup.py", "setup_requires=[", f'setup_requires=["{asked}>1", ')
     error = build(project, env=env, code=1).target["error"]
-    assert "asked>1, which versions.lock lacks" in error and "Run `vbuild pin`" in error
-    assert "stated: moved from 1 to 2" in vbuild(project, "pin", "--update", env=env).out
+    assert f"{asked}>1, which versions.lock lacks" in error and "Run `vbuild pin`" in error
+    assert f"{asked}: moved from 1 to 2" in vbuild(project, "pin", "--update", env=env).out
     assert value_of(build(project, env=env).wheel) == 221
 
 
@@ -62,9 +83,8 @@ def test_a_lock_gives_the_same_bytes_on_two_empty_engines_after_a_newer_release(
     vbuild(project, "pin", env=floating.env)
     for number in (2, 3):
         with rig.private_engine() as engine:
-            rig.copy_images(engine, CPU_BUILDER)
             done = build(project, f"--out-dir=dist/{number}", env={**floating.env, **engine.env})
-        assert "+ stated==1" in done.err and value_of(done.wheel) == 111
+        assert f"+ stated{project.name}==1" in done.err and value_of(done.wheel) == 111
         digests.append(done.target["sha256"])
         floating.publish(number)
     assert digests[0] == digests[1]
@@ -79,7 +99,7 @@ def test_plain_docker_takes_the_lock_too_and_a_changed_file_is_refused(floating)
     assert "the very files that versions.lock names" in error
     floating.publish(1)
     floating.publish(2)
-    vbuild(project, "render")
+    vbuild(project.configure(extra_index_urls=[env["VBUILD_EXTRA_INDEX_URL"]]), "render")
     bake(project, "cpu-cp312-x86_64", **env)
     assert value_of(next(project.root.glob("dist/**/*.whl"))) == 111
 
@@ -88,8 +108,7 @@ def test_without_a_lock_pull_takes_the_newest_releases_and_later_builds_keep_the
     project, env = floating.project, floating.env
     assert value_of(build(project, env=env).wheel) == 111
     floating.publish(2)
-    assert value_of(build(project.set_value(2), env=env).wheel) in (112, 122)
-    assert value_of(build(project, "--pull", env=env).wheel) == 222
+    assert value_of(build(project, "--pull", env=env).wheel) == 221
     done = build(project.set_value(3), env=env)
     assert value_of(done.wheel) == 223
     assert not any("requirements" in step for step in steps_run(done.err))

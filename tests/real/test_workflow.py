@@ -121,6 +121,7 @@ def installed_by_the_page(world, label, installer):
     return said.replace(world.project.name, "mod").split()
 
 
+@pytest.mark.slow
 def test_a_release_and_each_job_again_end_with_the_right_wheel_and_torch(world):
     run, name = world.tag("v1.0"), world.project.name
     logs = run.all_jobs()
@@ -154,9 +155,11 @@ def test_overlapping_tags_of_one_commit_are_all_served_and_a_refused_one_changes
     with urllib.request.urlopen(f"{world.site}/avx/{world.project.name}/index.json") as answer:
         assert len(json.load(answer)["files"]) == 2
     assert sum(file.startswith(f"{world.project.name}-2") for file in world.pypi.files) == 2
-    assert installed_by_the_page(world, "avx", "uv") == ["1", "2.9.1+avx", "mod==2.0+avx"]
-
     before = world.public()
+    assert list(second.all_jobs(BUILT)) == ["check-release", "release", "pypi"]
+    assert installed_by_the_page(world, "avx", "uv") == ["1", "2.9.1+avx", "mod==2.0+avx"]
+    assert installed_by_the_page(world, "cpu", "pip") == ["1", "2.9.1+cpu", "mod==2.0"]
+
     with pytest.raises(github.JobError, match=r"(?s)^check-release: .*a different file"):
         with_wheels(world, "v2.0-hotfix", "2.0", "2").all_jobs(BUILT)
     with pytest.raises(github.JobError, match=r"(?s)^release: .*by a direct URL"):

@@ -28,17 +28,7 @@ def release(action, tag, *files):
     elif not folder.exists():
         sys.exit("release not found")
     elif action == "view":
-        assets = [
-            {
-                "name": path.name,
-                "state": "uploaded" if path.stat().st_size else "starter",
-                "digest": f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}",
-            }
-            for path in folder.iterdir()
-        ]
-        if STATE.get("without_digests"):
-            assets = [{**asset, "digest": None} for asset in assets]
-        print(json.dumps({"isDraft": folder == draft, "assets": assets}))
+        print(tag)
     elif action == "download":
         shutil.copy(folder / FLAGS["--pattern"], FLAGS["--dir"])
     elif action == "upload":
@@ -56,11 +46,24 @@ def release(action, tag, *files):
         folder.rename(public)
 
 
+def published(tag):
+    if not (folder := STORE / "www/us/project/releases/download" / tag).exists():
+        sys.exit("gh: Not Found (HTTP 404)")
+    assets = []
+    for path in folder.iterdir():
+        digest = f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
+        shown = None if STATE.get("without_digests") else digest
+        assets.append({"name": path.name, "state": "uploaded", "digest": shown})
+    return {"immutable": True, "assets": assets}
+
+
 def api(*words):
     path = next(word for word in words if "/" in word).removeprefix("repos/us/project")
     site, built = STORE / "www/pages", STORE / "pages-commit"
     if not path:
         print(json.dumps({"private": STATE["private"]}))
+    elif path.startswith("/releases/tags/"):
+        print(json.dumps(published(path.removeprefix("/releases/tags/"))))
     elif not STATE["pages"]:
         sys.exit("gh: Not Found (HTTP 404)")
     elif path == "/pages":

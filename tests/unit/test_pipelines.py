@@ -441,7 +441,7 @@ def test_buildkite_steps_change_into_a_subfolder_and_name_artifacts_from_the_top
     assert {step["commands"][0] for step in steps.values()} == {"cd -- python"}
     script = f'buildkite-agent() {{ echo "$3 $4"; }}\n{buildkite.script(steps["publish"])}'
     said = subprocess.check_output(["bash", "-ec", script], cwd=inner.root.parent, text=True)
-    assert said == f"python/dist/*.whl ..\n{inner.root}\n"
+    assert said == f"python/dist/*.whl .\n{inner.root}\n"
 
 
 def test_both_pipelines_push_images_of_the_wheels_that_were_tested(project, vbuild):
@@ -450,3 +450,17 @@ def test_both_pipelines_push_images_of_the_wheels_that_were_tested(project, vbui
     assert "--step build-cu129-cp312-x86_64" in push and "--from-wheels=dist" in push
     images = str(jobs_of(project, vbuild)["images"])
     assert "wheels-${{ matrix.name }}" in images and "--from-wheels dist" in images
+
+
+@pytest.mark.parametrize("tag", ["v1.0", ""])
+def test_only_the_build_of_a_tag_is_verified(tag, project, vbuild):
+    project.configure(ci={"verify": True})
+    (build,) = (s for s in jobs_of(project, vbuild)["build"]["steps"] if s.get("name") == "Build")
+    env = {
+        "GITHUB_REF_TYPE": "tag" if tag else "branch",
+        "GITHUB_REF_NAME": tag,
+        "BUILDKITE_TAG": tag,
+    }
+    for script in (build["run"], buildkite.script(steps_of(vbuild)["build-cu129-cp312-x86_64"])):
+        command = ["bash", "-ec", f'git() {{ :; }}; vbuild() {{ echo "$@"; }}\n{script}']
+        assert ("--verify" in subprocess.check_output(command, env=env, text=True)) == bool(tag)

@@ -69,6 +69,18 @@ def test_a_wheel_without_a_label_goes_to_pypi_only_if_the_manifest_says_so(relea
     assert for_pypi(release) == []
 
 
+def test_a_wheel_that_another_dockerfile_may_have_made_is_not_taken_for_the_cuda_one(
+    release, project
+):
+    project.write({"Dockerfile": "FROM scratch\n"})
+    project.configure(variants={"tpu": {"dockerfile": "Dockerfile", "wheel_dir": "/a"}})
+    assert "may be the wheel of tpu-cp312-x86_64" in release.refused("--allow-missing")
+    release.write(tag="py3-none-any")
+    assert for_pypi(release) == [f"mod-1.0-{LINUX}.whl"]
+    release.wheel.unlink()
+    assert "has no wheel for cu129-cp312-x86_64" in release.refused()
+
+
 def test_a_secondary_package_goes_to_pypi_only_by_its_own_setting(release, project):
     packages = {"a": {"package_dir": "a", "wheel": {"label": False}}, "b": {"package_dir": "b"}}
     for name in packages:
@@ -99,13 +111,16 @@ def test_what_pypi_would_refuse_fails_a_pull_request_too(how, said, release, pro
     assert said in release.refused(*ON_GITHUB) and said in release.refused("--preview")
 
 
-def test_only_a_preview_takes_the_version_of_a_commit_between_releases(release, project):
+def test_only_a_preview_takes_the_version_of_a_commit_between_releases(release, project, vbuild):
     for wheel in project.root.glob("dist/*"):
         wheel.unlink()
     for version in ("1.1.dev2+g1a2b3c4", "1.1.dev2+g1a2b3c4.cpu"):
         release.write(version)
     assert len(release.places("--preview")) == 2
     assert "has the local part +g1a2b3c4" in release.refused()
+    for version in ("1.1.dev20270101+git1a2b3c4", "1.1.dev20270102+git1a2b3c4.cpu"):
+        release.write(version, folder="nightly")
+    assert "have passed" in vbuild("release", "nightly", "--preview").err
 
 
 def test_a_release_is_whole_and_has_one_version(release):
@@ -138,13 +153,16 @@ def test_a_pypi_that_does_not_answer_is_not_taken_for_an_empty_one(release):
 
 
 @pytest.mark.parametrize("without_digests", [False, True])
-def test_only_a_drafts_files_may_be_replaced(without_digests, release):
+def test_only_a_drafts_files_may_be_replaced(without_digests, release, project):
     github.make_repository(release.store, without_digests=without_digests)
     (draft := release.store / "drafts/v1.0").mkdir(parents=True)
     (draft / release.wheel.name).write_text("other bytes")
     assert release.places(*ON_GITHUB)[f"mod-1.0-{LINUX}.whl"] == ("new", "new")
     (public := release.store / "www/us/project/releases/download").mkdir(parents=True)
     draft.rename(public / "v1.0")
+    assert "is published and immutable" in release.refused(*ON_GITHUB)
+    for wheel in project.root.glob("dist/*"):
+        (public / "v1.0" / wheel.name).write_text("other bytes")
     assert "the Release v1.0 already has a different" in release.refused(*ON_GITHUB)
 
 

@@ -45,9 +45,6 @@ def command(check: bool, update: bool, manifest: Path | None, **values: Any) -> 
             click.echo(f"{image}: {'not pinned' if check else 'pinned'}, at {digest}")
         elif old[image] != digest:
             click.echo(f"{image}: moved from {old[image]} to {digest}")
-    for error in dict.fromkeys(errors.values()):
-        names = ", ".join(image for image in errors if errors[image] is error)
-        common.say("error", f"could not {'check' if check else 'pin'} {names}: {error}")
     changed = (
         [loaded.source.name] if new != old and not (check and new.items() <= old.items()) else []
     )
@@ -62,6 +59,9 @@ def command(check: bool, update: bool, manifest: Path | None, **values: Any) -> 
         common.tell(f"Wrote {' and '.join(changed)}. Next: vbuild render")
     elif not errors:
         common.tell("The pins are current." if check or update else "All is pinned already.")
+    for error in dict.fromkeys(errors.values()):
+        names = ", ".join(image for image in errors if errors[image] is error)
+        common.say("error", f"could not {'check' if check else 'pin'} {names}: {error}")
     sys.exit(max([int(check and bool(changed)), *(error.exit_code for error in errors.values())]))
 
 

@@ -16,7 +16,6 @@ from urllib.parse import urlsplit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from vbuild.common.wheelcheck.labels import FROM_GIT
 from vbuild.core.errors import BuildError
 from vbuild.core.manifest import Manifest
 from vbuild.core.plan import Target
@@ -42,18 +41,18 @@ def is_for_pypi(manifest: Manifest, target: Target) -> bool:
     return manifest.document.ci.pypi and target.makes_wheel and not target.label and is_own_choice
 
 
-def check_file(path: Path, manifest: Manifest, *, may_be_from_git: bool = False) -> None:
+def check_file(path: Path, manifest: Manifest, *, may_be_local: bool = False) -> None:
     """Raise if PyPI would refuse a wheel or an sdist.
 
-    `may_be_from_git` accepts the local version that a commit between two releases has.
+    `may_be_local` accepts the local version that a commit between two releases has.
     """
-    reasons = list(_refusals(path, manifest.document.ci.pypi_limit_mb, may_be_from_git))
+    reasons = list(_refusals(path, manifest.document.ci.pypi_limit_mb, may_be_local))
     if reasons:
         message = "\n  ".join([f"PyPI would refuse {path.name}:", *reasons])
         raise BuildError(message, hint=NOT_FOR_PYPI)
 
 
-def _refusals(path: Path, limit_mb: float, may_be_from_git: bool) -> Iterator[str]:
+def _refusals(path: Path, limit_mb: float, may_be_local: bool) -> Iterator[str]:
     # Rendering needs none of this, and its imports are slow.
     from packaging.metadata import Metadata
 
@@ -74,8 +73,7 @@ def _refusals(path: Path, limit_mb: float, may_be_from_git: bool) -> Iterator[st
         )
         return
     version = metadata.version
-    is_from_git = FROM_GIT.fullmatch((version.local or "").partition(".")[0])
-    if version.local and not (may_be_from_git and is_from_git):
+    if version.local and not may_be_local:
         yield f"its version has the local part +{version.local}."
     start = f"{canonicalize_name(metadata.name).replace('-', '_')}-"
     if not (path.name.startswith(start) if is_wheel else path.name == f"{start}{version}.tar.gz"):

@@ -33,6 +33,8 @@ class Release:
 
     folders: Mapping[str, str]
     """For each target of a secondary package, the label of the matching main package."""
+    is_preview: bool = False
+    """Between two releases, the jobs of one commit may put different dates into the version."""
 
     @classmethod
     def of_each(cls, manifest: Manifest, project: Project) -> dict[str, "Release"]:
@@ -69,7 +71,8 @@ class Release:
         found = (label for label in likely if add_label(version, label) == str(version))
         return max(found, key=len, default="")
 
-    def served_by(self, name: str, version: Version) -> list[Target]:
+    def _makers(self, name: str, version: Version) -> tuple[list[Target], list[Target]]:
+        """Return the targets that give a wheel this label, and those that may leave it without."""
         label, toolchain = self.label_in(version), _TOOLCHAIN.search(version.local or "")
         fitting = [
             target
@@ -81,11 +84,21 @@ class Release:
         tagged = [t for t in fitting if f"manylinux_{t.settings.manylinux}_" in name]
         fitting = fitting if label or own_label(version) else tagged or fitting
         exact = [target for target in fitting if target.label == label]
-        lacking = [target for target in fitting if not label and _may_lack_label(target, name)]
+        return exact, [target for target in fitting if not label and _may_lack_label(target, name)]
+
+    def could_come_from(self, name: str, version: Version) -> list[Target]:
+        return [target for own in self._makers(name, version) for target in own]
+
+    def served_by(self, name: str, version: Version) -> list[Target]:
+        exact, lacking = self._makers(name, version)
         if name.endswith("-any.whl"):
+            # Beside a Dockerfile for another accelerator, a pure wheel is not the one for CUDA.
+            if any(target.settings.dockerfile and not target.package for target in lacking):
+                exact = [target for target in exact if not target.variant.cuda]
             return list({target.name: target for target in (*exact, *lacking)}.values())
         # A Dockerfile of the project's own may write a label of its own, such as rocm723.
-        return (lacking or exact) if own_label(version) and not label else (exact or lacking)
+        has_own_label = own_label(version) and not self.label_in(version)
+        return (lacking or exact) if has_own_label else (exact or lacking)
 
     def check_complete(
         self, wheels: Sequence[Wheel], shelves: Mapping[Shelf, Mapping[str, Entry]]
@@ -112,6 +125,8 @@ class Release:
 
     def number(self, version: Version) -> str:
         """Return the version without its label."""
+        if self.is_preview:
+            return version.base_version
         own = own_label(version) if self._has_dockerfile else ""
         return remove_label(version, self.label_in(version) or own)
 

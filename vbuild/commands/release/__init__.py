@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import InvalidSdistFilename, parse_sdist_filename
@@ -63,10 +63,11 @@ def plan_release(
     manifest: Manifest, project: Project, folders: Sequence[Path], asked: Asked
 ) -> Plan:
     wheels, releases = read_wheels(folders), Release.of_each(manifest, project)
+    releases = {name: replace(own, is_preview=asked.preview) for name, own in releases.items()}
     versions = _versions(wheels, releases)
-    if project.name in versions:
-        check_version(versions[project.name], asked.release_tag)
-    sdists = _sdists(folders, versions)
+    for wheel in (wheel for wheel in wheels if wheel.project == project.name):
+        check_version(str(wheel.version), asked.release_tag)
+    sdists = _sdists(folders, versions, releases)
     plan = Plan([*map(File.of_wheel, wheels), *sdists, *map(File.of_metadata, wheels)])
 
     # The set itself must be complete, whatever the index has already.
@@ -84,7 +85,7 @@ def plan_release(
     files = [*map(File.of_wheel, chosen)]
     files += [sdist for sdist in sdists if sdist.project in {file.project for file in files}]
     for file in files:
-        pypi.check_file(file.path, manifest, may_be_from_git=asked.preview)
+        pypi.check_file(file.path, manifest, may_be_local=asked.preview)
     for_pypi.check_no_rivals([file.name for file in files])
     there = set() if asked.preview else for_pypi.already_there(files, asked.pypi_url)
     plan.places[PYPI] = {file.name: file.name not in there for file in files}
@@ -113,7 +114,9 @@ def _versions(wheels: Sequence[Wheel], releases: Mapping[str, Release]) -> dict[
     return versions
 
 
-def _sdists(folders: Sequence[Path], versions: Mapping[str, str]) -> list[File]:
+def _sdists(
+    folders: Sequence[Path], versions: Mapping[str, str], releases: Mapping[str, Release]
+) -> list[File]:
     found: dict[str, File] = {}
     for path in (path for folder in folders for path in sorted(folder.rglob("*.tar.gz"))):
         try:
@@ -123,7 +126,8 @@ def _sdists(folders: Sequence[Path], versions: Mapping[str, str]) -> list[File]:
         if name not in versions:
             continue
         file = File(path.name, name, file_digest(path).hex(), path)
-        if str(version) != versions[name] or found.setdefault(name, file).sha256 != file.sha256:
+        is_of_release = releases[name].number(version) == versions[name]
+        if not is_of_release or found.setdefault(name, file).sha256 != file.sha256:
             message = f"is not the one source archive of {name} {versions[name]}"
             raise BuildError(message, where=shown(path), hint="Remove it.")
     return list(found.values())

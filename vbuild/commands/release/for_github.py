@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from vbuild.commands.release.files import File
 from vbuild.common.protocol.files import file_digest
@@ -50,23 +51,32 @@ def check_pages(repository: str) -> None:
 
 
 def already_there(files: Sequence[File], repository: str, tag: str) -> set[str]:
-    """Return the names that the tag's Release has already. Raise if one has other bytes."""
-    of_release = f"--repo={repository}", "--", tag
-    release = _gh("release", "view", "--json=assets,isDraft", *of_release) or {"assets": []}
+    """Return the names that the tag's Release has already. Raise if it cannot take the others.
+
+    GitHub does not show a draft here. Nobody has seen its files, so they are replaced.
+    """
+    release = _gh("api", f"repos/{repository}/releases/tags/{quote(tag)}") or {"assets": []}
     # An upload that broke off leaves an asset in another state.
     assets = {one["name"]: one for one in release["assets"] if one["state"] == "uploaded"}
-    there = set()
-    for file in (file for file in files if file.name in assets):
-        digest = (assets[file.name].get("digest") or "").removeprefix("sha256:")
-        if not digest:
-            with tempfile.TemporaryDirectory() as folder:
-                _gh("release", "download", f"--pattern={file.name}", f"--dir={folder}", *of_release)
-                digest = file_digest(Path(folder, file.name)).hex()
-        # Nobody has seen a draft's files, so those can be replaced.
-        if digest == file.sha256 or not release["isDraft"]:
-            file.check_same(digest, f"the Release {tag}")
-            there.add(file.name)
-    return there
+    for file in files:
+        if file.name in assets:
+            digest = assets[file.name].get("digest") or _digest(repository, tag, file.name)
+            file.check_same(digest.removeprefix("sha256:"), f"the Release {tag}")
+        elif release.get("immutable"):
+            raise BuildError(
+                f"the Release {tag} is published and immutable, so it cannot take {file.name}",
+                hint="Push a tag for a new version. Let the workflow make its Release, or leave "
+                "yours a draft.",
+            )
+    return set(assets)
+
+
+def _digest(repository: str, tag: str, name: str) -> str:
+    """GitHub states no digest for an older asset."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = f"--pattern={name}", f"--dir={folder}", f"--repo={repository}"
+        _gh("release", "download", *flags, "--", tag)
+        return file_digest(Path(folder, name)).hex()
 
 
 def _gh(*arguments: str) -> Any:
@@ -76,7 +86,7 @@ def _gh(*arguments: str) -> Any:
     except FileNotFoundError as error:
         hint = "Install it, and log in: https://cli.github.com"
         raise InputError("needs GitHub's command `gh`", where="--github", hint=hint) from error
-    if done.returncode and not re.search(r"release not found|HTTP 404", done.stderr):
+    if done.returncode and "HTTP 404" not in done.stderr:
         message = f"`gh {' '.join(arguments[:2])}` failed: {done.stderr.strip()}"
         raise BuildError(message, hint="Try again. `gh auth status` shows its login.")
     return json.loads(done.stdout) if done.stdout.strip() and not done.returncode else None

@@ -38,14 +38,23 @@ def choose(
     A missing label proves nothing: the wheel of a pure package, or of a Dockerfile of the project's
     own, has none either.
     """
+    ours = [(wheel, releases[wheel.project]) for wheel in wheels if wheel.project in releases]
+    makers = {w.path.name: release.served_by(w.path.name, w.version) for w, release in ours}
+    has_wheel = {target.name for own in makers.values() for target in own}
     chosen, served = [], set[str]()
-    for wheel in wheels:
-        release = releases.get(wheel.project)
-        if release and not (release.label_in(wheel.version) or own_label(wheel.version)):
-            targets = release.served_by(wheel.path.name, wheel.version)
-            if meant := [target.name for target in targets if is_for_pypi(manifest, target)]:
-                chosen.append(wheel)
-                served.update(meant)
+    for wheel, release in ours:
+        name = wheel.path.name
+        meant = [target.name for target in makers[name] if is_for_pypi(manifest, target)]
+        if not meant or (own_label(wheel.version) and not release.is_preview):
+            continue
+        for other in release.could_come_from(name, wheel.version):
+            if other.name not in has_wheel and not is_for_pypi(manifest, other):
+                raise BuildError(
+                    f"{name} may be the wheel of {other.name}, which is not meant for PyPI",
+                    hint=f"Add the wheels of both that target and {meant[0]}.",
+                )
+        chosen.append(wheel)
+        served.update(meant)
     for release in () if allow_missing else releases.values():
         for target in release.targets:
             if is_for_pypi(manifest, target) and target.name not in served:

@@ -100,7 +100,7 @@ def _check_for_pypi(wheel: Path, job: Job) -> None:
     is_ours = parse_wheel_filename(wheel.name)[0] == job.package
     if is_ours and pypi.is_for_pypi(manifest, job.target):
         try:
-            pypi.check_file(wheel, manifest, may_be_from_git=True)
+            pypi.check_file(wheel, manifest, may_be_local=True)
         except BuildError as error:
             error.message += f"\n  {set_aside(job, wheel)}"
             raise

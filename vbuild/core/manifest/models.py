@@ -302,6 +302,7 @@ class Ci(Model):
         (), description="The names of the GitHub secrets that the steps get as variables."
     )
     pages: bool = Field(True, description="`false` leaves GitHub Pages, and the index, alone.")
+    verify: bool = Field(False, description="Makes the builds of a tag use `--verify`.")
     pypi: bool = Field(
         True, description='Whether the wheels with `"label": false` are meant for PyPI.'
     )

@@ -20,7 +20,7 @@ def warnings(source: Source, document: Document, variants: Sequence[Variant]) ->
         yield (
             f'{source.where(("ci", "secrets"))}: has no effect without "render.github"\n'
             "  Buildkite would give a step's secrets to forks too. There, run `buildkite-agent "
-            'secret get` in "ci.after", or use a hook of the agent.'
+            'secret get` in "ci.after", and limit the secret to your own branches.'
         )
     # A pattern may be meant for a target that only a profile has.
     in_profiles = (("profiles", name, key) for name in document.profiles for key in _ADD_TARGETS)

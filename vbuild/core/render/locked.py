@@ -30,6 +30,8 @@ class Wanted:
     build: list[str]
     build_tools: list[str]
     """Each is installed only if `build` does not bring it."""
+    platform: list[str]
+    """What else decides which releases fit. The target's name does not always show it."""
 
     @classmethod
     def of(cls, project: Project, target: Target, install: InstallSettings) -> "Wanted":
@@ -38,13 +40,16 @@ class Wanted:
         # The variant's torch wins over the project's own pin.
         lines = [line for line in install.build_requires if requirement_name(line) != "torch"]
         build = _from_indexes(project, lines)
-        return cls(tool_pins(target), library_pins(target), pins, build, install.build_tools)
+        platform = [f"wheels for manylinux_{target.settings.manylinux}"]
+        platform += [f"the torch for {target.variant.toolchain}"] if torch else []
+        tools, libraries = tool_pins(target), library_pins(target)
+        return cls(tools, libraries, pins, build, install.build_tools, platform)
 
     @property
     def summary(self) -> list[str]:
         """The requirements as the lock records them, with a hash in place of each URL."""
         lines = (*self.tools, *self.libraries, *self.torch, *self.build, *self.build_tools)
-        return sorted(set(map(without_url, lines)))
+        return sorted({*map(without_url, lines), *self.platform})
 
     @property
     def options(self) -> list[str]:

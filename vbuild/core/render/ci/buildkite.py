@@ -148,11 +148,11 @@ class _Pipeline:
 
     def _download(self, pattern: str, folder: str = "") -> str:
         """Return the command that puts artifacts back in their place, or else under `folder`."""
-        path, top = (
-            os.path.normpath(f"{self._folder}/{pattern}"),
-            os.path.relpath("/", f"/{self._folder}"),
-        )
-        return shlex.join(["buildkite-agent", "artifact", "download", path, folder or top])
+        path = os.path.normpath(f"{self._folder}/{pattern}")
+        # The agent merges a destination's last folder with an artifact's first, if they have one
+        # name. The checkout may have that name, so always go to the folder that does.
+        first = os.path.relpath(f"/{self._folder.partition('/')[0]}", f"/{self._folder}")
+        return shlex.join(["buildkite-agent", "artifact", "download", path, folder or first])
 
     def _wheel_builds(self, targets: Sequence[Target]) -> list[str]:
         return self._build_keys([target for target in targets if target.makes_wheel])
@@ -213,7 +213,7 @@ class _Pipeline:
             targets[0].name,
             _key("build", targets[0].name),
             targets[0].arch,
-            [*start, _ON_A_TAG, command],
+            [*start, _ON_A_TAG, " ".join([command, *self._plan.verify_flags])],
             depends_on=["check", *shards] if shards else "check",
             **(self._artifacts(_WHEELS) if makes_wheels else {}),
         )

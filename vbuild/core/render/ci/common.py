@@ -133,6 +133,11 @@ class Plan:
             commands.append(["vbuild", "lint", *paths])
         return list(map(shlex.join, commands))
 
+    @property
+    def verify_flags(self) -> list[str]:
+        """Shell words for a build step, which has set the variable if it builds a tag."""
+        return ["${VBUILD_RELEASE_TAG:+--verify}"] if self.ci.verify else []
+
     def caches(self, cache: str) -> tuple[list[str], str]:
         """Return the caches to read and the cache to write.
 

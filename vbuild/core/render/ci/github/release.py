@@ -51,8 +51,9 @@ def _release(parts: Parts) -> Job:
     permissions = {"contents": "write"}
     if parts.ci.pages:
         update = scripts.UPDATE_INDEX.format(flags=_flags(parts))
-        steps.append(run_step("Add it to the index", scripts.SITE, update, env=TOKEN))
-        steps.append(run_step("Wait until the index is served", scripts.SERVE_INDEX, env=TOKEN))
+        steps.append(
+            run_step("Add it to the index", scripts.SITE, update, scripts.SERVE_INDEX, env=TOKEN)
+        )
         permissions["pages"] = "write"
     return parts.job(
         "Release",

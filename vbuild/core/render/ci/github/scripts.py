@@ -117,12 +117,15 @@ site push --quiet "$origin" HEAD:refs/heads/{PAGES_BRANCH}"""
 
 # Pages serves the branch itself. A deployment from a workflow is named after the workflow's commit,
 # and a second one of that name may never be served. A push with the job's token starts no build.
-SERVE_INDEX = """\
-commit=$(git -C "$RUNNER_TEMP/site" rev-parse HEAD)
+SERVE_INDEX = f"""\
+commit=$(site rev-parse HEAD)
 gh api --method POST "repos/$GITHUB_REPOSITORY/pages/builds" >/dev/null
-for _ in {1..180}; do
-  state=$(gh api "repos/$GITHUB_REPOSITORY/pages/builds/latest" --jq '.commit + " " + .status')
-  case $state in "$commit built") exit 0 ;; "$commit errored") break ;; esac
+for _ in {{1..180}}; do
+  state=$(gh api "repos/$GITHUB_REPOSITORY/pages/builds/latest" \\
+    --jq '.commit + " " + .status') || true
+  # Someone may have pushed on top of that commit.
+  head=$(site ls-remote "$origin" refs/heads/{PAGES_BRANCH} | cut -f 1) || true
+  case $state in "$commit built" | "$head built") exit 0 ;; esac
   sleep 5
 done
 echo "::error::Pages does not serve the index yet ($state). Run this job again."

@@ -154,7 +154,7 @@ class _Workflow(Parts):
             *([scripts.SHARDS_FROM_FOLDER] if has_shards else []),
             scripts.KEEP_APART,
             scripts.ON_A_TAG,
-            self.vbuild("build", '"${flags[@]}"'),
+            self.vbuild("build", '"${flags[@]}"', *self.plan.verify_flags),
             TRUSTED=TRUSTED,
         )
         if_none = "error" if all(target.makes_wheel for target in targets) else "ignore"
