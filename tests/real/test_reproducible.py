@@ -1,6 +1,8 @@
 """versions.lock, `--pull`, `--verify` and `--from-wheels`: the same sources give the same wheel."""
 
+import hashlib
 import json
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +11,7 @@ from tests import rig
 from tests.support import projects, pypi
 from tests.support.running import (
     CPU_BUILDER,
+    PYTHON,
     bake,
     build,
     docker,
@@ -146,3 +149,34 @@ def test_an_image_holds_the_very_wheel_that_it_was_given(tmp_path):
         docker("rmi", project.name)
     assert said.stdout == "1\n" and done.wheel.read_bytes() == tested.read_bytes()
     assert not any("compile" in step for step in steps_run(done.err))
+
+
+_OWN = """\
+FROM {base} AS build
+COPY . /project
+RUN mkdir /out && cd /project/wheel && head -c 8 /dev/urandom >value && \\
+    {python} -m zipfile -c /out/{name} value *.dist-info
+"""
+
+
+@pytest.mark.slow
+def test_an_own_dockerfiles_image_is_not_built_again_for_the_wheel_in_dist(tmp_path):
+    project = projects.Project(tmp_path).configure(dockerfile="Dockerfile", wheel_dir="/out")
+    project.configure(name="mod", wheel={"allow": ["metadata"]})
+    made = pypi.write_wheel(tmp_path / "wheel", "mod", "1.0", {})
+    shutil.unpack_archive(made, made.parent, "zip")
+    values = {"base": image(CPU_BUILDER), "python": PYTHON, "name": made.name}
+    project.write({"Dockerfile": _OWN.format(**values)})
+    assert "\n  value\n" in build(project, "--verify", code=1).target["error"]
+    tested = build(project).wheel
+    build(project, "--from-wheels=dist", f"--tag={project.name}")
+    try:
+        inside = docker(
+            "run", "--rm", "--network=none", project.name, "sha256sum", f"/out/{made.name}"
+        )
+    finally:
+        docker("rmi", project.name)
+    assert inside.stdout.split()[0] == hashlib.sha256(tested.read_bytes()).hexdigest()
+    project.write({"README.md": "Another commit."})
+    error = build(project, "--from-wheels=dist", f"--tag={project.name}", code=1).target["error"]
+    assert "is not the tested one" in error

@@ -101,6 +101,16 @@ def test_an_sdist_may_hold_a_linked_file_under_the_links_name(tmp_path):
 
 
 @pytest.mark.slow
+def test_an_sdist_must_declare_what_its_build_imports(tmp_path):
+    project = projects.setuptools(tmp_path).configure(build_requires=["six"])
+    project.write(
+        {"MANIFEST.in": "include csrc/*.h", "setup.py": f"import six\n{projects.SETUP_PY}"}
+    )
+    assert "No module named 'six'" in build(project, "--sdist", code=1).target["error"]
+    build(project.pyproject(["setuptools", "six"], "setuptools.build_meta"), "--sdist")
+
+
+@pytest.mark.slow
 def test_an_sdist_needs_what_before_build_wrote(tmp_path):
     project = projects.setuptools(tmp_path).configure(before_build="cp value.in csrc/value.h")
     (project / "csrc/value.h").rename(project / "value.in")

@@ -77,7 +77,7 @@ def test_only_update_moves_a_release_and_check_says_that_it_would(project, index
     index.add("more", "1")
     assert pin().text == first
     checked = pin("--check")
-    assert "part: moved from 1 to 2" in checked.out and "not current" in checked.err
+    assert "part: would move from 1 to 2" in checked.out and "not current" in checked.err
     assert checked.text == first
     project.configure(build_requires=["more"])
     assert pin().out == "more: at 1\n" and "part==1" in installed(project)

@@ -111,6 +111,11 @@ def test_what_pypi_would_refuse_fails_a_pull_request_too(how, said, release, pro
     assert said in release.refused(*ON_GITHUB) and said in release.refused("--preview")
 
 
+def test_an_older_setuptools_license_file_passes(release):
+    release.write(more="License-File: LICENSE\n")
+    assert for_pypi(release)
+
+
 def test_only_a_preview_takes_the_version_of_a_commit_between_releases(release, project, vbuild):
     for wheel in project.root.glob("dist/*"):
         wheel.unlink()

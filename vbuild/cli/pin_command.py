@@ -86,7 +86,7 @@ def _pin_requirements(
         return []
     new = lock_requirements(manifest, options, old, common.warn, update=update or check)
     for line in changes(old, new):
-        click.echo(line)
+        click.echo(line.replace(": moved", ": would move") if check else line)
     if new == old:
         return []
     if not check:

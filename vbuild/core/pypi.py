@@ -54,7 +54,7 @@ def check_file(path: Path, manifest: Manifest, *, may_be_local: bool = False) ->
 
 def _refusals(path: Path, limit_mb: float, may_be_local: bool) -> Iterator[str]:
     # Rendering needs none of this, and its imports are slow.
-    from packaging.metadata import Metadata
+    from packaging.metadata import Metadata, parse_email
 
     if (size := path.stat().st_size / _MIB) > limit_mb:
         yield (
@@ -64,8 +64,13 @@ def _refusals(path: Path, limit_mb: float, may_be_local: bool) -> Iterator[str]:
     is_wheel = path.suffix == ".whl"
     text, licenses = _read_wheel(path) if is_wheel else _read_sdist(path)
     yield from _archive_refusals(path) if is_wheel else ()
+    fields, unparsed = parse_email(text)
+    # setuptools wrote this field before it was standard. twine leaves it out of such an upload.
+    if fields.get("metadata_version", "") < "2.4":
+        fields.pop("license_files", None)
+    yield from (f"its metadata has a field that is not valid: {name}" for name in unparsed)
     try:
-        metadata = Metadata.from_email(text)
+        metadata = Metadata.from_raw(fields)
     # This is an ExceptionGroup, which Python 3.10 has no name for.
     except Exception as group:
         yield from (
@@ -78,13 +83,9 @@ def _refusals(path: Path, limit_mb: float, may_be_local: bool) -> Iterator[str]:
     start = f"{canonicalize_name(metadata.name).replace('-', '_')}-"
     if not (path.name.startswith(start) if is_wheel else path.name == f"{start}{version}.tar.gz"):
         yield f"its name must start with {start}{version}. Use a newer release of the backend."
-    for name in {*(metadata.license_files or ())} - licenses if _has_pep_639(metadata) else ():
+    for name in {*(metadata.license_files or ())} - licenses:
         yield f"it lacks its License-File {name}."
     yield from _metadata_refusals(metadata)
-
-
-def _has_pep_639(metadata: "Metadata") -> bool:
-    return tuple(map(int, metadata.metadata_version.split("."))) >= (2, 4)
 
 
 def _read_wheel(path: Path) -> tuple[bytes, set[str]]:

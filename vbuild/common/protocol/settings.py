@@ -122,6 +122,9 @@ class CompileSettings(StepSettings):
     package_dir: str
     backend: str
     backend_path: list[str]
+    declared_requires: list[str]
+    """The build requirements that pip would install too."""
+    manifests_requires: list[str]
     config_settings: dict[str, list[str]]
     env: dict[str, str]
     build_args: dict[str, str]

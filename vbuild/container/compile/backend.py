@@ -43,6 +43,8 @@ class Backend:
         session: Session | None,
     ) -> None:
         self.config, self._env, self._name = config, env, settings.backend
+        self.asked_for: list[str] = []
+        """What `install_requirements` has found that the backend needs."""
         self._other_packages = settings.other_packages
         self._log, self._tree = log_of(limits.id), f"{tree}/"
         self._is_locked, self._refresh = settings.is_locked, limits.refresh
@@ -132,7 +134,7 @@ class Backend:
 
     def install_requirements(self, kind: Literal["wheel", "sdist"]) -> None:
         """Install the backend's requirements in the same way as the Dockerfile installs others."""
-        requirements = self.requirements(kind)
+        requirements = self.asked_for = self.requirements(kind)
         if self._is_locked and kind == "wheel":
             there = set(map(canonicalize_name, installed_packages()))
             _check_installed([*requirements, *there.intersection(self._other_packages)])

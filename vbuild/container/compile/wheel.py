@@ -71,6 +71,8 @@ def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:
             if not build.run.nonce:
                 build.env[slots.TIMES_VARIABLE] = str(compile_times.log_of("own"))
             backend.install_requirements("wheel")
+            if build.run.sdist:
+                sdist.remove_undeclared(build, backend.asked_for)
             with calls.watching():
                 wheel = backend.build_wheel(BUILT)
         except StepError as error:

@@ -25,7 +25,8 @@ from vbuild.core.render.layout import REPAIRED_STAGE, SOURCES_STAGE
 
 _ADD_FILES = (
     "Add what is missing where the backend looks: MANIFEST.in for setuptools, sdist.include for "
-    'scikit-build-core, include for maturin. pip runs no "before_build".'
+    'scikit-build-core, include for maturin. pip runs no "before_build", and installs only the '
+    "build requirements of pyproject.toml."
 )
 _KEEP_VERSION = (
     "pip builds without git. Have the project read its version from a file of the archive, such "

@@ -15,6 +15,10 @@ from vbuild.core.jobs.rendered.requests import THROWAWAY_PREFIX
 from vbuild.core.render.layout import REPAIRED_STAGE
 
 AGAIN = "--verify: building it again, with no cache"
+_ONLY_PACKING = (
+    "only the members' times, order or modes. For a Dockerfile of your own, export "
+    "SOURCE_DATE_EPOCH, and declare it there as an ARG."
+)
 _HINT = (
     "If `--no-cache --verify` fails too, the project's build is not reproducible: look for a date, "
     "a random name or an unsorted list. If that passes, a cache is at fault: please report it."
@@ -36,7 +40,7 @@ def check_same(job: Job, wheel: Path, cold: Path) -> None:
     if wheel.name == cold.name and file_digest(wheel) == file_digest(cold):
         job.note(f"--verify: {wheel.name} has the same bytes with no cache")
         return
-    lines = differing_members(wheel, cold) or ["the members' order, times, modes or compression"]
+    lines = differing_members(wheel, cold) or [_ONLY_PACKING]
     kept = set_aside(job, wheel), set_aside(job, cold, "second build", folder="no-cache")
     message = f"{wheel.name} differs from a build with no cache, in:"
     raise BuildError("\n  ".join([message, *lines, *kept]), hint=_HINT)

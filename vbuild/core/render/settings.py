@@ -37,7 +37,7 @@ def target_settings(
         install,
         lock_settings(manifest, project, target, install),
         _toolchain(target),
-        _compile(manifest, project, target),
+        _compile(manifest, project, target, install),
         _repair(target),
         check,
         ImageSettings(check.imports, image.settings.user, entrypoint),
@@ -133,13 +133,19 @@ def rendered_files(manifest: Manifest, project: Project) -> list[str]:
     return [name for path in paths if (name := in_context(path, project))]
 
 
-def _compile(manifest: Manifest, project: Project, target: Target) -> CompileSettings:
+def _compile(
+    manifest: Manifest, project: Project, target: Target, install: InstallSettings
+) -> CompileSettings:
     settings, package = target.settings, project.package_of(target.package)
     return CompileSettings(
         name=project.name_of(target.package),
         package_dir=os.path.relpath(package.folder, project.context),
         backend=package.backend,
         backend_path=package.backend_path,
+        declared_requires=[*package.requires, *install.build_tools],
+        manifests_requires=[
+            line for line in install.build_requires if line not in package.requires
+        ],
         config_settings={
             key: list(map(target.expand, values))
             for key, values in settings.config_settings.items()

@@ -78,6 +78,9 @@ class OwnDockerfiles:
             run.warn(f"with a Dockerfile of your own, these have no effect: {', '.join(unused)}")
 
     def stage(self) -> None:
+        run = self._run
+        outputs = [run.out_dir, *filter(None, [run.options.from_wheels])]
+        around = run.project.context, run.access.private_files, outputs
         for name, file in self._files.items():
             folder = self._run.work / "dockerfiles" / name
             folder.mkdir(parents=True)
@@ -85,15 +88,13 @@ class OwnDockerfiles:
                 (folder / _COLD).mkdir()
                 cold = copy(file)
                 cold.forget_caches(f"{self._run.id}-{_COLD}", f"{self._throwaway(name)}/{_COLD}")
-                cold.write(
-                    folder / _COLD, self._run.project.context, self._run.access.private_files
-                )
+                cold.write(folder / _COLD, *around)
             if self._run.options.no_cache:
                 file.forget_caches(self._run.id, self._throwaway(name))
             else:
                 project, scope = self._run.project.name, self._run.options.cache_scope
                 file.text = in_scope(file.text, shown(file.path), project, scope)
-            file.write(folder, self._run.project.context, self._run.access.private_files)
+            file.write(folder, *around)
 
     def _throwaway(self, target: str) -> str:
         return cache_id(self._run.project.name, "no-cache", f"{target}/{self._run.id}")
@@ -256,9 +257,12 @@ def _given_twin(job: Job, made: Path, folder: Path) -> Path:
 
     Only the Dockerfile knows how a wheel gets into its image, so it cannot be handed another.
     """
-    given = folder / made.name
-    lines = differing_members(given, made) if given.exists() else ["its name"]
-    if lines:
+    if not (given := folder / made.name).exists():
+        hint = "Give --from-wheels the wheels of this commit."
+        raise BuildError(
+            f"has no {made.name}, which the image would hold", where=shown(folder), hint=hint
+        )
+    if lines := differing_members(given, made):
         raise BuildError(
             "\n  ".join(
                 [f"the image would hold a {made.name} that is not the tested one, in:", *lines]

@@ -61,14 +61,27 @@ class OwnDockerfile:
         stage = f"FROM scratch AS {WHEELS_STAGE}\nCOPY --from={self._source} {operands}"
         return f"{self.text}\n\n{stage}\n"
 
-    def write(self, folder: Path, context: Path, private: Iterable[Path]) -> None:
-        """Write the copies. Each gets the ignore file that Docker would use, and `private` too."""
+    def write(
+        self, folder: Path, context: Path, private: Iterable[Path], outputs: Iterable[Path]
+    ) -> None:
+        """Write the copies. Each gets the ignore file that Docker would use, and `private` too.
+
+        A build that makes a wheel does not see those in `outputs`. They would make `COPY . .` run
+        again for its image, which would then hold another wheel than the checked one.
+        """
         # Docker prefers the file next to the Dockerfile to the context's.
         candidates = (Path(f"{self.path}.dockerignore"), context / ".dockerignore")
         ignored = next((path.read_bytes() for path in candidates if path.is_file()), b"")
-        for path in private:
-            if not (name := os.path.relpath(path.resolve(), context.resolve())).startswith("../"):
-                ignored += os.fsencode("\n/" + re.sub(r"[*?[\\]", r"\\\g<0>", name) + "\n")
+        hidden = [(path, "") for path in private]
+        for path in outputs if self._wheel_dir else ():
+            hidden.append(
+                (path, "/*.whl" if context.resolve().is_relative_to(path.resolve()) else "")
+            )
+        for path, inside in hidden:
+            name = os.path.relpath(path.resolve(), context.resolve())
+            if name.partition("/")[0] != "..":
+                escaped = re.sub(r"[*?[\\]", r"\\\g<0>", name)
+                ignored += os.fsencode(f"\n/{escaped}{inside}\n")
         for name, text in (("image", self.text), ("wheels", self.text_for_wheels())):
             (folder / name).write_text(text, "utf-8")
             (folder / f"{name}.dockerignore").write_bytes(ignored)

@@ -52,6 +52,7 @@ _NAMED = {
 _UNSAID = (
     *("VBUILD_NONCE", "VBUILD_CACHE_PREFIX", "VBUILD_IMAGE", "FINAL_BASE_IMAGE", "image_"),
     *("torch", "gcc_", "build_args", "rendered_files", "warn_of_ignored_gpus", "git_tag_prefix"),
+    *("declared_requires", "manifests_requires"),
     *("user", "entrypoint", "labels_pure_wheel", "may_be_pure", "other_package", "hashes"),
 )
 
