@@ -15,9 +15,9 @@ from vbuild.common.wheelcheck import fatbin
 from vbuild.common.wheelcheck.elf import read_binary
 from vbuild.core.dockerfile import inject_locks, parse
 from vbuild.core.errors import InputError
+from vbuild.core.jobs.projects import open_project
 from vbuild.core.manifest import load_manifest
 from vbuild.core.plan import all_targets
-from vbuild.core.project import read_project
 from vbuild.core.render import render_files
 
 FULL = {
@@ -138,7 +138,7 @@ def _manifest(rng, folder):
     with suppress(InputError):
         manifest = load_manifest(folder, profile=rng.choice([None, "nightly"]))
         all_targets(manifest)
-        render_files(manifest, read_project(manifest), print)
+        render_files(manifest, open_project(manifest), print)
 
 
 def _device_code(rng, folder):

@@ -66,7 +66,9 @@ class _Index(SimpleHTTPRequestHandler):
         # Asked as a proxy, it answers for any host.
         self.path = urlsplit(self.path).path
         if self.login and self.headers["Authorization"] != self.login:
-            return self.send_error(401)
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="index"')
+            return self.end_headers()
         return super().send_head()
 
     def log_message(self, *_):
@@ -95,3 +97,11 @@ def write_release(folder, version, labels=("cu129", "cu128.torch2.9", "cpu"), na
         whole = f"{version}{'.' if '+' in version else '+'}{label}" if label else version
         write_wheel(folder, name, whole, {"which.txt": text or whole})
     return folder
+
+
+def write_sdist(folder, name, version, project):
+    """Pack a project's files as an sdist, in the folder that an index has for it."""
+    (place := folder / name).mkdir(parents=True, exist_ok=True)
+    with tarfile.open(made := place / f"{name}-{version}.tar.gz", "w:gz") as archive:
+        archive.add(project.root, f"{name}-{version}")
+    return made

@@ -11,6 +11,7 @@ import pytest
 from tests.support import projects
 from tests.support.replaying import Bench
 from vbuild import cli
+from vbuild.common.sources import Pin
 from vbuild.container.observe.observer import build_observer
 
 
@@ -32,6 +33,20 @@ def no_machine_settings(monkeypatch):
 def no_registry(monkeypatch):
     """`init` would ask Docker Hub for digests, on a machine that has Docker."""
     monkeypatch.setattr("vbuild.commands.init.look_up", lambda *_: ({}, {}))
+
+
+@pytest.fixture
+def any_source(monkeypatch):
+    """For the manual's examples, whose sources are on the internet: each is an empty package."""
+
+    def fetch(spec, locked, scratch, network):
+        name = spec.name or spec.url.rpartition("/")[2].partition(".")[0]
+        made = projects.Project(scratch / "tree")
+        made.write({"pyproject.toml": f"[project]\nname = '{name}'\n", "kernel.cu": ""})
+        return Pin(f"sha256:{name}", "1.0"), made.root
+
+    monkeypatch.setattr("vbuild.core.jobs.fetching.fetch", fetch)
+    monkeypatch.setattr("vbuild.core.project.fetched.apply_patches", lambda *_: None)
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import pytest
 from tests.support.catalog import differences, published
 from vbuild.container.compile.toolchain import check_gcc_version
 from vbuild.container.reporting import StepError
+from vbuild.core.jobs.projects import open_project
 from vbuild.core.manifest import catalog, load_manifest
 from vbuild.core.plan import all_targets
-from vbuild.core.project import read_project
 from vbuild.core.render.settings import target_settings
 
 
@@ -34,7 +34,7 @@ def test_a_target_that_torch_has_no_build_for(settings, warning, project, vbuild
 )
 def test_the_gcc_floor_is_that_of_the_variants_torch(torch, too_old, oldest, project):
     manifest = load_manifest(project.configure(torch=torch).root)
-    settings = target_settings(manifest, read_project(manifest), all_targets(manifest)[0]).toolchain
+    settings = target_settings(manifest, open_project(manifest), all_targets(manifest)[0]).toolchain
     check_gcc_version(oldest, settings)
     with pytest.raises(StepError, match=f"torch {torch} needs"):
         check_gcc_version(too_old, settings)

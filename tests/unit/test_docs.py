@@ -64,10 +64,17 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
         assert path.parent == REPOSITORY or f"(docs/{path.name})" in PAGES[REPOSITORY / "README.md"]
 
 
-def test_every_manifest_renders_and_meets_the_schema(project, vbuild):
+def test_every_manifest_renders_and_meets_the_schema(project, vbuild, any_source):
     project.write({"docker/Dockerfile.own": "FROM scratch AS build\n", "tools/protoc.sh": ""})
     project.write({"docker/templates/base.j2": blocks("jinja")[0]})
-    project.write({**KERNELS, "examples/a": "", "vllm.manifest.json": vllm.MANIFEST})
+    project.write(
+        {
+            **KERNELS,
+            "examples/a": "",
+            "patches/deep-ep.diff": "",
+            "vllm.manifest.json": vllm.MANIFEST,
+        }
+    )
     for number, text in enumerate([*MANIFESTS, json.dumps(FULL)]):
         project.write({"versions.json": text, f"{number}.manifest.json": text})
         vbuild("render")
@@ -90,7 +97,7 @@ def test_every_command_that_needs_docker_has_the_flags_that_are_shown(line):
 
 
 @pytest.mark.parametrize("line", [line for line in COMMANDS if line not in NEED_DOCKER])
-def test_every_other_command_runs(line, project, vbuild):
+def test_every_other_command_runs(line, project, vbuild, any_source):
     words = shlex.split(line)[1:]
     project.configure(profiles={"nightly": {}}, image={"repository": "example.com/mod"})
     if "--variant" in words or "--package" in words or "--image-name" in words:

@@ -16,10 +16,10 @@ from vbuild.core.host import state
 from vbuild.core.host.claims import live_claims, lock_folder, new_claim, stake
 from vbuild.core.host.locks import Locks
 from vbuild.core.host.stop import Stop, Stopped
+from vbuild.core.jobs.projects import open_project
 from vbuild.core.jobs.publishing import copy_atomically
 from vbuild.core.jobs.rendered import staging
 from vbuild.core.manifest import load_manifest
-from vbuild.core.project import read_project
 
 
 def locks(timeout=0, on_wait=print):
@@ -223,6 +223,6 @@ def test_status_lists_each_lock_as_json(vbuild):
 
 def test_a_prune_removes_the_source_archives_unless_its_globs_leave_them_out(project, monkeypatch):
     monkeypatch.setattr(caches, "_remove_archives", lambda _: 5)
-    name = read_project(load_manifest()).name
+    name = open_project(load_manifest()).name
     removed = [caches.prune(name, [], globs, 0, print)[-1] for globs in ([], ["sou*"], ["build/*"])]
     assert removed == [5, 5, 0]

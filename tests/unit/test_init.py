@@ -5,7 +5,7 @@ import platform
 
 import pytest
 
-from tests.support import habits
+from tests.support import habits, projects
 
 
 def init(project, vbuild, *flags):
@@ -118,7 +118,10 @@ def test_cython_and_undeclared_build_requirements(project, vbuild):
             {"env": {"MOD_CUDA_ARCHS": "{gpu_archs_numbers}"}, "gpu_archs": ["8.0", "9.0"]},
         ),
         ("splits-on-semicolons", {"gpu_archs": ["8.0", "9.0"]}),
-        ("fixed-gpus", {"env": {"MOD_WITH_CUDA": "1"}, "gpu_archs": ["8.6"]}),
+        (
+            "fixed-gpus",
+            {"env": {"MOD_WITH_CUDA": "1"}, "gpu_archs": ["8.6"], "force_gpu_archs": True},
+        ),
         ("cmake-option", {"config_settings": {"cmake.define.MOD_CUDA": "ON"}}),
     ],
 )
@@ -203,3 +206,60 @@ def test_init_says_that_it_does_not_read_cibuildwheels_settings(project, vbuild)
     project.pyproject(["setuptools"], "setuptools.build_meta", "[tool.cibuildwheel]\nskip = 'pp*'")
     done = vbuild("init")
     assert "[tool.cibuildwheel] is not read" in done.out + done.err
+
+
+DEFINE = "cmake.define."
+
+
+@pytest.mark.parametrize(
+    ("lines", "settings"),
+    [
+        ("", {}),
+        ("set(CMAKE_CUDA_ARCHITECTURES 89)", {"force_gpu_archs": True}),
+        (
+            "set_target_properties(a PROPERTIES CUDA_ARCHITECTURES native)",
+            {"force_gpu_archs": True},
+        ),
+        ('add_compile_options("-gencode=arch=compute_70,code=sm_70")', {"force_gpu_archs": True}),
+        ("# For example, -arch=sm_70", {}),
+        (
+            "if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)\n"
+            "set(CMAKE_CUDA_ARCHITECTURES native)\nendif()",
+            {"config_settings": {f"{DEFINE}CMAKE_CUDA_ARCHITECTURES": "{gpu_archs_cmake}"}},
+        ),
+        (
+            'set(MY_CUDA_ARCHS "80-real" CACHE STRING "")\n'
+            "set(CMAKE_CUDA_ARCHITECTURES ${MY_CUDA_ARCHS})",
+            {"config_settings": {f"{DEFINE}MY_CUDA_ARCHS": "{gpu_archs_cmake}"}},
+        ),
+    ],
+)
+def test_cmakes_gpus_get_their_switch_or_are_forced(lines, settings, tmp_path, monkeypatch, vbuild):
+    monkeypatch.chdir((project := projects.cuda(tmp_path)).root)
+    project.replace("CMakeLists.txt", "project(", f"{lines}\nproject(")
+    manifest, said = init(project, vbuild, "--gpu-archs=8.0")
+    written = manifest["cuda"]["13.0"].items()
+    assert {k: v for k, v in written if "image" not in k} == {"gpu_archs": ["8.0"], **settings}
+    assert "\ncheck " not in said
+
+
+def test_a_variable_without_a_default_is_a_switch_if_its_form_shows(project, vbuild):
+    script = "import os\nsaid = os.environ.get('CUDA_ARCHITECTURES')\n"
+    script += "flags = [f'-gencode=arch=compute_{a},code=sm_{a}' for a in said.split(';')]\n"
+    manifest, _ = init(project.write({"setup.py": script, "csrc/a.cu": ""}), vbuild)
+    assert manifest["cuda"]["13.0"]["env"] == {"CUDA_ARCHITECTURES": "{gpu_archs_numbers}"}
+    assert "force_gpu_archs" not in manifest["cuda"]["13.0"]
+    manifest, _ = init(project.replace("setup.py", "said.split(';')", "parse(said)"), vbuild)
+    assert manifest["cuda"]["13.0"]["force_gpu_archs"] and "env" not in manifest["cuda"]["13.0"]
+
+
+@pytest.mark.parametrize("flag", ["--cpu", "--ignore-dockerfile"])
+def test_vbuilds_own_dockerfiles_can_stand_beside_a_file_of_bake_variables(flag, project, vbuild):
+    values = {"CUDA_VERSION": "13.0.1", "PYTHON_VERSION": "3.12"}
+    variables = {"variable": {name: {"default": value} for name, value in values.items()}}
+    project.write({"docker/versions.json": json.dumps(variables), "docker/Dockerfile": "FROM a\n"})
+    manifest, said = init(project, vbuild)
+    assert manifest["dockerfile"] and "--ignore-dockerfile" in said
+    assert "dockerfile" not in init(project, vbuild, flag)[0]
+    vbuild("render")
+    assert (project / "docker/vbuild/Dockerfile").exists()

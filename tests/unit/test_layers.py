@@ -19,7 +19,8 @@ SHIPPED = {
     "protocol": {"protocol"},
     "dependencies": set(),
     "wheelcheck": {"protocol", "dependencies", "wheelcheck"},
-    "container": {"protocol", "dependencies", "wheelcheck", "container"},
+    "sources": {"protocol", "sources"},
+    "container": {"protocol", "dependencies", "wheelcheck", "sources", "container"},
 }
 # A folder imports from none that comes after it.
 FOLDERS = ["common", "core", "commands", "cli"]

@@ -2,12 +2,16 @@
 
 import hashlib
 import json
+import shutil
 from types import SimpleNamespace
 
 import pytest
 
 from tests.support import projects, pypi
 from tests.support.targets import first_target
+from vbuild.core.host import state
+from vbuild.core.jobs.projects import open_project
+from vbuild.core.manifest import load_manifest
 from vbuild.core.render.locked import library_pins, tool_pins
 
 TARGET = "cpu-cp312-x86_64"
@@ -153,3 +157,28 @@ def test_what_cannot_be_resolved_leaves_the_lock_as_it_was(project, index, pin, 
     error = vbuild("pin", code=1).err
     assert f"could not resolve what {TARGET} requires" in error and "no-such-package" in error
     assert (project / "versions.lock").read_text() == before
+
+
+def test_a_source_is_locked_by_its_hash_or_commit(project, index, pin, vbuild, tmp_path):
+    theirs, on_git = (projects.setuptools(tmp_path / name) for name in ("theirs", "git"))
+    sdist = pypi.write_sdist(index.folder, theirs.name, "1.0", theirs)
+    packages = {"a": {"source": theirs.name}, "b": {"source": f"git+file://{on_git.commit().root}"}}
+    project.configure(packages=packages)
+    first = pin()
+    assert {key: own["content"] for key, own in first.lock["sources"].items()} == {
+        "a": f"sha256:{hashlib.sha256(sdist.read_bytes()).hexdigest()}",
+        "b": f"git:{on_git.git('rev-parse', 'HEAD').strip()}",
+    }
+    assert "://" not in first.text and f"a-{TARGET}" in first.lock["targets"]
+
+    pypi.write_sdist(index.folder, theirs.name, "2.0", theirs.set_value(2))
+    on_git.set_value(2).commit()
+    shutil.rmtree(state.root())
+    opened = open_project(load_manifest(project.root))
+    assert {(opened.package_of(key).top / "csrc/value.h").read_text()[-2] for key in "ab"} == {"1"}
+    pypi.write_sdist(index.folder, theirs.name, "1.0", theirs)
+    shutil.rmtree(state.root())
+    assert "which is not the locked one" in vbuild("build", "--dry-run", code=1).err
+    assert "the source of a: moved from 1.0 sha256:" in pin("--update").out
+    project.configure(packages={**packages, "a": {"source": f"{theirs.name}<2"}})
+    assert 'does not fit the "source" of a' in vbuild("render", code=2).err

@@ -9,10 +9,10 @@ from tests.support import buildkite, pypi
 from tests.support.buildkite import read_yaml
 from tests.support.projects import REPOSITORY
 from vbuild.common.wheelcheck import WheelError, local_wheels
+from vbuild.core.jobs.projects import open_project
 from vbuild.core.manifest import load_manifest, merging
 from vbuild.core.manifest.models import Settings
 from vbuild.core.plan import all_targets
-from vbuild.core.project import read_project
 from vbuild.core.render.settings import target_settings
 
 
@@ -25,7 +25,7 @@ def add(project, key, more="", **settings):
 def settings_of(name):
     manifest = load_manifest()
     (target,) = (target for target in all_targets(manifest) if target.name == name)
-    return target_settings(manifest, read_project(manifest), target)
+    return target_settings(manifest, open_project(manifest), target)
 
 
 def built(vbuild, *flags):

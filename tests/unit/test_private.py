@@ -9,11 +9,11 @@ from vbuild.core.errors import InputError
 from vbuild.core.jobs.access import Access, hide_urls
 from vbuild.core.jobs.options import Options
 from vbuild.core.jobs.own_dockerfile.build import OwnDockerfiles
+from vbuild.core.jobs.projects import open_project
 from vbuild.core.jobs.rendered.requests import Requests
 from vbuild.core.jobs.run import Run
 from vbuild.core.manifest import load_manifest
 from vbuild.core.plan import all_targets
-from vbuild.core.project import read_project
 
 PRIVATE = {"conf/token.txt": "hunter-token", "conf/deploy.key": "hunter-key", ".netrc": "hunter-n"}
 FLAGS = {
@@ -26,7 +26,7 @@ def new_run(project, work, **options):
     work.mkdir(parents=True)
     manifest = load_manifest(project / "versions.json")
     targets = all_targets(manifest)[:1]
-    return Run(manifest, read_project(manifest), targets, Options(**options), pytest.fail, work)
+    return Run(manifest, open_project(manifest), targets, Options(**options), pytest.fail, work)
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from vbuild.common.protocol.redact import Redactor
 from vbuild.common.protocol.settings import RepairSettings, write_settings
 from vbuild.core.engine.events import Step
 from vbuild.core.jobs.monitor import Monitor
+from vbuild.core.jobs.projects import open_project
 from vbuild.core.manifest import load_manifest
 from vbuild.core.plan import all_targets
-from vbuild.core.project import read_project
 from vbuild.core.render.settings import target_settings
 from vbuild.core.report.display import Display
 from vbuild.core.report.results import TargetResult
@@ -25,7 +25,7 @@ from vbuild.core.report.rows import Row
 
 def every_targets_settings():
     manifest = load_manifest()
-    project = read_project(manifest)
+    project = open_project(manifest)
     return {t.name: target_settings(manifest, project, t) for t in all_targets(manifest)}
 
 
@@ -64,7 +64,7 @@ def test_a_missing_setting_is_an_error(tmp_path):
         ({"wheel": {"max_size_mb": 1}}, {"check"}),
         ({"wheel": {"strip": False}}, {"compile"}),
         ({"before_build": "true"}, {"compile"}),
-        ({"build_requires": ["six"]}, {"build-requirements"}),
+        ({"build_requires": ["six"]}, {"build-requirements", "compile"}),
         ({"image": {"requires": ["six"]}}, {"image-requirements"}),
         ({"ci": {"after": "true"}}, set()),
     ],

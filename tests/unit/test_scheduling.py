@@ -20,6 +20,7 @@ from vbuild.core.host.stop import Stop
 from vbuild.core.jobs.compile_wait import CompileWait
 from vbuild.core.jobs.job import Job
 from vbuild.core.jobs.options import Options
+from vbuild.core.jobs.projects import open_project
 from vbuild.core.jobs.publishing import blockers_of, publish_when_ready
 from vbuild.core.jobs.remote_cache.layers import as_warning
 from vbuild.core.jobs.rendered.other_packages import in_compile_order, with_wheels
@@ -29,7 +30,6 @@ from vbuild.core.jobs.run import Run
 from vbuild.core.jobs.scheduler import Turn, run_jobs
 from vbuild.core.manifest import load_manifest
 from vbuild.core.plan import all_targets
-from vbuild.core.project import read_project
 from vbuild.core.report.display import Display
 from vbuild.core.report.results import TargetResult
 from vbuild.core.report.rows import Row
@@ -45,7 +45,7 @@ def jobs(project, tmp_path):
         loaded = load_manifest()
         options = {field.name: () for field in fields(Options)}
         options.update(max_builds=8, lock_timeout=None, out_dir=None, **given)
-        run = Run(loaded, read_project(loaded), all_targets(loaded), Options(**options), print)
+        run = Run(loaded, open_project(loaded), all_targets(loaded), Options(**options), print)
         run.work = tmp_path
         builder = Builder("here", "docker", [], ["linux/amd64"], Capacity(), "here", {})
         rows = [Row(TargetResult(target.name)) for target in run.targets]

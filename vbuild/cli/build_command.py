@@ -189,12 +189,12 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     from vbuild.core.jobs.dry_run import list_commands
     from vbuild.core.jobs.options import Options
     from vbuild.core.jobs.overrides import gpu_setting
+    from vbuild.core.jobs.projects import open_project
     from vbuild.core.jobs.rendered.shard import shardable
     from vbuild.core.jobs.run import Run
     from vbuild.core.jobs.run_build import run_build
     from vbuild.core.plan import rendered_targets, select
-    from vbuild.core.project import read_project
-    from vbuild.core.render.packages import with_required
+    from vbuild.core.render.packages import with_companions, with_required
     from vbuild.core.report.results import TargetResult, products
     from vbuild.core.text import shown
 
@@ -202,10 +202,11 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     flags = {name: str(value) for name, value in own.items() if value}
     loaded, selection = common.take_selection(values, **flags, **gpu_setting(values["build_arg"]))
     targets = select(loaded, selection)
-    project = read_project(loaded)
-    targets = (shardable if values["shard"] else with_required)(loaded, project, targets)
     values["image"] = any(values[name] for name in _IMPLY_IMAGE)
-    run = Run(loaded, project, targets, Options(**values, package=selection.package), common.warn)
+    options = Options(**values, package=selection.package)
+    project = open_project(loaded, with_companions(loaded, targets), options)
+    targets = (shardable if values["shard"] else with_required)(loaded, project, targets)
+    run = Run(loaded, project, targets, options, common.warn)
     if run.options.from_wheels:
         from vbuild.commands.built_wheels import newest_wheel
 

@@ -54,9 +54,9 @@ def list_caches(
     """
     from vbuild.commands.caches import find_caches
     from vbuild.core.engine.discovery import find_builders
-    from vbuild.core.project import read_project
+    from vbuild.core.jobs.projects import open_project
 
-    project = read_project(common.load(manifest))
+    project = open_project(common.load(manifest), targets=())
     _show(find_caches(project.name, find_builders(builder), globs), as_json, "Found")
 
 
@@ -78,10 +78,10 @@ def prune_caches(
     """
     from vbuild.commands.caches import prune
     from vbuild.core.engine.discovery import find_builders
-    from vbuild.core.project import read_project
+    from vbuild.core.jobs.projects import open_project
     from vbuild.core.report.words import size
 
-    project = read_project(common.load(manifest))
+    project = open_project(common.load(manifest), targets=())
     done = prune(project.name, find_builders(builder), globs, lock_timeout, common.tell)
     for cache in done.left:
         why = (

@@ -24,19 +24,10 @@ progress_option = machine_option(
     default="auto",
     help="tty: a live row for each target. plain: the whole log. quiet: only the result.",
 )
-access_options = common.options(
-    machine_option(
-        "--cache-scope",
-        metavar="NAME",
-        callback=_scope,
-        help="Share the builder's caches only with builds of this scope.",
-    ),
-    common.builder_option,
-    many("--build-arg", metavar="NAME=VALUE", help="Set a build argument."),
+# What fetching a package's "source" needs.
+source_options = common.options(
     many("--secret", metavar="id=ID,src=FILE", help="Give the build a secret."),
     many("--ssh", metavar="default", help="Give the build an SSH agent or key."),
-    machine_option("--network", metavar="MODE", help="The build's network: default, host or none."),
-    common.mirror_option,
     machine_option(
         "--ca-bundle",
         type=common.EXISTING_FILE,
@@ -49,6 +40,19 @@ access_options = common.options(
         metavar="URL",
         help="Another package index, which is searched first.",
     ),
+)
+access_options = common.options(
+    machine_option(
+        "--cache-scope",
+        metavar="NAME",
+        callback=_scope,
+        help="Share the builder's caches only with builds of this scope.",
+    ),
+    common.builder_option,
+    many("--build-arg", metavar="NAME=VALUE", help="Set a build argument."),
+    machine_option("--network", metavar="MODE", help="The build's network: default, host or none."),
+    common.mirror_option,
+    source_options,
     machine_option("--torch-index-url", metavar="URL", help="The package index for torch."),
     machine_option("--ccache-url", metavar="URL", help="Where to download ccache's archive."),
     machine_option("--rust-url", metavar="URL", help="A mirror of static.rust-lang.org."),

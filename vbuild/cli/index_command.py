@@ -59,14 +59,14 @@ def command(
     """
     from vbuild.commands.index import update_index
     from vbuild.commands.index.variants import Release
+    from vbuild.core.jobs.projects import open_project
     from vbuild.core.manifest import manifest_here
-    from vbuild.core.project import read_project
     from vbuild.core.text import shown
 
     releases = {}
     if profile or (manifest := manifest or manifest_here(Path.cwd())):
         loaded = common.load(manifest, profile=profile)
-        releases = Release.of_each(loaded, read_project(loaded))
+        releases = Release.of_each(loaded, open_project(loaded))
     placed = update_index(folders, out_dir, base_url, releases, allow_missing=allow_missing)
     if as_json:
         rows = [

@@ -3,10 +3,17 @@ from typing import Any
 
 import click
 
-from vbuild.cli import common
+from vbuild.cli import common, engine_options
 
 
 @click.command("init")
+@click.option(
+    "--from",
+    "sources",
+    multiple=True,
+    metavar="SOURCE",
+    help="Build someone else's package: a requirement, an archive's URL or a git URL.",
+)
 @click.option("--cuda", multiple=True, metavar="X.Y", help="Build for this CUDA release.")
 @click.option("--cpu", is_flag=True, help="Build without CUDA.")
 @click.option("--python", multiple=True, metavar="X.Y", help="Build for this Python.")
@@ -23,6 +30,11 @@ from vbuild.cli import common
     help="The CI pipeline that render writes. Default: by which of .github and .buildkite exist.",
 )
 @click.option(
+    "--ignore-dockerfile",
+    is_flag=True,
+    help="Use vbuild's Dockerfiles, even beside vLLM's kind of docker/versions.json.",
+)
+@click.option(
     "--target",
     "stage",
     metavar="STAGE",
@@ -32,20 +44,28 @@ from vbuild.cli import common
     "--wheel-dir", metavar="FOLDER", help="The folder in which that stage leaves its wheels."
 )
 @common.mirror_option
+@engine_options.source_options
 @common.debug_option
 def command(**flags: Any) -> None:
-    """Write a versions.json that builds this project.
+    """Write a versions.json that builds this project, or other people's packages.
 
-    --cuda, --python, --torch and --gpu-archs can be repeated.
+    --from, --cuda, --python, --torch and --gpu-archs can be repeated. Beside a manifest, --from
+    adds to it.
 
     \b
-    Example:
+    Examples:
       vbuild init --cuda 12.9 --cpu --python 3.12 --python 3.13
+      vbuild init --from flash-attn==2.8.3 --gpu-archs 8.9
     """
-    from vbuild.commands.init import Asked, Draft
+    from dataclasses import fields
+
+    from vbuild.commands.init import Draft
+    from vbuild.commands.init.flags import Asked
+    from vbuild.core.jobs.options import Options
     from vbuild.core.report.words import table
 
-    draft = Draft(Path.cwd(), Asked(**flags))
+    asked = Asked(**{field.name: flags.pop(field.name) for field in fields(Asked)})
+    draft = Draft(Path.cwd(), asked, Options(**flags))
     draft.write()
     common.tell(table(*draft.findings))
     for text in draft.manifest.warnings:

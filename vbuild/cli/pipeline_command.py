@@ -24,14 +24,14 @@ def command(kind: str, **values: Any) -> None:
     """
     import json
 
+    from vbuild.core.jobs.projects import open_project
     from vbuild.core.plan import select
-    from vbuild.core.project import read_project
     from vbuild.core.render.ci.buildkite import render_pipeline
     from vbuild.core.render.ci.common import Plan
     from vbuild.core.render.ci.github import github_matrix
 
     manifest, selection = common.take_selection(values)
-    plan = Plan(manifest, read_project(manifest), select(manifest, selection))
+    plan = Plan(manifest, open_project(manifest), select(manifest, selection))
     plan.check_image_names()
     if kind == "github":
         click.echo(json.dumps(github_matrix(plan)))

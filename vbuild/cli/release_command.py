@@ -52,13 +52,13 @@ def command(
       vbuild release dist --release-tag v1.0 --out-dir upload && twine upload upload/pypi/*
     """
     from vbuild.commands.release import Asked, plan_release, write_folders
-    from vbuild.core.project import read_project
+    from vbuild.core.jobs.projects import open_project
     from vbuild.core.report.words import table
 
     asked, loaded = Asked(**flags), common.load(manifest, profile=profile)
     if asked.github and not (asked.release_tag or asked.preview):
         raise click.UsageError("--github needs --release-tag or --preview.")
-    plan = plan_release(loaded, read_project(loaded), folders, asked)
+    plan = plan_release(loaded, open_project(loaded), folders, asked)
     if out_dir:
         write_folders(plan, out_dir)
 

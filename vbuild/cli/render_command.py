@@ -24,12 +24,12 @@ def command(check: bool, force: bool, manifest: Path | None) -> None:
     Example:
       vbuild render --check
     """
-    from vbuild.core.project import read_project
+    from vbuild.core.jobs.projects import open_project
     from vbuild.core.render import disk, render_files
     from vbuild.core.text import shown
 
     loaded = common.load(manifest)
-    differences = disk.compare(render_files(loaded, read_project(loaded), common.warn), loaded)
+    differences = disk.compare(render_files(loaded, open_project(loaded), common.warn), loaded)
     if not differences:
         common.tell("The rendered files are up to date.")
     elif check:

@@ -42,9 +42,10 @@ def command(**values: Any) -> None:
     from vbuild.commands.shell import open_shell
     from vbuild.core.jobs.options import Options
     from vbuild.core.jobs.overrides import gpu_setting
+    from vbuild.core.jobs.projects import open_project
     from vbuild.core.jobs.run import Run
     from vbuild.core.plan import select
-    from vbuild.core.project import read_project
+    from vbuild.core.render.packages import with_companions
 
     loaded, selection = common.take_selection(values, **gpu_setting(values["build_arg"]))
     try:
@@ -68,5 +69,7 @@ def command(**values: Any) -> None:
         )
     if others:
         common.tell(f"Taking {target.name}, the first of {len(others) + 1} targets.")
-    run = Run(loaded, read_project(loaded), [target], Options(**values), common.warn)
+    options = Options(**values)
+    project = open_project(loaded, with_companions(loaded, [target]), options)
+    run = Run(loaded, project, [target], options, common.warn)
     sys.exit(open_shell(run, click.get_current_context().meta[_COMMAND]))

@@ -38,9 +38,10 @@ def command(host: bool, as_json: bool, **values: Any) -> None:
     from vbuild.commands.testing.programs import describe_interpreter
     from vbuild.commands.testing.runner import for_this_machine, run_tests
     from vbuild.core.jobs.options import Options
+    from vbuild.core.jobs.projects import open_project
     from vbuild.core.jobs.run import Run
     from vbuild.core.plan import select
-    from vbuild.core.project import read_project
+    from vbuild.core.render.packages import with_companions
     from vbuild.core.report.words import duration, table
 
     if host and (values["secret"] or values["ssh"]):
@@ -55,7 +56,9 @@ def command(host: bool, as_json: bool, **values: Any) -> None:
     targets = select(loaded, selection)
     named = bool(selection.arch) or any(target.name in selection.names for target in targets)
     targets = for_this_machine(targets, named=named)
-    run = Run(loaded, read_project(loaded), targets, Options(**values), common.warn)
+    options = Options(**values)
+    project = open_project(loaded, with_companions(loaded, targets), options)
+    run = Run(loaded, project, targets, options, common.warn)
     gpu, outcomes = run_tests(run, on_host=host, interpreter=interpreter, say=common.tell)
     rows = [(one.target.name, one.status, duration(one.seconds)) for one in outcomes]
     common.tell("\n" + table(("target", "result", "time"), *rows))

@@ -15,6 +15,7 @@ from vbuild.container.secrets import blanked_output
 STEPS = {
     "select-settings": ("select_settings", "select_settings"),
     "select-packages": ("select_packages", "select_packages"),
+    "fetch-source": ("fetch_source", "fetch_source"),
     "check-toolchain": ("compile.toolchain", "check_toolchain"),
     "prepare-compilers": ("compile.toolchain", "prepare_compilers"),
     "build": ("compile.step", "build"),

@@ -28,10 +28,18 @@ def survey_members(root: Path, workspace: Workspace) -> tuple[Survey, dict[str, 
 
 def package_entry(root: Path, found: Survey) -> dict[str, Any]:
     entry: dict[str, Any] = {"package_dir": os.path.relpath(found.package.folder, root)}
-    if found.undeclared_requirements:
-        entry["build_requires"] = found.undeclared_requirements
     if env := {**found.habits.env, **found.habits.cuda_env}:
         entry["env"] = env
+    if found.habits.force_gpu_archs:
+        entry["force_gpu_archs"] = True
+    return entry | package_settings(found)
+
+
+def package_settings(found: Survey) -> dict[str, Any]:
+    """Return the settings that hold for each of a package's variants."""
+    entry: dict[str, Any] = {}
+    if found.undeclared_requirements:
+        entry["build_requires"] = found.undeclared_requirements
     if found.uses_torch and not found.on_stable_torch_abi:
         entry["wheel"] = {"pin_torch": True}
     if found.imports:

@@ -27,9 +27,9 @@ def dockerfile_to_draw(path: Path | None, manifest: Path | None) -> tuple[str, s
 
 
 def _of_manifest(path: Path) -> tuple[str, str]:
+    from vbuild.core.jobs.projects import open_project
     from vbuild.core.manifest import load_manifest
     from vbuild.core.plan import Selection, all_targets, rendered_targets, select
-    from vbuild.core.project import read_project
     from vbuild.core.render import layout
     from vbuild.core.render.dockerfiles import render_dockerfile
 
@@ -40,5 +40,5 @@ def _of_manifest(path: Path) -> tuple[str, str]:
     name, targets = next(
         iter(layout.dockerfiles(manifest, rendered_targets(all_targets(manifest))).items())
     )
-    text = render_dockerfile(manifest, read_project(manifest), targets, name)
+    text = render_dockerfile(manifest, open_project(manifest), targets, name)
     return text, f"the rendered {name}"

@@ -9,17 +9,19 @@ from vbuild.common.protocol.arguments import FOR_PIN
 from vbuild.common.protocol.settings import BACKEND_REQUIRES
 from vbuild.common.wheelcheck.findings import some
 from vbuild.core.errors import EngineError, VbuildError
+from vbuild.core.jobs.fetching import fetch_package
 from vbuild.core.jobs.job import Job
 from vbuild.core.jobs.options import Options
+from vbuild.core.jobs.projects import open_project
 from vbuild.core.jobs.rendered.wheel import for_purpose
 from vbuild.core.jobs.run import Run
 from vbuild.core.jobs.run_build import run_each
 from vbuild.core.manifest import Manifest
-from vbuild.core.manifest.lock import Lock, LockedTarget, lock_key
+from vbuild.core.manifest.lock import Lock, LockedSource, LockedTarget, lock_key
 from vbuild.core.plan import Selection, Target, rendered_targets, select
-from vbuild.core.project import Project, as_list, read_project
+from vbuild.core.project import Project, as_list
 from vbuild.core.project.requirements import requirement_name
-from vbuild.core.render.locked import Wanted
+from vbuild.core.render.locked import Wanted, without_url
 from vbuild.core.render.packages import needed_to_compile
 from vbuild.core.render.settings import install_settings
 
@@ -28,7 +30,10 @@ def lock_requirements(
     manifest: Manifest, options: Options, old: Lock, warn: Callable[[str], None], *, update: bool
 ) -> Lock:
     """Without `update`, each release of `old` stays, with its hashes, for as long as it fits."""
-    project, resolver, targets = read_project(manifest), Resolver(), dict[str, LockedTarget]()
+    kept = Lock() if update else old
+    sources = _lock_sources(manifest, replace(options, pull=update), kept)
+    project = open_project(replace(manifest, draft_lock=Lock(sources=sources)), None, options)
+    resolver, targets = Resolver(), dict[str, LockedTarget]()
 
     def lock_of(locked: dict[str, LockedTarget]) -> Lock:
         hashes = {
@@ -37,9 +42,8 @@ def lock_requirements(
             for release in target.releases
         }
         listed = {release: sorted(own) for release, own in sorted(hashes.items()) if own}
-        return Lock(targets=dict(sorted(locked.items())), hashes=listed)
+        return Lock(sources=sources, targets=dict(sorted(locked.items())), hashes=listed)
 
-    kept = Lock() if update else old
     for own in manifest.with_each_profile():
         if not (chosen := rendered_targets(select(own, Selection(all=True)))):
             continue
@@ -60,6 +64,17 @@ def lock_requirements(
                 asked = _guess(project, target, chosen, answers, old.targets.get(key))
             targets[key] = _resolve(resolver, run, target, asked, kept.targets.get(key))
     return lock_of(targets)
+
+
+def _lock_sources(manifest: Manifest, options: Options, old: Lock) -> dict[str, LockedSource]:
+    sources = {}
+    for key in sorted(filter(manifest.source_of, manifest.document.packages)):
+        text, locked = without_url(manifest.source_of(key) or ""), old.sources.get(key)
+        if not locked or locked.source != text:
+            pin, _ = fetch_package(manifest, key, None, options)
+            locked = LockedSource(source=text, content=pin.content, version=pin.version)
+        sources[key] = locked
+    return sources
 
 
 def _resolve(
@@ -146,4 +161,6 @@ def _by_name(lock: Lock) -> dict[str, set[str]]:
     for release in {release for target in lock.targets.values() for release in target.releases}:
         name = requirement_name(release)
         versions.setdefault(name, set()).add(release.removeprefix(name).lstrip("= @"))
+    for key, source in lock.sources.items():
+        versions[f"the source of {key}"] = {f"{source.version} {source.content}".strip()}
     return versions

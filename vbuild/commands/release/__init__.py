@@ -65,7 +65,7 @@ def plan_release(
     wheels, releases = read_wheels(folders), Release.of_each(manifest, project)
     releases = {name: replace(own, is_preview=asked.preview) for name, own in releases.items()}
     versions = _versions(wheels, releases)
-    for wheel in (wheel for wheel in wheels if wheel.project == project.name):
+    for wheel in (wheel for wheel in wheels if project.is_main(wheel.project)):
         check_version(str(wheel.version), asked.release_tag)
     sdists = _sdists(folders, versions, releases)
     plan = Plan([*map(File.of_wheel, wheels), *sdists, *map(File.of_metadata, wheels)])

@@ -40,8 +40,9 @@ def test_on_host(
         else:
             site, env = _fresh_environment(run, target, wheel, folder)
         tree.mkdir()
-        for name in run.context.files:
-            if (path := run.context.folder / name).is_symlink() or path.is_file():
+        context = run.context_of(target.package)
+        for name in context.files:
+            if (path := context.folder / name).is_symlink() or path.is_file():
                 copy_entry(path, tree, name)
         own = {wheel.name.partition("-")[0]: settings.package_dir}
         removed = test_tree.hide_sources(tree, {**settings.other_package_dirs, **own}, site)

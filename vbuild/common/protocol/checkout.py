@@ -13,6 +13,8 @@ from typing import NamedTuple
 # The folder with the packs of all repositories, in the form of git's own `objects`.
 OBJECTS = "objects"
 GITLINK = "160000"
+# git sets these while a hook runs, and they are wrong for any other repository.
+HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 _FILE = "checkout.json"
 
 
@@ -67,6 +69,8 @@ class Checkout:
     """Whether git cannot tell the version: outside git, or in a shallow clone with no tag."""
     is_version_given: bool = False
     """Whether the user has set VBUILD_VERSION, which then replaces git's tags."""
+    is_patched: bool = False
+    """Whether the changes are the manifest's patches, which must not make the version dirty."""
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(json.dumps(asdict(self)))

@@ -102,6 +102,19 @@ class LockSettings(StepSettings):
 
 
 @dataclass(frozen=True)
+class SourceSettings(StepSettings):
+    """For a package that has a "source". Only a plain Docker build fetches that in a step."""
+
+    folder = "source"
+
+    source: str
+    locked_source: list[str]
+    """The fields of its Pin, or nothing."""
+    patches: list[str]
+    """Their paths in the context."""
+
+
+@dataclass(frozen=True)
 class ToolchainSettings(StepSettings):
     folder = "toolchain"
 
@@ -137,6 +150,7 @@ class CompileSettings(StepSettings):
     nvcc_threads: int
     cuda: str | None
     assume_gpu: bool
+    force_gpu_archs: bool
     warn_of_ignored_gpus: bool
     other_packages: list[str]
     """The repository's other distributions, which must never come from an index."""
@@ -212,6 +226,7 @@ class TransferSettings(StepSettings):
 class TargetSettings:
     install: InstallSettings
     lock: LockSettings
+    source: SourceSettings
     toolchain: ToolchainSettings
     compile: CompileSettings
     repair: RepairSettings
@@ -223,6 +238,7 @@ class TargetSettings:
         return cls(
             InstallSettings(**data["install"]),
             LockSettings(**data["lock"]),
+            SourceSettings(**data["source"]),
             ToolchainSettings(**data["toolchain"]),
             CompileSettings(**data["compile"]),
             RepairSettings(**data["repair"]),

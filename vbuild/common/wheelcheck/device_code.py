@@ -7,6 +7,8 @@ from vbuild.common.wheelcheck import fatbin
 from vbuild.common.wheelcheck.contents import Contents
 from vbuild.common.wheelcheck.findings import PASS_GPUS, Finding
 
+_ONLY_SPECIFIC = 'Its kernels are written for those GPUs alone, so name only those in "gpu_archs".'
+
 
 def names_of(code: Collection[GpuArch]) -> list[str]:
     return [fatbin.name_of(one) for one in sorted(code)]
@@ -51,7 +53,9 @@ def check_requested(
             "device-code",
             f"the wheel has no device code for {', '.join(map(str, missing))}: it holds "
             f"{' '.join(names_of(found))}{_through_ptx(found, missing)}",
-            f"The project ignores CUDAARCHS and TORCH_CUDA_ARCH_LIST. {PASS_GPUS}",
+            _ONLY_SPECIFIC
+            if all(one.suffix for one in found)
+            else f"The project ignores CUDAARCHS and TORCH_CUDA_ARCH_LIST. {PASS_GPUS}",
             is_risk=rule == "any",
         )
 

@@ -17,10 +17,7 @@ _MAY_BE_INTENDED = (
     *("version", "abi3", "torch-pin", "native-cpu", "gpu-coverage", "contents", "prebuilt"),
     *("one-process", "entry-points", "exec-bit", "builder-paths"),
 )
-PASS_GPUS = (
-    'Pass the GPUs in the project\'s own variable, with "{gpu_archs}" or "{gpu_archs_numbers}" in '
-    '"env". If it has a fixed list, name only those in "gpu_archs".'
-)
+PASS_GPUS = 'Set "force_gpu_archs": true, which gives each nvcc call the GPUs of "gpu_archs".'
 
 
 class Mode(Enum):

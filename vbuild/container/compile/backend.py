@@ -14,7 +14,7 @@ from vbuild.common.protocol.arguments import RunLimits
 from vbuild.common.protocol.excerpt import Excerpt
 from vbuild.common.protocol.files import remove
 from vbuild.common.protocol.settings import CompileSettings
-from vbuild.container.compile import observing
+from vbuild.container.compile import forced_gpus, observing
 from vbuild.container.paths import BUILD_ROOT, PYTHON, SCRATCH, installed_packages
 from vbuild.container.relay import relay
 from vbuild.container.replay.session import Session
@@ -109,7 +109,7 @@ class Backend:
         if self._session:
             is_last = self._phase == observing.BACKEND
             cmd, env = self._session.wrap(self._phase, cmd, env, is_last=is_last)
-        excerpt, was_killed = Excerpt(), False
+        excerpt, was_killed, forced = Excerpt(), False, ""
         child = subprocess.Popen(
             cmd, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
@@ -120,13 +120,18 @@ class Backend:
                 log.write(line)
                 relay(line)
                 text = line.decode(errors="replace").replace(self._tree, "").rstrip()
-                excerpt.read(text)
+                if text.startswith(forced_gpus.FAILED):
+                    forced = forced or text
+                else:
+                    excerpt.read(text)
                 was_killed = was_killed or bool(_KILLED.search(text[:300]))
         if child.returncode == -9 or (child.returncode and was_killed):
             raise StepError(OUT_OF_MEMORY)
         if child.returncode:
             why = excerpt.first_errors or excerpt.last_lines
-            raise StepError("\n".join(["the project's build failed:", *why]))
+            raise StepError(
+                "\n".join(["the project's build failed:", *why, *filter(None, [forced])])
+            )
 
     def requirements(self, kind: Literal["wheel", "sdist"]) -> list[str]:
         """Ask the backend what it needs beyond the `requires` of pyproject.toml."""

@@ -7,11 +7,12 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.version import Version
 
-from vbuild.common.wheelcheck.findings import Finding
+from vbuild.common.wheelcheck.findings import PASS_GPUS, Finding
 from vbuild.common.wheelcheck.tags import version_of
 from vbuild.container.compile import observing
 from vbuild.container.compile.calls import Calls
@@ -21,6 +22,11 @@ from vbuild.container.compile.observing import notes
 # ELF, as in a cubin; a fatbin; a static library; WebAssembly.
 _COMPILED = (b"\x7fELF", b"\x50\xed\x55\xba", b"!<ar", b"\0asm")
 _NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".rs", ".f", ".f90")
+_MODULE = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$")
+_NAME_A_PROCESSOR = (
+    "Name the oldest processor that you support, as in -march=x86-64-v2, or turn the project's "
+    "option off."
+)
 _BUILD_TOOLS = {"cmake", "meson", "cargo", "ninja", "make"}
 # Native sources in these folders are usually not a part of the package.
 _NOT_SHIPPED = re.compile(
@@ -28,22 +34,23 @@ _NOT_SHIPPED = re.compile(
 )
 
 
-def check_build(build: FreshBuild, calls: Calls, wheel: Path) -> Iterator[Finding]:
+def check_build(
+    build: FreshBuild, calls: Calls, wheel: Path, *, is_foreign: bool
+) -> Iterator[Finding]:
     for flag, source in calls.native_flags.items():
         yield Finding(
             "native-cpu",
             f"{source} was compiled with {flag}, so it may not run on other hardware than the "
             "builder's",
-            "Name the oldest processor that you support, as in -march=x86-64-v2, or turn the "
-            "project's option off.",
+            PASS_GPUS if flag.startswith(("-arch", "--gpu")) else _NAME_A_PROCESSOR,
         )
 
-    if wheel.name.endswith("-any.whl"):
+    if wheel.name.endswith("-any.whl") and not is_foreign:
         yield from _check_pure_wheel(build, calls, wheel)
-    elif not calls.has_compiled:
+    elif why := _why_prebuilt(calls, wheel, is_foreign):
         yield Finding(
             "prebuilt",
-            "the build called no compiler, so no binary in the wheel was built from the sources",
+            why,
             "Some setup.py files download a released wheel unless a variable forces a build: look "
             'for one, and set it in "env".',
         )
@@ -58,6 +65,28 @@ def check_build(build: FreshBuild, calls: Calls, wheel: Path) -> Iterator[Findin
             "Build with `vbuild build` in a git checkout, after `git fetch --unshallow --tags` if "
             "it is shallow. Or set VBUILD_VERSION.",
         )
+
+
+def was_packed_elsewhere(build: FreshBuild, built: Path) -> bool:
+    """startup_hook.py keeps setuptools from compressing, so a compressed wheel is not its work."""
+    if not build.settings.backend.startswith("setuptools"):
+        return False
+    # The repair reports a file that is no wheel.
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(built) as archive:
+        return any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist())
+    return False
+
+
+def _why_prebuilt(calls: Calls, wheel: Path, is_foreign: bool) -> str | None:
+    if not calls.has_compiled:
+        return "the build called no compiler, so no binary in the wheel was built from the sources"
+    if is_foreign:
+        return "setup.py handed over a wheel that this build did not pack"
+    with zipfile.ZipFile(wheel) as archive:
+        modules = [name for name in archive.namelist() if _MODULE.search(name)]
+    if modules and not calls.has_linked_library:
+        return f"the build linked no library, so {modules[0]} was not built from the sources"
+    return None
 
 
 def _check_pure_wheel(build: FreshBuild, calls: Calls, wheel: Path) -> Iterator[Finding]:

@@ -50,6 +50,11 @@ def device_code(arguments: Sequence[str]) -> set[GpuArch] | None:
     return {GpuArch.parse(number)._replace(ptx=kind == "compute") for kind, number in names}
 
 
+def _links_library(arguments: Sequence[str]) -> bool:
+    """A response file may hold the flag."""
+    return any(word in ("-shared", "--shared") or word.startswith("@") for word in arguments)
+
+
 @dataclass
 class Calls:
     folder: Path
@@ -62,6 +67,7 @@ class Calls:
     link_folders: set[str] = field(default_factory=set)
     has_compiled: bool = False
     """This includes machine code made outside the launcher, as by gfortran or in "before_build"."""
+    has_linked_library: bool = False
     _read: set[str] = field(default_factory=set)
 
     @contextmanager
@@ -96,8 +102,10 @@ class Calls:
         """Inspect the calls that the observer saw, and that the launcher did not."""
         for command in commands:
             folder, program, *arguments = command.split("\0")
-            if not (is_probe(folder, arguments) or is_question(arguments)):
+            # `nvcc` is vbuild's script, which may give nvcc.real other GPUs.
+            if not (program == "nvcc" or is_probe(folder, arguments) or is_question(arguments)):
                 self.has_compiled |= bool(_MAKES_CODE.fullmatch(program))
+                self.has_linked_library |= program in ("go", "zig") or _links_library(arguments)
                 self._note_native_flags(self._source_of(folder, arguments), arguments)
 
     def _source_of(self, folder: str, arguments: list[str]) -> str:
@@ -114,6 +122,7 @@ class Calls:
     def _take(self, folder: str, compiler: str, arguments: list[str]) -> None:
         source = self._source_of(folder, arguments)
         self._note_native_flags(source, arguments)
+        self.has_linked_library |= _links_library(arguments)
         for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
             if argument.startswith("-L"):
                 self.link_folders.add(os.path.normpath(Path(folder, argument[2:] or following)))

@@ -15,7 +15,7 @@ from vbuild.common.protocol.arguments import GPU_ARCHS, RUST_URL, RunArguments
 from vbuild.common.protocol.files import ZIP_EPOCH
 from vbuild.common.protocol.settings import CompileSettings
 from vbuild.container.arguments import gpu_archs
-from vbuild.container.compile import observing, repositories
+from vbuild.container.compile import forced_gpus, observing, repositories
 from vbuild.container.compile.compilers import SHIMS, program
 from vbuild.container.compile.workspace import (
     EXPORTED_ON_REQUEST,
@@ -106,6 +106,9 @@ def base_environment(
         # Builders have no GPU, so the build must not rely on detecting one.
         archs = gpu_archs()
         env.update(FORCE_CUDA="1", CUDAARCHS=gpu.for_cmake(archs), CUFLAGS=gpu.for_nvcc(archs))
+        if settings.force_gpu_archs:
+            forced_gpus.prepare(env, archs)
+            env["VBUILD_LAUNCHER"] = program("forced_gpus")
         env.setdefault("CUDA_HOME", str(nvcc().parent.parent))
         # Add the driver stubs so that -lcuda links, as NVIDIA's own images do.
         env["LIBRARY_PATH"] = ":".join(filter(None, [env.get("LIBRARY_PATH"), str(driver_stubs())]))

@@ -30,6 +30,7 @@ _NO_FLAGS = (
     *("VBUILD_TIMES=", "VBUILD_SHARD=", "VBUILD_OBSERVED=", "VBUILD_SOURCE=", "VBUILD_OBJECT="),
     *("_PYPROJECT_HOOKS_", "LD_PRELOAD=", "ASAN_OPTIONS="),
 )
+_NOTED = ("-L", "-shared", "--shared", "@")
 _WRITES_DEPENDENCIES = {"-MD", "--generate-dependencies-with-compile"}
 _ALL_HEADERS = {
     "-MMD": "-MD",
@@ -77,7 +78,7 @@ def _nvcc_flags(arguments: list[str], env: dict[str, str]) -> list[str]:
 def _note(compiler: str, arguments: list[str], env: dict[str, str]) -> None:
     """Leave a file for calls.py. It has the call only if there is something to check in it."""
     is_nvcc, line = compiler.endswith("nvcc.real"), ""
-    if is_nvcc or any("native" in a or "Host" in a or a.startswith("-L") for a in arguments):
+    if is_nvcc or any("native" in a or "Host" in a or a.startswith(_NOTED) for a in arguments):
         flags = _nvcc_flags(arguments, env) if is_nvcc else arguments
         words = [os.path.realpath("."), compiler, *flags]
         line = "\0".join(words).replace("\n", " ")
@@ -158,13 +159,23 @@ def _leaves_placeholder(compiler: str, arguments: list[str], sources: list[str])
 def main() -> int:
     compiler, *arguments = sys.argv[1:]
     env = dict(os.environ)
-    scratch = env["VBUILD_SCRATCH"]
-    slot = f"{scratch}/slot"
     # So that __DATE__ and __TIME__ are the same in a cached object and in a new one.
     env["SOURCE_DATE_EPOCH"] = "315532800"
     if is_question(arguments):
         del env["VBUILD_LAUNCHER"]
         os.execve(compiler, [compiler, *arguments], env)
+    if not (compiler.endswith("nvcc.real") and "VBUILD_FORCED_GPUS" in env):
+        return _launch(compiler, arguments, env, returns=False)
+    from vbuild.container.compile import forced_gpus
+
+    arguments, why = forced_gpus.force(arguments, env)
+    if (status := _launch(compiler, arguments, env, returns=bool(why))) and why:
+        print(why, file=sys.stderr)
+    return status
+
+
+def _launch(compiler: str, arguments: list[str], env: dict[str, str], *, returns: bool) -> int:
+    """Unless `returns` is set, the compiler may replace this process."""
     # A probe's names are random, so it is never cached.
     trial = is_probe(os.path.realpath("."), arguments)
     sources = [path for path in arguments if path.endswith(SOURCES)]
@@ -189,6 +200,7 @@ def main() -> int:
         defines = [argument for argument in arguments if argument.startswith("-D")]
         arguments.append(f"--frandom-seed={_hash([*sources, *defines])}")
     if trial or not COMPILES.intersection(arguments):
-        os.execve(slot, [slot, compiler, *arguments], env)
+        command = [f"{env['VBUILD_SCRATCH']}/slot", compiler, *arguments]
+        return _run(command, env) if returns else os.execve(command[0], command, env)
     env.update(VBUILD_SOURCE="".join(sources[:1]), VBUILD_OBJECT=output_of(arguments) or "")
     return _through_ccache(compiler, arguments, env)

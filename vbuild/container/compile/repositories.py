@@ -51,6 +51,15 @@ def read_checkout() -> Checkout:
         shutil.copyfile(index, _OUTERMOST / "index")
         found.repositories = [GitState("", _git(_OUTERMOST, "ls-files", "-z", "--stage"))]
         remove(GIT_FOLDERS)
+    # Only a source that was fetched in the builder has its history.
+    if (tags := SOURCE / ".git" / "packed-refs").is_file() and found.repositories:
+        state, found.lacks_tags = found.repositories[0], False
+        state.head = tags.with_name("HEAD").read_text().strip()
+        state.files = {
+            "HEAD": f"{state.head}\n",
+            "packed-refs": tags.read_text(),
+            "objects/info/alternates": f"{_BLOBS}\n{tags.with_name('objects')}\n",
+        }
     return found
 
 
@@ -87,16 +96,16 @@ def install(found: Checkout, top: Path, tag: str | None) -> None:
     used: set[str] = set()
     for number, state in enumerate(states):
         folder, tree = GIT_FOLDERS / str(number), top / state.prefix
-        is_overruled = bool(tag) and not number
+        hides_changes = bool(tag or found.is_patched) and not number
         _create(folder, state, tree)
         changed = set(state.changed)
-        used |= _fill_index(folder, state.index, tree, changed, is_overruled)
+        used |= _fill_index(folder, state.index, tree, changed, hides_changes)
         if number and tree.is_dir():
             remove(tree / ".git")
             (tree / ".git").symlink_to(folder)
-        if tag and is_overruled:
+        if tag and hides_changes:
             _overrule(tag)
-        elif _is_plain_build():
+        elif hides_changes or _is_plain_build():
             _make_head_match_index(folder)
     if states:
         for id in _kept_blobs() - used:

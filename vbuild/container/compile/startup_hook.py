@@ -127,4 +127,7 @@ def start() -> None:
         gpus = [tuple(map(int, name.split("."))) for name in names]
         sys.meta_path.insert(0, _AfterImport("torch", lambda torch: _assume_gpus(torch.cuda, gpus)))
     if wheels := os.environ.get("VBUILD_WHEEL_FOLDER"):
+        # Another .pth file may have imported it already.
+        if "zipfile" in sys.modules:
+            _store_uncompressed(sys.modules["zipfile"], wheels)
         sys.meta_path.insert(0, _AfterImport("zipfile", lambda m: _store_uncompressed(m, wheels)))

@@ -24,7 +24,7 @@ from vbuild.container.compile import (
     summary,
 )
 from vbuild.container.compile.backend import log_of
-from vbuild.container.compile.build_checks import check_build
+from vbuild.container.compile.build_checks import check_build, was_packed_elsewhere
 from vbuild.container.compile.calls import Calls
 from vbuild.container.compile.fresh_build import FreshBuild, RestartError
 from vbuild.container.compile.observing import notes
@@ -41,13 +41,14 @@ def make_wheel(limits: RunLimits) -> None:
     """Leave the repaired wheel in OUT, with its requirements and what was found about it."""
     build = FreshBuild.in_empty_folder()
     built, calls = _compile(build, limits)
+    is_foreign = was_packed_elsewhere(build, built)
     try:
         wheel, findings = _repair(build, calls, built)
     except WheelError:
         shutil.move(built, log_of(limits.id).parent)
         send(WheelRejected())
         raise
-    findings += check_build(build, calls, wheel)
+    findings += check_build(build, calls, wheel, is_foreign=is_foreign)
     (OUT / "requirements.txt").write_text(archive.requirements(wheel))
     (OUT / FINDINGS_FILE).write_text(json.dumps(findings))
 

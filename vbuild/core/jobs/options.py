@@ -1,5 +1,6 @@
 """The command-line options of a build. `vbuild build --help` describes each field."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,3 +52,13 @@ class Options:
     push: bool = False
     sbom: str | None = None
     provenance: str | None = None
+
+    @classmethod
+    def from_environment(cls) -> "Options":
+        """Return how to reach a package's "source", for a command that has no flags for that."""
+        ca_bundle = os.environ.get("VBUILD_CA_BUNDLE")
+        return cls(
+            ca_bundle=Path(ca_bundle) if ca_bundle else None,
+            index_url=os.environ.get("VBUILD_INDEX_URL") or None,
+            extra_index_url=os.environ.get("VBUILD_EXTRA_INDEX_URL", "").split(),
+        )

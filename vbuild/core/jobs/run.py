@@ -63,6 +63,7 @@ class Run:
         self.writers: dict[str, tuple[str, Path]] = {}
         """Maps a wheel's file name to the family that built it and the wheel's path."""
         self._warned: set[str] = set()
+        self._fetched: dict[str, Context] = {}
         self.offered: set[Path] = set()
         """The wheels that a job has already tried to publish."""
         self.sdists: dict[str | None, Path] = {}
@@ -93,6 +94,14 @@ class Run:
             self.warn(f"{shown(path)}: this submodule is empty. {UPDATE_SUBMODULES}")
         return replace(context, hidden_tags=rival_tags(context, self.options.release_tag))
 
+    def context_of(self, key: str | None) -> Context:
+        """Return the files that a package's build gets."""
+        if not (key and (top := self.project.package_of(key).top)):
+            return self.context
+        if key not in self._fetched:
+            self._fetched[key] = replace(read_context(top), is_fetched=True)
+        return self._fetched[key]
+
     @property
     def flags(self) -> list[str]:
         """The flags to pass to docker."""
@@ -104,9 +113,9 @@ class Run:
             self.warn(text)
 
     def wants_images_of(self, target: Target) -> bool:
-        """Whether --package names the target's package. The default is the main package."""
+        """Whether --package names the target's package. Default: the main one, or else all."""
         named = self.options.package
-        return target.package in named if named else not target.package
+        return target.package in named if named else not (target.package and self.project.has_main)
 
     def images_of(self, target: Target) -> list[Image]:
         """Return the target's images that this run builds."""

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from vbuild.core.errors import InputError
-from vbuild.core.manifest import bake_variables, no_effect
+from vbuild.core.manifest import bake_variables, no_effect, packages
 from vbuild.core.manifest.checks import check_variant
 from vbuild.core.manifest.lock import Lock, read_lock
 from vbuild.core.manifest.models import Document
@@ -35,6 +35,15 @@ class Manifest:
     """The error for each variant that conflicts with the flags, raised if it is selected."""
     draft_lock: Lock | None = None
     """A lock to use in place of the file, while `vbuild pin` works one out."""
+
+    @property
+    def has_main(self) -> bool:
+        """Whether it has a package of its own, besides those of "packages"."""
+        return not self.variants[0].package
+
+    def source_of(self, key: str | None) -> str | None:
+        """Return the "source" of an entry of "packages". None stands for the main package."""
+        return self.document.packages[key].source if key else None
 
     @property
     def lock_path(self) -> Path:
@@ -122,7 +131,12 @@ def from_source(
     if profile is not None and profile not in document.profiles:
         there = f"There is: {', '.join(document.profiles) or 'none'}."
         raise source.error(("profiles",), f'there is no profile "{profile}"', there)
-    variants = read_variants(source, document, by_arch, profile, dict(flags or {}))
+    packages.check_entries(source, document)
+    has_main = packages.has_main_package(document, _root(path))
+    read = partial(read_variants, source, document, by_arch, profile, has_main=has_main)
+    variants = read(dict(flags or {}))
+    for variant in () if has_main else variants:
+        packages.check_no_main_image(variant)
     warnings = list(no_effect.warnings(source, document, variants))
     flag_errors = {}
     for number, variant in enumerate(variants):
@@ -134,7 +148,7 @@ def from_source(
             if not flags:
                 raise
             # If the manifest itself is at fault, this raises too.
-            without_flags = read_variants(source, document, by_arch, profile, {})[number]
+            without_flags = read({})[number]
             warnings += check_variant(without_flags, document.exclude)
             error.where = f"the command line, for the variant {variant.name}"
             flag_errors[variant.prefix + variant.name] = error

@@ -41,9 +41,19 @@ class LockedTarget(Model):
         return [*self.tools, *self.libraries, *self.torch, *self.companions, *self.build]
 
 
+class LockedSource(Model):
+    source: str
+    """The manifest's text, with a hash in place of a URL."""
+    content: Annotated[str, StringConstraints(pattern=r"^(git|sha256):[0-9a-f]{40,64}$")]
+    version: Annotated[str, StringConstraints(pattern=r"^[\w.!+]*$")]
+    """The release that a requirement has led to."""
+
+
 class Lock(Model):
     notice: str = Field(_NOTICE, alias="//")
     format: Literal[1] = 1
+    sources: dict[str, LockedSource] = Field({})
+    """By the package's key."""
     targets: dict[str, LockedTarget] = Field({})
     """By `lock_key`."""
     hashes: dict[Release, list[Hash]] = Field({})

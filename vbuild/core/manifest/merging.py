@@ -22,7 +22,7 @@ _INHERITED = (
     *("python", "cpu_archs", "manylinux", "gpu_archs", "torch", "torch_index_url", "assume_gpu"),
     *("builder_image", "runtime_image", "tools", "system_packages", "setup", "secrets"),
     *("index_url", "extra_index_urls", "env", "build_args"),
-    *("incremental", "nvcc_threads", "job_memory_gb"),
+    *("force_gpu_archs", "incremental", "nvcc_threads", "job_memory_gb"),
 )
 _PARTLY_INHERITED = {"wheel": ("label", "strip", "cuda_libs"), "test": ("timeout_minutes",)}
 

@@ -176,6 +176,11 @@ class Settings(Model):
     gpu_archs: v.GpusPerArch = Field(
         {}, description="GPUs, such as `8.0`, `9.0a` or `12.0+PTX`; or a list per CPU architecture."
     )
+    force_gpu_archs: bool = Field(
+        False,
+        description="Gives each nvcc call the GPUs of `gpu_archs`, whatever the project's own "
+        "flags say.",
+    )
     torch: v.Torches | None = Field(
         None, description="The torch version to build on. In a list, each makes a variant."
     )
@@ -255,9 +260,15 @@ class NamedVariant(Settings):
 
 
 class Package(Settings):
-    """Another package of the same repository."""
+    """Another package: of the same repository, or someone else's."""
 
     package_dir: str | None = Field(None, description="Its folder, inside the context.")
+    source: v.Source | None = Field(
+        None,
+        description="Where its sources come from, in place of a folder: a requirement, an "
+        "archive's URL or a git URL.",
+    )
+    patches: v.Texts = Field((), description="Unified diffs to apply to `source`, in order.")
     name: v.Name | None = Field(None, description="Its distribution's name. Default: detected.")
     targets: v.Texts = Field(
         (), description="Variants, and globs for targets, to build it beside. Default: all."
@@ -358,7 +369,7 @@ class Document(Settings):
         {}, description="Variants with names of their own, which are also their labels."
     )
     packages: dict[v.Word, Package] = Field(
-        {}, description="More packages of the repository, built beside the main one."
+        {}, description="More packages, built beside the main one if there is one."
     )
     default: str | None = Field(None, description="The variant to build when a command names none.")
     exclude: v.Texts = Field((), description="Variants, and globs for targets, to leave out.")

@@ -105,6 +105,14 @@ def _pinned_source(value: str) -> str:
     return value
 
 
+def _source(value: str) -> str:
+    # Few manifests need this, and its imports are slow.
+    from vbuild.common.sources import spec
+
+    spec.parse(value)
+    return value.strip()
+
+
 def _check_name(value: str) -> str:
     if value not in CHECK_NAMES:
         hint = did_you_mean(value, CHECK_NAMES) or f"The checks are: {', '.join(CHECK_NAMES)}."
@@ -167,6 +175,7 @@ _not_empty = AfterValidator(_some)
 Texts = Annotated[tuple[str, ...], _list]
 Url = Annotated[str, AfterValidator(_public_url)]
 PinnedSource = Annotated[str, AfterValidator(_pinned_source)]
+Source = Annotated[str, AfterValidator(_source)]
 Urls = Annotated[tuple[Url, ...], _list]
 Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name")]
 Variables = Annotated[tuple[Variable, ...], _word_list, _no_repeats]

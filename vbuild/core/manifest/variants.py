@@ -4,7 +4,7 @@ There is one Variant for each combination of torch version, CPU architecture and
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -104,6 +104,8 @@ def read_variants(
     by_arch: Mapping[str, Data],
     profile: str | None,
     flags: Data,
+    *,
+    has_main: bool,
 ) -> tuple[Variant, ...]:
     """Return the variants: CUDA releases, oldest first, then CPU, then the named ones.
 
@@ -111,6 +113,8 @@ def read_variants(
     profile overrides a variant's settings, a package overrides both, and `flags` override all.
     """
     variants: list[Variant] = []
+    # Without a main package, the settings that would describe it are meant for the others.
+    inherit = inherited_by_packages if has_main else dict
     chosen: Key = ("profiles", profile) if profile else ()
     for key, cuda in _entries(source, document):
         merged = {
@@ -124,11 +128,14 @@ def read_variants(
         ]
         for name in dict.fromkeys(main.name for main in mains):
             own = {main.arch: main for main in mains if main.name == name}
-            variants += _on_own_archs(own)
+            variants += _on_own_archs(own) if has_main else []
             for package in document.packages:
                 entries = {arch: by_arch[arch]["packages"][package] for arch in own}
                 variants += _on_own_archs(
-                    {a: _package(own[a], package, merged[a], entries[a], flags) for a in own}
+                    {
+                        a: _package(own[a], package, merged[a], entries[a], flags, inherit)
+                        for a in own
+                    }
                 )
     _check_distinct(variants)
     return tuple(variants)
@@ -202,8 +209,15 @@ def _on_own_archs(by_arch: Mapping[str, Variant]) -> list[Variant]:
     return [by_arch[arch] for arch in archs if arch in by_arch]
 
 
-def _package(main: Variant, package: str, merged: Data, entry: Data, flags: Data) -> Variant:
-    inherited = inherited_by_packages({**merged, "torch": main.torch})
+def _package(
+    main: Variant,
+    package: str,
+    merged: Data,
+    entry: Data,
+    flags: Data,
+    inherit: Callable[[Data], Data],
+) -> Variant:
+    inherited = inherit({**merged, "torch": main.torch})
     own = merge(inherited, settings_in(entry), inherited_by_packages(flags))
     settings = Settings.model_validate(own)
     torch, *more = settings.torch or [None]

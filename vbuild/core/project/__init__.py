@@ -4,8 +4,8 @@ import codecs
 import configparser
 import re
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,6 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from vbuild.core.errors import InputError
-from vbuild.core.manifest import Manifest
-from vbuild.core.manifest.source import Key
 from vbuild.core.project.context import read_context
 from vbuild.core.project.requirements import check_public, requirement_name
 from vbuild.core.project.setup_py import SetupPy
@@ -39,6 +37,12 @@ class Package:
     backend: str
     backend_path: list[str]
     requires: list[str]
+    top: Path | None = None
+    """The folder into which its "source" was fetched, if it has one."""
+
+    def with_short_paths(self, text: str) -> str:
+        """Name the files of a fetched source from its top, and not by their place in the cache."""
+        return text.replace(f"{shown(self.top)}/", "") if self.top else text
 
     def table(self, *key: str) -> dict[str, Any]:
         return _table(self.pyproject, *key)
@@ -122,22 +126,33 @@ class Project:
     name: str
     """The normalised distribution name, by which its caches are known."""
     context: Path
-    package: Package
-    """The main package."""
-    others: Mapping[str, tuple[str, Package]] = field(default_factory=dict)
-    """The normalised name and the package of each entry of "packages"."""
+    others: Mapping[str, str]
+    """The normalised name of each entry of "packages"."""
+    has_main: bool
+    read: Callable[[str], Package]
+    packages: dict[str | None, Package]
+    """Those that have been read. A package that nothing needs is never looked at."""
 
     def name_of(self, key: str | None) -> str:
         """Return a package's name. `key` is a key of "packages", or None for the main package."""
-        return self.others[key][0] if key else self.name
+        return self.others[key] if key else self.name
 
     def package_of(self, key: str | None) -> Package:
-        return self.others[key][1] if key else self.package
+        if key and key not in self.packages:
+            self.packages[key] = self.read(key)
+        return self.packages[key]
+
+    def context_of(self, key: str | None) -> Path:
+        """Return the folder whose files a package's build gets."""
+        return self.package_of(key).top or self.context
 
     @property
     def keys(self) -> dict[str, str | None]:
         """Each package's key, by its distribution's name."""
-        return {self.name_of(key): key for key in (None, *self.others)}
+        return {self.name_of(key): key for key in (None, *self.others) if key or self.has_main}
+
+    def is_main(self, name: str) -> bool:
+        return self.has_main and name == self.name
 
 
 def _table(data: Any, *key: str) -> dict[str, Any]:
@@ -191,62 +206,3 @@ def read_package(folder: Path) -> Package:
 
 def name_of_folder(folder: Path) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", folder.name).strip("-") or "project"
-
-
-def read_project(manifest: Manifest) -> Project:
-    document, source = manifest.document, manifest.source
-    context = manifest.folder(("context",), document.context)
-    folder = _package_folder(manifest, context, ("package_dir",), document.package_dir)
-    # A Dockerfile of the project's own may build anything.
-    needs_package = _is_built_by_vbuild(manifest, None)
-    if needs_package and not is_package(folder):
-        raise InputError(
-            f"{folder} has no pyproject.toml or setup.py",
-            where=source.name,
-            hint='Name the package\'s folder in "package_dir".',
-        )
-    package = read_package(folder)
-    name = document.name or package.name
-    if not (name or needs_package):
-        name = name_of_folder(manifest.root)
-    if not name:
-        raise source.error(
-            ("name",), "the project's name cannot be read from its files", 'Add "name": "mypkg".'
-        )
-    others = {key: _read_other(manifest, context, key) for key in document.packages}
-    names = [canonicalize_name(name), *(own for own, _ in others.values())]
-    for number, key in enumerate(others, 1):
-        if names[number] in names[:number]:
-            hint = '"packages" lists only the others, each once. Check its "package_dir".'
-            raise source.error(("packages", key), f"lists {names[number]} a second time", hint)
-    return Project(names[0], context, package, others)
-
-
-def _package_folder(manifest: Manifest, context: Path, key: Key, relative: str | None) -> Path:
-    folder = context if relative is None else manifest.folder(key, relative)
-    if not folder.is_relative_to(context):
-        hint = 'Set "context" to a folder that holds it.'
-        raise manifest.source.error(key, "is outside the context", hint)
-    return folder
-
-
-def _is_built_by_vbuild(manifest: Manifest, key: str | None) -> bool:
-    return not all(v.settings.dockerfile for v in manifest.variants if v.package == key)
-
-
-def _read_other(manifest: Manifest, context: Path, key: str) -> tuple[str, Package]:
-    entry, source = manifest.document.packages[key], manifest.source
-    where = ("packages", key, "package_dir")
-    needs_package = _is_built_by_vbuild(manifest, key)
-    if entry.package_dir is None and needs_package:
-        raise source.error(where, "is missing", "Add the folder of its pyproject.toml or setup.py.")
-    folder = _package_folder(manifest, context, where, entry.package_dir)
-    if needs_package and not is_package(folder):
-        hint = "If it is a submodule, run `git submodule update --init`."
-        raise source.error(where, f"{entry.package_dir} has no pyproject.toml or setup.py", hint)
-    package = read_package(folder)
-    name = entry.name or (package.name if entry.package_dir else None)
-    if not name and needs_package:
-        message = "the package's name cannot be read from its files"
-        raise source.error(("packages", key, "name"), message, 'Add "name": "mypkg".')
-    return canonicalize_name(name or key), package

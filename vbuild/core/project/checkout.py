@@ -46,7 +46,9 @@ def write_checkout(context: Context, unchanged: Collection[str], store: Path, fo
         state = GitState(repository.prefix, format_index(repository.index), changed)
         # A submodule also counts as changed for its untracked files.
         untracked = [*repository.untracked, *repository.changed.keys() & repository.submodules]
-        state.has_untracked = any(counts(repository, path) for path in untracked)
+        state.has_untracked = not context.is_fetched and any(
+            counts(repository, path) for path in untracked
+        )
         state.submodules = [
             keys["name"]
             for path, keys in git.submodule_settings(repository).items()
@@ -68,7 +70,10 @@ def write_checkout(context: Context, unchanged: Collection[str], store: Path, fo
     has_history = bool(states and states[0].head)
     is_shallow = has_history and "shallow" in states[0].files
     lacks_tags = not has_history or (is_shallow and reaches_no_tag(context.folder))
-    Checkout(context.prefix, states, _ranks(context), lacks_tags, is_version_given()).save(folder)
+    checkout = Checkout(context.prefix, states, _ranks(context), lacks_tags)
+    checkout.is_version_given = is_version_given() and not context.is_fetched
+    checkout.is_patched = context.is_fetched and any(state.changed for state in states)
+    checkout.save(folder)
     # File modes are part of the cache key, which must not depend on the user's umask.
     for path in (folder, *folder.rglob("*")):
         path.chmod(0o755 if path.is_dir() else 0o644)

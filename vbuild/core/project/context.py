@@ -35,6 +35,8 @@ class Context:
     """The folders that vbuild writes to, relative to the context, each ending with a slash."""
     hidden_tags: Collection[str] = ()
     """The checkout's tags that a build must not see."""
+    is_fetched: bool = False
+    """Whether it is a package's "source", whose version nothing may change."""
 
     def is_source(self, name: str) -> bool:
         wheel_at_top = "./" in self.outputs and "/" not in name and name.endswith(".whl")

@@ -7,11 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vbuild.common.protocol.checkout import GITLINK, IndexEntry, parse_index
+from vbuild.common.protocol.checkout import GITLINK, HOOK_VARIABLES, IndexEntry, parse_index
 from vbuild.core.errors import InputError
-
-# git sets these while a hook runs, and they are wrong for any other repository.
-_HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 
 @dataclass
@@ -44,7 +41,7 @@ def git(folder: Path, *arguments: str, may_fail: bool = False) -> str | None:
 def git_bytes(
     folder: Path, *arguments: str, may_fail: bool = False, stdin: str = ""
 ) -> bytes | None:
-    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    env = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
     command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
         done = subprocess.run(command, input=os.fsencode(stdin), capture_output=True, env=env)

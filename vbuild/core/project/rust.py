@@ -23,7 +23,7 @@ def rust_toolchain(project: Project, key: str | None = None) -> RustToolchain | 
     own = project.package_of(key).folder
     for folder in (own, *own.parents):
         for path in (folder / "rust-toolchain", folder / "rust-toolchain.toml"):
-            if folder.is_relative_to(project.context) and path.is_file():
+            if folder.is_relative_to(project.context_of(key)) and path.is_file():
                 return _read(path)
     return None
 

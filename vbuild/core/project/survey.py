@@ -13,7 +13,7 @@ from vbuild.common import dependencies
 from vbuild.core.errors import InputError
 from vbuild.core.project import Package, as_list, read_package
 from vbuild.core.project.context import read_context
-from vbuild.core.project.habits import Habits, cmake, setup_script
+from vbuild.core.project.habits import Habits, cmake, gpus, setup_script
 from vbuild.core.project.requirements import requirement_name
 from vbuild.core.project.workspace import builds
 from vbuild.core.text import read_text
@@ -88,6 +88,7 @@ def survey(root: Path) -> Survey:
     habits = Habits()
     setup_script.read(package, habits)
     cmake.read(package, shipped, habits)
+    gpus.read(package, shipped, habits)
     return Survey(
         package,
         languages,
@@ -96,7 +97,7 @@ def survey(root: Path) -> Survey:
         uses_torch and _on_stable_abi(path for path in shipped if path.suffix in _WITH_INCLUDES),
         _requires_python(package),
         _import_names(package),
-        _undeclared(package, languages),
+        undeclared_requirements(package, languages),
         habits,
     )
 
@@ -142,7 +143,7 @@ def _on_stable_abi(sources: Iterable[Path]) -> bool:
     return bool(includes) and all(name.startswith(_STABLE_HEADERS) for name in includes)
 
 
-def _undeclared(package: Package, languages: Sequence[str]) -> list[str]:
+def undeclared_requirements(package: Package, languages: Sequence[str]) -> list[str]:
     """Return the build's undeclared requirements, which go unnoticed without build isolation."""
     modules = {*package.setup_py.imports}
     if "Cython" in languages and package.backend.startswith("setuptools"):

@@ -23,7 +23,9 @@ def render_files(
     if not (targets := rendered_targets(targets)):
         return files
     check_distinct_wheels(targets)
-    if effect := changes_own_wheel(project.package, folder):
+    for target in targets:
+        project.package_of(target.package)
+    if effect := project.has_main and changes_own_wheel(project.package_of(None), folder):
         warn(
             f"{effect}, in builds without vbuild such as `pip install .`\n"
             f'  Set "render": {{"dir": "{layout.HIDDEN_FOLDER}"}}, and remove {shown(folder)}.'

@@ -23,9 +23,11 @@ class Arguments:
     def __init__(self, manifest: Manifest, project: Project) -> None:
         self._manifest, self._project, variants = manifest, project, manifest.variants
         self.setups, self.configs = setups(manifest, project), images.configs(manifest, project)
-        self._has_rust = any(uses_rust(project, variant) for variant in variants)
+        read = [variant for variant in variants if variant.package in project.packages]
+        self._has_rust = any(uses_rust(project, variant) for variant in read)
+        self._has_sources = any(map(manifest.source_of, manifest.document.packages))
         self._toolchains = {
-            key: rust_toolchain(project, key) for key in project.keys.values() if self._has_rust
+            key: rust_toolchain(project, key) for key in list(project.packages) if self._has_rust
         }
         self._has_image_files = any(
             variant.images[name].setup.files for variant, name in images.rendered_images(manifest)
@@ -59,6 +61,11 @@ class Arguments:
             "VBUILD_CCACHE_VERSION": tools.ccache,
             "VBUILD_CCACHE_SHA256": catalog.CCACHE_RELEASES[tools.ccache][target.arch],
         }
+        if manifest.source_of(target.package):
+            # Its version is its own, whatever the user gives the main package.
+            arguments |= {"VBUILD_SOURCES": "fetched", "VBUILD_VERSION": ""}
+        elif self._has_sources:
+            arguments["VBUILD_SOURCES"] = "local"
         if self._has_rust:
             named = self._toolchains[target.package]
             version = named.channel if named else tools.rust

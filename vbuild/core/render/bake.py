@@ -54,7 +54,10 @@ def render_bake(manifest: Manifest, project: Project, targets: Sequence[Target])
             "context": literal(os.path.relpath(project.context, manifest.root)),
             "network": "${VBUILD_NETWORK}",
             "secret": [_CA_BUNDLE],
-            "args": {**common, **{name: f"${{{name}}}" for name in _PASSED_ON}},
+            "args": {
+                **common,
+                **{name: f"${{{name}}}" for name in _PASSED_ON if name not in common},
+            },
         }
     }
     if layout.docker_context(manifest, project) != project.context:

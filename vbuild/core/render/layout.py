@@ -99,7 +99,7 @@ def ignore_patterns(manifest: Manifest, project: Project) -> list[str]:
         os.path.normpath(f"{top}/{n}") for top in (".", inner) for n in (".venv", "dist")
     )
     patterns = ["**/.git", "**/__pycache__", *tops]
-    if any(project.package_of(key).needs("setuptools-scm") for key in project.keys.values()):
+    if any(own.needs("setuptools-scm") and not own.top for own in project.packages.values()):
         # setuptools then ships the files that git tracks, which its index lists.
         patterns.append(f"!{os.path.normpath(f'{inner}/.git/index')}")
     return patterns

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from vbuild.common import dependencies
 from vbuild.common.protocol.files import short_digest
 from vbuild.common.protocol.settings import InstallSettings, LockSettings
+from vbuild.common.sources import Pin
 from vbuild.common.wheelcheck.findings import some
 from vbuild.core.errors import InputError
 from vbuild.core.manifest import Manifest, catalog
@@ -17,6 +18,7 @@ from vbuild.core.text import shown
 
 # PyPI has these for one CUDA release only, so they come from torch's index.
 COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
+_CURE = "Run `vbuild pin`, which keeps the releases that still fit."
 _URL = re.compile(r"[\w+]+://\S+")
 
 
@@ -97,6 +99,16 @@ def _from_indexes(project: Project, lines: list[str]) -> list[str]:
     return [*(line for line in lines if line not in own), *more]
 
 
+def locked_source(manifest: Manifest, key: str | None) -> Pin | None:
+    if not (key and (text := manifest.source_of(key)) and manifest.lock):
+        return None
+    locked = manifest.lock.sources.get(key)
+    if not locked or locked.source != without_url(text):
+        message = f'does not fit the "source" of {key}'
+        raise InputError(message, where=shown(manifest.lock_path), hint=_CURE)
+    return Pin(locked.content, locked.version)
+
+
 def lock_settings(
     manifest: Manifest, project: Project, target: Target, install: InstallSettings
 ) -> LockSettings:
@@ -104,21 +116,20 @@ def lock_settings(
         return LockSettings([], [], [], [], [], {})
     key, wanted = lock_key(manifest.profile, target.name), Wanted.of(project, target, install)
     locked, where = lock.targets.get(key), shown(manifest.lock_path)
-    cure = "Run `vbuild pin`, which keeps the releases that still fit."
     if not locked:
-        raise InputError(f"has nothing for {key}", where=where, hint=cure)
+        raise InputError(f"has nothing for {key}", where=where, hint=_CURE)
     now, then = set(wanted.summary), set(locked.requires)
     if now != then:
         changes = {"now requires": now - then, "no longer requires": then - now}
         said = ", and ".join(f"{verb} {some(sorted(own))}" for verb, own in changes.items() if own)
-        raise InputError(f"does not fit {key}, which {said}", where=where, hint=cure)
+        raise InputError(f"does not fit {key}, which {said}", where=where, hint=_CURE)
 
     def line_of(release: str) -> str:
         name, _, source = release.partition(" @ ")
         if not source:
             return release
         if not (url := wanted.url_of(name)):
-            raise InputError(f"has {release}, but nothing names its URL", where=where, hint=cure)
+            raise InputError(f"has {release}, but nothing names its URL", where=where, hint=_CURE)
         if source.startswith(GIT):
             return f"{name} @ {at_commit(url, source.removeprefix(GIT))}"
         return " --hash=".join([f"{name} @ {url}", *lock.hashes[release]])

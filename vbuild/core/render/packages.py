@@ -53,6 +53,12 @@ def needed_to_compile(manifest: Manifest, project: Project, target: Target) -> l
     return _declared(project, install_settings(manifest, project, target).build_requires)
 
 
+def with_companions(manifest: Manifest, chosen: Sequence[Target]) -> list[Target]:
+    """Add the packages that are built beside a chosen target of the main package."""
+    groups = {target.group for target in chosen if target.beside}
+    return [*chosen, *(t for t in (all_targets(manifest) if groups else ()) if t.group in groups)]
+
+
 def with_required(manifest: Manifest, project: Project, chosen: Sequence[Target]) -> list[Target]:
     """The chosen targets, and those whose wheels they need."""
     if not project.others:
@@ -62,6 +68,8 @@ def with_required(manifest: Manifest, project: Project, chosen: Sequence[Target]
     for target in (target for target in wanted if not target.settings.dockerfile):
         own = install_settings(manifest, project, target)
         lines = [*own.build_requires, *own.test_requires]
+        in_images = (key for image in target.images for key in image.settings.packages or ())
+        lines += [project.name_of(key) for key in in_images if key in project.others]
         keys = _declared(project, [*lines, *project.package_of(target.package).dependencies])
         for key, other in partners(target, groups[target.group]).items():
             if (key in keys or not target.package) and other.name not in names:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from vbuild.common.protocol.settings import (
@@ -12,6 +12,7 @@ from vbuild.common.protocol.settings import (
     ImageSettings,
     InstallSettings,
     RepairSettings,
+    SourceSettings,
     TargetSettings,
     ToolchainSettings,
 )
@@ -20,11 +21,12 @@ from vbuild.core.manifest import Manifest, catalog
 from vbuild.core.manifest.source import Key
 from vbuild.core.manifest.variants import Variant
 from vbuild.core.plan import Image, Target
-from vbuild.core.project import Project
+from vbuild.core.project import Package, Project, read_package
 from vbuild.core.project.requirements import expand, requirement_name
 from vbuild.core.project.version import tag_prefix
 from vbuild.core.render import layout
-from vbuild.core.render.locked import lock_settings
+from vbuild.core.render.locked import lock_settings, locked_source
+from vbuild.core.render.named_files import named_paths
 
 
 def target_settings(
@@ -36,6 +38,7 @@ def target_settings(
     return TargetSettings(
         install,
         lock_settings(manifest, project, target, install),
+        _source(manifest, project, target.package),
         _toolchain(target),
         _compile(manifest, project, target, install),
         _repair(target),
@@ -61,6 +64,9 @@ def install_settings(
     settings, variant, package = target.settings, target.variant, project.package_of(target.package)
     image, read = image or target.plain_image, partial(_requirements, manifest, target)
     requires = [*package.requires, *read(variant.key_of("build_requires"), settings.build_requires)]
+    requires += [
+        name for name in _unstated(package)[0] if name not in map(requirement_name, requires)
+    ]
     if not variant.torch and "torch" in map(requirement_name, requires):
         raise variant.error(
             "torch",
@@ -107,6 +113,32 @@ def _suggested_torch(variant: Variant) -> str:
     return fitting[-1] if fitting else list(catalog.TORCH)[-1]
 
 
+def _source(manifest: Manifest, project: Project, key: str | None) -> SourceSettings:
+    names = manifest.document.packages[key].patches if key else ()
+    patches = named_paths(manifest, project, ("packages", key or "", "patches"), names)
+    return SourceSettings(
+        manifest.source_of(key) or "", list(locked_source(manifest, key) or ()), patches
+    )
+
+
+def _unstated(package: Package) -> tuple[list[str], dict[str, str]]:
+    """Return the modules that someone else's setup.py imports, and what forbids it to download.
+
+    Its users install those modules by hand, and cannot edit its pyproject.toml.
+    """
+    return _read_unstated(package.folder) if package.top else ([], {})
+
+
+@cache
+def _read_unstated(folder: Path) -> tuple[list[str], dict[str, str]]:
+    # Few builds need these imports.
+    from vbuild.core.project.habits import Habits, setup_script
+    from vbuild.core.project.survey import undeclared_requirements
+
+    setup_script.read(package := read_package(folder), habits := Habits())
+    return undeclared_requirements(package, ()), habits.env
+
+
 def _toolchain(target: Target) -> ToolchainSettings:
     variant, env = target.variant, target.settings.env
     release = catalog.CUDA.get(variant.release or "")
@@ -139,7 +171,7 @@ def _compile(
     settings, package = target.settings, project.package_of(target.package)
     return CompileSettings(
         name=project.name_of(target.package),
-        package_dir=os.path.relpath(package.folder, project.context),
+        package_dir=os.path.relpath(package.folder, project.context_of(target.package)),
         backend=package.backend,
         backend_path=package.backend_path,
         declared_requires=[*package.requires, *install.build_tools],
@@ -150,7 +182,7 @@ def _compile(
             key: list(map(target.expand, values))
             for key, values in settings.config_settings.items()
         },
-        env={name: target.expand(value) for name, value in settings.env.items()},
+        env=_unstated(package)[1] | {name: target.expand(v) for name, v in settings.env.items()},
         build_args={name: target.expand(value) for name, value in settings.build_args.items()},
         before_build=settings.before_build,
         is_locked=bool(manifest.lock),
@@ -159,13 +191,15 @@ def _compile(
         nvcc_threads=settings.nvcc_threads if target.variant.cuda else 1,
         cuda=target.cuda_version,
         assume_gpu=settings.assume_gpu and bool(target.variant.cuda),
+        force_gpu_archs=settings.force_gpu_archs and bool(target.variant.cuda),
         warn_of_ignored_gpus=bool(target.variant.cuda)
+        and not settings.force_gpu_archs
         and settings.wheel.device_code == "all"
         and "device-code" not in settings.wheel.allow,
         other_packages=[name for name, key in project.keys.items() if key != target.package],
-        may_be_pure=bool(project.others),
+        may_be_pure=bool(project.others) and not package.top,
         git_tag_prefix=tag_prefix(package),
-        rendered_files=rendered_files(manifest, project),
+        rendered_files=[] if package.top else rendered_files(manifest, project),
     )
 
 
@@ -207,9 +241,11 @@ def _device_code(project: Project, target: Target) -> str:
 
 def check_settings(project: Project, target: Target) -> CheckSettings:
     wheel, test = target.settings.wheel, target.settings.test
+    context = project.context_of(target.package)
     folders = {
-        name: os.path.relpath(project.package_of(key).folder, project.context)
-        for name, key in project.keys.items()
+        project.name_of(key): os.path.relpath(package.folder, context)
+        for key, package in project.packages.items()
+        if project.context_of(key) == context
     }
     return CheckSettings(
         manylinux=target.settings.manylinux,

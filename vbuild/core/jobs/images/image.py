@@ -27,7 +27,8 @@ _WITHOUT_ARGUMENTS = re.compile(r"\bmode=min\b|^(false|0)$|\bdisabled=true\b", r
 
 def source_url(run: Run) -> str:
     """Return the source URL from the project's metadata or git's remote, without credentials."""
-    urls = {name.lower(): url for name, url in run.project.package.table("project", "urls").items()}
+    stated = run.project.package_of(None).table("project", "urls") if run.project.has_main else {}
+    urls = {name.lower(): url for name, url in stated.items()}
     url = next((urls[name] for name in ("source", "source code", "repository") if name in urls), "")
     if not url and run.context.revision:
         url = git.origin_address(run.project.context)

@@ -209,7 +209,7 @@ class OwnDockerfiles:
             if problems := _problems(job, made):
                 message = "\n  ".join([f"{made.name} failed its checks:", *problems.splitlines()])
                 raise BuildError(f"{message}\n  {publishing.set_aside(job, made)}")
-            if parse_wheel_filename(made.name)[0] == job.run.project.name:
+            if job.run.project.is_main(parse_wheel_filename(made.name)[0]):
                 check_version(version_of(made.name), job.run.options.release_tag)
             kept.append(publishing.reserve_name(made, job))
         for made in kept:

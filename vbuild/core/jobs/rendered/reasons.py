@@ -39,7 +39,9 @@ _NAMED = {
     "timeout_minutes": '"test.timeout_minutes"',
     "imports": '"test.import"',
     **dict.fromkeys(("VBUILD_TOOLS", "VBUILD_LIBRARIES", "build_tools"), '"tools"'),
-    **dict.fromkeys(("is_locked", *(own.name for own in fields(LockSettings))), "versions.lock"),
+    **dict.fromkeys(
+        ("is_locked", "locked_source", *(own.name for own in fields(LockSettings))), "versions.lock"
+    ),
     **{
         name: f'"wheel.{name}"'
         for name in (
@@ -52,7 +54,7 @@ _NAMED = {
 _UNSAID = (
     *("VBUILD_NONCE", "VBUILD_CACHE_PREFIX", "VBUILD_IMAGE", "FINAL_BASE_IMAGE", "image_"),
     *("torch", "gcc_", "build_args", "rendered_files", "warn_of_ignored_gpus", "git_tag_prefix"),
-    *("declared_requires", "manifests_requires"),
+    *("declared_requires", "manifests_requires", "VBUILD_SOURCES"),
     *("user", "entrypoint", "labels_pure_wheel", "may_be_pure", "other_package", "hashes"),
 )
 

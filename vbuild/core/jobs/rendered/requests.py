@@ -53,10 +53,7 @@ class Requests:
         if run.options.shard:
             # A shard's placeholder objects must never get into the build directory of a real build.
             self.cache_prefix = f"shard-{run.options.shard.number}/"
-        # BuildKit identifies a context by its folder's name, and sends only what changed in it.
         self.release = run.work / "release"
-        self._sources = run.work / "sources" / run.project.name
-        self._checkout = run.work / "checkout"
         self._named_files = staging.stable_context(run.project.name)
         self._dockerfiles: dict[str, str] = {}
         self._dockerfile_of: dict[str, str] = {}
@@ -94,7 +91,8 @@ class Requests:
         )
         # Each of our steps that downloads has the netrc. One in a project's template may not.
         downloads = ["id=netrc", *(["env.sh"] if run.manifest.document.render.templates else [])]
-        targets_by_file = layout.dockerfiles(run.manifest, rendered_targets(run.all_targets))
+        known = (target for target in run.all_targets if target.package in run.project.packages)
+        targets_by_file = layout.dockerfiles(run.manifest, rendered_targets(known))
         for name, own in targets_by_file.items():
             if names := selected.intersection(target.name for target in own):
                 self._dockerfile_of.update(dict.fromkeys(names, name))
@@ -107,12 +105,26 @@ class Requests:
             files = (parse(text, name) for name, text in self._dockerfiles.items())
             check_build_args(run.build_args, {name for file in files for name in file.declared})
 
+    def _sources_key(self, target: Target) -> str | None:
+        """Return the key of a package with a "source". All others share the project's files."""
+        return target.package if self.run.manifest.source_of(target.package) else None
+
+    def _folders_of(self, key: str | None) -> tuple[Path, Path]:
+        """Return where the sources and git's state are staged."""
+        # BuildKit identifies a context by its folder's name, and sends only what changed in it.
+        work, suffix = self.run.work, f"@{key}" if key else ""
+        return work / "sources" / f"{self.run.project.name}{suffix}", work / f"checkout{suffix}"
+
     def stage_sources(self) -> None:
         """Write the build contexts that come from the project's files."""
         run = self.run
-        staging.stage_sources(run.project.name, run.context, self._sources, run.warn)
-        unrendered = replace(run.context, files=sorted({*run.context.files} - self._rendered))
-        staging.stage_checkout(run.project.name, unrendered, self._rendered, self._checkout)
+        for key in {self._sources_key(target) for target in self.targets}:
+            context, rendered = run.context_of(key), set() if key else self._rendered
+            store = f"{run.project.name}@{state.key(run.project.context, key)}"
+            sources, checkout = self._folders_of(key)
+            staging.stage_sources(store, context, sources, run.warn)
+            unrendered = replace(context, files=sorted({*context.files} - rendered))
+            staging.stage_checkout(store, unrendered, rendered, checkout)
         whole = {name for names in named_files.setups(run.manifest, run.project) for name in names}
         patterns = list(self._templates_paths())
         for name in self._copied_into_images():
@@ -131,7 +143,8 @@ class Requests:
 
     def digest(self) -> str:
         """Hash all that the targets' builds are given. Call this after `stage_sources`."""
-        contexts = (self._sources, self._checkout, self._named_files)
+        keys = dict.fromkeys(map(self._sources_key, self.targets))
+        contexts = (*(one for key in keys for one in self._folders_of(key)), self._named_files)
         return state.key(
             [staging.digest_of(folder) for folder in contexts],
             self._dockerfiles,
@@ -187,6 +200,7 @@ class Requests:
         """Return the request for the target's checked wheel, with an image's arguments if given."""
         run = self.run
         hidden, urls = hide_urls(self._arguments_of(target, image))
+        sources, checkout = self._folders_of(self._sources_key(target))
         return Request(
             run.work / "dockerfiles" / self._dockerfile_of[target.name],
             self._named_files,
@@ -197,8 +211,8 @@ class Requests:
             contexts={
                 layout.RELEASE_STAGE: self.release,
                 layout.TARGETS_STAGE: self._targets_folder(target),
-                layout.SOURCES_STAGE: self._sources,
-                layout.CHECKOUT_STAGE: self._checkout,
+                layout.SOURCES_STAGE: sources,
+                layout.CHECKOUT_STAGE: checkout,
             },
             secrets={**run.access.secrets, **urls},
             flags=run.flags,
@@ -228,9 +242,13 @@ class Requests:
         if epoch and not (re.fullmatch("[0-9]{1,10}", epoch) and int(epoch) < _END_OF_ZIP_TIME):
             hint = "Give seconds since 1970, as `git log -1 --format=%ct` prints them."
             raise InputError(f'"{epoch}" is not a time', where="SOURCE_DATE_EPOCH", hint=hint)
-        revision = run.context.revision
-        version = version_from_git(run.project.package_of(key), run.context)
-        of_hidden_tags = {str(version_in_tag(tag)) for tag in run.context.hidden_tags}
+        context = run.context_of(key)
+        revision, nonce = context.revision, run.id if run.options.no_cache else None
+        if context.is_fetched:
+            commit, dirty_flag = (revision.commit, "0") if revision else (None, None)
+            return RunArguments(commit=commit, dirty=dirty_flag, epoch=epoch, nonce=nonce)
+        version = version_from_git(run.project.package_of(key), context)
+        of_hidden_tags = {str(version_in_tag(tag)) for tag in context.hidden_tags}
         if version in of_hidden_tags and not is_version_given():
             version = str(version_in_tag(run.options.release_tag or ""))
         if version and not key:
@@ -243,5 +261,5 @@ class Requests:
             commit=revision.commit if revision else None,
             dirty=str(int(bool(dirty))) if revision else None,
             epoch=epoch,
-            nonce=run.id if run.options.no_cache else None,
+            nonce=nonce,
         )

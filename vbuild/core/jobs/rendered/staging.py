@@ -21,20 +21,21 @@ from vbuild.core.text import shown
 
 
 def stage_sources(
-    project: str, context: Context, folder: Path, warn: Callable[[str], None]
+    store_name: str, context: Context, folder: Path, warn: Callable[[str], None]
 ) -> None:
+    """`store_name` is the same for each build of these sources, which can then reuse archives."""
     packs = folder / files.PACKS
     packs.mkdir(parents=True)
     packs.chmod(0o755)
-    store = state.folder("sources", f"{project}@{state.key(context.folder)}")
+    store = state.folder("sources", store_name)
     with LockFile(store) as mutex:
         mutex.lock()
         os.utime(store)
         write_packs(context, store, packs, warn)
 
 
-def stage_checkout(project: str, context: Context, unchanged: set[str], folder: Path) -> None:
-    store = state.folder("sources", f"{project}@{state.key(context.folder, 'git')}")
+def stage_checkout(store_name: str, context: Context, unchanged: set[str], folder: Path) -> None:
+    store = state.folder("sources", f"{store_name}-git")
     with LockFile(store) as mutex:
         mutex.lock()
         os.utime(store)

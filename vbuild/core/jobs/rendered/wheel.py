@@ -9,9 +9,10 @@ from pathlib import Path
 from vbuild.common.protocol.arguments import RunArguments
 from vbuild.common.protocol.files import only_wheel
 from vbuild.common.protocol.settings import WARNINGS_FILE
+from vbuild.common.wheelcheck.findings import PASS_GPUS
 from vbuild.core.engine.failures import SolveError
 from vbuild.core.engine.solve import Request, to_folder
-from vbuild.core.errors import BuildError, TimeLimitError
+from vbuild.core.errors import BuildError, InputError, TimeLimitError
 from vbuild.core.jobs.job import Job
 from vbuild.core.jobs.publishing import serves, set_aside
 from vbuild.core.jobs.remote_cache import compiler_caches
@@ -102,10 +103,16 @@ def _add_advice(job: Job, request: Request, error: SolveError) -> None:
     if job.repair_failed or (error.step and error.step.stage == "test"):
         with suppress(BuildError, OSError):
             error.message += f"\n  {set_aside(job, _fetch_rejected(job, request))}"
+        if PASS_GPUS in error.message:
+            # Few builds need this import.
+            from vbuild.core.jobs.rendered.gpu_advice import gpu_advice
+
+            with suppress(InputError):
+                error.hint = "\n  ".join(filter(None, [gpu_advice(job), error.hint]))
     elif error.step and error.step.name in _LOCKED_STEPS and job.run.manifest.lock:
         error.hint = "\n  ".join(filter(None, [_NOT_AS_LOCKED, error.hint]))
     elif error.step and error.step.stage == "build":
-        if empty := ", ".join(job.run.context.empty_submodules):
+        if empty := ", ".join(job.run.context_of(job.target.package).empty_submodules):
             error.hint = f"The cause may be the empty submodule {empty}. {UPDATE_SUBMODULES}"
         if error.command_failed and error.step.name == COMPILE:
             look = f"To look inside: {shell_command(job)}"

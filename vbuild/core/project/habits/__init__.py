@@ -1,6 +1,6 @@
 """Detect a project's "habits": how its build files turn on CUDA and choose GPUs.
 
-This is pattern matching, so it only suggests settings to `vbuild init`. No build relies on it.
+This is pattern matching, so it only suggests settings. The wheel's checks do not rely on it.
 """
 
 import re
@@ -40,6 +40,16 @@ class Habits:
     assume_gpu: bool = False
     gpu_archs: list[GpuArch] = field(default_factory=list)
     """The GPUs that the project itself lists."""
+    gpu_switch: str = ""
+    """Where the project has a switch for its GPUs, and how to set that, as a sentence."""
+    fixed_gpus: str = ""
+    """A place at which it gives nvcc GPUs of its own choice."""
+    has_literal_flags: bool = False
+    """Whether its setup.py spells out flags for particular GPUs."""
+    is_beyond_switch: bool = False
+    """Whether that choice holds whatever a switch says."""
+    reads_torch_list: bool = False
+    force_gpu_archs: bool = False
     remarks: list[Remark] = field(default_factory=list)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from vbuild.common.protocol.gpu import GpuArch
 from vbuild.core.project import Package
 from vbuild.core.project.habits import (
     CUDA_SWITCH,
@@ -20,6 +21,7 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _COMMENT = re.compile(rf"({_QUOTED})|#\[\[.*?\]\]|#[^\n]*", re.DOTALL)
 _COMMAND = re.compile(rf'\b(option|set)\s*\(((?:{_QUOTED}|[^()"])*)\)', re.IGNORECASE)
 _PROJECT_WITH_CUDA = re.compile(r"(?mi)^project\s*\([^)]*\sCUDA\b")
+_CMAKES_LIST = "CMAKE_CUDA_ARCHITECTURES"
 _OFF = ("OFF", "FALSE", "NO", "0", "")
 
 
@@ -96,24 +98,30 @@ def read(package: Package, files: Sequence[Path], habits: Habits) -> None:
 
 
 def _read_gpus(package: Package, commands: Sequence[_Command], habits: Habits) -> None:
-    named: set[str] = set()
-    for command in commands:
+    ours = [command for command in commands if command.variable == _CMAKES_LIST]
+    for command in (command for command in commands if GPU_VARIABLE.fullmatch(command.variable)):
         name, default = command.variable, command.cache_default
-        is_cmakes = name == "CMAKE_CUDA_ARCHITECTURES"
-        if name in named or not GPU_VARIABLE.fullmatch(name) or (default is None and not is_cmakes):
+        found: tuple[str, list[GpuArch]] | None = None
+        if name == _CMAKES_LIST:
+            # CUDAARCHS defines it only once CUDA is enabled, which may be after such a check.
+            if default is not None or re.search(rf"(DEFINED|NOT)\s+{name}", _text(command.path)):
+                found = "{gpu_archs_cmake}", []
+            elif re.search(r"\b(\d\d+|native|all)", " ".join(command.arguments)):
+                habits.fixed_gpus, habits.is_beyond_switch = command.place, True
+        elif default is not None and any(f"${{{name}}}" in one.arguments for one in ours):
+            found = "{gpu_archs_cmake}", []
+        elif default and command.path.parent == package.folder:
+            found = gpu_list(default)
+        if not found:
             continue
-        # CMake takes the default from CUDAARCHS. A project that checks for a value first keeps it.
-        if is_cmakes and re.search(rf"(DEFINED|NOT)\s+{name}", _text(command.path)):
-            continue
-        named.add(name)
-        found = gpu_list(default or "") if command.path.parent == package.folder else None
-        if found and _define(package, habits, name, found[0]):
-            habits.gpu_archs = habits.gpu_archs or found[1]
+        numbers = re.findall(r"\b([3-9]\d[af]?|1\d\d[af]?)\b", default or "")
+        habits.gpu_archs = habits.gpu_archs or found[1] or sorted(set(map(GpuArch.parse, numbers)))
+        if name not in habits.gpu_switch and _define(package, habits, name, found[0]):
             habits.remarks.append(Remark(command.place, f"{name} is its own list of GPUs", True))
-            continue
-        value = "{gpu_archs_cmake}" if is_cmakes else "{gpu_archs_numbers}"
-        text = f"if {name} overrules the manifest's GPUs, {_how(package, name, value)}"
-        habits.remarks.append(Remark(command.place, text, False))
+            habits.gpu_switch += (
+                f"{command.place} has a switch for the GPUs: {_how(package, name, found[0])}. "
+            )
+        habits.fixed_gpus = habits.fixed_gpus or command.place
 
 
 def _how(package: Package, name: str, value: str) -> str:

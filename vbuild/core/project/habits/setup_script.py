@@ -23,6 +23,9 @@ _MAY_SWITCH = re.compile(r"\w*BUILD_(OPS|EXT|EXTENSIONS?|KERNELS)")
 # The compile step sets these.
 _OURS = ("TORCH_CUDA_ARCH_LIST", "CUDAARCHS", "FORCE_CUDA")
 _FIXED_GPU = re.compile(r"arch=(?:compute|sm)_([3-9]\d[af]?|1\d\d[af]?)(?=,|$)")
+_GPU_FLAG = re.compile(
+    r"(.* )?(-gencode|--generate-code|-arch[= ](sm_|native|all|$)|--gpu-architecture)"
+)
 _YES, _NO = ("1", "true", "on", "yes", "y"), ("0", "false", "off", "no", "n", "")
 
 
@@ -34,6 +37,7 @@ def read(package: Package, habits: Habits) -> None:
     script = _Script(package, habits)
     script.read_variables()
     script.read_gpu_test()
+    script.read_gpu_flags()
     if not habits.gpu_archs:
         script.read_own_gpus()
 
@@ -144,15 +148,30 @@ class _Script:
         # `os.getenv(NAME) or "80;90"`
         if lookup and isinstance(either := self._parents[lookup[0]], ast.BoolOp):
             default = default or self._setup.value(either.values[-1])
-        if found := isinstance(default, str) and gpu_list(default):
+        found = isinstance(default, str) and gpu_list(default)
+        if not found and lookup and self._is_list_of_numbers(lookup[0]):
+            found = "{gpu_archs_numbers}", self._habits.gpu_archs
+        if found:
             self._habits.cuda_env[name], self._habits.gpu_archs = found
             self._remark(node, f"{name} is its own list of GPUs", settled=True)
-        elif not self._habits.gpu_archs:
-            text = (
-                f'if {name} lists the GPUs, set it in "env": '
-                '"{gpu_archs_numbers}" gives 80;90, and "{gpu_archs}" gives 8.0 9.0'
-            )
-            self._remark(node, text, settled=False)
+            place, setting = f"{self._file}:{node.lineno}", f'"{name}": "{found[0]}"'
+            self._habits.gpu_switch = f'{place} has a switch for the GPUs: add {setting} to "env".'
+
+    def _is_list_of_numbers(self, lookup: ast.AST) -> bool:
+        """Whether a variable is split at `;`, and the script puts such parts after `compute_`."""
+        parent = self._parents[lookup]
+        names = {ast.unparse(lookup), *map(ast.unparse, getattr(parent, "targets", ()))}
+        calls = {ast.unparse(node) for node in self._setup.nodes if isinstance(node, ast.Call)}
+        is_split = any(f"{name}.split(';')" in calls for name in names)
+        return is_split and any(text.endswith("compute_") for _, text in self._texts)
+
+    def read_gpu_flags(self) -> None:
+        habits = self._habits
+        named = (node for node, text in self._texts if text == "TORCH_CUDA_ARCH_LIST")
+        habits.reads_torch_list = any(map(self._lookup, named))
+        habits.has_literal_flags = any(_FIXED_GPU.search(text) for _, text in self._texts)
+        if node := next((node for node, text in self._texts if _GPU_FLAG.match(text)), None):
+            habits.fixed_gpus = f"{self._file}:{node.lineno}"
 
     def read_own_gpus(self) -> None:
         for node in self._setup.nodes:
@@ -166,12 +185,6 @@ class _Script:
                         node.value, f"{name} lists the GPUs that it can build for", settled=True
                     )
                     return
-        if not any(text == "TORCH_CUDA_ARCH_LIST" and self._lookup(n) for n, text in self._texts):
-            self._read_fixed_gpus()
-
-    def _read_fixed_gpus(self) -> None:
-        fixed = [(node, found) for node, text in self._texts for found in _FIXED_GPU.findall(text)]
-        if fixed:
-            self._habits.gpu_archs = sorted({GpuArch.parse(number) for _, number in fixed})
-            text = 'has a fixed list of GPUs for nvcc, so "gpu_archs" can name no others'
-            self._remark(fixed[0][0], text, settled=True)
+        if not (self._habits.reads_torch_list or self._habits.gpu_switch):
+            fixed = (found for _, text in self._texts for found in _FIXED_GPU.findall(text))
+            self._habits.gpu_archs = sorted(set(map(GpuArch.parse, fixed)))

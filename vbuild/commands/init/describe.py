@@ -1,0 +1,47 @@
+"""What `vbuild init` says about a project."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from vbuild.commands.init.variants import allowed_pythons, allows
+from vbuild.common.protocol import gpu
+from vbuild.core.project.survey import Survey
+
+
+def describe(found: Survey, data: dict[str, Any], name: str) -> Iterator[tuple[str, str]]:
+    """`data` is the manifest's. `name` stands in if the project's own cannot be read."""
+    package = found.package
+    yield "project", package.name or f"{name} (a guess: check it)"
+    if "package_dir" in data and not package.top:
+        yield "folder", data["package_dir"]
+    yield "backend", package.backend
+    yield "languages", ", ".join(found.languages) or "Python only"
+    variants = [*data.get("cuda", {}).values(), data.get("cpu", {})]
+    named = (variant.get("torch", []) for variant in variants)
+    torch = dict.fromkeys(v for own in named for v in ([own] if isinstance(own, str) else own))
+    torch = {} if package.top and not found.uses_torch else torch
+    yield "torch", ", ".join(torch) or "not used by the build"
+    allowed = " ".join(allowed_pythons(found.pythons))
+    yield "python", f"{' '.join(data['python'])} (the project allows {allowed or 'none'})"
+    imports = " ".join(found.imports)
+    yield "imports", imports or "every compiled module (no import package was found)"
+    if undeclared := " ".join(found.undeclared_requirements):
+        yield "requires", f"{undeclared}, which the build uses and does not declare"
+    for remark in found.habits.remarks:
+        if "cuda" in data or not remark.about_cuda:
+            text = package.with_short_paths(f"{remark.place}: {remark.text}")
+            yield "found" if remark.is_settled else "check", text
+    if package.table("tool", "cibuildwheel") and not package.top:
+        yield "check", "[tool.cibuildwheel] is not read: vbuild's docs/migrating.md maps its keys"
+    wanted = found.torch_versions(data["python"], data["cpu_archs"][0])
+    for version in torch:
+        if not wanted.contains(version, prereleases=True):
+            yield "warning", f"the project asks for torch{wanted}, and {version} wins"
+    for python in data["python"]:
+        if not allows(found.pythons, python):
+            yield "warning", f"the project's requires-python does not allow {python}"
+    if own := {one[:2] for one in found.habits.gpu_archs}:
+        written = (name for variant in variants for name in variant.get("gpu_archs", ()))
+        if extra := sorted({name for name in written if gpu.GpuArch.parse(name)[:2] not in own}):
+            lacking = " ".join(extra)
+            yield "warning", f"the project's own list lacks {lacking}, so the build may fail"

@@ -1,0 +1,91 @@
+"""Read from a server, with the user's logins, certificates and proxies."""
+
+import base64
+import netrc
+import ssl
+import urllib.request
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from http.client import HTTPException
+from typing import IO
+from urllib.error import HTTPError
+from urllib.parse import unquote, urlsplit
+
+from vbuild.common.sources import SourceError
+
+PYPI = "https://pypi.org/simple"
+LOG_IN = "For a login, pass --secret id=netrc,src=FILE, or have it in ~/.netrc."
+_SECONDS, _BLOCK = 60, 2**20
+
+
+class NotFoundError(SourceError):
+    pass
+
+
+@dataclass(frozen=True)
+class Network:
+    indexes: Sequence[str] = (PYPI,)
+    """In the order in which they are searched."""
+    netrc: str | None = None
+    ca_bundle: str | None = None
+    git_variables: Mapping[str, str] = field(default_factory=dict)
+
+
+class _Login(urllib.request.BaseHandler):
+    """Gives each request, a redirected one too, the login for its own host and no other."""
+
+    def __init__(self, file: str | None, index: str) -> None:
+        self._file, self._index = file, urlsplit(index)
+
+    def http_request(self, request: urllib.request.Request) -> urllib.request.Request:
+        index, login = self._index, None
+        if index.username and index.netloc.endswith(f"@{request.host}"):
+            login = unquote(f"{index.username}:{index.password or ''}")
+        elif self._file:
+            entry = netrc.netrc(self._file).authenticators(
+                urlsplit(request.full_url).hostname or ""
+            )
+            login = entry and f"{entry[0]}:{entry[2]}"
+        if login:
+            encoded = base64.b64encode(login.encode()).decode()
+            request.add_unredirected_header("Authorization", f"Basic {encoded}")
+        return request
+
+    https_request = http_request
+
+
+def without_login(url: str) -> str:
+    login, at, _ = urlsplit(url).netloc.rpartition("@")
+    return url.replace(login + at, "", 1)
+
+
+def download(url: str, into: IO[bytes], limit_mb: int, network: Network, index: str = "") -> str:
+    """Return the URL that answered. `index` is the one that has led here, with any login."""
+    url = without_login(url)
+    request = urllib.request.Request(
+        url, headers={"Accept": "text/html, */*", "User-Agent": "vbuild"}
+    )
+    try:
+        https = urllib.request.HTTPSHandler(
+            context=ssl.create_default_context(cafile=network.ca_bundle)
+        )
+        opener = urllib.request.build_opener(https, _Login(network.netrc, index))
+        with opener.open(request, timeout=_SECONDS) as answer:
+            stated = int(answer.headers.get("Content-Length", 0))
+            while max(stated, into.tell()) <= limit_mb * 2**20 and (block := answer.read(_BLOCK)):
+                into.write(block)
+    except netrc.NetrcParseError:
+        # Its message may quote a password.
+        raise SourceError("the netrc file cannot be parsed", "Correct it.") from None
+    except (OSError, HTTPException, ValueError) as error:
+        is_absent = isinstance(error, HTTPError) and error.code == HTTPStatus.NOT_FOUND
+        raise (NotFoundError if is_absent else SourceError)(
+            f"could not download {url}: {getattr(error, 'reason', error)}",
+            f"Check the URL. {LOG_IN} For a company's certificates, see --ca-bundle.",
+        ) from error
+    if max(stated, into.tell()) > limit_mb * 2**20:
+        raise SourceError(f"{url} is over the limit of {limit_mb} MiB", "Check the URL.")
+    if into.tell() < stated:
+        raise SourceError(f"the download of {url} broke off", "Try again.")
+    return str(answer.url)
