@@ -263,3 +263,18 @@ def test_vbuilds_own_dockerfiles_can_stand_beside_a_file_of_bake_variables(flag,
     assert "dockerfile" not in init(project, vbuild, flag)[0]
     vbuild("render")
     assert (project / "docker/vbuild/Dockerfile").exists()
+
+
+@pytest.mark.parametrize(
+    ("body", "is_switch"),
+    [
+        ("if os.environ.get('X_LEGACY') != '1':\n  return []\n return ['a.cu']", True),
+        ("if os.getenv('X_LEGACY'):\n  return ['a.cu']", True),
+        ("if os.getenv('X_LEGACY') == '1':\n  return []\n return ['a.cu']", False),
+        ("if os.getenv('X_LEGACY'):\n  return ['a.cu']\n return ['b.cu']", False),
+    ],
+)
+def test_a_variable_that_guards_every_kernel_turns_cuda_on(body, is_switch, project, vbuild):
+    project.write({"setup.py": f"import os\ndef sources():\n {body}\n", "a.cu": ""})
+    variant = init(project, vbuild)[0]["cuda"]["13.0"]
+    assert variant.get("env") == ({"X_LEGACY": "1"} if is_switch else None)

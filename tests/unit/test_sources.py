@@ -152,6 +152,8 @@ def test_a_git_source_has_its_submodules_and_the_revision_that_is_named(farm, tm
     projects.Project(tmp_path / "part").write({"part.h": ""}).commit()
     theirs.commit().git("submodule", "add", "../part", "third_party/part")
     theirs.commit().git("tag", "v1")
+    # As on GitHub, a clone can then leave out the old versions of files.
+    theirs.git("config", "uploadpack.allowFilter", "true")
     first, url = theirs.git("rev-parse", "HEAD")[:9], f"git+file://{theirs.root}"
     theirs.git("checkout", "-qb", "next/one")
     theirs.set_value(2).commit().git("checkout", "-q", "main")

@@ -15,9 +15,10 @@ _VENDORED = re.compile(
     r"third.?party|3rd.?party|vendor(ed)?|extern(al)?s?|deps|tests?|examples?", re.I
 )
 _FIXED = re.compile(
-    r"arch=compute_\d|-(arch|-gpu-architecture)[= ]+(sm_\d|native|all)"
+    r"arch=compute_\d|-(arch|-gpu-architecture)[= ]+(sm_[\d'\"]|native|all)"
     r"|(?<!_)CUDA_ARCHITECTURES\s+\"?(\d|native|all)"
 )
+_WITHOUT_MAKEFILES = ("mesonpy", "scikit_build_core")
 _READS_OURS = re.compile(r"CUDAARCHS|CUFLAGS")
 
 
@@ -28,7 +29,8 @@ def read(package: Package, files: Sequence[Path], habits: Habits) -> None:
     # torch's build helpers and CMake take the GPUs from the environment by themselves.
     is_told = package.needs("torch") or package.setup_py.mentions("CUFLAGS")
     for path in files:
-        if _BUILD_FILES.fullmatch(path.name) and path.is_file():
+        is_unused = path.name == "Makefile" and package.backend.startswith(_WITHOUT_MAKEFILES)
+        if _BUILD_FILES.fullmatch(path.name) and path.is_file() and not is_unused:
             inner = (
                 path.relative_to(package.folder) if path.is_relative_to(package.folder) else None
             )

@@ -82,7 +82,7 @@ class _Script:
                 self._remark(node, text, settled=False, cuda=False)
             elif _FORCES_BUILD.fullmatch(name):
                 self._switch(node, name, "forces a real build", self._habits.env)
-            elif CUDA_SWITCH.fullmatch(name) and name != "CUDA":
+            elif (CUDA_SWITCH.fullmatch(name) and name != "CUDA") or self._guards_kernels(node):
                 self._switch(node, name, "turns CUDA on", self._habits.cuda_env)
             elif GPU_VARIABLE.fullmatch(name):
                 self._gpu_variable(node, name)
@@ -99,6 +99,25 @@ class _Script:
         elif isinstance(read, ast.Compare) and ast.unparse(read).endswith("environ"):
             return read, None
         return None
+
+    def _guards_kernels(self, name: ast.Constant) -> bool:
+        """Whether the script names its .cu files only where this variable is on."""
+        if not (lookup := self._lookup(name)):
+            return False
+        test, is_off = lookup[0], False
+        if isinstance(parent := self._parents[test], ast.Compare):
+            test, is_yes = parent, str(self._setup.value(parent.comparators[0])).lower() in _YES
+            is_off = is_yes != isinstance(parent.ops[0], ast.Eq)
+        elif isinstance(parent, ast.UnaryOp):
+            test, is_off = parent, True
+        if not isinstance(branch := self._parents[test], ast.If):
+            return False
+        guarded = branch.orelse if is_off else branch.body
+        if is_off and isinstance(branch.body[-1], ast.Return):
+            siblings: list[ast.stmt] = getattr(self._parents[branch], "body", [])
+            guarded = [*guarded, *(one for one in siblings if one.lineno > branch.lineno)]
+        kernels = {node for node, text in self._texts if text.endswith(".cu")}
+        return bool(kernels) and kernels <= {node for one in guarded for node in ast.walk(one)}
 
     def _switch(self, node: ast.Constant, name: str, effect: str, env: dict[str, str]) -> None:
         cuda = env is self._habits.cuda_env
