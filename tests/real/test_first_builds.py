@@ -20,6 +20,7 @@ from tests.support.running import build, member, start, vbuild
             marks=pytest.mark.slow,
         ),
         pytest.param("downloads-a-release", [], "sm_50 sm_80 sm_90", marks=pytest.mark.slow),
+        pytest.param("asks-the-driver", ["--gpu-archs=8.9"], "sm_89", marks=pytest.mark.slow),
         ("splits-on-semicolons", [], "sm_80 sm_90"),
         pytest.param("fixed-gpus", [], "sm_86", marks=pytest.mark.slow),
         pytest.param("cmake-option", ["--gpu-archs=8.0"], "sm_80", marks=pytest.mark.slow),

@@ -34,6 +34,10 @@ if torch.cuda.is_available():
 else:
     flags = None
 """,
+    "asks-the-driver": """\
+query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+flags = gencode(subprocess.check_output(query, text=True).replace(".", "").split())
+""",
     "downloads-a-release": """\
 if not os.getenv("MOD_FORCE_BUILD", "FALSE") == "TRUE":
     sys.exit("A released wheel would be downloaded here.")

@@ -113,6 +113,7 @@ def test_cython_and_undeclared_build_requirements(project, vbuild):
     ("habit", "settings"),
     [
         ("asks-torch", {"assume_gpu": True}),
+        ("asks-the-driver", {"assume_gpu": True}),
         (
             "downloads-a-release",
             {"env": {"MOD_CUDA_ARCHS": "{gpu_archs_numbers}"}, "gpu_archs": ["8.0", "9.0"]},

@@ -178,7 +178,7 @@ def test_a_source_is_locked_by_its_hash_or_commit(project, index, pin, vbuild, t
     assert {(opened.package_of(key).top / "csrc/value.h").read_text()[-2] for key in "ab"} == {"1"}
     pypi.write_sdist(index.folder, theirs.name, "1.0", theirs)
     shutil.rmtree(state.root())
-    assert "which is not the locked one" in vbuild("build", "--dry-run", code=1).err
+    assert "which is not the pinned one" in vbuild("build", "--dry-run", code=1).err
     assert "the source of a: moved from 1.0 sha256:" in pin("--update").out
     project.configure(packages={**packages, "a": {"source": f"{theirs.name}<2"}})
     assert 'does not fit the "source" of a' in vbuild("render", code=2).err

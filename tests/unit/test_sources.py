@@ -62,6 +62,7 @@ def farm(tmp_path, monkeypatch, vbuild):
         ({"source": "git+https://me:hunter22@a.com/a"}, "holds credentials"),
         ({"source": "git+https://a.com/a@--upload-pack=a"}, "not a branch, a tag or a commit"),
         ({"source": "git+https://a.com/a#subdirectory=../b"}, "not inside the source"),
+        ({"source": "git+https://a.com/a#sha256=00"}, "End its URL with @COMMIT"),
         ({"source": "a", "package_dir": "."}, 'cannot stand beside "source"'),
         ({"package_dir": ".", "patches": ["a.diff"]}, 'patches: is for a "source"'),
     ],
@@ -78,18 +79,24 @@ def test_a_requirement_is_fetched_once_and_again_only_with_pull(farm):
     pypi.write_sdist(farm.www, "theirs", "4.0rc1", farm.theirs.set_value(4))
     assert "Fetching" not in farm.use("theirs") and farm.value() == 2
     assert "Fetching" in farm.use("theirs", "--pull") and farm.value() == 3
-    (farm.top() / "setup.py").unlink()
-    assert "Fetching" in farm.use("theirs") and (farm.top() / "setup.py").exists()
+    (farm.top() / "csrc/value.h").write_text("Edited by mistake.")
+    pypi.write_sdist(farm.www, "theirs", "5.0", farm.theirs.set_value(5))
+    assert "Fetching" in farm.use("theirs") and farm.value() == 3
 
 
 def test_what_an_index_lacks_is_named(farm):
-    assert "The newest are 1.0, 2.0" in farm.use("theirs==5", code=1)
+    assert "The newest that have one are 1.0, 2.0" in farm.use("theirs==5", code=1)
+    pypi.write_wheel(farm.www / "theirs", "theirs", "3.0", {})
+    assert "has no source archive of theirs 3.0" in farm.use("theirs", code=1)
     assert "there is no other on http" in farm.use("other", code=1)
     pypi.write_wheel(farm.www / "only", "only", "1", {})
     assert "has no source archive of only" in farm.use("only", code=1)
     url = f"{farm.url}/theirs/theirs-1.0.tar.gz"
     assert "but its URL says 00" in farm.use(f"{url}#sha256=00", code=1)
     assert "cannot be unpacked" in farm.use(f"{farm.url}/theirs/", code=1)
+    content = (farm.www / "theirs/theirs-1.0.tar.gz").read_bytes()
+    (farm.www / "damaged.tar.gz").write_bytes(content[:-8] + bytes(4) + content[-4:])
+    assert "CRC check failed" in farm.use(f"{farm.url}/damaged.tar.gz", code=1)
 
 
 def test_the_first_index_that_has_the_name_counts_and_gets_its_login(farm, tmp_path):
@@ -164,12 +171,41 @@ def test_a_git_source_has_its_submodules_and_the_revision_that_is_named(farm, tm
     assert "has no branch, tag or commit v9" in farm.use(f"{url}@v9", code=1)
 
 
-def test_git_gets_the_users_login(farm, tmp_path):
+def test_a_tag_that_is_added_later_changes_no_version(farm):
+    theirs, url = farm.theirs.commit(), f"git+file://{farm.theirs.root}"
+
+    def tags():
+        return sorted(projects.Project.git(SimpleNamespace(root=farm.top()), "tag").split())
+
+    theirs.git("tag", "v0.9")
+    theirs.commit().git("tag", "v1.0rc1")
+    farm.use(url)
+    theirs.git("tag", "v1.0")
+    (farm.top() / "setup.py").unlink()
+    assert tags() == ["v0.9", "v1.0rc1"]
+    farm.use(f"{url}@v1.0")
+    assert tags() == ["v0.9", "v1.0"]
+
+
+def test_a_source_that_another_requires_must_be_known_by_its_name(farm, vbuild):
+    needy = projects.setuptools(farm.www / "needy")
+    needy.pyproject(["setuptools"], "setuptools.build_meta", "dependencies = ['theirs']")
+    pypi.write_sdist(farm.www, needy.name, "1.0", needy)
+    url, other = f"{farm.url}/theirs/theirs-1.0.tar.gz", {"source": needy.name}
+    farm.project.configure(packages={"a": {"source": url}, "b": other})
+    assert 'Start it with "theirs @ "' in vbuild("render", code=2).err
+    farm.project.configure(packages={"a": {"source": f"theirs @ {url}"}, "b": other})
+    assert "# a-cpu-cp312" in vbuild("build", "--package=b", "--dry-run").out
+
+
+def test_git_gets_the_users_login_and_no_helper_saves_it(farm, tmp_path, monkeypatch):
+    (tmp_path / "gitconfig").write_text(f"[credential]\nhelper = store --file={tmp_path}/saved\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     farm.theirs.commit().git("update-server-info")
     (netrc := tmp_path / "netrc").write_text("machine 127.0.0.1 login me password hunter22")
     with pypi.serve(farm.theirs.root, "me:hunter22") as host:
         farm.use(f"git+http://{host}/.git", f"--secret=id=netrc,src={netrc}")
-    assert farm.value() == 1
+    assert farm.value() == 1 and not (tmp_path / "saved").exists()
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def _check_alone(context: click.Context, name: str) -> None:
 @common.lock_timeout_option
 @_flag("--no-cache", "Compile everything again, and leave the caches as they are.")
 @_flag(
-    "--pull", "Look for newer base images, and for newer build requirements if there is no lock."
+    "--pull", "Look for newer base images and, without a lock, for newer requirements and sources."
 )
 @many(
     "--cache-from",

@@ -135,7 +135,7 @@ class Draft:
         data["test"] = {**imports, "timeout_minutes": _TEST_MINUTES}
 
         self.findings += describe(main, data, name_of_folder(root)) if main else ()
-        if "cuda" in data and not any("CUDA" in own.languages for own in every):
+        if main and "cuda" in data and not any("CUDA" in own.languages for own in every):
             text = 'no .cu file was found: without device code, see "wheel.device_code"'
             self.findings.append(("warning", text))
         is_elsewhere = workspace and main and main.package.folder != root

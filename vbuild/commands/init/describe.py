@@ -20,7 +20,8 @@ def describe(found: Survey, data: dict[str, Any], name: str) -> Iterator[tuple[s
     named = (variant.get("torch", []) for variant in variants)
     torch = dict.fromkeys(v for own in named for v in ([own] if isinstance(own, str) else own))
     torch = {} if package.top and not found.uses_torch else torch
-    yield "torch", ", ".join(torch) or "not used by the build"
+    unnamed = "named in its own entry" if found.uses_torch else "not used by the build"
+    yield "torch", ", ".join(torch) or unnamed
     allowed = " ".join(allowed_pythons(found.pythons))
     yield "python", f"{' '.join(data['python'])} (the project allows {allowed or 'none'})"
     imports = " ".join(found.imports)
@@ -44,4 +45,8 @@ def describe(found: Survey, data: dict[str, Any], name: str) -> Iterator[tuple[s
         written = (name for variant in variants for name in variant.get("gpu_archs", ()))
         if extra := sorted({name for name in written if gpu.GpuArch.parse(name)[:2] not in own}):
             lacking = " ".join(extra)
-            yield "warning", f"the project's own list lacks {lacking}, so the build may fail"
+            is_forced = found.habits.force_gpu_archs or found.habits.is_limited_switch
+            effect = "those are forced on it" if is_forced else "the build may fail"
+            yield "warning", f"the project's own list lacks {lacking}, so {effect}"
+    if package.top and "cuda" in data and "CUDA" not in found.languages:
+        yield "warning", "this source has no .cu file, so its wheel may have no device code"

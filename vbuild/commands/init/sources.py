@@ -15,6 +15,7 @@ from vbuild.core.jobs.fetching import fetch_source
 from vbuild.core.jobs.options import Options
 from vbuild.core.manifest.source import Source
 from vbuild.core.project.survey import Survey, survey
+from vbuild.core.text import shown
 
 
 class Found(NamedTuple):
@@ -37,14 +38,16 @@ def survey_sources(
         try:
             own = survey(folder)
         except InputError as error:
-            error.where, error.message = f"--from {text}", error.message.replace(f"{top}/", "")
-            error.hint = "Name the package's folder after its URL, as in #subdirectory=python."
+            if error.where == str(folder):
+                error.hint = "Name the package's folder after its URL, as in #subdirectory=python."
+                error.where = ""
+            error.where = f"--from {text}: {error.where}".replace(f"{shown(top)}/", "").rstrip(": ")
             raise
         if own.package.folder != folder and source.subdirectory == "." and source.url:
             text += (
                 f"{'&' if '#' in text else '#'}subdirectory={own.package.folder.relative_to(top)}"
             )
-        elif pin.version and not source.versions:
+        elif not (source.url or source.versions):
             text = f"{source.name}=={pin.version}"
         guess = re.sub(
             r"(-v?\d.*)?(\.git|\.tar\.\w+|\.zip)?$", "", source.url.rstrip("/").rpartition("/")[2]

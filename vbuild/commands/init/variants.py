@@ -63,13 +63,11 @@ def torch_choice(
 def cuda_settings(habits: Habits, gpus: Sequence[str], *, on_torch: bool) -> dict[str, Any]:
     """Return the settings that make a project build for these GPUs."""
     own = {one[:2] for one in habits.gpu_archs}
-    # A switch may only choose among fixed flags, and pass over any other GPU in silence.
     is_unlisted = bool(own and any(GpuArch.parse(name)[:2] not in own for name in gpus))
-    only_chooses = habits.gpu_switch and habits.has_literal_flags
     return given(
         {
-            "force_gpu_archs": habits.force_gpu_archs or bool(is_unlisted and only_chooses),
-            "assume_gpu": habits.assume_gpu and on_torch,
+            "force_gpu_archs": habits.force_gpu_archs or (is_unlisted and habits.is_limited_switch),
+            "assume_gpu": (habits.assume_gpu and on_torch) or habits.asks_driver,
             "env": habits.cuda_env,
             "config_settings": habits.config_settings,
         }

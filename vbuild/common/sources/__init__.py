@@ -7,6 +7,9 @@ only the standard library and `packaging`, which a builder has.
 from typing import NamedTuple
 
 GIT, SHA256 = "git:", "sha256:"
+REFRESH = (
+    "If you trust what the server has now, run `vbuild pin --update`, or without a lock --pull."
+)
 
 
 class SourceError(Exception):
@@ -21,4 +24,4 @@ class Pin(NamedTuple):
     content: str
     """`git:COMMIT`, or `sha256:HASH` for an archive."""
     version: str = ""
-    """The release that a requirement has led to."""
+    """The release that a requirement has led to, or the tags that are nearest to a commit."""

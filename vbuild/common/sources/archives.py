@@ -5,6 +5,7 @@ every file is written, so nothing can be written through one.
 """
 
 import calendar
+import gzip
 import lzma
 import os
 import stat
@@ -64,6 +65,7 @@ def unpack(archive: Path, folder: Path) -> Path:
         EOFError,
         KeyError,
         zlib.error,
+        gzip.BadGzipFile,
         lzma.LZMAError,
         RuntimeError,
     ) as error:
@@ -98,6 +100,8 @@ def _of_tar(archive: Path) -> Iterator[_Member]:
                 size = content.getmember(one.linkname).size if one.islnk() else one.size
                 file = content.extractfile(one) if one.isfile() or one.islnk() else None
                 yield _Member(one.name, _mode(one.mode), size, one.mtime, file)
+        # The checksum comes after the padding.
+        content.fileobj.read(_MIB)
 
 
 def _of_zip(archive: Path) -> Iterator[_Member]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from vbuild.common.protocol.files import file_digest
-from vbuild.common.sources import GIT, SHA256, Pin, SourceError
+from vbuild.common.sources import REFRESH, SHA256, Pin, SourceError
 from vbuild.common.sources.archives import unpack
 from vbuild.common.sources.git import clone
 from vbuild.common.sources.index import find_sdist
@@ -18,8 +18,7 @@ _ARCHIVE_MB = 4096
 def fetch(spec: Spec, locked: Pin | None, scratch: Path, network: Network) -> tuple[Pin, Path]:
     """Return the pin, and the top of the sources, which is inside the empty folder `scratch`."""
     if spec.is_git:
-        revision = locked.content.removeprefix(GIT) if locked else spec.revision
-        return Pin(GIT + clone(spec.url, revision, scratch / "tree", network)), scratch / "tree"
+        return clone(spec.url, spec.revision, locked, scratch / "tree", network), scratch / "tree"
 
     url, stated, index, version = spec.url, spec.sha256, "", ""
     if not url:
@@ -34,7 +33,6 @@ def fetch(spec: Spec, locked: Pin | None, scratch: Path, network: Network) -> tu
         raise SourceError(message, "Try again. If it stays so, the file has been replaced.")
     if locked and locked.content != SHA256 + digest:
         raise SourceError(
-            f"its archive has the SHA-256 {digest}, which is not the locked one",
-            "If you trust what the server has now, run `vbuild pin --update`.",
+            f"its archive has the SHA-256 {digest}, which is not the pinned one", REFRESH
         )
     return Pin(SHA256 + digest, version), unpack(archive, scratch / "tree")

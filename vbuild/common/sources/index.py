@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import InvalidSdistFilename, parse_sdist_filename
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from vbuild.common.sources import SourceError
@@ -39,33 +39,43 @@ def find_sdist(name: str, versions: SpecifierSet, network: Network) -> Sdist:
     """As in a build, only the first index that has the name counts."""
     for index in network.indexes:
         try:
-            sdists = _sdists_on(index, name, network)
+            sdists, with_wheels = _files_on(index, name, network)
         except NotFoundError:
             continue
         is_exact = any(one.operator == "==" and "*" not in one.version for one in versions)
         usable = [sdist for sdist in sdists if is_exact or not sdist.is_yanked]
-        if fitting := list(versions.filter(sdist.version for sdist in usable)):
-            newest = (sdist for sdist in usable if sdist.version == max(fitting))
+        wanted = max(
+            versions.filter([*(one.version for one in usable), *with_wheels]), default=None
+        )
+        # An older release than pip would take is no substitute.
+        if newest := [sdist for sdist in usable if sdist.version == wanted]:
             return min(newest, key=lambda sdist: not sdist.url.endswith(".tar.gz"))
         others = ", ".join(map(str, sorted({sdist.version for sdist in usable})[-_SHOWN:]))
-        raise SourceError(
-            f"{without_login(index)} has no source archive of {name}{versions}",
-            f"The newest are {others}. Or {_FROM_GIT}." if others else f"Please {_FROM_GIT}.",
-        )
+        release = f"{name} {wanted}" if wanted else f"{name}{versions}"
+        cure = f"The newest that have one are {others}. Or" if others else "Please"
+        message = f"{without_login(index)} has no source archive of {release}"
+        raise SourceError(message, f"{cure} {_FROM_GIT}.")
     searched = " or ".join(map(without_login, network.indexes))
     raise SourceError(f"there is no {name} on {searched}", f"Check its name, or {_FROM_GIT}.")
 
 
-def _sdists_on(index: str, name: str, network: Network) -> list[Sdist]:
+def _files_on(index: str, name: str, network: Network) -> tuple[list[Sdist], set[Version]]:
+    """Return the sdists, and the releases that have wheels."""
     address = download(f"{index.rstrip('/')}/{name}/", page := BytesIO(), _PAGE_MB, network, index)
-    sdists = []
+    sdists, with_wheels = [], set()
     for link in _Links(page.getvalue().decode(errors="replace")).found:
         url, _, fragment = urljoin(address, link.get("href") or "").partition("#")
+        file = unquote(urlsplit(url).path.rpartition("/")[2])
+        is_wheel = file.endswith(".whl")
         try:
-            project, version = parse_sdist_filename(unquote(urlsplit(url).path.rpartition("/")[2]))
-        except InvalidSdistFilename:
+            project, version = (parse_wheel_filename if is_wheel else parse_sdist_filename)(file)[
+                :2
+            ]
+        except ValueError:
             continue
-        if project == name and url.startswith(("http://", "https://")):
+        if is_wheel:
+            with_wheels |= set() if "data-yanked" in link else {version}
+        elif project == name and url.startswith(("http://", "https://")):
             sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else ""
             sdists.append(Sdist(version, url, sha256.lower(), "data-yanked" in link, index))
-    return sdists
+    return sdists, with_wheels

@@ -26,7 +26,7 @@ def apply_patches(tree: Path, patches: Sequence[tuple[str, bytes]]) -> None:
         whole = text.removesuffix(b"\n") + b"\n"
         has_passed, said = run_git(tree, "apply", "-p1", variables=variables, stdin=whole)
         if not has_passed:
-            raise SourceError(_explain(name, os.fsdecode(text), said), _HOW)
+            raise SourceError(_explain(name, os.fsdecode(text), said, tree), _HOW)
     # The order of the sources' times is an input of the build, so it must not depend on the clock.
     latest = max((time for _, time in before.values()), default=0) + 10**9
     for name, mark in _marks(tree).items():
@@ -43,13 +43,19 @@ def _marks(tree: Path) -> dict[str, tuple[int, int]]:
     return {name: (status.st_ino, status.st_mtime_ns) for name, status in statuses.items()}
 
 
-def _explain(name: str, text: str, said: str) -> str:
+def _explain(name: str, text: str, said: str, tree: Path) -> str:
     """git names a hunk only by its file and its first line there."""
     if failed := re.search(r"patch failed: (.*):(\d+)", said):
         for line, file, number, header in _hunks(text):
             if file == failed[1] and re.match(rf"@@ -{failed[2]}\b", header):
-                return f"{name}:{line}: hunk {number} of {file} does not apply: {header}"
+                lacks_crlf = "\r\n" not in text and _has_crlf(tree / file)
+                why = "\n  That file has CRLF line ends, and the patch has not." * lacks_crlf
+                return f"{name}:{line}: hunk {number} of {file} does not apply: {header}{why}"
     return f"{name} does not apply: {said.replace('error: ', '')}"
+
+
+def _has_crlf(path: Path) -> bool:
+    return path.is_file() and b"\r\n" in path.read_bytes()
 
 
 def _hunks(text: str) -> Iterator[tuple[int, str, int, str]]:

@@ -54,6 +54,8 @@ def _parse_url(url: str, name: str) -> Spec:
         raise ValueError(f"is not an archive of sources. {_FORMS}")
     if unknown := sorted(fields.keys() - {"subdirectory", "sha256", "egg"}):
         raise ValueError(f'has "{unknown[0]}" after its #, where subdirectory and sha256 can stand')
+    if is_git and "sha256" in fields:
+        raise ValueError("has a sha256, which cannot pin a repository. End its URL with @COMMIT")
     folder = posixpath.normpath(fields.get("subdirectory", "."))
     if folder.partition("/")[0] in ("", ".."):
         raise ValueError(f"has the subdirectory {folder}, which is not inside the source")

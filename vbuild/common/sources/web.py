@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 from vbuild.common.sources import SourceError
 
 PYPI = "https://pypi.org/simple"
-LOG_IN = "For a login, pass --secret id=netrc,src=FILE, or have it in ~/.netrc."
+LOG_IN = "For a login, have it in ~/.netrc or the file of $NETRC, or build with --secret id=netrc."
 _SECONDS, _BLOCK = 60, 2**20
 
 
@@ -32,6 +32,15 @@ class Network:
     git_variables: Mapping[str, str] = field(default_factory=dict)
 
 
+def read_netrc(file: str) -> netrc.netrc:
+    try:
+        return netrc.netrc(file)
+    except netrc.NetrcParseError:
+        # Its message may quote a password.
+        hint = "Check ~/.netrc or the file of $NETRC, and that of --secret id=netrc."
+        raise SourceError("a netrc file cannot be parsed", hint) from None
+
+
 class _Login(urllib.request.BaseHandler):
     """Gives each request, a redirected one too, the login for its own host and no other."""
 
@@ -43,9 +52,7 @@ class _Login(urllib.request.BaseHandler):
         if index.username and index.netloc.endswith(f"@{request.host}"):
             login = unquote(f"{index.username}:{index.password or ''}")
         elif self._file:
-            entry = netrc.netrc(self._file).authenticators(
-                urlsplit(request.full_url).hostname or ""
-            )
+            entry = read_netrc(self._file).authenticators(urlsplit(request.full_url).hostname or "")
             login = entry and f"{entry[0]}:{entry[2]}"
         if login:
             encoded = base64.b64encode(login.encode()).decode()
@@ -75,9 +82,6 @@ def download(url: str, into: IO[bytes], limit_mb: int, network: Network, index: 
             stated = int(answer.headers.get("Content-Length", 0))
             while max(stated, into.tell()) <= limit_mb * 2**20 and (block := answer.read(_BLOCK)):
                 into.write(block)
-    except netrc.NetrcParseError:
-        # Its message may quote a password.
-        raise SourceError("the netrc file cannot be parsed", "Correct it.") from None
     except (OSError, HTTPException, ValueError) as error:
         is_absent = isinstance(error, HTTPError) and error.code == HTTPStatus.NOT_FOUND
         raise (NotFoundError if is_absent else SourceError)(

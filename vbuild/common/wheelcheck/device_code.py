@@ -44,7 +44,7 @@ def check_requested(
         yield Finding(
             "device-code",
             f"the wheel came out {kind}, with no device code",
-            'If the build looks for a GPU through torch, set "assume_gpu". It may also need a '
+            'If the build asks torch or nvidia-smi for a GPU, set "assume_gpu". It may also need a '
             'switch in "env". If it only links to CUDA, set "wheel": {"device_code": "optional"}.',
             audit_hint="Its label names a CUDA release. Build it again, with CUDA switched on.",
         )

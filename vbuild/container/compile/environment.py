@@ -155,6 +155,7 @@ def _tell_of_gpus(env: dict[str, str], settings: CompileSettings) -> None:
         env[GPU_ARCHS] = ";".join(map(str, archs))
     if settings.assume_gpu:
         env["VBUILD_ASSUMED_GPUS"] = " ".join(dict.fromkeys(f"{a.major}.{a.minor}" for a in archs))
+        write_script(SHIMS / "nvidia-smi", f'exec {program("assumed_smi")} "$@"')
 
 
 def before_build(

@@ -35,16 +35,18 @@ def fetch_source(
     urls = {**stated, **access.urls}
     indexes = [*urls.get("VBUILD_EXTRA_INDEX_URL", "").split(), urls.get("VBUILD_INDEX_URL", PYPI)]
 
-    def download(scratch: Path) -> tuple[Pin, Path]:
+    def download(pin: Pin | None, scratch: Path) -> tuple[Pin, Path]:
         print(f"Fetching {text}", file=sys.stderr)
         (netrc := scratch / "netrc").write_bytes(_logins(access))
         ca_bundle = os.fspath(options.ca_bundle.absolute()) if options.ca_bundle else None
         network = Network(indexes, str(netrc), ca_bundle, _ssh_variables(options.ssh))
-        return fetch(source, locked, scratch, network)
+        return fetch(source, pin, scratch, network)
 
     name = " ".join([text, *map(without_login, () if source.url else indexes)])
+    # An archive on this machine may have been replaced, and is quick to read.
+    again = options.pull or (source.url.startswith("file:") and not source.is_git)
     try:
-        return kept_source(name, locked, download, again=options.pull)
+        return kept_source(name, locked, download, again=again)
     except SourceError as error:
         raise BuildError(access.redact(error.message), where=where, hint=error.hint) from error
 

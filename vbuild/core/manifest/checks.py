@@ -129,8 +129,6 @@ def _warnings(variant: Variant, exclude: Sequence[str]) -> Iterator[str]:
             f"{variant.source.where(variant.key)}: the catalog has not heard of CUDA {release}, "
             "so its GPU architectures and GCC version go unchecked"
         )
-    if settings.assume_gpu and release and not variant.torch:
-        yield variant.warning("assume_gpu", '"assume_gpu" acts only on torch, and none is named')
     if variant.torch and variant.has_own_name and not (release or settings.dockerfile):
         own_builder = (*variant.key, "builder_image") in variant.source.spans
         if own_builder and not settings.torch_index_url:

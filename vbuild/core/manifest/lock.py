@@ -45,8 +45,8 @@ class LockedSource(Model):
     source: str
     """The manifest's text, with a hash in place of a URL."""
     content: Annotated[str, StringConstraints(pattern=r"^(git|sha256):[0-9a-f]{40,64}$")]
-    version: Annotated[str, StringConstraints(pattern=r"^[\w.!+]*$")]
-    """The release that a requirement has led to."""
+    version: Annotated[str, StringConstraints(pattern=r"^[^\n]*$")]
+    """The release that a requirement has led to, or the tags that are nearest to a commit."""
 
 
 class Lock(Model):

@@ -189,8 +189,8 @@ class Settings(Model):
     )
     assume_gpu: bool = Field(
         False,
-        description="While the backend runs, torch reports a GPU of `gpu_archs`. This is for a "
-        "`setup.py` that asks `torch.cuda.is_available()`.",
+        description="While the backend runs, torch and `nvidia-smi` report the GPUs of "
+        "`gpu_archs`. This is for a build that asks, as with `torch.cuda.is_available()`.",
     )
     builder_image: v.ImagePerArch = Field(
         {}, description="The manylinux image to compile in. Default: from the catalog."

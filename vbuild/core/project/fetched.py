@@ -13,8 +13,8 @@ from vbuild.common.sources.patches import apply_patches
 from vbuild.core.host import state
 from vbuild.core.host.flock import LockFile
 
-Download = Callable[[Path], tuple[Pin, Path]]
-"""Fetches a source into an empty folder, and returns its pin and its top."""
+Download = Callable[[Pin | None, Path], tuple[Pin, Path]]
+"""Fetches a source into an empty folder, at a pin if it gets one. Returns its pin and its top."""
 
 
 def kept_source(
@@ -28,17 +28,18 @@ def kept_source(
         pin = locked
         with suppress(ValueError, TypeError):
             pin = pin or (None if again else Pin(*json.loads(last.read_bytes())))
-        if pin and (tree := _intact(state.key(pin.content))):
+        if pin and (tree := _intact(state.key(*pin))):
             return pin, tree
         with state.work_folder() as scratch:
-            pin, top = download(scratch)
-            tree = _keep(state.key(pin.content), top)
-        last.write_text(json.dumps(pin))
+            pin, top = download(pin, scratch)
+            tree = _keep(state.key(*pin), top)
+        if not locked:
+            last.write_text(json.dumps(pin))
         return pin, tree
 
 
 def patched(pin: Pin, tree: Path, patches: Sequence[tuple[str, bytes]]) -> Path:
-    key = state.key(pin.content, [text for _, text in patches])
+    key = state.key(*pin, [text for _, text in patches])
     if done := _intact(key) if patches else tree:
         return done
     with state.work_folder() as scratch:

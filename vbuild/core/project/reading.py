@@ -12,6 +12,7 @@ from vbuild.core.errors import InputError
 from vbuild.core.manifest import Manifest
 from vbuild.core.manifest.source import Key
 from vbuild.core.project import Package, Project, is_package, name_of_folder, read_package
+from vbuild.core.project.requirements import requirement_name
 
 Fetch = Callable[[str], Path]
 """Returns the top of a package's fetched and patched sources, given its key."""
@@ -48,7 +49,26 @@ def read_project(
             hint = '"packages" lists only the others, each once. Check its "package_dir".'
             raise source.error(("packages", key), f"lists {own} a second time", hint)
         others[key] = own
-    return Project(canonicalize_name(name), context, others, manifest.has_main, read, packages)
+    project = Project(canonicalize_name(name), context, others, manifest.has_main, read, packages)
+    _check_known_by_name(manifest, project, wanted)
+    return project
+
+
+def _check_known_by_name(
+    manifest: Manifest, project: Project, wanted: Collection[str | None] | None
+) -> None:
+    """A build of one package alone would take another from the index, if only its files name it."""
+    for key, entry in manifest.document.packages.items():
+        name = project.others[key]
+        if not entry.source or name == canonicalize_name(
+            entry.name or _name_in_source(entry.source) or key
+        ):
+            continue
+        for other in map(project.package_of, project.keys.values() if wanted is None else wanted):
+            if name in map(requirement_name, [*other.requires, *other.dependencies]):
+                message = f"is {name}, which another of the packages requires"
+                hint = f'Start it with "{name} @ ".'
+                raise manifest.source.error(("packages", key, "source"), message, hint)
 
 
 def _read_main(manifest: Manifest, context: Path) -> tuple[str, Package]:

@@ -13,6 +13,8 @@ def gpu_advice(job: Job) -> str:
     is_set = names <= {*settings.env, *settings.config_settings}
     if habits.gpu_switch and not (is_set or habits.is_beyond_switch):
         advice = habits.gpu_switch.strip()
+    elif habits.possible_switch:
+        advice = habits.possible_switch
     else:
         advice = habits.fixed_gpus and f"{habits.fixed_gpus} chooses the project's own GPUs."
     return package.with_short_paths(advice)

@@ -19,6 +19,7 @@ OTHER_PURPOSE = re.compile(
     r"(^|_)(NO|SKIP|DISABLE|WITHOUT|TESTS?|STATIC|HOME|PATH|CPU|ROCM|HIP|DEBUG|VERBOSE|PROFILE"
     r"|SYSTEM|CHECK)(_|$)"
 )
+ASKS_DRIVER = 'asks nvidia-smi for the GPU, so "assume_gpu" is set'
 GPU_VARIABLE = re.compile(r"\w*(?<![A-Z])(CUDA|GPU|SM|COMPUTE)_?(ARCH|CAPABILIT)\w*")
 
 
@@ -38,10 +39,13 @@ class Habits:
     cuda_env: dict[str, str] = field(default_factory=dict)
     config_settings: dict[str, str] = field(default_factory=dict)
     assume_gpu: bool = False
+    asks_driver: bool = False
     gpu_archs: list[GpuArch] = field(default_factory=list)
     """The GPUs that the project itself lists."""
     gpu_switch: str = ""
     """Where the project has a switch for its GPUs, and how to set that, as a sentence."""
+    possible_switch: str = ""
+    """The same for a variable whose form is unclear."""
     fixed_gpus: str = ""
     """A place at which it gives nvcc GPUs of its own choice."""
     has_literal_flags: bool = False
@@ -51,6 +55,11 @@ class Habits:
     reads_torch_list: bool = False
     force_gpu_archs: bool = False
     remarks: list[Remark] = field(default_factory=list)
+
+    @property
+    def is_limited_switch(self) -> bool:
+        """Whether the switch may only choose among fixed flags, and pass over any other GPU."""
+        return bool(self.gpu_switch) and self.has_literal_flags
 
 
 def gpu_list(text: str) -> tuple[str, list[GpuArch]] | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vbuild.core.project import Package
-from vbuild.core.project.habits import Habits, Remark
+from vbuild.core.project.habits import ASKS_DRIVER, Habits, Remark
 from vbuild.core.text import shown
 
 _BUILD_FILES = re.compile(
@@ -39,10 +39,18 @@ def read(package: Package, files: Sequence[Path], habits: Habits) -> None:
             text = re.sub(r"(?m)(^|[ \t])(#|//).*", "", path.read_text("utf-8", "replace"))
             is_told |= path.name == "CMakeLists.txt" or bool(_READS_OURS.search(text))
             if not habits.fixed_gpus and (found := _FIXED.search(text)):
-                habits.fixed_gpus = f"{shown(path)}:{text.count(chr(10), 0, found.start()) + 1}"
+                habits.fixed_gpus = _place(path, text, found.start())
+            if not habits.asks_driver and "nvidia-smi" in text and "compute_cap" in text:
+                habits.asks_driver, place = True, _place(path, text, text.index("nvidia-smi"))
+                habits.remarks.append(Remark(place, ASKS_DRIVER, is_settled=True))
     has_switch = habits.gpu_switch or habits.reads_torch_list
     if habits.is_beyond_switch or (not has_switch and (habits.fixed_gpus or not is_told)):
         habits.force_gpu_archs = True
         why = "chooses its own GPUs" if habits.fixed_gpus else "has no switch for its GPUs"
         text = f'{why}, so "force_gpu_archs" is set'
         habits.remarks.append(Remark(habits.fixed_gpus or "the build", text, is_settled=True))
+
+
+def _place(path: Path, text: str, offset: int) -> str:
+    line = text.count("\n", 0, offset) + 1
+    return f"{shown(path)}:{line}"

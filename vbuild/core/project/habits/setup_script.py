@@ -7,6 +7,7 @@ from contextlib import suppress
 from vbuild.common.protocol.gpu import GpuArch
 from vbuild.core.project import Package
 from vbuild.core.project.habits import (
+    ASKS_DRIVER,
     CUDA_SWITCH,
     GPU_VARIABLE,
     OTHER_PURPOSE,
@@ -57,6 +58,10 @@ class _Script:
         self._habits.remarks.append(Remark(f"{self._file}:{node.lineno}", text, settled, cuda))
 
     def read_gpu_test(self) -> None:
+        asking = (node for node, text in self._texts if "--query-gpu=compute_cap" in text)
+        if first := next(asking, None):
+            self._habits.asks_driver = True
+            self._remark(first, ASKS_DRIVER, settled=True)
         for node in self._setup.nodes:
             if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(
                 ("cuda.is_available", "cuda.get_device_capability")
@@ -175,6 +180,10 @@ class _Script:
             self._remark(node, f"{name} is its own list of GPUs", settled=True)
             place, setting = f"{self._file}:{node.lineno}", f'"{name}": "{found[0]}"'
             self._habits.gpu_switch = f'{place} has a switch for the GPUs: add {setting} to "env".'
+        elif lookup and not self._habits.gpu_switch:
+            text = f'if {name} lists the GPUs, set it in "env", in the form that is read there'
+            self._remark(node, text, settled=False)
+            self._habits.possible_switch = f"{self._file}:{node.lineno}: {text}."
 
     def _is_list_of_numbers(self, lookup: ast.AST) -> bool:
         """Whether a variable is split at `;`, and the script puts such parts after `compute_`."""
