@@ -160,3 +160,29 @@ def test_a_builder_image_whose_tag_moves_in_its_registry(tmp_path, registry):
         publish(number)
         wheel = build(project, *flags, env={"VBUILD_MIRROR": ""}).wheel
         assert as_user(wheel, "python -c 'import mod; print(mod.value())'") == f"{number}\n"
+
+
+_REGISTERS = """\
+#include <stdio.h>
+#include <stdlib.h>
+__attribute__((constructor)) static void define_operators(void) {
+  const char* first = getenv("REGISTERED_AT");
+  if (!first) return (void)setenv("REGISTERED_AT", __FILE__, 1);
+  fprintf(stderr, "  what():  Only a single TORCH_LIBRARY can be used to register the namespace mod. "
+    "Previous registration of TORCH_LIBRARY was registered at %s:3; "
+    "latest registration was registered at %s:3\\n", first, __FILE__);
+  for (int n = 0; n < 60; n++) fprintf(stderr, "frame #%d: dlopen\\n", n);
+  abort();
+}
+"""
+
+
+@pytest.mark.slow
+def test_only_builds_of_the_same_operators_need_not_load_together(tmp_path):
+    """The libraries abort as torch does, with its words."""
+    project = projects.setuptools(tmp_path).write({"a.c": _REGISTERS, "b.c": _REGISTERS})
+    more = 'ext_modules=[Extension("mod._avx2", ["a.c"]), Extension("mod._avx512", ["a.c"]), '
+    assert "_avx512" in build(project.replace("setup.py", "ext_modules=[", more)).err
+    project.replace("setup.py", '_avx512", ["a.c"]', '_avx512", ["b.c"]')
+    error = build(project, code=1).target["error"]
+    assert "[one-process]" in error and "Only a single TORCH_LIBRARY" in error

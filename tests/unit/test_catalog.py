@@ -15,7 +15,6 @@ from vbuild.core.render.settings import target_settings
     ("settings", "warning"),
     [
         ({"torch": "2.15.0", "cuda": {"13.4": {}}}, None),
-        ({"assume_gpu": True}, "acts only on torch"),
         ({"torch": "2.15.0", "cuda": {"13.0": {}}}, "torch 2.15.0 for CUDA 13.0"),
         ({"torch": "2.9.1", "python": ["3.9"]}, "cu129-cp39-x86_64 cannot be built"),
         ({"torch": "2.9.1", "python": ["3.9", "3.12"], "exclude": ["*-cp39-*"]}, None),

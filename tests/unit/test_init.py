@@ -279,3 +279,9 @@ def test_a_variable_that_guards_every_kernel_turns_cuda_on(body, is_switch, proj
     project.write({"setup.py": f"import os\ndef sources():\n {body}\n", "a.cu": ""})
     variant = init(project, vbuild)[0]["cuda"]["13.0"]
     assert variant.get("env") == ({"X_LEGACY": "1"} if is_switch else None)
+
+
+def test_a_fixed_cpp17_gets_a_torch_that_takes_it(on_torch, vbuild):
+    on_torch.write({"setup.py": "import torch\nflags = ['-std=c++17']\n"})
+    assert init(on_torch, vbuild)[0]["cuda"]["13.0"]["torch"] == "2.13.0"
+    assert "setup.py:2: torch 2.14.1 needs C++20" in init(on_torch, vbuild, "--torch=2.14.1")[1]

@@ -178,7 +178,8 @@ def try_command(
     print(done.stdout + done.stderr, end="", flush=True)
     if not done.returncode:
         return []
-    lines = Excerpt(done.stderr).lines
+    # torch's C++ backtrace would push its message out of the excerpt.
+    lines = Excerpt(re.sub(r"(?m)^frame #\d+: .*\n", "", done.stderr)).lines
     if done.returncode < 0:
         return [*lines, f"It was ended by {signal.Signals(-done.returncode).name}."]
     return lines or [f"exit status {done.returncode}"]

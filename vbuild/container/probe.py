@@ -5,7 +5,8 @@ This runs on the wheel's own Python. The request is JSON, with these keys:
     what, is_module   what to load
     attributes        names that the module must have, for its entry points
     own               for a plugin: the wheel's top-level modules. Any other may be missing
-    others            more pairs of `what` and `is_module`, to load into the same process
+    others            more pairs of `what` and `is_module`, to load into the same process. The one
+                      that is being loaded is written to REPORT.last
     torch_first       import torch before it, as the users of a torch extension do
     hidden            top-level modules that are to seem missing
     report            a file to write to: the libraries and modules that are loaded at the end
@@ -79,6 +80,9 @@ def _lacks_another_package(error: BaseException | None, own: list[str]) -> bool:
 
 def _load(request: dict[str, Any], preloaded: set[str]) -> None:
     for what, is_module in [(request["what"], request["is_module"]), *request["others"]]:
+        if request["others"]:
+            with open(f"{request['report']}.last", "w", encoding="utf-8") as file:  # noqa: PTH123
+                json.dump(what, file)
         try:
             if is_module:
                 _resolve(what, request["attributes"])

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
+
 from vbuild.commands.init.variants import allowed_pythons, allows
 from vbuild.common.protocol import gpu
+from vbuild.core.manifest import catalog
 from vbuild.core.project.survey import Survey
 
 
@@ -38,6 +41,9 @@ def describe(found: Survey, data: dict[str, Any], name: str) -> Iterator[tuple[s
     for version in torch:
         if not wanted.contains(version, prereleases=True):
             yield "warning", f"the project asks for torch{wanted}, and {version} wins"
+        if found.habits.old_standard and version not in SpecifierSet(catalog.TORCH_FOR_OLD_CPP):
+            text = f"torch {version} needs C++20. If this older -std is for Linux, patch it"
+            yield "check", package.with_short_paths(f"{found.habits.old_standard}: {text}")
     for python in data["python"]:
         if not allows(found.pythons, python):
             yield "warning", f"the project's requires-python does not allow {python}"

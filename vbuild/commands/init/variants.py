@@ -57,6 +57,9 @@ def torch_choice(
     every: Sequence[Survey], asked: Asked, pythons: Sequence[str], arch: str
 ) -> TorchChoice:
     allowed = reduce(and_, (own.torch_versions(pythons, arch) for own in every))
+    older = allowed & catalog.TORCH_FOR_OLD_CPP
+    if any(own.habits.old_standard for own in every) and any(older.filter(catalog.TORCH)):
+        allowed = older
     return TorchChoice(asked.torch, allowed, pythons, arch)
 
 

@@ -7,6 +7,7 @@ is not enough that the wheel loads here: what it loaded is checked too.
 import json
 import os
 import platform
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -24,6 +25,12 @@ from vbuild.container.loading import Load
 from vbuild.container.paths import VENV, site_packages, toolkit_libraries
 from vbuild.container.test.origins import Origins
 
+# What torch says of two libraries that define one operator, or that are built from one source. They
+# are for different hardware, as `_C_AVX2` and `_C_AVX512` are, and a package loads only one.
+_ALTERNATIVES = re.compile(
+    r"with the same name and overload name multiple times"
+    r"|TORCH_LIBRARY was registered at (\S+); latest registration was registered at \1\b"
+)
 _DECLARE = (
     "Add the package that has it to the project's dependencies. If users must install a library "
     'themselves, name it in "wheel.external_libs".'
@@ -144,7 +151,17 @@ class InstalledWheel:
         if set().union(*each) in each:
             return
         print("Loading all of them in one process", flush=True)
-        if not isinstance(result := self._load(load), Seen):
+        while not isinstance(result := self._load(load), Seen) and _ALTERNATIVES.search(
+            " ".join(result)
+        ):
+            last = json.loads(Path(f"{self._report}.last").read_bytes())
+            if last == load.what:
+                break
+            print(f"{last} is another build of the same operators, so it is left out", flush=True)
+            if not (others := tuple(other for other in load.others if other[0] != last)):
+                return
+            load = load._replace(others=others)
+        if not isinstance(result, Seen):
             yield Finding(
                 "one-process",
                 "\n".join(["each module loads alone, but not all in one process:", *result]),

@@ -43,7 +43,8 @@ STEP_WORDS = {
     "loader": StepWords("add the CUDA toolkit to the loader's path"),
     "test-requirements": StepWords(
         "install what the wheel and its test require",
-        f'A package of this repository goes under "packages" in the manifest. {_REQUIREMENTS}',
+        'A package of this repository goes under "packages" in the manifest. One that has no wheel '
+        f'may need headers, from "system_packages". {_REQUIREMENTS}',
     ),
     "other-packages": StepWords("install the project's other packages"),
     "image-builds": StepWords("build what the image requires", _NETWORK),

@@ -90,6 +90,8 @@ class TorchRelease:
 
 # The last release of each torch series, oldest first.
 TORCH = {version: TorchRelease(version, **row) for version, row in _DATA["torch"].items()}
+# The headers of later releases refuse anything before C++20.
+TORCH_FOR_OLD_CPP = "<2.14"
 
 
 def _series(version: str) -> list[int]:

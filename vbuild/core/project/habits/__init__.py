@@ -40,6 +40,8 @@ class Habits:
     config_settings: dict[str, str] = field(default_factory=dict)
     assume_gpu: bool = False
     asks_driver: bool = False
+    old_standard: str = ""
+    """Where its setup.py asks for a C++ standard before C++20, if it names no newer one."""
     gpu_archs: list[GpuArch] = field(default_factory=list)
     """The GPUs that the project itself lists."""
     gpu_switch: str = ""

@@ -27,6 +27,7 @@ _FIXED_GPU = re.compile(r"arch=(?:compute|sm)_([3-9]\d[af]?|1\d\d[af]?)(?=,|$)")
 _GPU_FLAG = re.compile(
     r"(.* )?(-gencode|--generate-code|-arch[= ](sm_|native|all|$)|--gpu-architecture)"
 )
+_STANDARD = re.compile(r"-std=(?:c|gnu)\+\+(\d\w)")
 _YES, _NO = ("1", "true", "on", "yes", "y"), ("0", "false", "off", "no", "n", "")
 
 
@@ -39,6 +40,7 @@ def read(package: Package, habits: Habits) -> None:
     script.read_variables()
     script.read_gpu_test()
     script.read_gpu_flags()
+    script.read_standard()
     if not habits.gpu_archs:
         script.read_own_gpus()
 
@@ -192,6 +194,11 @@ class _Script:
         calls = {ast.unparse(node) for node in self._setup.nodes if isinstance(node, ast.Call)}
         is_split = any(f"{name}.split(';')" in calls for name in names)
         return is_split and any(text.endswith("compute_") for _, text in self._texts)
+
+    def read_standard(self) -> None:
+        named = [(n, found[1]) for n, text in self._texts if (found := _STANDARD.search(text))]
+        if named and all(year.startswith("1") for _, year in named):
+            self._habits.old_standard = f"{self._file}:{named[0][0].lineno}"
 
     def read_gpu_flags(self) -> None:
         habits = self._habits
