@@ -168,7 +168,7 @@ _REGISTERS = """\
 __attribute__((constructor)) static void define_operators(void) {
   const char* first = getenv("REGISTERED_AT");
   if (!first) return (void)setenv("REGISTERED_AT", __FILE__, 1);
-  fprintf(stderr, "  what():  Only a single TORCH_LIBRARY can be used to register the namespace mod. "
+  fprintf(stderr, "  what():  Only a single TORCH_LIBRARY can be used to register the namespace. "
     "Previous registration of TORCH_LIBRARY was registered at %s:3; "
     "latest registration was registered at %s:3\\n", first, __FILE__);
   for (int n = 0; n < 60; n++) fprintf(stderr, "frame #%d: dlopen\\n", n);
