@@ -11,8 +11,9 @@ from tests.support.running import build, member
 
 UPDATES_SUBMODULES = """\
 import os, subprocess
-assert os.path.isdir(".git")
-subprocess.run(["git", "submodule", "update", "--init"], check=True)
+if not os.path.exists("PKG-INFO"):
+    assert os.path.isdir(".git")
+    subprocess.run(["git", "submodule", "update", "--init"], check=True)
 """
 
 
