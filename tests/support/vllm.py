@@ -20,6 +20,7 @@ _EMPTY = (
         "examples/a",
         "benchmarks/a",
         "tests/a",
+        "patches/deep-ep.diff",
     ),
     *(
         f"requirements/{name}.txt"
@@ -33,6 +34,4 @@ def project(root):
     for name, stages in _STAGES.items():
         text = "".join(f"FROM $BASE_IMAGE AS {stage}\n" for stage in stages)
         made.write({f"docker/Dockerfile.{name}": f"ARG BASE_IMAGE=scratch\n{text}"})
-    for folder in ("DeepEP", "triton-cpu"):
-        made.write({f"third_party/{folder}/pyproject.toml": f"[project]\nname = '{folder}'\n"})
     return made.write({"versions.json": MANIFEST}).commit()

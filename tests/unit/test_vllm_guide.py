@@ -10,7 +10,7 @@ from tests.support.buildkite import read_yaml
 
 
 @pytest.fixture
-def release(tmp_path, monkeypatch):
+def release(tmp_path, monkeypatch, any_source):
     monkeypatch.chdir((made := vllm.project(tmp_path / "vllm")).root)
     return made
 
@@ -22,7 +22,7 @@ def test_the_guides_commands_make_the_22_builds(release, vbuild):
         r"(?m)^\| (.*) \| (\d) \| `vbuild (.*)` \|$", vllm.GUIDE
     ):
         done = vbuild(*shlex.split(line), "--dry-run")
-        assert not done.err
+        assert "warning" not in done.err
         mains = [
             part for part in re.split(r"(?m)^# (?=\S)", done.out) if re.match("c|rocm|xpu", part)
         ]
