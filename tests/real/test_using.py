@@ -169,8 +169,8 @@ __attribute__((constructor)) static void define_operators(void) {
   const char* first = getenv("REGISTERED_AT");
   if (!first) return (void)setenv("REGISTERED_AT", __FILE__, 1);
   fprintf(stderr, "  what():  Only a single TORCH_LIBRARY can be used to register the namespace. "
-    "Previous registration of TORCH_LIBRARY was registered at %s:3; "
-    "latest registration was registered at %s:3\\n", first, __FILE__);
+    "%400s Previous registration of TORCH_LIBRARY was registered at %s:3; "
+    "latest registration was registered at %s:3\\n", "", first, __FILE__);
   for (int n = 0; n < 60; n++) fprintf(stderr, "frame #%d: dlopen\\n", n);
   abort();
 }
@@ -179,7 +179,7 @@ __attribute__((constructor)) static void define_operators(void) {
 
 @pytest.mark.slow
 def test_only_builds_of_the_same_operators_need_not_load_together(tmp_path):
-    """The libraries abort as torch does, with its words."""
+    """The libraries abort as torch does, with a message that is as long."""
     project = projects.setuptools(tmp_path).write({"a.c": _REGISTERS, "b.c": _REGISTERS})
     more = 'ext_modules=[Extension("mod._avx2", ["a.c"]), Extension("mod._avx512", ["a.c"]), '
     assert "_avx512" in build(project.replace("setup.py", "ext_modules=[", more)).err

@@ -23,6 +23,13 @@ from vbuild.container.paths import PYTHON, site_packages
 from vbuild.container.reporting import StepError
 
 DRIVER_LIBS = ("libcuda.so", "libnvidia-ml.so")
+# What torch says of two libraries that define one operator, or that are built from one source. They
+# are for different hardware, as `_C_AVX2` and `_C_AVX512` are, and a package loads only one.
+_ALTERNATIVES = re.compile(
+    r"with the same name and overload name multiple times"
+    r"|TORCH_LIBRARY was registered at (\S+); latest registration was registered at \1\b"
+)
+SAME_OPERATORS = "Another library has defined the same operators already."
 LOAD_HINT = 'Declare what it needs, or name the modules to load in "test.import".'
 
 
@@ -180,6 +187,7 @@ def try_command(
         return []
     # torch's C++ backtrace would push its message out of the excerpt.
     lines = Excerpt(re.sub(r"(?m)^frame #\d+: .*\n", "", done.stderr)).lines
+    lines += [SAME_OPERATORS] if _ALTERNATIVES.search(done.stderr) else []
     if done.returncode < 0:
         return [*lines, f"It was ended by {signal.Signals(-done.returncode).name}."]
     return lines or [f"exit status {done.returncode}"]

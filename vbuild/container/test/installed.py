@@ -7,7 +7,6 @@ is not enough that the wheel loads here: what it loaded is checked too.
 import json
 import os
 import platform
-import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -25,12 +24,6 @@ from vbuild.container.loading import Load
 from vbuild.container.paths import VENV, site_packages, toolkit_libraries
 from vbuild.container.test.origins import Origins
 
-# What torch says of two libraries that define one operator, or that are built from one source. They
-# are for different hardware, as `_C_AVX2` and `_C_AVX512` are, and a package loads only one.
-_ALTERNATIVES = re.compile(
-    r"with the same name and overload name multiple times"
-    r"|TORCH_LIBRARY was registered at (\S+); latest registration was registered at \1\b"
-)
 _DECLARE = (
     "Add the package that has it to the project's dependencies. If users must install a library "
     'themselves, name it in "wheel.external_libs".'
@@ -151,9 +144,7 @@ class InstalledWheel:
         if set().union(*each) in each:
             return
         print("Loading all of them in one process", flush=True)
-        while not isinstance(result := self._load(load), Seen) and _ALTERNATIVES.search(
-            " ".join(result)
-        ):
+        while not isinstance(result := self._load(load), Seen) and loading.SAME_OPERATORS in result:
             last = json.loads(Path(f"{self._report}.last").read_bytes())
             if last == load.what:
                 break
