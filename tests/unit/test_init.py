@@ -285,3 +285,11 @@ def test_a_fixed_cpp17_gets_a_torch_that_takes_it(on_torch, vbuild):
     on_torch.write({"setup.py": "import torch\nflags = ['-std=c++17']\n"})
     assert init(on_torch, vbuild)[0]["cuda"]["13.0"]["torch"] == "2.13.0"
     assert "setup.py:2: torch 2.14.1 needs C++20" in init(on_torch, vbuild, "--torch=2.14.1")[1]
+
+
+def test_a_project_that_needs_mpi4py_gets_an_mpi(project, vbuild):
+    assert "setup" not in init(project, vbuild)[0]
+    (project / "pyproject.toml").write_text(
+        '[project]\nname = "demo"\nversion = "1"\ndependencies = ["MPI4py==4.0.3"]\n'
+    )
+    assert init(project, vbuild)[0]["setup"] == "uv pip install mpich"

@@ -10,7 +10,6 @@ import re
 import signal
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from importlib.metadata import PathDistribution
 from pathlib import Path
@@ -30,6 +29,8 @@ _ALTERNATIVES = re.compile(
     r"|TORCH_LIBRARY was registered at (\S+); latest registration was registered at \1\b"
 )
 SAME_OPERATORS = "Another library has defined the same operators already."
+# The slots do not cover the checks, and a process with a large framework can take a gigabyte.
+_MOST_AT_ONCE = 4
 LOAD_HINT = 'Declare what it needs, or name the modules to load in "test.import".'
 
 
@@ -132,15 +133,30 @@ def _probe(request: Mapping[str, object]) -> list[str]:
     return [str(PYTHON), "-I", "-B", str(Path(__file__).with_name("probe.py")), json.dumps(request)]
 
 
-def load_after_torch(
-    reports: Mapping[Load, Path], env: Mapping[str, str], minutes: float | None, **options: object
-) -> None:
-    """Load all of these after one import of torch. Each success writes a non-empty report."""
-    batch = [{**load._asdict(), "report": str(path)} for load, path in reports.items()]
-    request = {**options, "torch_first": True, "batch": batch}
-    with suppress(subprocess.TimeoutExpired):
-        seconds = minutes and minutes * 60
-        subprocess.run(_probe(request), env=env, cwd="/", capture_output=True, timeout=seconds)
+def load_in_forks(
+    loads: Sequence[Load],
+    folder: Path,
+    env: Mapping[str, str],
+    minutes: float | None,
+    **options: object,
+) -> dict[Load, bytes]:
+    """Load several at a time, with one import of torch for all. Return the report of each success.
+
+    Nothing is shown of a failure, which may be due to the fork or to a neighbour.
+    """
+    folder.mkdir()
+    batch = [{**load._asdict(), "report": f"{folder}/{n}"} for n, load in enumerate(loads)]
+    at_once = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)
+    command, nowhere = _probe({**options, "batch": batch, "at_once": at_once}), subprocess.DEVNULL
+    with subprocess.Popen(
+        command, env=env, cwd="/", stdout=nowhere, stderr=nowhere, start_new_session=True
+    ) as probe:
+        try:
+            probe.wait(minutes and minutes * 60)
+        except subprocess.TimeoutExpired:
+            os.killpg(probe.pid, signal.SIGKILL)
+    reports = {load: folder / f"{n}.passed" for n, load in enumerate(loads)}
+    return {load: path.read_bytes() for load, path in reports.items() if path.exists()}
 
 
 def try_load(

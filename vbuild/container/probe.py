@@ -11,7 +11,9 @@ This runs on the wheel's own Python. The request is JSON, with these keys:
     hidden            top-level modules that are to seem missing
     report            a file to write to: the libraries and modules that are loaded at the end
     sonames           libraries to look up for the report, by the name that binaries ask for
-    batch             in place of `what`: requests, each served in a fork after one import of torch
+    batch             in place of `what`: requests, each served in a fork after one import of torch.
+                      The report of one that succeeds is renamed to REPORT.passed
+    at_once           how many of those forks may run together
 """
 
 from __future__ import annotations
@@ -104,16 +106,24 @@ def main() -> None:
     if "batch" not in request:
         _load(request, preloaded)
         return
-    for one in request["batch"]:
-        if not (child := os.fork()):
-            # A fork has none of torch's threads, and a module could wait for one forever.
-            importlib.import_module("signal").alarm(_FORK_SECONDS)
-            _load({**request, **one}, preloaded)
-            return
-        if os.waitpid(child, 0)[1]:
+    waiting = request["batch"]
+    running: dict[int, str] = {}
+    while waiting or running:
+        if waiting and len(running) < request["at_once"]:
+            one = waiting.pop(0)
+            if not (child := os.fork()):
+                # A fork has none of torch's threads, and a module could wait for one forever.
+                importlib.import_module("signal").alarm(_FORK_SECONDS)
+                _load({**request, **one}, preloaded)
+                return
+            running[child] = one["report"]
+            continue
+        child, status = os.wait()
+        if (report := running.pop(child, None)) and status:
             # The caller retries this one and the rest in new processes, which show the real error.
-            open(one["report"], "w").close()  # noqa: PTH123
-            return
+            waiting.clear()
+        elif report and os.access(report, os.F_OK):
+            os.rename(report, f"{report}.passed")  # noqa: PTH104
 
 
 if __name__ == "__main__":

@@ -122,7 +122,8 @@ class Draft:
             data["package_dir"] = main.package.folder.relative_to(root).as_posix()
         data |= toolchain(main, others, asked)
         if main:
-            data |= given({"build_requires": main.undeclared_requirements, "env": main.habits.env})
+            data |= given({"setup": main.setup, "build_requires": main.undeclared_requirements})
+            data |= given({"env": main.habits.env})
         unused = {
             "cmake": not any(own.package.uses_cmake for own in every),
             "rust": not any(own.package.uses_rust for own in every),

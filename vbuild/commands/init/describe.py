@@ -31,6 +31,8 @@ def describe(found: Survey, data: dict[str, Any], name: str) -> Iterator[tuple[s
     yield "imports", imports or "every compiled module (no import package was found)"
     if undeclared := " ".join(found.undeclared_requirements):
         yield "requires", f"{undeclared}, which the build uses and does not declare"
+    if found.setup:
+        yield "setup", f"`{found.setup}`, as its checks need an MPI. Users bring their own"
     for remark in found.habits.remarks:
         if "cuda" in data or not remark.about_cuda:
             text = package.with_short_paths(f"{remark.place}: {remark.text}")

@@ -38,6 +38,8 @@ def package_entry(root: Path, found: Survey) -> dict[str, Any]:
 def package_settings(found: Survey) -> dict[str, Any]:
     """Return the settings that hold for each of a package's variants."""
     entry: dict[str, Any] = {}
+    if found.setup:
+        entry["setup"] = found.setup
     if found.undeclared_requirements:
         entry["build_requires"] = found.undeclared_requirements
     if found.uses_torch and not found.on_stable_torch_abi:

@@ -9,6 +9,7 @@ import os
 import platform
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,7 +83,7 @@ class InstalledWheel:
         loads = loading.loads_for(self._site, self._files, self._settings.imports)
         rest = tuple((load.what, load.is_module) for load in loads[1:])
         all_at_once = [loads[0]._replace(others=rest)] if rest else []
-        forked = self._load_after_torch([*loads, *all_at_once])
+        forked = self._load_in_forks([*loads, *self._entry_points, *all_at_once])
         for load in loads:
             print(f"Loading {load.what}", flush=True)
             result = forked.get(load) or self._load(load)
@@ -100,7 +101,7 @@ class InstalledWheel:
 
         for load, name in self._entry_points.items():
             print(f"Loading {name}", flush=True)
-            result = self._load(load)
+            result = forked.get(load) or self._load(load)
             if not isinstance(result, Seen):
                 message = "\n".join([f"{name} cannot start:", *result])
                 yield Finding("entry-points", message, _SHIP_ITS_MODULES)
@@ -160,19 +161,25 @@ class InstalledWheel:
                 'of them, name the modules that belong together in "test.import".',
             )
 
-    def _load_after_torch(self, loads: list[Load]) -> dict[Load, Seen]:
-        """Load each in a fork, after one import of torch, which takes seconds.
+    def _load_in_forks(self, loads: list[Load]) -> dict[Load, Seen]:
+        """Return those that load the quick way. The caller loads the others one by one."""
 
-        The caller loads any that are missing from the result separately.
-        """
-        if not self._torch_first or len(loads) < 2:
+        def load_group(torch_first: bool) -> dict[Load, bytes]:
+            group = [load for load in loads if self._imports_torch_first(load) == torch_first]
+            folder = self._report.with_name(f"forks-{torch_first:d}")
+            options = {"torch_first": torch_first, "sonames": self._sonames}
+            minutes = self._settings.timeout_minutes
+            return loading.load_in_forks(group, folder, self._env, minutes, **options)
+
+        if len(loads) < 2:
             return {}
-        reports = {load: self._report.with_name(f"loaded-{n}.json") for n, load in enumerate(loads)}
-        loading.load_after_torch(
-            reports, self._env, self._settings.timeout_minutes, sonames=self._sonames
-        )
-        texts = {load: path.read_bytes() for load, path in reports.items() if path.exists()}
-        return {load: Seen(**json.loads(text)) for load, text in texts.items() if text}
+        with ThreadPoolExecutor() as pool:
+            groups = list(pool.map(load_group, set(map(self._imports_torch_first, loads))))
+        return {load: Seen(**json.loads(text)) for own in groups for load, text in own.items()}
+
+    def _imports_torch_first(self, load: Load) -> bool:
+        # Nothing imports torch for a command.
+        return self._torch_first and not load.is_command
 
     def _load(self, load: Load, hidden: Sequence[str] = ()) -> Seen | list[str]:
         """Return what was loaded, or the cause of the failure."""
@@ -181,8 +188,7 @@ class InstalledWheel:
             load,
             self._env,
             minutes=self._settings.timeout_minutes,
-            # Nothing imports torch for a command.
-            torch_first=self._torch_first and not load.is_command,
+            torch_first=self._imports_torch_first(load),
             hidden=list(hidden),
             report=str(self._report),
             sonames=self._sonames,

@@ -53,6 +53,13 @@ class Survey:
     undeclared_requirements: list[str]
     habits: Habits
 
+    @property
+    def setup(self) -> str:
+        """The "setup" that the package's dependencies need."""
+        # mpi4py neither builds nor imports without an MPI, which its users bring themselves.
+        needs_mpi = "mpi4py" in map(requirement_name, self.package.dependencies)
+        return "uv pip install mpich" if needs_mpi else ""
+
     def torch_versions(self, pythons: Sequence[str], arch: str) -> SpecifierSet:
         """What all of the project's requirements on torch allow, on these targets."""
         specifiers = [
