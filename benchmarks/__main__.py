@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import governor, large, observer, rebuilds, scale, shards, sharing
+from benchmarks import editable, governor, large, observer, rebuilds, scale, shards, sharing
 
 BENCHMARKS = {
     "rebuilds": rebuilds.measure,
@@ -13,6 +13,8 @@ BENCHMARKS = {
     "observer": observer.measure,
     "large": large.large,
     "torch": large.torch,
+    "editable": editable.loop,
+    "editable-import": editable.import_time,
     "large-file": scale.large_file,
     "files": scale.many_files,
     "start-up": scale.start_up,

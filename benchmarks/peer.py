@@ -110,12 +110,12 @@ class KeptContainer:
         flags = [*peer.docker.split(), f"--volume={self._copy}:/project", "--workdir=/project"]
         self._name = run("docker", "run", "-d", *flags, _IMAGE, "sleep", "infinity").strip()
         self._start = f"set -e; export {peer.variables} VIRTUAL_ENV=/venv PATH=/venv/bin:$PATH; "
-        self._shell(
+        self.shell(
             "uv venv --python /opt/python/cp312-cp312/bin/python /venv; "
             f"uv pip install {' '.join(requirements)}; git config --global safe.directory '*'"
         )
 
-    def _shell(self, script: str) -> None:
+    def shell(self, script: str) -> None:
         run("docker", "exec", self._name, "sh", "-c", self._start + script)
 
     def sync(self) -> None:
@@ -124,12 +124,12 @@ class KeptContainer:
         run("cp", "-au", *paths, self._copy)
 
     def build(self) -> None:
-        self._shell(
+        self.shell(
             "rm -rf /raw /out; uv build --wheel --no-build-isolation -Cbuild-dir=/build -o /raw; "
             "auditwheel repair -w /out /raw/*.whl; uv pip install --reinstall /out/*.whl; "
             f"cd /; python -c 'import {self._project.name}._core'"
         )
 
     def close(self) -> None:
-        self._shell("rm -rf /project/* /project/.[!.]*")
+        self.shell("rm -rf /project/* /project/.[!.]*")
         run("docker", "rm", "-f", self._name)

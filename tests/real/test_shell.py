@@ -41,6 +41,14 @@ def test_a_fix_in_the_shell_builds_there_and_reaches_no_real_build(tmp_path):
     assert "csrc/extra.c:1" in build(project, code=1).target["error"]
 
 
+def test_a_rebuild_in_the_shell_compiles_only_what_has_changed(tmp_path):
+    project = projects.setuptools(tmp_path)
+    build(project)
+    script = "echo 'int more;' >>csrc/extra.c; rebuild; rm -rf /cache/ccache/*"
+    assert "hits 1, misses 1" in vbuild(project, "shell", "--", "bash", "-ec", script).out
+    assert build(project.configure(incremental=False)).target["cache_hits"] == 2
+
+
 @pytest.mark.slow
 def test_a_container_tests_the_installed_wheel_on_the_runtime_base(tmp_path):
     check = "import mod, six, shutil; assert 'venv' in mod.__file__ and not shutil.which('gcc')"

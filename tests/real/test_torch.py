@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import projects, pypi, readers
 from tests.support.edits import check_edits, check_random_edits
+from tests.support.environments import PYTHON, Venv
 from tests.support.running import build, docker, member, vbuild
 
 CPU, CUDA = "2.13.0", "2.14.1"
@@ -184,3 +185,21 @@ def test_the_variants_torch_wins_everywhere_and_the_serving_call_reaches_it(inde
     docker("rmi", project.name)
     done = build(project.configure(cuda={"12.9": {}}), "--cuda=12.9", env=index, code=1)
     assert "built for CPUs only, but nvcc is CUDA 12.9" in done.err
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(PYTHON != "3.11", reason="the index has torch for that Python")
+def test_an_extension_of_real_torch_is_installed_by_name_and_runs_here(index_of, tmp_path):
+    project = projects.setuptools(tmp_path / "project")
+    project.write(
+        {"setup.py": ON_TORCH, "csrc/ops.cpp": OPERATOR, "mod/__init__.py": LOADS_OPERATOR}
+    )
+    (project / "versions.json").unlink()
+    pypi.write_sdist(tmp_path / "www", project.name, "1.0", project)
+    venv, env = Venv(tmp_path / "venv"), index_of(CPU)
+    venv.pip("install", f"--extra-index-url={env['VBUILD_TORCH_INDEX_URL']}", f"torch=={CPU}")
+    with pypi.serve(tmp_path / "www") as host:
+        words = [project.name, venv.flag, f"--extra-index-url=http://{host}"]
+        assert vbuild(tmp_path, "install", *words, env=env).out == f"{project.name}==1.0+cpu\n"
+    program = "import torch, mod; print(torch.ops.mod.twice(torch.tensor(21)).item())"
+    assert venv.run(program).stdout == "42\n"

@@ -85,7 +85,8 @@ def test_every_manifest_renders_and_meets_the_schema(project, vbuild, any_source
     assert len(MANIFESTS) > 3
 
 
-NEED_DOCKER = [c for c in COMMANDS if c.split()[1] in ("pin", "cache", "doctor", "shell", "test")]
+WITH_DOCKER = ("pin", "cache", "doctor", "shell", "test", "install")
+NEED_DOCKER = [c for c in COMMANDS if c.split()[1] in WITH_DOCKER]
 
 
 @pytest.mark.parametrize("line", NEED_DOCKER)

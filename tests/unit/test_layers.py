@@ -20,7 +20,9 @@ SHIPPED = {
     "dependencies": set(),
     "wheelcheck": {"protocol", "dependencies", "wheelcheck"},
     "sources": {"protocol", "sources"},
-    "container": {"protocol", "dependencies", "wheelcheck", "sources", "container"},
+    "loading": {"protocol"},
+    "probe": set(),
+    "container": {"protocol", "dependencies", "wheelcheck", "sources", "loading", "container"},
 }
 # A folder imports from none that comes after it.
 FOLDERS = ["common", "core", "commands", "cli"]
@@ -31,6 +33,8 @@ STARTS = {
     "vbuild.commands.testing.gpus": "nvidia-smi",
     "vbuild.commands.testing.programs": "bash",
     "vbuild.commands.uv": "uv",
+    "vbuild.commands.install.environment": "python",
+    "vbuild.commands.install.installer": "pip",
     "vbuild.commands.release.for_github": "gh",
 }
 WAYS_TO_START = ("system", "popen", "exec", "spawn", "posix_spawn", "create_subprocess")

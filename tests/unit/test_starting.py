@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from vbuild.common import loading, probe
 from vbuild.common.protocol.excerpt import Excerpt
-from vbuild.container import loading, probe
 from vbuild.container.companions import check_companions
 from vbuild.container.reporting import StepError
 from vbuild.container.runtime import entrypoint

@@ -10,7 +10,6 @@ from vbuild.cli import common, engine_options
 from vbuild.cli.common import machine_option
 from vbuild.cli.engine_options import many
 
-_COUNT = click.IntRange(1, 4096)
 _IMPLY_IMAGE = ("image", "image_name", "tag", "push", "sbom", "provenance")
 _DOCKERFILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
@@ -117,29 +116,16 @@ def _check_alone(context: click.Context, name: str) -> None:
 )
 @_attestation("--sbom", "an SBOM")
 @_attestation("--provenance", "provenance")
-@machine_option(
-    "--jobs",
-    type=_COUNT,
-    metavar="N",
-    help="How many compilers to run at once. Default: as many as CPUs and memory allow.",
-)
+@engine_options.jobs_option
 @machine_option(
     "--max-builds",
-    type=_COUNT,
+    type=engine_options.COUNT,
     default=8,
     metavar="N",
     help="The most builds that may run at once on this host. Default: 8.",
 )
 @common.lock_timeout_option
-@_flag("--no-cache", "Compile everything again, and leave the caches as they are.")
-@_flag(
-    "--pull", "Look for newer base images and, without a lock, for newer requirements and sources."
-)
-@many(
-    "--cache-from",
-    metavar="PLACE",
-    help="Import caches from a registry repository, or from type=local,src=FOLDER.",
-)
+@engine_options.cache_options
 @many(
     "--cache-to",
     metavar="PLACE",
@@ -157,11 +143,6 @@ def _check_alone(context: click.Context, name: str) -> None:
     metavar="MINUTES",
     callback=_minutes,
     help="Stop in time to export the compiler cache, and exit with 4.",
-)
-@machine_option(
-    "--ccache-remote",
-    metavar="URL",
-    help="Share compiled objects through this ccache server, such as Redis.",
 )
 @engine_options.access_options
 @common.debug_option

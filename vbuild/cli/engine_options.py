@@ -18,6 +18,35 @@ def _scope(context: click.Context, option: click.Parameter, name: str | None) ->
     return name
 
 
+COUNT = click.IntRange(1, 4096)
+jobs_option = machine_option(
+    "--jobs",
+    type=COUNT,
+    metavar="N",
+    help="How many compilers to run at once. Default: as many as CPUs and memory allow.",
+)
+cache_options = common.options(
+    click.option(
+        "--no-cache",
+        is_flag=True,
+        help="Compile everything again, and leave the caches as they are.",
+    ),
+    click.option(
+        "--pull",
+        is_flag=True,
+        help="Look for newer base images and, without a lock, for newer requirements and sources.",
+    ),
+    machine_option(
+        "--ccache-remote",
+        metavar="URL",
+        help="Share compiled objects through this ccache server, such as Redis.",
+    ),
+    many(
+        "--cache-from",
+        metavar="PLACE",
+        help="Import caches from a registry repository, or from type=local,src=FOLDER.",
+    ),
+)
 progress_option = machine_option(
     "--progress",
     type=click.Choice(["auto", "tty", "plain", "quiet"]),

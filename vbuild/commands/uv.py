@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from vbuild.common.protocol.arguments import TORCH_INDEX_URL
 from vbuild.common.protocol.redact import Redactor
@@ -27,7 +28,11 @@ def index_variables(run: Run, target: Target, *, for_torch: bool = False) -> dic
 
 
 def run_uv(
-    arguments: Sequence[object], env: Mapping[str, str], failure: str, redact: Redactor
+    arguments: Sequence[object],
+    env: Mapping[str, str],
+    failure: str,
+    redact: Redactor,
+    stream: Literal["stdout", "stderr"] = "stdout",
 ) -> str:
     # Prefer a uv on PATH, which is set up for this machine, to the one that vbuild installs.
     uv = [found] if (found := shutil.which("uv")) else [sys.executable, "-m", "uv"]
@@ -43,4 +48,4 @@ def run_uv(
         raise BuildError(
             "\n  ".join([f"{failure}:", *redact(done.stderr).strip().splitlines()[-12:]])
         )
-    return done.stdout
+    return str(getattr(done, stream))

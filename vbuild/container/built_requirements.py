@@ -13,11 +13,12 @@ from pathlib import Path
 
 from packaging.tags import parse_tag
 
+from vbuild.common import loading
 from vbuild.common.protocol.files import ZIP_EPOCH
 from vbuild.common.protocol.settings import RepairSettings
 from vbuild.common.wheelcheck import archive, ldd, packing
 from vbuild.common.wheelcheck.policy import external_patterns, load_policy, matches
-from vbuild.container import distributions, loading
+from vbuild.container import distributions
 from vbuild.container.distributions import Distribution
 from vbuild.container.paths import OUT, VENV
 from vbuild.container.repair import repair_wheel

@@ -6,30 +6,21 @@ import re
 from pathlib import Path
 from typing import Any
 
-from vbuild.commands.init.describe import describe
 from vbuild.commands.init.flags import Asked
-from vbuild.commands.init.packages import package_entry, survey_members
+from vbuild.commands.init.infer import infer, read_projects, source_entries
 from vbuild.commands.init.pipelines import add_pipelines
-from vbuild.commands.init.sources import Found, source_entry, survey_sources, with_packages
+from vbuild.commands.init.sources import survey_sources, with_packages
 from vbuild.commands.init.stages import add_stage
-from vbuild.commands.init.variants import given, toolchain, torch_choice
+from vbuild.commands.init.variants import given, torch_choice
 from vbuild.commands.pin.images import base_images, look_up, with_digests
-from vbuild.common.protocol.files import is_generated
-from vbuild.common.protocol.settings import EVERY_COMPILED_MODULE
 from vbuild.core.errors import InputError
 from vbuild.core.jobs.options import Options
-from vbuild.core.manifest import FILE_NAME, catalog, from_source, load_manifest
+from vbuild.core.manifest import FILE_NAME, from_source, load_manifest
 from vbuild.core.manifest.source import parse_source
 from vbuild.core.plan import all_targets
-from vbuild.core.project import name_of_folder, read_package
-from vbuild.core.project.discovery import changes_own_wheel
-from vbuild.core.project.survey import Survey, survey
-from vbuild.core.project.workspace import builds, find_workspace
 from vbuild.core.render.arguments import index_arguments
-from vbuild.core.render.layout import HIDDEN_FOLDER
 from vbuild.core.text import shown, write_atomically
 
-_TEST_MINUTES = 30
 _REGISTRY_SECONDS = 10
 
 
@@ -73,7 +64,10 @@ class Draft:
             raise _exists(other)
         # That file's Dockerfile is for CUDA, and builds only the project itself.
         converts = other.exists() and not (asked.ignore_dockerfile or asked.cpu or asked.sources)
-        data = self._convert(other, asked) if converts else self._infer(root, asked)
+        if converts:
+            data = self._convert(other, asked)
+        else:
+            data = infer(read_projects(root, asked.sources, self._options), asked, self.findings)
         if other.exists() and not converts:
             self.findings.append(("dockerfile", f"vbuild's own, so {shown(other)} is not used"))
         if "dockerfile" in data:
@@ -100,72 +94,6 @@ class Draft:
             variant["gpu_archs"] = asked.gpu_archs
         return data
 
-    def _infer(self, root: Path, asked: Asked) -> dict[str, Any]:
-        sources = survey_sources(asked.sources, self._options, {})
-        workspace, members = find_workspace(root), dict[str, Survey]()
-        main: Survey | None = None
-        if sources and not builds(root):
-            workspace = None
-        elif workspace and workspace.members:
-            main, members = survey_members(root, workspace)
-        else:
-            main = survey(root)
-        others = [*members.values(), *(found.survey for found in sources.values())]
-        every = [*filter(None, [main]), *others]
-
-        data: dict[str, Any] = {"format": 1}
-        if main and not main.package.name:
-            data["name"] = name_of_folder(root)
-        if workspace and members and workspace.root != root:
-            data["context"] = os.path.relpath(workspace.root, root)
-        if main and (main.package.folder != root or "context" in data):
-            data["package_dir"] = main.package.folder.relative_to(root).as_posix()
-        data |= toolchain(main, others, asked)
-        if main:
-            data |= given({"setup": main.setup, "build_requires": main.undeclared_requirements})
-            data |= given({"env": main.habits.env})
-        unused = {
-            "cmake": not any(own.package.uses_cmake for own in every),
-            "rust": not any(own.package.uses_rust for own in every),
-        }
-        tools = catalog.TOOLS_FOR_NEW_MANIFESTS.items()
-        data["tools"] = {name: pin for name, pin in tools if not unused.get(name)}
-        imports = (
-            {"import": [*main.imports, EVERY_COMPILED_MODULE]} if main and main.imports else {}
-        )
-        data["test"] = {**imports, "timeout_minutes": _TEST_MINUTES}
-
-        self.findings += describe(main, data, name_of_folder(root)) if main else ()
-        if main and "cuda" in data and not any("CUDA" in own.languages for own in every):
-            text = 'no .cu file was found: without device code, see "wheel.device_code"'
-            self.findings.append(("warning", text))
-        is_elsewhere = workspace and main and main.package.folder != root
-        if left_out := is_elsewhere and read_package(root).name:
-            why = "it has no [build-system], so uv does not build it either"
-            self.findings.append(("check", f"{left_out} is left out: {why}"))
-        if members:
-            self.findings.append(("packages", f"{', '.join(members)}, from the uv workspace"))
-        entries = {name: package_entry(root, own) for name, own in members.items()}
-        data |= given({"packages": entries | self._entries(sources, data)})
-        if (dockerfile := root / "docker/Dockerfile").exists() and not is_generated(dockerfile):
-            data["render"] = {"dir": "docker/vbuild"}
-        if effect := main and changes_own_wheel(main.package, root / "docker"):
-            data["render"] = {"dir": HIDDEN_FOLDER}
-            self.findings.append(("render", f"into {HIDDEN_FOLDER}, because {effect}"))
-        return data
-
-    def _entries(self, sources: dict[str, Found], data: dict[str, Any]) -> dict[str, Any]:
-        cudas = data.get("cuda", {}).values()
-        gpus = [name for variant in cudas for name in variant["gpu_archs"]]
-        on_torch = any(variant.get("torch") for variant in (*cudas, data.get("cpu", {})))
-        entries = {}
-        for name, found in sources.items():
-            self.findings += describe(found.survey, data, name)
-            entries[name] = source_entry(
-                name, found, gpus, has_cpu="cpu" in data, on_torch=on_torch
-            )
-        return entries
-
     def _extended(self, asked: Asked) -> str:
         """Return the manifest that is there, with an entry for each source."""
         if asked != Asked(asked.sources).normalised():
@@ -185,7 +113,7 @@ class Draft:
         data |= given({"cuda": {name: own for name, own in variants.items() if own["gpu_archs"]}})
         for own in (own for own in variants.values() if not own["gpu_archs"]):
             data["cpu"] = own
-        entries = self._entries(sources, data)
+        entries = source_entries(sources, data, self.findings)
         for name, found in sources.items():
             if found.survey.uses_torch and not any(own["torch"] for own in variants.values()):
                 cudas = [target.variant.cuda for target in targets if target.variant.cuda]

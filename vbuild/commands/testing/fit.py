@@ -30,7 +30,7 @@ def _driver_for(needed: Release) -> str:
     return f"driver {series} or newer" if needed in _DRIVERS else f"a driver newer than {series}"
 
 
-def _lacking_driver(gpu: Gpu, needed: Release) -> str | None:
+def lacking_driver(gpu: Gpu, needed: Release) -> str | None:
     """Describe the driver that this CUDA release needs, or return None if the GPU's will do."""
     own = gpu.driver.partition(".")[0]
     if gpu.cuda:
@@ -47,7 +47,7 @@ def check_fit(gpu: Gpu, cuda: str, code: Collection[GpuArch]) -> None:
     """
     release = _release(cuda)
     # Compiled cubins run on any driver that supports the same major CUDA release.
-    if needed := _lacking_driver(gpu, (release[0], 0)):
+    if needed := lacking_driver(gpu, (release[0], 0)):
         raise EngineError(
             f"the driver is too old: CUDA {release[0]} needs {needed}, and this is {gpu.driver}",
             hint=f"Update to {_driver_for(release)}, which NVIDIA's images for CUDA {cuda} also "
@@ -61,7 +61,7 @@ def check_fit(gpu: Gpu, cuda: str, code: Collection[GpuArch]) -> None:
             f"the wheel has no code for this GPU: {gpu.name} is {gpu.arch}, and it holds {held}",
             hint=f'Add "{gpu.arch}" to "gpu_archs" and build again, or test on another GPU.',
         )
-    if needed := _lacking_driver(gpu, release):
+    if needed := lacking_driver(gpu, release):
         raise EngineError(
             f"the driver is too old for the wheel's PTX: {gpu.name} is {gpu.arch}, and the wheel "
             f"holds {held}. To compile PTX of CUDA {cuda} takes {needed}, and this is {gpu.driver}",

@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vbuild.common.protocol.gpu import GpuArch
@@ -41,6 +41,15 @@ def find_gpu() -> Gpu:
         raise EngineError(f"there is no GPU to test on: {why}", hint=hint)
     first = os.environ.get(_VISIBLE, "0").partition(",")[0].strip()
     return listed[int(first) if first.isdecimal() and int(first) < len(listed) else 0]
+
+
+def all_gpus() -> tuple[list[Gpu], str]:
+    """Return this machine's GPUs, hidden ones too, or else why there are none."""
+    listed, why = _listed()
+    first = _from_library(listed[0].driver if listed else _kernel_driver())
+    if not listed:
+        return [*filter(None, [first])], why
+    return [replace(gpu, cuda=first.cuda if first else None) for gpu in listed], ""
 
 
 def _listed() -> tuple[list[Gpu], str]:

@@ -18,6 +18,8 @@ MOST_SHARDS = 128
 FOR_SHELL, FOR_SDIST, FOR_SHARD = "shell", "sdist", "shard"
 # With this, it only asks the backend what it requires.
 FOR_PIN = "pin"
+# With this, it makes the wheel, and lists the sources that went into it.
+FOR_EDITABLE = "editable"
 
 
 @dataclass(frozen=True)

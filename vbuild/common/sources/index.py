@@ -1,5 +1,6 @@
 """Find a requirement's sdist on the package indexes. pip and uv would run its setup.py for that."""
 
+from contextlib import suppress
 from html.parser import HTMLParser
 from io import BytesIO
 from typing import NamedTuple
@@ -59,10 +60,21 @@ def find_sdist(name: str, versions: SpecifierSet, network: Network) -> Sdist:
     raise SourceError(f"there is no {name} on {searched}", f"Check its name, or {_FROM_GIT}.")
 
 
-def _files_on(index: str, name: str, network: Network) -> tuple[list[Sdist], set[Version]]:
-    """Return the sdists, and the releases that have wheels."""
+def is_pure_release(name: str, versions: SpecifierSet, network: Network) -> bool:
+    """Whether the newest release that fits has wheels, and none of them is for one platform."""
+    for index in network.indexes:
+        with suppress(NotFoundError):
+            sdists, with_wheels = _files_on(index, name, network)
+            known = [*(sdist.version for sdist in sdists if not sdist.is_yanked), *with_wheels]
+            newest = max(versions.filter(known), default=None)
+            return bool(newest and with_wheels.get(newest))
+    return False
+
+
+def _files_on(index: str, name: str, network: Network) -> tuple[list[Sdist], dict[Version, bool]]:
+    """Return the sdists, and the releases that have wheels, each with whether all are pure."""
     address = download(f"{index.rstrip('/')}/{name}/", page := BytesIO(), _PAGE_MB, network, index)
-    sdists, with_wheels = [], set()
+    sdists, with_wheels = [], dict[Version, bool]()
     for link in _Links(page.getvalue().decode(errors="replace")).found:
         url, _, fragment = urljoin(address, link.get("href") or "").partition("#")
         file = unquote(urlsplit(url).path.rpartition("/")[2])
@@ -73,9 +85,9 @@ def _files_on(index: str, name: str, network: Network) -> tuple[list[Sdist], set
             ]
         except ValueError:
             continue
-        if is_wheel:
-            with_wheels |= set() if "data-yanked" in link else {version}
-        elif project == name and url.startswith(("http://", "https://")):
+        if is_wheel and "data-yanked" not in link:
+            with_wheels[version] = with_wheels.get(version, True) and file.endswith("-any.whl")
+        elif not is_wheel and project == name and url.startswith(("http://", "https://")):
             sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else ""
             sdists.append(Sdist(version, url, sha256.lower(), "data-yanked" in link, index))
     return sdists, with_wheels

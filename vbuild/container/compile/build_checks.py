@@ -104,7 +104,7 @@ def _check_pure_wheel(build: FreshBuild, calls: Calls, wheel: Path) -> Iterator[
         message = f"the project has {source}, but the wheel is pure Python"
     else:
         return
-    has_read = any(path.endswith(_NATIVE_SUFFIXES) for path in notes(build.session, observing.READ))
+    has_read = any(path.endswith(_NATIVE_SUFFIXES) for path in observing.files_read(build.session))
     ran_a_tool = not _BUILD_TOOLS.isdisjoint(notes(build.session, observing.PROGRAM))
     hint = "The build probably skipped an optional extension: --progress plain shows why."
     is_certain = calls.has_compiled or has_read or ran_a_tool

@@ -13,6 +13,7 @@ from vbuild.common.protocol.redact import NOT_SECRET, SECRETS
 from vbuild.container.compile import compilers, downloads, git_clones
 from vbuild.container.compile.toolchain import LAYER_ID
 from vbuild.container.compile.workspace import KEPT, Workspace
+from vbuild.container.file_status import status_of
 from vbuild.container.paths import BUILD_ROOT, HOME, RECORDS, SCRATCH
 from vbuild.container.replay.commands import Command
 from vbuild.container.replay.files import Files, Places
@@ -24,9 +25,10 @@ from vbuild.container.secrets import redactor
 # The names of the outermost commands, as messages show them.
 BEFORE_BUILD, BACKEND = '"before_build"', "the backend"
 REQUIRES, INSTALL = "the backend's list of requirements", "the install of those requirements"
-# The kinds of note: a source that was read, one that the backend's own process read, a program
-# that ran, and a call of a compiler that the launcher may not have seen.
-READ, READ_BY_BACKEND, PROGRAM, CALL = "read ", "own ", "program ", "call "
+# The kinds of note: a source that the backend's own process read, one that another command only
+# copied, and one that it made other use of; a program that ran; and a call of a compiler that the
+# launcher may not have seen.
+READ_BY_BACKEND, COPIED, USED, PROGRAM, CALL = "own ", "copied ", "used ", "program ", "call "
 
 _SESSIONS = SCRATCH / "sessions"
 _TOOLCHAIN = re.compile(
@@ -73,7 +75,7 @@ def open_session(workspace: Workspace, *, replays: bool) -> Session:
         if source.status:
             files.digests[source.status] = source.digest
     store = Store(RECORDS, files, workspace.spares) if replays else None
-    listener = _Listener(workspace.tree)
+    listener = _Listener(workspace.tree, files)
     return Session(_SESSIONS / "build", HOME, files, store, LAYER_ID.read_text(), listener)
 
 
@@ -84,8 +86,14 @@ def notes(session: Session | None, kind: str, *names: str) -> Iterator[str]:
             yield from (note[len(kind) :] for note in command.seen.notes if note.startswith(kind))
 
 
+def files_read(session: Session | None) -> set[str]:
+    return {path for kind in (READ_BY_BACKEND, COPIED, USED) for path in notes(session, kind)}
+
+
 class _Listener(Listener):
-    def __init__(self, tree: Path) -> None:
+    def __init__(self, tree: Path, files: Files) -> None:
+        self._files = files
+        self._reads: dict[Command, set[str]] = {}
         self.launcher = str(compilers.LAUNCHER)
         self.offers = str(downloads.OFFERS) if downloads.OFFERS.exists() else ""
         self._inside, self._resolving = f"{tree}/", threading.Lock()
@@ -99,7 +107,29 @@ class _Listener(Listener):
     def read(self, command: Command, path: str) -> None:
         # `git status` reads each changed file, whether or not the build has a use for it.
         if path.startswith(self._inside) and not command.invocation.program.endswith("/git"):
-            command.note(READ + path, *([] if command.outer else [READ_BY_BACKEND + path]))
+            if command.outer:
+                self._reads.setdefault(command, set()).add(path)
+            else:
+                command.note(READ_BY_BACKEND + path)
+
+    def ended(self, command: Command) -> None:
+        paths = self._reads.pop(command, set())
+        copied = self._copied(command, paths) if paths and not command.compiler_calls else ()
+        command.note(*((COPIED if path in copied else USED) + path for path in paths))
+
+    def _copied(self, command: Command, paths: set[str]) -> set[str]:
+        """Return the files of which a command has written a copy. One that packs has copied all."""
+        written = list(command.seen.before)
+        if any(path.endswith(".whl") for path in written):
+            return paths
+        read = {path: status for path in paths if (status := status_of(path))}
+        sizes = {status.size for status in read.values()}
+        made = ((path, status_of(path)) for path in written if path not in paths)
+        digest = self._files.digest
+        copies = {
+            digest(path, own) for path, own in made if own and own.is_file and own.size in sizes
+        }
+        return {path for path, status in read.items() if copies and digest(path, status) in copies}
 
     def serve(self, command: Command, request: str) -> None:
         """Tell git_clones.py what the caller of `git clone` is going to check out."""

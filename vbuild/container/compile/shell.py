@@ -14,7 +14,7 @@ from vbuild.common.protocol.arguments import RUN_SECRET, RunLimits
 from vbuild.common.protocol.files import only_wheel, remove, walk
 from vbuild.common.protocol.redact import SECRETS
 from vbuild.common.protocol.settings import MOUNT, SHELL_START, CompileSettings
-from vbuild.container.compile import repositories
+from vbuild.container.compile import compilers, repositories
 from vbuild.container.compile.backend import LOGS, Backend
 from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.compile.workspace import STATE_FILE, Workspace
@@ -25,6 +25,8 @@ from vbuild.container.secrets import read_secret
 
 _SAVED = Path("/vbuild/shell")
 _MOUNTS = (MOUNT, SOURCE, CHECKOUT)
+# A whole cache may have 20 GB, which would take minutes to put into an image.
+_CACHE_BYTES = 4 * 2**30
 _CONFIG = SCRATCH / "config-settings.json"
 _LAST_LOG = BUILD_ROOT / "last-build.log"
 _OUTPUT = BUILD_ROOT / "output"
@@ -43,6 +45,7 @@ def save() -> None:
     for paths, folder in (([*_MOUNTS], _SAVED), (list(filter(Path.exists, parts)), kept)):
         if paths:
             run(["cp", "-a", *paths, folder], "could not copy the build folder")
+    _copy_compiler_cache()
     # The container is given its own proxies, URLs and secrets.
     env = {
         name: value
@@ -53,13 +56,26 @@ def save() -> None:
     (_SAVED / "limits.json").write_text(read_secret(RUN_SECRET))
 
 
+def _copy_compiler_cache() -> None:
+    """Copy the objects that were used last. The shell gets a copy, so it cannot spoil the cache."""
+    cache, room = compilers.CACHE, _CACHE_BYTES
+    statuses = {name: (cache / name).lstat() for name in walk(cache)}
+    (_SAVED / cache.name).mkdir()
+    for name in sorted(statuses, key=lambda name: -statuses[name].st_mtime_ns):
+        if (room := room - statuses[name].st_size) < 0:
+            break
+        (copy := _SAVED / cache.name / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(cache / name, copy, follow_symlinks=False)
+
+
 def enter_shell() -> None:
     """Write the script that gives a shell the backend's environment and folder."""
     os.umask(0o022)
     greets, given = os.environ.pop("VBUILD_GREET", None), set(os.environ)
     os.environ.update({**json.loads((_SAVED / "environment.json").read_bytes()), **os.environ})
-    for path in _MOUNTS:
+    for path in (*_MOUNTS, compilers.CACHE):
         remove(path)
+        path.parent.mkdir(exist_ok=True)
         path.symlink_to(_SAVED / path.name)
     BUILD_ROOT.mkdir(exist_ok=True)
     build = FreshBuild.in_empty_folder()
@@ -126,5 +142,10 @@ def rebuild() -> None:
     _OUTPUT.mkdir()
     tree = BUILD_ROOT / "src" / repositories.read_checkout().prefix
     settings, config = CompileSettings.load(), json.loads(_CONFIG.read_bytes())
+    before = compilers.statistics()
     Backend(settings, config, dict(os.environ), RunLimits("shell"), tree, None).build_wheel(_OUTPUT)
+    hits, misses = (
+        now - then for now, then in zip(compilers.statistics()[:2], before[:2], strict=True)
+    )
+    print(f"compiler cache: hits {hits}, misses {misses}")
     print(f"Built {only_wheel(_OUTPUT)}. It is not repaired or checked.")

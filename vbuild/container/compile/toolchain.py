@@ -10,7 +10,7 @@ from pathlib import Path
 from vbuild.common.protocol.files import file_digest
 from vbuild.common.protocol.settings import ToolchainSettings
 from vbuild.container.companions import check_companions, cuda_release
-from vbuild.container.loading import DRIVER_LIBS
+from vbuild.container.installation import DRIVER_LIBS
 from vbuild.container.observe import observer
 from vbuild.container.paths import HOME, OUT, PYTHON, driver_stubs, nvcc, site_packages
 from vbuild.container.process import output, write_script

@@ -2,13 +2,15 @@
 
 import json
 import shutil
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from vbuild.common.protocol.arguments import RunLimits
+from vbuild.common.protocol.arguments import FOR_EDITABLE, RunLimits
 from vbuild.common.protocol.events import WheelRejected
 from vbuild.common.protocol.files import remove
+from vbuild.common.protocol.inputs import INPUTS_FILE, Inputs
 from vbuild.common.protocol.settings import FINDINGS_FILE, RepairSettings
 from vbuild.common.wheelcheck import WheelError, archive
 from vbuild.common.wheelcheck.findings import Finding
@@ -51,6 +53,20 @@ def make_wheel(limits: RunLimits) -> None:
     findings += check_build(build, calls, wheel, is_foreign=is_foreign)
     (OUT / "requirements.txt").write_text(archive.requirements(wheel))
     (OUT / FINDINGS_FILE).write_text(json.dumps(findings))
+    # The test step mounts OUT, so a file that changes with every edit is there only on request.
+    if build.run.purpose == FOR_EDITABLE:
+        _inputs(build).save(OUT / INPUTS_FILE)
+
+
+def _inputs(build: FreshBuild) -> Inputs:
+    sources, inside = build.workspace.state.files, f"{build.workspace.tree}/"
+
+    def among_sources(paths: Iterable[str]) -> list[str]:
+        return sorted({path.removeprefix(inside) for path in paths} & sources.keys())
+
+    read = among_sources(observing.files_read(build.session) if build.session else sources)
+    used = among_sources(notes(build.session, observing.USED))
+    return Inputs({name: source.digest for name, source in sources.items()}, read, used)
 
 
 def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:

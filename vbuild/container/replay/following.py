@@ -26,6 +26,9 @@ class Listener:
     def read(self, command: Command, path: str) -> None:
         """A process has opened a file that is not the image's."""
 
+    def ended(self, command: Command) -> None:
+        """A command has ended, and is about to be recorded."""
+
     def serve(self, command: Command, request: str) -> None:
         """A process has made a request, and waits."""
 

@@ -288,6 +288,7 @@ class Session:
         """Record a command that has just ended. Its parent does not know that yet."""
         seen, store, key, name = command.seen, self.store, command.invocation.key, None
         printed = capture.finish() if capture else []
+        self._listener.ended(command)
         if not (capture and capture.is_whole):
             seen.block("has a stream that cannot be recorded")
         try:

@@ -9,11 +9,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from vbuild.common import loading
 from vbuild.common.protocol import limits
 from vbuild.common.protocol.files import only_wheel
 from vbuild.common.protocol.settings import ImageSettings
 from vbuild.common.wheelcheck import ldd
-from vbuild.container import loading
+from vbuild.container import installation
 from vbuild.container.companions import check_companions
 from vbuild.container.paths import BIN, HOME, OUT, PYTHON, site_packages
 from vbuild.container.process import run
@@ -71,19 +72,21 @@ def check_image() -> None:
     """
     settings = ImageSettings.load()
     user = _user_id(settings.user.partition(":")[0])
-    site, files = loading.installed_files(only_wheel(Path("/wheel")).name)
+    site, files = installation.installed_files(only_wheel(Path("/wheel")).name)
     for other in Path("/wheels").glob("*.whl"):
-        files += loading.installed_files(other.name)[1]
+        files += installation.installed_files(other.name)[1]
     check_companions(site)
     OUT.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch).chmod(0o777)
-        env = loading.with_stub_driver(Path(scratch, "driver"), HOME / "stubs")
+        env = installation.with_stub_driver(Path(scratch, "driver"), HOME / "stubs")
         env.update(HOME=scratch, TMPDIR=scratch)
         on_torch = _check_libraries(site, files, env) or _requires_torch(site, files)
         for load in loading.loads_for(site, files, settings.imports):
             print(f"Loading {load.what}", flush=True)
-            if why := loading.try_load(load, env, user=user, torch_first=on_torch):
+            if why := loading.try_load(
+                installation.PROBE, load, env, user=user, torch_first=on_torch
+            ):
                 message = f"[import] {load.what} does not load in the image:"
                 raise StepError("\n".join([message, *why, _HINT]))
         if settings.entrypoint:

@@ -14,14 +14,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from vbuild.common import loading
+from vbuild.common.loading import Load
 from vbuild.common.protocol.settings import CheckSettings
 from vbuild.common.wheelcheck import layout, ldd, nvidia
 from vbuild.common.wheelcheck.contents import Contents
 from vbuild.common.wheelcheck.findings import Finding, some
 from vbuild.common.wheelcheck.linking import needs_machines_own
 from vbuild.common.wheelcheck.policy import MACHINE_LIBS, load_policy, matches
-from vbuild.container import loading
-from vbuild.container.loading import Load
+from vbuild.container import installation
 from vbuild.container.paths import VENV, site_packages, toolkit_libraries
 from vbuild.container.test.origins import Origins
 
@@ -169,7 +170,9 @@ class InstalledWheel:
             folder = self._report.with_name(f"forks-{torch_first:d}")
             options = {"torch_first": torch_first, "sonames": self._sonames}
             minutes = self._settings.timeout_minutes
-            return loading.load_in_forks(group, folder, self._env, minutes, **options)
+            return loading.load_in_forks(
+                installation.PROBE, group, folder, self._env, minutes, **options
+            )
 
         if len(loads) < 2:
             return {}
@@ -185,6 +188,7 @@ class InstalledWheel:
         """Return what was loaded, or the cause of the failure."""
         self._report.unlink(missing_ok=True)
         error = loading.try_load(
+            installation.PROBE,
             load,
             self._env,
             minutes=self._settings.timeout_minutes,

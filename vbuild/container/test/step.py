@@ -13,7 +13,7 @@ from vbuild.common.wheelcheck import checks
 from vbuild.common.wheelcheck.contents import Contents
 from vbuild.common.wheelcheck.device_code import names_of
 from vbuild.common.wheelcheck.findings import Finding, Findings, Mode, explain
-from vbuild.container import loading
+from vbuild.container import installation
 from vbuild.container.arguments import gpu_archs
 from vbuild.container.companions import check_companions
 from vbuild.container.paths import BIN, OUT, PYTHON, driver_stubs, site_packages
@@ -89,10 +89,10 @@ def _large_members(wheel: Path) -> dict[str, Path]:
 
 
 def _try_out(wheel: Path, contents: Contents, settings: CheckSettings, findings: Findings) -> None:
-    _, files = loading.installed_files(wheel.name)
+    _, files = installation.installed_files(wheel.name)
     with tempfile.TemporaryDirectory() as scratch:
         stubs = driver_stubs() if settings.cuda else None
-        env = loading.with_stub_driver(Path(scratch, "driver"), stubs)
+        env = installation.with_stub_driver(Path(scratch, "driver"), stubs)
         findings.add(InstalledWheel(contents, settings, files, env, Path(scratch)).check())
         if settings.command and not findings.problems:
             findings.add(run_project_tests(settings, wheel.name, env, Path(scratch, "project")))

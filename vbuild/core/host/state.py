@@ -13,7 +13,10 @@ from vbuild.core.errors import InputError
 from vbuild.core.host.flock import LockFile
 
 KEEP_DAYS = 30
-_AGEING = ("builders", "contexts", "fetched", "history", "logs", "rejected", "sources", "templates")
+_AGEING = (
+    *("builders", "contexts", "fetched", "history", "installs", "logs", "rejected", "sources"),
+    "templates",
+)
 
 
 def root() -> Path:

@@ -32,15 +32,11 @@ def fetch_source(
 ) -> tuple[Pin, Path]:
     """`stated` has the build arguments for the manifest's indexes. `where` locates errors."""
     source, access = spec.parse(text), Access(options, [stated])
-    urls = {**stated, **access.urls}
-    indexes = [*urls.get("VBUILD_EXTRA_INDEX_URL", "").split(), urls.get("VBUILD_INDEX_URL", PYPI)]
+    indexes = _indexes(access, stated)
 
     def download(pin: Pin | None, scratch: Path) -> tuple[Pin, Path]:
         print(f"Fetching {text}", file=sys.stderr)
-        (netrc := scratch / "netrc").write_bytes(_logins(access))
-        ca_bundle = os.fspath(options.ca_bundle.absolute()) if options.ca_bundle else None
-        network = Network(indexes, str(netrc), ca_bundle, _ssh_variables(options.ssh))
-        return fetch(source, pin, scratch, network)
+        return fetch(source, pin, scratch, network_of(options, stated, scratch))
 
     name = " ".join([text, *map(without_login, () if source.url else indexes)])
     # An archive on this machine may have been replaced, and is quick to read.
@@ -49,6 +45,19 @@ def fetch_source(
         return kept_source(name, locked, download, again=again)
     except SourceError as error:
         raise BuildError(access.redact(error.message), where=where, hint=error.hint) from error
+
+
+def network_of(options: Options, stated: dict[str, str], scratch: Path) -> Network:
+    """Return how this machine reaches the indexes. The logins are written into `scratch`."""
+    access = Access(options, [stated])
+    (netrc := scratch / "netrc").write_bytes(_logins(access))
+    ca_bundle = os.fspath(options.ca_bundle.absolute()) if options.ca_bundle else None
+    return Network(_indexes(access, stated), str(netrc), ca_bundle, _ssh_variables(options.ssh))
+
+
+def _indexes(access: Access, stated: dict[str, str]) -> list[str]:
+    urls = {**stated, **access.urls}
+    return [*urls.get("VBUILD_EXTRA_INDEX_URL", "").split(), urls.get("VBUILD_INDEX_URL", PYPI)]
 
 
 def fetch_package(

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from packaging.utils import parse_wheel_filename
 
+from vbuild.common.protocol.inputs import INPUTS_FILE
 from vbuild.common.wheelcheck.tags import installs_on
 from vbuild.core.errors import BuildError, InputError
 from vbuild.core.host import state
@@ -85,11 +86,17 @@ def publish(wheel: Path, job: Job, users: Sequence[Job]) -> None:
     """Copy the wheel under the lock that `job` holds, and record it as the result of `users`."""
     if job.run.options.release_tag:
         _check_for_pypi(wheel, job)
+    if job.run.is_editable and (inputs := wheel.with_name(INPUTS_FILE)).exists():
+        write_atomically(inputs_of(job.run.out_dir / wheel.name), inputs)
     path, digest = copy_atomically(wheel, job.run.out_dir, job.target.name, job.run.stop)
     for result in (user.result for user in users):
         if not result.wheels:
             result.sha256, result.size = digest, wheel.stat().st_size
         result.wheels.append(path)
+
+
+def inputs_of(published: Path) -> Path:
+    return published.with_suffix(".json")
 
 
 def _check_for_pypi(wheel: Path, job: Job) -> None:

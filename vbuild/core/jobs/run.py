@@ -47,6 +47,8 @@ class Run:
     """The folder in which the run's files are staged. It does not exist in a dry run."""
     stop: Stop = field(default_factory=Stop)
     id: str = field(default_factory=lambda: os.urandom(5).hex())
+    is_editable: bool = False
+    """Whether each wheel is published with its inputs, for `vbuild install -e`."""
 
     def __post_init__(self) -> None:
         self.compile_deadline: float | None = None
@@ -59,7 +61,8 @@ class Run:
         self.access = Access(self.options, indexes)
         self.build_args, self.job_variables = read_build_args(self.options.build_arg)
         self.out_dir = (self.options.out_dir or self.manifest.root / "dist").absolute()
-        self._cache_folders = local_folders(self.options)
+        self.other_outputs = list(local_folders(self.options))
+        """The folders besides `out_dir` that vbuild writes to, and that hold no sources."""
         self.writers: dict[str, tuple[str, Path]] = {}
         """Maps a wheel's file name to the family that built it and the wheel's path."""
         self._warned: set[str] = set()
@@ -82,7 +85,7 @@ class Run:
     @cached_property
     def context(self) -> Context:
         outputs = [self.out_dir, self.manifest.root / "dist", state.root()]
-        outputs += [*self._cache_folders, *filter(None, [self.options.from_wheels])]
+        outputs += [*self.other_outputs, *filter(None, [self.options.from_wheels])]
         context = read_context(self.project.context, *outputs, private=self.access.private_files)
         for name in context.empty_submodules:
             path = context.folder / name

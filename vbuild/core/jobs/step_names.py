@@ -35,6 +35,7 @@ STEP_WORDS = {
     ),
     "newest-releases": StepWords("look for the newest releases of the requirements"),
     "torch": StepWords("install torch", f'Check "torch" and "torch_index_url". {_NETWORK}'),
+    "hash-torch": StepWords("hash torch's headers and libraries"),
     "ssh": StepWords("install ssh", _NETWORK),
     "setup": StepWords(
         'run the manifest\'s "setup"', 'It sees only the files that "setup.files" names.'

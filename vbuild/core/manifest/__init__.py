@@ -35,6 +35,9 @@ class Manifest:
     """The error for each variant that conflicts with the flags, raised if it is selected."""
     draft_lock: Lock | None = None
     """A lock to use in place of the file, while `vbuild pin` works one out."""
+    is_as_written: bool = True
+    """False if `vbuild install` has derived it, or adapted it to an environment."""
+    uses_lock: bool = True
 
     @property
     def has_main(self) -> bool:
@@ -51,7 +54,8 @@ class Manifest:
 
     @cached_property
     def lock(self) -> Lock | None:
-        return self.draft_lock or (read_lock(self.lock_path) if self.lock_path.exists() else None)
+        is_there = self.uses_lock and self.lock_path.exists()
+        return self.draft_lock or (read_lock(self.lock_path) if is_there else None)
 
     def with_each_profile(self) -> list["Manifest"]:
         """Return the manifest without a profile, and then with each one."""

@@ -30,6 +30,7 @@ REPAIRED_STAGE = "repaired"
 # The checked wheel, with its warnings beside it.
 CHECKED_STAGE = "vbuild-checked"
 # These find the newest releases of the requirements. A Dockerfile may have neither.
+TORCH_HASHES_STAGE = "vbuild-torch-hashes"
 NEWEST_STAGES = ("vbuild-newest-torch", "vbuild-newest-requirements")
 
 _MAIN, _CPU, _CUDA = "Dockerfile", "Dockerfile.cpu", "Dockerfile.cuda"

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from vbuild import __version__
-from vbuild.common.protocol.arguments import RunArguments
+from vbuild.common.protocol.arguments import FOR_EDITABLE, RunArguments
 from vbuild.common.protocol.files import (
     PLAIN,
     PROGRAMS_FILE,
@@ -262,4 +262,5 @@ class Requests:
             dirty=str(int(bool(dirty))) if revision else None,
             epoch=epoch,
             nonce=nonce,
+            purpose=FOR_EDITABLE if run.is_editable else None,
         )

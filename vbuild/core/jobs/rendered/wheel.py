@@ -114,7 +114,7 @@ def _add_advice(job: Job, request: Request, error: SolveError) -> None:
     elif error.step and error.step.stage == "build":
         if empty := ", ".join(job.run.context_of(job.target.package).empty_submodules):
             error.hint = f"The cause may be the empty submodule {empty}. {UPDATE_SUBMODULES}"
-        if error.command_failed and error.step.name == COMPILE:
+        if error.command_failed and error.step.name == COMPILE and job.run.manifest.is_as_written:
             look = f"To look inside: {shell_command(job)}"
             error.hint = "\n  ".join(filter(None, [error.hint, look]))
 

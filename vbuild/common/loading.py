@@ -1,8 +1,10 @@
-"""Load an installed package's compiled modules, each in a process of its own."""
+"""Load an installed package's compiled modules, each in a process of its own.
+
+`probe` is always the command that starts probe.py on the package's own Python.
+"""
 
 from __future__ import annotations
 
-import csv
 import json
 import mmap
 import os
@@ -18,10 +20,8 @@ from typing import NamedTuple
 from vbuild.common.protocol.excerpt import Excerpt
 from vbuild.common.protocol.files import is_elf
 from vbuild.common.protocol.settings import EVERY_COMPILED_MODULE
-from vbuild.container.paths import PYTHON, site_packages
-from vbuild.container.reporting import StepError
 
-DRIVER_LIBS = ("libcuda.so", "libnvidia-ml.so")
+PROBE_FILE = Path(__file__).with_name("probe.py")
 # What torch says of two libraries that define one operator, or that are built from one source. They
 # are for different hardware, as `_C_AVX2` and `_C_AVX512` are, and a package loads only one.
 _ALTERNATIVES = re.compile(
@@ -47,16 +47,6 @@ class Load(NamedTuple):
     @property
     def is_command(self) -> bool:
         return bool(self.attributes) and not self.own
-
-
-def installed_files(wheel_name: str) -> tuple[Path, list[str]]:
-    """Return site-packages and the wheel's files in it. Raise if another version is installed."""
-    name, version = wheel_name.split("-")[:2]
-    site = site_packages()
-    record = site / f"{name}-{version}.dist-info" / "RECORD"
-    if not record.exists():
-        raise StepError(f"{name} {version} was built, but is not the version that is installed")
-    return site, [row[0] for row in csv.reader(record.read_text("utf-8").splitlines())]
 
 
 def is_library(name: str) -> bool:
@@ -118,22 +108,8 @@ def entry_points(site: Path, files: list[str]) -> dict[Load, str]:
     return {load._replace(attributes=own): names[load] for load, own in attributes.items()}
 
 
-def with_stub_driver(folder: Path, stubs: Path | None) -> dict[str, str]:
-    """Return an environment in which the CUDA toolkit's stubs replace the GPU driver."""
-    folder.mkdir()
-    for name in DRIVER_LIBS:
-        if stubs and (stubs / name).exists():
-            (folder / f"{name}.1").symlink_to(stubs / name)
-    # An empty entry, as PyTorch's builder has, would make the loader search the current folder.
-    paths = filter(None, [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), str(folder)])
-    return {**os.environ, "LD_LIBRARY_PATH": ":".join(paths)}
-
-
-def _probe(request: Mapping[str, object]) -> list[str]:
-    return [str(PYTHON), "-I", "-B", str(Path(__file__).with_name("probe.py")), json.dumps(request)]
-
-
 def load_in_forks(
+    probe: Sequence[str],
     loads: Sequence[Load],
     folder: Path,
     env: Mapping[str, str],
@@ -147,19 +123,21 @@ def load_in_forks(
     folder.mkdir()
     batch = [{**load._asdict(), "report": f"{folder}/{n}"} for n, load in enumerate(loads)]
     at_once = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)
-    command, nowhere = _probe({**options, "batch": batch, "at_once": at_once}), subprocess.DEVNULL
+    command = [*probe, json.dumps({**options, "batch": batch, "at_once": at_once})]
+    nowhere = subprocess.DEVNULL
     with subprocess.Popen(
         command, env=env, cwd="/", stdout=nowhere, stderr=nowhere, start_new_session=True
-    ) as probe:
+    ) as child:
         try:
-            probe.wait(minutes and minutes * 60)
+            child.wait(minutes and minutes * 60)
         except subprocess.TimeoutExpired:
-            os.killpg(probe.pid, signal.SIGKILL)
+            os.killpg(child.pid, signal.SIGKILL)
     reports = {load: folder / f"{n}.passed" for n, load in enumerate(loads)}
     return {load: path.read_bytes() for load, path in reports.items() if path.exists()}
 
 
 def try_load(
+    probe: Sequence[str],
     load: Load,
     env: Mapping[str, str],
     *,
@@ -171,7 +149,8 @@ def try_load(
 
     probe.py describes the options.
     """
-    return try_command(_probe({**load._asdict(), **options}), env, user=user, minutes=minutes)
+    command = [*probe, json.dumps({**load._asdict(), **options})]
+    return try_command(command, env, user=user, minutes=minutes)
 
 
 def try_command(

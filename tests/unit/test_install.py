@@ -1,0 +1,255 @@
+"""`vbuild install` without Docker: its choice, packages of Python alone, and editable links."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import projects, pypi
+from tests.support.environments import PYTHON, Venv, contents, torch_files, with_gpus
+from vbuild.commands.install.editable import match
+from vbuild.commands.install.requests import Wanted, read_wanted
+
+L4, B200 = "NVIDIA L4, {}, 8.9", "NVIDIA B200, 580.65.06, 10.0"
+NEW, OLD = L4.format("580.65.06"), L4.format("560.35.03")
+TAG = PYTHON.replace(".", "")
+
+
+@pytest.fixture
+def venv(tmp_path, monkeypatch):
+    made = Venv(tmp_path / "venv")
+    monkeypatch.setenv("VIRTUAL_ENV", str(made.root))
+    monkeypatch.setenv("DOCKER_HOST", "unix:///nowhere")
+    monkeypatch.setattr("vbuild.commands.testing.gpus._from_library", lambda _: None)
+    return made
+
+
+def put_torch(venv, version, cuda, installer="pip"):
+    info = f"torch-{version}.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n"
+    files = {f"{info}/METADATA": metadata, f"{info}/INSTALLER": installer, f"{info}/RECORD": ""}
+    for name, text in {**torch_files(version, cuda), **files}.items():
+        (venv.site / name).parent.mkdir(parents=True, exist_ok=True)
+        (venv.site / name).write_text(text)
+
+
+@pytest.fixture
+def choice(project, venv, vbuild, monkeypatch, tmp_path):
+    """Run dry on a CUDA project. Without settings, it has no manifest."""
+
+    def run(*flags, gpus=(), torch=None, code=0, settings=None):
+        monkeypatch.setenv("PATH", with_gpus(tmp_path / "bin", *gpus)["PATH"])
+        project.write({"csrc/kernel.cu": "", "versions.json": json.dumps(settings)})
+        if torch:
+            put_torch(venv, *torch)
+            project.pyproject(["setuptools", "torch"], "setuptools.build_meta")
+        before = contents(project.root)
+        said = vbuild("install", ".", "--dry-run", *flags, code=code).err
+        assert contents(project.root) == before
+        return " ".join(said.split())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flags", "gpus", "torch", "builds"),
+    [
+        ([], [NEW], None, "CUDA 13.0, for 8.9"),
+        ([], [OLD], None, "CUDA 12.6, for 8.9"),
+        ([], [L4.format("535.1")], None, "CUDA 12.4, for 8.9"),
+        ([], ["Tesla V100, 580.65.06, 7.0"], None, "CUDA 12.9, for 7.0"),
+        ([], [NEW, B200], None, "CUDA 13.0, for 8.9 10.0"),
+        ([], [NEW], ("2.9.1+cu128", "12.8"), "CUDA 12.8, for 8.9"),
+        ([], [NEW], ("2.9.1+cpu", None), "without CUDA"),
+        (["--gpu-archs=8.0 9.0"], [], None, "CUDA 13.0, for 8.0 9.0"),
+        (["--cuda=12.9"], [NEW], ("2.9.1", "12.8"), "CUDA 12.9, for 8.9"),
+        (["--cpu"], [NEW], None, "without CUDA"),
+        (["--builder-image=own:1"], [NEW], ("2.4.1", "12.1"), "own:1 builds CUDA 12.1"),
+    ],
+)
+def test_the_choice_follows_torch_the_driver_and_the_flags(flags, gpus, torch, builds, choice):
+    assert builds in choice(*flags, gpus=gpus, torch=torch)
+
+
+@pytest.mark.parametrize(
+    ("flags", "gpus", "torch", "cause"),
+    [
+        ([], [], None, "--gpu-archs"),
+        ([], [NEW], ("2.10.0a0+145a3a7.nv25.10", "13.0"), "someone's own build"),
+        ([], [NEW], ("2.9.1", "12.9", "conda"), "conda's build"),
+        ([], [NEW], ("2.4.1", "12.1"), "--builder-image"),
+        ([], [B200], ("2.9.1", "12.6"), "CUDA 12.6 cannot compile for 10.0"),
+        ([], [OLD], ("2.14.1", "13.0"), "is too old for CUDA 13.0"),
+        (["--cuda=13.0"], [NEW], ("2.9.1", "12.8"), "cannot load code of CUDA 13.0"),
+        (["--gpu-archs=big"], [], None, "--gpu-archs"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_its_cause(flags, gpus, torch, cause, choice):
+    assert cause in choice(*flags, gpus=gpus, torch=torch, code=2)
+
+
+MANIFEST = {
+    "format": 1,
+    "python": [PYTHON],
+    "cuda": {"12.8": {"gpu_archs": "8.0"}, "13.0": {"gpu_archs": "8.0 9.0"}},
+    "cpu": {},
+}
+
+
+@pytest.mark.parametrize(
+    ("gpus", "torch", "more", "chosen"),
+    [
+        ([NEW], None, {}, f"the target cu130-cp{TAG}-x86_64 of versions.json"),
+        ([OLD], None, {}, "the target cu128-"),
+        ([], None, {}, "the target cpu-"),
+        ([NEW], ("2.9.1", "12.8"), {"torch": ["2.8", "2.9"]}, "the target cu128-torch2.9-"),
+        ([NEW], None, {"python": "3.9", "wheel": {"abi": "abi3"}}, "the target cu130-cp39-"),
+        ([B200], None, {}, "fits builder pytorch/manylinux2_28-builder:cuda13.0 builds CUDA 13.0"),
+        ([NEW], None, {"python": "3.9", "exclude": "cpu"}, "adapted"),
+        ([NEW], ("2.10.0", "12.6"), {"torch": ["2.8", "2.9"]}, "builds CUDA 12.6, for 8.9"),
+    ],
+)
+def test_a_manifests_own_target_is_taken_if_it_fits(gpus, torch, more, chosen, choice):
+    assert chosen in choice(gpus=gpus, torch=torch, settings=MANIFEST | more)
+
+
+def test_only_a_virtual_or_conda_environment_is_installed_into(project, vbuild, monkeypatch):
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    assert "no environment" in vbuild("install", ".", code=2).err
+    assert "not a Python that runs" in vbuild("install", ".", "--python=/nowhere", code=2).err
+    if not os.path.isdir(f"{sys.base_prefix}/conda-meta"):  # noqa: PTH112
+        python = f"--python={sys.base_prefix}/bin/python{PYTHON}"
+        assert "the system's Python" in vbuild("install", ".", python, code=2).err
+
+
+def test_sources_are_read_as_pip_reads_them(project):
+    assert read_wanted(".[a,b]", editable=True) == Wanted(".", project.root, "[a,b]")
+    assert read_wanted("mod", editable=False) == Wanted("mod")
+    assert read_wanted("mod[a] == 1.0", editable=False) == Wanted("mod == 1.0", None, "[a]")
+    assert read_wanted("m[a] @ git+https://h/m", editable=False).text == "m @ git+https://h/m"
+
+
+@pytest.fixture
+def index(tmp_path):
+    www = tmp_path / "www"
+    pypi.write_wheel(www, "torch", "3.0", {"torch/__init__.py": ""})
+    pypi.write_wheel(
+        www,
+        "plain",
+        "1.0",
+        {"plain.py": ""},
+        ["torch", "part; extra == 'all'"],
+        "Provides-Extra: all\n",
+    )
+    pypi.write_wheel(www, "part", "1.0", {"part.py": ""})
+    pypi.write_wheel(www, "greedy", "1.0", {"greedy.py": ""}, ["torch>=3", "part"])
+    with pypi.serve(www) as host:
+        yield f"--index-url=http://{host}"
+
+
+@pytest.mark.parametrize("tool", ["uv", "pip"])
+def test_a_pure_package_is_simply_installed_and_torch_stays(tool, venv, index, vbuild, monkeypatch):
+    put_torch(venv, "2.9.1+vendor", None)
+    if tool == "pip":
+        monkeypatch.setattr("vbuild.commands.install.installer.Installer._is_uv", False)
+        (venv.site / "pip").symlink_to(pytest.importorskip("pip").__path__[0])
+    before = contents(venv.root)
+    assert "keep torch 2.9.1+vendor" in vbuild("install", "greedy", index, code=1).err
+    assert contents(venv.root) == before
+    assert vbuild("install", "plain[all]", index).out == "part==1.0\nplain==1.0\n"
+    assert (venv.site / "plain-1.0.dist-info/INSTALLER").read_text().strip() == tool
+    venv.run("import plain, part, torch.version")
+
+
+BACKEND = """\
+import pathlib, sys, zipfile
+def build_wheel(folder, *_, **__):
+    pathlib.Path("litter").touch()
+    files = {str(p.relative_to("src")): p.read_bytes() for p in pathlib.Path("src").rglob("*.*")}
+    files["mod/_version.py"], files["mod/built.so"] = b"V = 'built'", b"built"
+    files["mod-1.dist-info/METADATA"] = b"Metadata-Version: 2.1\\nName: mod\\nVersion: 1\\n"
+    files["mod-1.dist-info/WHEEL"] = b"Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n"
+    import base64, hashlib
+    digest = lambda data: base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode()[:-1]
+    rows = [f"{name},sha256={digest(data)},{len(data)}\\n" for name, data in files.items()]
+    files["mod-1.dist-info/RECORD"] = "".join([*rows, "mod-1.dist-info/RECORD,,\\n"])
+    with zipfile.ZipFile(f"{folder}/mod-1-py3-none-any.whl", "w") as wheel:
+        for name, data in files.items():
+            wheel.writestr(name, data)
+    return "mod-1-py3-none-any.whl"
+"""
+FINDS_BUILT = (
+    "import pathlib\nX = (pathlib.Path(__file__).resolve().parent / 'built.so').read_text()"
+)
+
+
+@pytest.fixture
+def checkout(tmp_path, venv, vbuild):
+    made = projects.Project(tmp_path / "a checkout, é")
+    system = "[project]\nname = 'mod'\nversion = '1'\n"
+    system += "[build-system]\nrequires = []\nbuild-backend = 'own'\nbackend-path = ['tools']\n"
+    made.write(
+        {
+            "pyproject.toml": system,
+            "tools/own.py": BACKEND,
+        }
+    )
+    made.write({"src/mod/__init__.py": "", "src/mod/old/__init__.py": "", "tests/__init__.py": ""})
+    made.write({"src/mod/finds.py": FINDS_BUILT, "src/mod/_version.py": "V = 'source'"})
+    (made / "versions.json").unlink()
+    made.commit()
+    made.fresh = contents(venv.root)
+    assert vbuild("install", "-e", made.root).out == "mod==1 (editable)\n"
+    return made
+
+
+def test_an_editable_install_follows_the_checkout_and_keeps_what_was_built(checkout, venv):
+    assert (
+        venv.run("from mod import finds, old, _version as v; print(finds.X, v.V)").stdout
+        == "built built\n"
+    )
+    assert not checkout.git("status", "--porcelain", "--ignored")
+    checkout.write({"src/mod/finds.py": FINDS_BUILT + " + '!'", "src/mod/stale.so": ""})
+    shutil.rmtree(checkout / "src/mod/old")
+    late = f"open({str(checkout / 'src/mod/late.py')!r}, 'w').write('X = 4')"
+    program = f"from mod import finds; {late}; from mod import late; print(finds.X, late.X)"
+    assert venv.run(program).stdout == "built! 4\n"
+    assert not {"old", "stale.so"} & {path.name for path in (venv.site / "mod").iterdir()}
+
+
+@pytest.mark.parametrize("tool", ["uv pip uninstall", "pip uninstall -y"])
+def test_an_uninstall_undoes_it_even_if_the_checkout_has_moved(tool, checkout, venv):
+    checkout.write({"src/mod/new/__init__.py": ""})
+    venv.run("import mod.new, mod.finds")
+    checkout.root.rename(moved := checkout.root.with_name("moved"))
+    said = subprocess.run([venv.python, "-c", "import mod"], capture_output=True, text=True).stderr
+    assert "which is gone" in said
+    sources, (name, *words) = contents(moved), tool.split()
+    words = [*words, venv.flag] if name == "uv" else [venv.flag, *words]
+    subprocess.run([sys.executable, "-Bm", name, *words, "mod"], check=True, capture_output=True)
+    (venv.root / ".lock").unlink(missing_ok=True)
+    assert contents(venv.root) == checkout.fresh and contents(moved) == sources
+
+
+def test_a_plain_install_replaces_an_editable_one_whole(checkout, venv, vbuild):
+    checkout.write({"src/mod/new.py": ""})
+    venv.run("import mod.new")
+    (venv.site / "mod/of_a_plugin.py").touch()
+    vbuild("install", checkout.root)
+    assert not [p for p in venv.site.rglob("*") if p.is_symlink() or "editable" in p.name]
+    assert (venv.site / "mod/of_a_plugin.py").exists() and (checkout / "src/mod/new.py").exists()
+
+
+def test_a_wheels_folders_are_found_in_the_checkout_by_their_content():
+    members = {"mod/__init__.py": "0", "mod/a.py": "a", "mod/made.py": "m", "top.py": "t"}
+    members |= {"mod/sub/__init__.py": "0", "mod/ext/e.py": "e", "gen/__init__.py": "0"}
+    digests = {"lib/__init__.py": "0", "lib/a.py": "a", "lib/made.py": "x", "src/top.py": "t"}
+    digests |= {"lib/sub/__init__.py": "0", "vendor/e.py": "e", "build/lib/a.py": "a"}
+    folders, files = match(members, {name for name in members if members[name] == "0"}, digests)
+    assert folders == {"mod": "lib", "mod/ext": "vendor"}
+    assert members.keys() - files.keys() == {"mod/made.py", "gen/__init__.py"}
+    assert (files["top.py"], files["mod/sub/__init__.py"]) == ("src/top.py", "lib/sub/__init__.py")

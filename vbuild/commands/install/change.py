@@ -1,0 +1,140 @@
+"""Change an environment by renames alone, so that every step can be taken back.
+
+A rename also leaves a process that has the old module loaded with the file that it has mapped.
+"""
+
+import csv
+import glob
+import os
+import re
+import shutil
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from vbuild.commands.install.environment import Environment
+from vbuild.common.protocol.files import remove, walk
+from vbuild.core.errors import BuildError
+from vbuild.core.host.flock import LockFile
+
+_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
+
+def name_of(metadata: Path) -> str:
+    """Return the distribution's name for a `.dist-info`, an `.egg-info` or an `.egg-link`."""
+    return canonicalize_name(re.split(r"-\d", metadata.stem)[0])
+
+
+def read_record(dist_info: Path) -> list[list[str]]:
+    with (dist_info / "RECORD").open(encoding="utf-8", newline="") as file:
+        return [row for row in csv.reader(file) if row]
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def changing(env: Environment) -> Iterator["Change"]:
+    """If the block raises, the environment is put back as it was."""
+    with LockFile(env.prefix, create=False) as mutex:
+        mutex.lock()
+        change = Change(env)
+        try:
+            yield change
+        except BaseException:
+            change.undo()
+            raise
+        remove(change.folder)
+
+
+class Change:
+    def __init__(self, env: Environment) -> None:
+        self._env, self.folder = env, env.prefix / ".vbuild-install"
+        self._moves: list[tuple[Path, Path]] = []
+        remove(self.folder)
+        self.folder.mkdir()
+
+    def new_stage(self) -> Path:
+        """Return an empty folder on the environment's file system, to unpack packages into."""
+        (stage := self.folder / f"stage-{os.urandom(4).hex()}").mkdir()
+        return stage
+
+    def remove_replaced(self, stage: Path) -> None:
+        """Uninstall each distribution of which `stage` has a release."""
+        names = {name_of(path) for path in stage.glob("lib*/*/site-packages/*.dist-info")}
+        patterns = ("*.dist-info", "*.egg-info", "*.egg-link")
+        installed = [p for site in self._env.sites for one in patterns for p in site.glob(one)]
+        for metadata in installed:
+            if name_of(metadata) in names:
+                self._uninstall(metadata)
+
+    def add(self, stage: Path) -> None:
+        with _uninterrupted():
+            self._merge(stage, self._env.prefix)
+
+    def undo(self) -> None:
+        with _uninterrupted():
+            while self._moves:
+                old, new = self._moves.pop()
+                shutil.move(new, old)
+            remove(self.folder)
+
+    def _uninstall(self, metadata: Path) -> None:
+        if not (metadata / "RECORD").is_file():
+            raise BuildError(
+                f"{metadata} has no list of its files, so it cannot be replaced",
+                hint="Remove that package with the tool that installed it.",
+            )
+        listed = (Path(os.path.normpath(metadata.parent / r[0])) for r in read_record(metadata))
+        tops = (self._env.prefix, *self._env.sites)
+        inside = tuple(f"{top}/" for top in tops)
+        paths = [path for path in listed if str(path).startswith(inside)]
+        # An editable install lists its folders, in which it has made links since.
+        for folder in [path for path in paths if path.is_dir() and not path.is_symlink()]:
+            paths += [folder / name for name in walk(folder) if (folder / name).is_symlink()]
+        parents = {folder for path in {p.parent for p in paths} for folder in (path, *path.parents)}
+        folders = {folder for folder in parents - {*tops} if str(folder).startswith(inside)}
+        with _uninterrupted():
+            self._set_aside(metadata)
+            for path in paths:
+                if path.is_symlink() or path.is_file():
+                    self._set_aside(path)
+                    for compiled in _bytecode_of(path):
+                        self._set_aside(compiled)
+            # An empty folder would still import, as a namespace package.
+            for folder in sorted(folders, reverse=True):
+                with suppress(FileNotFoundError):
+                    if {path.name for path in folder.iterdir()} <= {"__pycache__"}:
+                        self._set_aside(folder)
+
+    def _merge(self, folder: Path, into: Path) -> None:
+        for new in list(folder.iterdir()):
+            old = into / new.name
+            if new.is_dir() and not new.is_symlink() and old.is_dir():
+                self._merge(new, old)
+                continue
+            if os.path.lexists(old):
+                self._set_aside(old)
+            self._move(new, old)
+
+    def _set_aside(self, path: Path) -> None:
+        self._move(path, self.folder / str(len(self._moves)))
+
+    def _move(self, old: Path, new: Path) -> None:
+        shutil.move(old, new)
+        self._moves.append((old, new))
+
+
+def _bytecode_of(path: Path) -> list[Path]:
+    if path.suffix != ".py":
+        return []
+    return list((path.parent / "__pycache__").glob(f"{glob.escape(path.stem)}.*.pyc"))
