@@ -50,6 +50,13 @@ def test_a_package_by_name_is_built_on_the_environments_own_torch_or_not_at_all(
         vbuild(tmp_path, "install", name, second.flag, env=no_docker)
         assert second.value() == "11"
 
+        # The index has no wheel of it, and this machine must not compile one.
+        pypi.write_wheel(www / "user", "user", "1.0", {"user.py": ""}, [name, "iniconfig"])
+        third = Venv(tmp_path / "c").add("torch", "2.9.0", torch_files("2.9.0", header=10))
+        said = vbuild(tmp_path, "install", "user", third.flag, env=env).err
+        assert f"{name} is required, and has no wheel" in said and third.value() == "11"
+        assert not list(third.site.glob(f"{name}*/direct_url.json"))
+
         before = contents(vendors.root)
         refusal = vbuild(tmp_path, "install", name, vendors.flag, env=env, code=2).err
         assert "torch/include/of_torch.h differs" in refusal and "=> build" not in refusal
@@ -59,6 +66,9 @@ def test_a_package_by_name_is_built_on_the_environments_own_torch_or_not_at_all(
         project.write({"versions.json": json.dumps({**projects.CPU, "torch": "2.8.0"})})
         done = vbuild(project, "install", ".", empty.flag, env=env)
         assert "torch==2.8.0" in done.out and empty.value() == "31"
+        vbuild(project, "install", "-e", ".", empty.flag, env=env)
+        empty.add("torch", "2.9.0", torch_files("2.9.0"))
+        assert "torch/version.py has changed" in empty.run("import mod").stderr
 
 
 def test_a_failed_build_and_a_failed_import_leave_the_environment_as_it_was(tmp_path):
@@ -119,7 +129,7 @@ def test_an_editable_checkout_has_live_python_and_built_modules(kind, tmp_path):
     name = "part/src/lib.rs" if kind == "maturin" else "csrc/value.h"
     project.replace(name, " 1", " 2")
     (line,) = venv.run("import mod").stderr.splitlines()
-    assert f"{name} has changed" in line and f"vbuild install -e {project.root}" in line
+    assert f"{name} has changed" in line and f"cd {project.root} && vbuild install -e ." in line
     pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
     with subprocess.Popen([venv.python, "-c", HOLDS_THE_OLD_MODULE], text=True, **pipes) as old:
         old.stdout.readline()

@@ -244,12 +244,72 @@ def test_a_plain_install_replaces_an_editable_one_whole(checkout, venv, vbuild):
     assert (venv.site / "mod/of_a_plugin.py").exists() and (checkout / "src/mod/new.py").exists()
 
 
+def test_no_reinstall_writes_or_deletes_through_a_link_in_the_checkout(checkout, venv, vbuild):
+    checkout.write({"src/mod/new/data.txt": "mine", "elsewhere/part.py": "X = 5"})
+    (checkout / "src/mod/linked").symlink_to("../../elsewhere")
+    (checkout / "elsewhere/loop").symlink_to(".")
+    assert venv.run("from mod.linked import part; print(part.X)").stdout == "5\n"
+    assert not [p for p in (venv.site / "mod").rglob("*") if p.is_symlink() and p.is_dir()]
+    (checkout / "elsewhere/loop").unlink()
+    sources = contents(checkout.root)
+    for flags in (["-e"], []):
+        vbuild("install", *flags, checkout.root)
+        assert contents(checkout.root) == sources
+    assert (venv.site / "mod/new/data.txt").read_text() == "mine"
+    origin = json.loads((venv.site / "mod-1.dist-info/direct_url.json").read_text())
+    assert origin["url"] == checkout.root.as_uri()
+
+
+def test_a_namespace_package_is_found_from_the_checkout_and_uninstalled_whole(
+    checkout, venv, vbuild
+):
+    checkout.write({"src/space/part/one.py": "X = 1"})
+    vbuild("install", "-e", checkout.root)
+    checkout.write({"src/space/part/two.py": ""})
+    found = venv.run("import space.part.two as m; print(m.__file__)", checkout / "src").stdout
+    assert found == f"{venv.site}/space/part/two.py\n"
+    venv.pip("uninstall", "-y", "mod")
+    # pip leaves the namespace's empty folder, as it does for any wheel.
+    (venv.site / "space").rmdir()
+    assert contents(venv.root) == checkout.fresh
+
+
+def test_another_projects_module_of_the_same_name_is_left_alone(checkout, venv, tmp_path):
+    (tmp_path / "mod.py").write_text("def value(): return 'theirs'")
+    assert venv.value(folder=tmp_path) == "theirs"
+
+
+def test_a_file_that_the_build_rewrote_is_an_input_and_the_cure_repeats_the_command(
+    checkout, venv, vbuild, monkeypatch
+):
+    monkeypatch.chdir(checkout.root)
+    vbuild("install", "-e", ".[a]", "--jobs=3", "--extra-index-url=http://me:secret@127.0.0.1:9")
+    checkout.write({"src/mod/_version.py": "V = 'other'"})
+    said = venv.run("import mod").stderr
+    assert "src/mod/_version.py has changed" in said and "secret" not in said
+    assert f"cd '{checkout.root}' && vbuild install -e '.[a]' --jobs=3" in said
+
+
+def test_a_package_named_torch_does_not_replace_the_environments(checkout, venv, vbuild):
+    put_torch(venv, "1", None)
+    checkout.replace("pyproject.toml", "'mod'", "'torch'")
+    checkout.write(
+        {"tools/own.py": BACKEND.replace("mod-1", "torch-1").replace(": mod", ": torch")}
+    )
+    before = contents(venv.root)
+    assert "would replace" in vbuild("install", checkout.root, code=1).err
+    assert contents(venv.root) == before
+
+
 def test_a_wheels_folders_are_found_in_the_checkout_by_their_content():
     members = {"mod/__init__.py": "0", "mod/a.py": "a", "mod/made.py": "m", "top.py": "t"}
     members |= {"mod/sub/__init__.py": "0", "mod/ext/e.py": "e", "gen/__init__.py": "0"}
     digests = {"lib/__init__.py": "0", "lib/a.py": "a", "lib/made.py": "x", "src/top.py": "t"}
     digests |= {"lib/sub/__init__.py": "0", "vendor/e.py": "e", "build/lib/a.py": "a"}
-    folders, files = match(members, {name for name in members if members[name] == "0"}, digests)
-    assert folders == {"mod": "lib", "mod/ext": "vendor"}
+    members["mod/licences/LICENSE"] = digests["LICENSE"] = "l"
+    members["twice/t.py"] = digests["old/twice/t.py"] = digests["python/twice/t.py"] = "2"
+    empty = {name for name in members if members[name] == "0"}
+    folders, files = match(members, empty, digests, {"python/twice/t.py"})
+    assert folders == {"mod": "lib", "mod/ext": "vendor", "twice": "python/twice"}
     assert members.keys() - files.keys() == {"mod/made.py", "gen/__init__.py"}
     assert (files["top.py"], files["mod/sub/__init__.py"]) == ("src/top.py", "lib/sub/__init__.py")

@@ -314,8 +314,8 @@ def test_every_plain_command_of_the_templates_has_words_for_its_failure(project,
         if i.keyword == "RUN"
     ]
     names = {Step("", run.arguments).name for run in runs if "vbuild-step" not in run.arguments}
-    # Only the Dockerfile of `vbuild build` has this step.
-    assert names == STEP_WORDS.keys() - {"newest-releases"}
+    # Only the Dockerfile of `vbuild build` has these steps.
+    assert names == STEP_WORDS.keys() - {"newest-releases", "hash-torch"}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import re
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,13 @@ def _image(context: click.Context, option: click.Parameter, name: str | None) ->
     return name
 
 
-@click.command("install")
+class _Repeatable(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["words"] = ["vbuild", "install", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.command("install", cls=_Repeatable)
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.option(
     "-e", "--editable", is_flag=True, help="Take Python files and data from the checkout itself."
@@ -78,8 +85,7 @@ def command(
     from vbuild.core.text import shown, write_atomically
 
     wanted = [read_wanted(text, editable=editable) for text in dict.fromkeys(sources)]
-    chooser, flags = _take_choice(python, values)
-    flags += [f"--manifest={manifest.absolute()}"] if manifest else []
+    chooser = _take_choice(python, values)
     env, options = chooser.env, Options(**values)
     if options.out_dir:
         check_writable(options.out_dir.absolute())
@@ -93,7 +99,9 @@ def command(
         installer = Installer(env, network, scratch, redact)
         loaded = common.load(manifest) if manifest else None
         tell, warn = common.tell, common.warn
-        maker = Maker(chooser, installer, options, loaded, editable, dry_run, flags, tell, warn)
+        words = map(redact, click.get_current_context().meta["words"])
+        again = f"cd {shlex.quote(str(Path.cwd()))} && {shlex.join(words)}"
+        maker = Maker(chooser, installer, options, loaded, editable, dry_run, again, tell, warn)
         packages, installed, status = [], [], 0
         try:
             for one in wanted:
@@ -103,6 +111,7 @@ def command(
                 except VbuildError as error:
                     error.where = error.where or one.text
                     raise
+            packages += [] if dry_run else maker.dependencies(packages)
         except BuildFailedError:
             status = max(result.error.exit_code if result.error else 1 for result in maker.results)
         kept = []
@@ -130,8 +139,8 @@ def command(
     sys.exit(status)
 
 
-def _take_choice(python: str | None, values: dict[str, Any]) -> tuple["Chooser", list[str]]:
-    """Move the flags that overrule the choice out of `values`. Return their words too."""
+def _take_choice(python: str | None, values: dict[str, Any]) -> "Chooser":
+    """Move the flags that overrule the choice out of `values`."""
     from vbuild.commands.init.flags import Asked
     from vbuild.commands.install.choice import Chooser
     from vbuild.commands.install.environment import find_environment
@@ -143,7 +152,4 @@ def _take_choice(python: str | None, values: dict[str, Any]) -> tuple["Chooser",
         raise click.UsageError("--cpu cannot be used with --cuda or --gpu-archs.")
     asked = Asked(cuda=[cuda] if cuda else [], gpu_archs=gpus).normalised()
     env = find_environment(python)
-    given = {"python": python and env.prefix, "cuda": cuda, "builder-image": image}
-    given["gpu-archs"] = " ".join(asked.gpu_archs)
-    words = [f"--{name}={value}" for name, value in given.items() if value] + ["--cpu"] * cpu
-    return Chooser(env, next(iter(asked.cuda), None), cpu, asked.gpu_archs, image), words
+    return Chooser(env, next(iter(asked.cuda), None), cpu, asked.gpu_archs, image)

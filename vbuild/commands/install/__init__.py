@@ -2,26 +2,21 @@
 
 import io
 import os
-import re
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from packaging.utils import parse_wheel_filename
-
-from vbuild.commands.install.change import Change, changing, name_of, read_record
+from vbuild.commands.install.change import Change, changing, name_of, read_record, set_origin
 from vbuild.commands.install.editable import make_editable
-from vbuild.commands.install.environment import find_environment
+from vbuild.commands.install.environment import Environment, find_environment
 from vbuild.commands.install.installer import Installer
-from vbuild.commands.install.packages import Package
+from vbuild.commands.install.packages import Package, requirements_of, wheel_name, with_indexes_of
 from vbuild.commands.uv import index_variables
 from vbuild.common import loading
 from vbuild.core.errors import BuildError
-from vbuild.core.jobs.fetching import network_of
 from vbuild.core.project.requirements import requirement_name
-from vbuild.core.render.arguments import index_arguments
 from vbuild.core.render.locked import COMPANIONS, torch_pin
 from vbuild.core.render.settings import check_settings
 
@@ -40,9 +35,7 @@ def install(
     """Return all that was installed, dependencies too."""
     env, torch_index, installed = installer.env, None, []
     built = [(one.run, one.plan.target) for one in packages if one.run and one.plan]
-    for run, target in built[:1]:
-        network = network_of(run.options, index_arguments(target), installer.scratch)
-        installer = replace(installer, network=network, redact=run.access.redact)
+    installer = with_indexes_of(packages, installer)
     on_torch = [(run, target) for run, target in built if target.variant.torch]
     with changing(env) as change:
         for run, target in on_torch[:1]:
@@ -50,14 +43,13 @@ def install(
             if not env.torch:
                 lines = installer.missing([torch_pin(target.variant.torch or "")], torch_index)
                 installer.unpack(lines, stage := change.new_stage(), torch_index)
-                installed += _commit(change, stage, [], env.sites[0])
+                installed += _commit(change, stage, [], env)
                 installer = replace(installer, env=find_environment(str(env.python)))
 
-        own = {_name(w): w for one in packages for w in (*one.required, one.wheel) if w}
-        asked = [_requirement(one) for one in packages]
-        asked += [f"{name} @ {wheel.as_uri()}" for name, wheel in own.items()]
-        lines = [line for line in installer.missing(asked) if requirement_name(line) not in own]
-        if installer.env.torch and "torch" in map(requirement_name, lines):
+        own = {wheel_name(w): w for one in packages for w in (*one.required, one.wheel) if w}
+        lines = installer.missing(requirements_of(packages))
+        lines = [line for line in lines if requirement_name(line) not in own]
+        if installer.env.torch and "torch" in (*own, *map(requirement_name, lines)):
             hint = "Install the packages that need no other torch, or change torch yourself."
             raise BuildError("the requirements would replace the environment's torch", hint=hint)
         companions = [line for line in lines if requirement_name(line) in COMPANIONS]
@@ -65,33 +57,29 @@ def install(
         installer.unpack([line for line in lines if line not in companions], stage)
         # The installer's cache would keep a copy of each rebuild.
         installer.unpack(list(map(str, own.values())), stage, cache=False)
-        installed += _commit(change, stage, packages, env.sites[0])
+        installed += _commit(change, stage, packages, installer.env)
         for package in packages:
             _load(package, installer, warn, has_gpu=has_gpu)
     return installed
 
 
-def _name(wheel: Path) -> str:
-    return parse_wheel_filename(wheel.name)[0]
-
-
-def _requirement(package: Package) -> str:
-    text, extras = package.wanted.text, package.wanted.extras
-    if package.wheel:
-        return f"{_name(package.wheel)}{extras} @ {package.wheel.as_uri()}"
-    return re.sub(r"^[\w.-]+", lambda name: name[0] + extras, text)
-
-
 def _commit(
-    change: Change, stage: Path, packages: Sequence[Package], site: Path
+    change: Change, stage: Path, packages: Sequence[Package], env: Environment
 ) -> list[Installed]:
-    checkouts = {_name(one.wheel): one.checkout for one in packages if one.wheel}
+    asked = {wheel_name(one.wheel): one for one in packages if one.wheel}
+    required = {wheel_name(wheel) for one in packages for wheel in one.required}
     change.remove_replaced(stage)
     installed = []
     for dist_info in sorted(stage.glob("lib*/*/site-packages/*.dist-info")):
-        if checkout := checkouts.get(name := name_of(dist_info)):
-            make_editable(dist_info, checkout, site)
-        installed.append(Installed(name, dist_info.stem.rpartition("-")[2], bool(checkout)))
+        package = asked.get(name := name_of(dist_info))
+        if package and package.checkout:
+            on_torch = package.plan and package.plan.target.variant.torch
+            torch = env.torch.folder if env.torch and on_torch else None
+            make_editable(dist_info, package.checkout, env.sites[0], torch)
+        elif package or name in required:
+            set_origin(dist_info, package.wanted.folder if package else None)
+        version = dist_info.stem.rpartition("-")[2]
+        installed.append(Installed(name, version, bool(package and package.checkout)))
     change.add(stage)
     return installed
 
@@ -102,7 +90,7 @@ def _load(
     """Load what the builder's check has loaded, with this machine's libraries and driver."""
     if not (package.run and package.plan and package.wheel):
         return
-    env, target, name = installer.env, package.plan.target, _name(package.wheel)
+    env, target, name = installer.env, package.plan.target, wheel_name(package.wheel)
     settings = check_settings(package.run.project, target)
     dist_info = next(p for s in env.sites for p in s.glob("*.dist-info") if name_of(p) == name)
     files = [row[0] for row in read_record(dist_info)]

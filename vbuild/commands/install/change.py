@@ -5,6 +5,7 @@ A rename also leaves a process that has the old module loaded with the file that
 
 import csv
 import glob
+import json
 import os
 import re
 import shutil
@@ -16,7 +17,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from vbuild.commands.install.environment import Environment
-from vbuild.common.protocol.files import remove, walk
+from vbuild.common.protocol.files import remove
 from vbuild.core.errors import BuildError
 from vbuild.core.host.flock import LockFile
 
@@ -31,6 +32,23 @@ def name_of(metadata: Path) -> str:
 def read_record(dist_info: Path) -> list[list[str]]:
     with (dist_info / "RECORD").open(encoding="utf-8", newline="") as file:
         return [row for row in csv.reader(file) if row]
+
+
+def write_record(dist_info: Path, rows: list[list[str]]) -> None:
+    with (dist_info / "RECORD").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+
+
+def set_origin(dist_info: Path, folder: Path | None, *, editable: bool = False) -> None:
+    """`pip freeze` would name the wheel's temporary file. Make it name the folder, or a version."""
+    name = f"{dist_info.name}/direct_url.json"
+    rows = [row for row in read_record(dist_info) if row[0] != name]
+    (dist_info.parent / name).unlink(missing_ok=True)
+    if folder:
+        origin = {"url": folder.as_uri(), "dir_info": {"editable": editable}}
+        (dist_info.parent / name).write_text(json.dumps(origin))
+        rows.append([name, "", ""])
+    write_record(dist_info, rows)
 
 
 @contextmanager
@@ -98,9 +116,6 @@ class Change:
         tops = (self._env.prefix, *self._env.sites)
         inside = tuple(f"{top}/" for top in tops)
         paths = [path for path in listed if str(path).startswith(inside)]
-        # An editable install lists its folders, in which it has made links since.
-        for folder in [path for path in paths if path.is_dir() and not path.is_symlink()]:
-            paths += [folder / name for name in walk(folder) if (folder / name).is_symlink()]
         parents = {folder for path in {p.parent for p in paths} for folder in (path, *path.parents)}
         folders = {folder for folder in parents - {*tops} if str(folder).startswith(inside)}
         with _uninterrupted():

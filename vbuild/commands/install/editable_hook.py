@@ -35,7 +35,7 @@ def dumps(state: dict[str, Any]) -> bytes:
 
 class _Finder:
     def __init__(self, tops: Sequence[str]) -> None:
-        self._tops = tops
+        self._tops, self._is_mirrored = tops, False
         self._state: dict[str, Any] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None, _: Any = None) -> ModuleSpec | None:
@@ -44,33 +44,33 @@ class _Finder:
         from importlib.machinery import PathFinder
 
         if not self._state:
-            self._state = _refresh()
-        # This comes before the current folder, where the checkout's copy lacks the built files.
-        spec = PathFinder.find_spec(name, path or [_SITE])
-        if not spec and path and _is_in_checkout(name, self._state):
+            with open(_STATE, "rb") as file:
+                self._state = marshal.loads(file.read())
+        # The checkout may be on the path, as the current folder. Its copy lacks the built files.
+        search = [one for one in path or sys.path if not _has_sources(one, self._state)]
+        spec = PathFinder.find_spec(name, search)
+        is_of_another_project = spec and spec.origin and not spec.origin.startswith(_SITE)
+        if is_of_another_project:
+            return None
+        if not self._is_mirrored or (not spec and _is_in_checkout(name, self._state)):
             _mirror_all(self._state)
+            if not self._is_mirrored:
+                _say_if_stale(self._state)
+            self._is_mirrored = True
             PathFinder.invalidate_caches()
-            spec = PathFinder.find_spec(name, path)
+            spec = PathFinder.find_spec(name, search)
         # A namespace package has parts elsewhere, which Python's own search finds.
         return spec if spec and spec.loader else None
 
 
-def _refresh() -> dict[str, Any]:
-    with open(_STATE, "rb") as file:
-        state: dict[str, Any] = marshal.loads(file.read())
-    if not os.path.isdir(state["checkout"]):
-        raise ImportError(
-            f"{state['name']} is an editable install of {state['checkout']}, which is gone. "
-            "Run `vbuild install -e` where it is now."
-        )
-    _mirror_all(state)
+def _has_sources(folder: str, state: dict[str, Any]) -> bool:
+    return not str(folder).startswith(_SITE) and os.path.realpath(folder) in state["parents"]
+
+
+def _say_if_stale(state: dict[str, Any]) -> None:
     if changed := _first_changed(state):
-        print(
-            f"{state['name']}: {changed} has changed since the native build. To rebuild, run: "
-            f"{state['command']}",
-            file=sys.stderr,
-        )
-    return state
+        news = f"{state['name']}: {changed} has changed since the build."
+        print(f"{news} To rebuild, run: {state['command']}", file=sys.stderr)
 
 
 def _is_in_checkout(name: str, state: dict[str, Any]) -> bool:
@@ -84,17 +84,32 @@ def _is_in_checkout(name: str, state: dict[str, Any]) -> bool:
 
 
 def _mirror_all(state: dict[str, Any]) -> None:
-    for folder, source in state["folders"].items():
-        _mirror(folder, source, state["folders"])
+    if not os.path.isdir(state["checkout"]):
+        raise ImportError(
+            f"{state['name']} is an editable install of {state['checkout']}, which is gone. "
+            "Run `vbuild install -e` where it is now."
+        )
+    folders = state["folders"]
+    links = [link for folder in folders for link in _mirror(folder, folders[folder], folders)]
+    if links:
+        _attempt(_record, f"{_SITE}/{state['dist_info']}/RECORD", links)
     for name, source in state["copies"].items():
         _attempt(_copy, source, f"{_SITE}/{name}")
+
+
+def _record(path: str, links: list[str]) -> None:
+    """An uninstall removes what RECORD lists."""
+    import csv
+
+    with open(path, "a", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows((link, "", "") for link in links)
 
 
 def _attempt(action: Any, *arguments: object) -> None:
     """Another process may be doing the same, and the environment may be read-only."""
     try:
         action(*arguments)
-    except OSError:
+    except (OSError, UnicodeError):
         return
 
 
@@ -106,31 +121,38 @@ def _entries(folder: str) -> dict[str, os.DirEntry[str]]:
         return {}
 
 
-def _mirror(folder: str, source: str, others: dict[str, str]) -> None:
-    """Link each new file of `source`, and remove the link of each that is gone."""
-    place = f"{_SITE}/{folder}"
+def _mirror(
+    folder: str, source: str, others: dict[str, str], above: tuple[int, ...] = ()
+) -> list[str]:
+    """Link each new file of `source`, remove the link of each that is gone, and return the new.
+
+    No folder is ever linked, because an installer would write and delete through that link.
+    `above` has the inodes of the linked folders of the checkout that have led here.
+    """
+    place, links = f"{_SITE}/{folder}", []
     here, there = _entries(place), _entries(source)
-    folders = [name for name, entry in here.items() if entry.is_dir(follow_symlinks=False)]
+    if "pyvenv.cfg" in there or "conda-meta" in there:
+        there = {}
+    wanted = {name for name, entry in there.items() if entry.is_dir() and name[0] != "."}
+    for name in (here.keys() - there.keys()) | (here.keys() & wanted):
+        if here[name].is_symlink() and not os.path.isfile(here[name].path):
+            _attempt(os.unlink, here.pop(name).path)
     for name in there.keys() - here.keys():
         # A module that an earlier build left in the checkout would hide the wheel's.
-        if name.endswith((".so", ".pyc")) or ".so." in name or name == ".git":
-            continue
-        # A package gets a folder of its own, so that its bytecode stays out of the checkout.
-        if not there[name].is_symlink() and os.path.exists(f"{source}/{name}/__init__.py"):
-            _attempt(os.mkdir, f"{place}/{name}")
-            folders.append(name)
-        else:
+        if there[name].is_file() and not (name.endswith((".so", ".pyc")) or ".so." in name):
+            _attempt(os.makedirs, place, 0o777, True)
             _attempt(os.symlink, f"{source}/{name}", f"{place}/{name}")
-    for name in here.keys() - there.keys():
-        if here[name].is_symlink() and not os.path.exists(here[name].path):
-            _attempt(os.unlink, here[name].path)
-    for name in folders:
-        if f"{folder}/{name}" not in others:
-            _mirror(f"{folder}/{name}", f"{source}/{name}", others)
+            links.append(f"{folder}/{name}")
+    made = {name for name, entry in here.items() if entry.is_dir(follow_symlinks=False)}
+    for name in made | (wanted - here.keys()):
+        link = (there[name].inode(),) if name in there and there[name].is_symlink() else ()
+        if f"{folder}/{name}" not in others and not (link and link[0] in above):
+            links += _mirror(f"{folder}/{name}", f"{source}/{name}", others, above + link)
             if name not in there and not _entries(f"{place}/{name}"):
                 import shutil
 
                 shutil.rmtree(f"{place}/{name}", ignore_errors=True)
+    return links
 
 
 def _copy(source: str, path: str) -> None:
@@ -160,7 +182,7 @@ def _first_changed(state: dict[str, Any]) -> str | None:
     """Return an input whose content is not the build's. Only a file with a new status is read."""
     inputs, changed, has_news = state["inputs"], None, False
     for name, (digest, known) in inputs.items():
-        path = f"{state['checkout']}/{name}"
+        path = name if name[0] == "/" else f"{state['checkout']}/{name}"
         try:
             found = os.stat(path)
             status = found.st_size, found.st_mtime_ns, found.st_ctime_ns

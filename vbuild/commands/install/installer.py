@@ -46,13 +46,35 @@ class Installer:
         words = ["install", "--dry-run", f"--constraint={constraints}", *requirements]
         failure = "could not find releases that meet the requirements"
         failure += f", and keep torch {self.env.torch.version}" if self.env.torch else ""
+        report = self.scratch / "report.json"
+        try:
+            said = self._run(
+                words if self._is_uv else [*words, f"--report={report}"], failure, index
+            )
+        except BuildError as error:
+            if re.search("Failed to build|subprocess-exited-with-error", str(error)):
+                error.hint = "Name that dependency as a SOURCE too, so that it is built first."
+            raise
         if self._is_uv:
-            added = _ADDED.findall(self._run(words, failure, index))
-            return [f"{n} @ {a or b}" if a or b else n + pin for n, pin, a, b in added]
-        self._run([*words, f"--report={self.scratch / 'report.json'}"], failure, index)
-        return list(
-            map(_line_of, json.loads((self.scratch / "report.json").read_bytes())["install"])
-        )
+            return [
+                f"{n} @ {a or b}" if a or b else n + pin for n, pin, a, b in _ADDED.findall(said)
+            ]
+        return list(map(_line_of, json.loads(report.read_bytes())["install"]))
+
+    def without_wheels(self, lines: Sequence[str]) -> list[str]:
+        """Return those lines of `missing` that could only be installed from their sources."""
+        pins = [line for line in lines if " @ " not in line]
+        by_url = [line for line in lines if " @ " in line]
+        return [*self._lacking(pins), *(x for x in by_url if not re.search(r"\.whl(#|\?|$)", x))]
+
+    def _lacking(self, pins: Sequence[str]) -> list[str]:
+        try:
+            if pins:
+                self._run(["install", "--dry-run", "--no-deps", "--only-binary=:all:", *pins], "")
+        except BuildError:
+            half = len(pins) // 2
+            return [*self._lacking(pins[:half]), *self._lacking(pins[half:])] if half else [*pins]
+        return []
 
     def _kept(self) -> list[str]:
         """Return constraints that keep the environment's torch, and the libraries that it pins."""
@@ -67,7 +89,7 @@ class Installer:
         self, lines: Sequence[str], stage: Path, index: str | None = None, *, cache: bool = True
     ) -> None:
         """Install exactly these into `stage`, which then has the layout of the environment."""
-        words = ["install", "--no-deps", f"--prefix={stage}"]
+        words = ["install", "--no-deps", "--only-binary=:all:", f"--prefix={stage}"]
         if self._is_uv:
             words += [] if cache else ["--no-cache", "--link-mode=hardlink"]
         else:

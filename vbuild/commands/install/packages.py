@@ -1,13 +1,14 @@
 """From one SOURCE to what the installer is given: a checked wheel, or a plain requirement."""
 
+import re
 import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from vbuild.commands.init.infer import Projects, read_projects
 from vbuild.commands.install import building, manifests, pure, same_torch
@@ -15,18 +16,21 @@ from vbuild.commands.install.choice import Chooser
 from vbuild.commands.install.editable import Checkout
 from vbuild.commands.install.installer import Installer
 from vbuild.commands.install.manifests import Plan
-from vbuild.commands.install.requests import Wanted
+from vbuild.commands.install.requests import Wanted, read_wanted
 from vbuild.common.protocol.inputs import Inputs
 from vbuild.common.sources import SourceError, spec
 from vbuild.common.sources.index import is_pure_release
 from vbuild.core.errors import InputError, VbuildError
 from vbuild.core.host import state
+from vbuild.core.jobs.fetching import network_of
 from vbuild.core.jobs.options import Options
 from vbuild.core.jobs.projects import open_project
 from vbuild.core.jobs.run import Run
 from vbuild.core.manifest import Manifest
 from vbuild.core.plan import all_targets, mirrored
+from vbuild.core.project.requirements import requirement_name
 from vbuild.core.project.workspace import builds
+from vbuild.core.render.arguments import index_arguments
 from vbuild.core.report.results import TargetResult
 from vbuild.core.report.words import table
 
@@ -44,6 +48,31 @@ class Package:
     """Set if it is to be editable."""
 
 
+def wheel_name(wheel: Path) -> str:
+    return parse_wheel_filename(wheel.name)[0]
+
+
+def requirements_of(packages: Sequence[Package]) -> list[str]:
+    lines = [f"{wheel_name(w)} @ {w.as_uri()}" for one in packages for w in one.required]
+    for package in packages:
+        text, extras = package.wanted.text, package.wanted.extras
+        if package.wheel:
+            lines.append(f"{wheel_name(package.wheel)}{extras} @ {package.wheel.as_uri()}")
+        else:
+            lines.append(re.sub(r"^[\w.-]+", rf"\g<0>{extras}", text))
+    return lines
+
+
+def with_indexes_of(packages: Sequence[Package], installer: Installer) -> Installer:
+    """Dependencies come from the indexes that the first build has used."""
+    for package in packages:
+        if package.run and package.plan:
+            arguments = index_arguments(package.plan.target)
+            network = network_of(package.run.options, arguments, installer.scratch)
+            return replace(installer, network=network, redact=package.run.access.redact)
+    return installer
+
+
 class BuildFailedError(Exception):
     """The build's display has shown why."""
 
@@ -57,8 +86,8 @@ class Maker:
     """That of --manifest."""
     editable: bool
     dry_run: bool
-    flags: Sequence[str]
-    """The command line's words that a rebuild must repeat."""
+    command: str
+    """The shell command that repeats this install."""
     tell: Callable[[str], None]
     warn: Callable[[str], None]
     results: list[TargetResult] = field(default_factory=list)
@@ -71,6 +100,8 @@ class Maker:
             return self._build(wanted, self._plans(*own), scratch)
         if self._is_pure_on_index(wanted):
             self.tell(table(("package", wanted.text), ("settings", "none: it is Python alone")))
+            if self.options.out_dir:
+                self.tell("Its wheel is the index's, so --out-dir gets no copy.")
             return Package(wanted)
 
         projects = self._read(wanted)
@@ -87,6 +118,19 @@ class Maker:
             self.tell("Its wheel has compiled code after all, so it is built in the builder.")
         plan = manifests.derived(projects, self.chooser, self.options)
         return self._build(wanted, [plan], scratch)
+
+    def dependencies(self, packages: Sequence[Package]) -> list[Package]:
+        """Make each dependency that has no wheel for the environment.
+
+        The installer would compile it on this machine, and against a torch of its own choice.
+        """
+        installer = with_indexes_of(packages, self.installer)
+        maker = replace(self, installer=installer, manifest=None, editable=False)
+        made = []
+        for line in installer.without_wheels(installer.missing(requirements_of(packages))):
+            self.tell(f"\n{requirement_name(line)} is required, and has no wheel that fits.")
+            made.append(maker.make(read_wanted(line, editable=False)))
+        return made
 
     def _is_pure_on_index(self, wanted: Wanted) -> bool:
         if wanted.folder or (source := spec.parse(wanted.text)).url:
@@ -173,8 +217,7 @@ class Maker:
     def _checkout(self, wanted: Wanted, top: Path, inputs: Inputs) -> Checkout | None:
         if not (self.editable and wanted.folder):
             return None
-        words = ["vbuild", "install", "-e", str(wanted.folder), *self.flags]
-        return Checkout(top.resolve(), wanted.folder, inputs, shlex.join(words))
+        return Checkout(top.resolve(), wanted.folder, inputs, self.command)
 
 
 def _how_to_edit(wanted: Wanted, plan: Plan) -> str:

@@ -9,6 +9,7 @@ from vbuild.core.project.context import read_context
 from vbuild.core.project.git import git
 from vbuild.core.project.survey import Survey
 
+_SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg")
 _FOR_NATIVE_CODE = ("mesonpy", "scikit_build_core", "maturin")
 
 
@@ -43,4 +44,6 @@ def build_here(
             digests[name] = content_id(file_digest(path if path.is_symlink() else copy / name))
     installer.build_wheel(copy / project.relative_to(top), scratch / "wheel")
     wheel = only_wheel(scratch / "wheel")
-    return (wheel, Inputs(digests, [], [])) if wheel.name.endswith("-any.whl") else None
+    settings = [(project.relative_to(top) / name).as_posix() for name in _SETTINGS]
+    read = [name for name in settings if name in digests]
+    return (wheel, Inputs(digests, read, [])) if wheel.name.endswith("-any.whl") else None
