@@ -5,12 +5,25 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import editable, governor, large, observer, rebuilds, scale, shards, sharing
+from benchmarks import (
+    editable,
+    governor,
+    large,
+    measuring,
+    observer,
+    rebuilds,
+    scale,
+    shards,
+    sharing,
+)
 
 BENCHMARKS = {
     "rebuilds": rebuilds.measure,
     "cold": rebuilds.cold,
     "observer": observer.measure,
+    "scheduling": measuring.scheduling,
+    "accuracy": measuring.accuracy,
+    "kernels": measuring.kernels,
     "large": large.large,
     "torch": large.torch,
     "editable": editable.loop,

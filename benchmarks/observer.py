@@ -35,7 +35,9 @@ def measure(folder: Path) -> None:
     pypi.download(f"torch=={TORCH}", TORCH_PYTHON, folder / "index", "--no-deps")
     with pypi.serve(folder / "index") as host:
         build = [VBUILD, "build", f"--torch-index-url=http://{host}", "--progress=quiet"]
-        threads, total = _sample(subprocess.Popen(build, cwd=project, stdout=subprocess.DEVNULL))
+        threads, total = sample_threads(
+            subprocess.Popen(build, cwd=project, stdout=subprocess.DEVNULL)
+        )
         run(*build, f"--cache-to=type=local,dest={folder}/cache", cwd=project)
     header("figure", "value")
     row("the compile step's CPU time, s", total)
@@ -46,15 +48,17 @@ def measure(folder: Path) -> None:
     row("one compile on the host: more CPU time when observed, %", _added(folder))
 
 
-def _sample(build: "subprocess.Popen[bytes]") -> tuple[list[float], float]:
-    """Return the CPU time of each thread of ours, and that of the whole step."""
+def sample_threads(
+    build: "subprocess.Popen[bytes]", *, observers: bool = True
+) -> tuple[list[float], float]:
+    """Return the CPU time of each thread of ours, oldest first, and that of the whole step."""
     threads, total = dict[Path, float](), 0.0
     while build.poll() is None:
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 command = (process / "cmdline").read_bytes()
                 is_step = command.endswith(b"/opt/vbuild/lib\0build\0")
-                if is_step or command.startswith(b"/opt/vbuild/observer\0"):
+                if is_step or (observers and command.startswith(b"/opt/vbuild/observer\0")):
                     for task in (process / "task").iterdir():
                         threads[task] = int((task / "schedstat").read_text().split()[0]) / 1e9
                 if is_step:

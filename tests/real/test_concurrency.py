@@ -21,9 +21,7 @@ def test_eight_checkouts_at_once_each_get_their_own_constant(tmp_path):
 
 
 def slow_project(root, files):
-    """Each source keeps the compiler busy for about a second."""
-    body = "".join(f"int f{n}_NAME(int x) {{ return x * {n} / (x + 3); }}\n" for n in range(900))
-    sources = {f"csrc/slow{n}.c": body.replace("NAME", str(n)) for n in range(files)}
+    sources = {f"csrc/slow{n}.c": projects.slow_source(f"f{n}", 1) for n in range(files)}
     return projects.cmake(root).write(sources)
 
 

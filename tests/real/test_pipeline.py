@@ -73,5 +73,7 @@ def test_a_subfolders_steps_publish_and_keep_pull_requests_from_the_cache(tmp_pa
     assert value_of(wheel) == 1
     assert (tmp_path / "main/published").read_text() == f"$5 $HOME dist/{wheel.name}\n"
     assert "cpu-cp312-x86_64  ok" in (tmp_path / "main/annotations").read_text()
+    assert "    cpu-cp312-x86_64: ok after" in (tmp_path / "main/annotations").read_text()
+    assert (wheel.parent / "report.html").exists()
     docker("rmi", f"{registry}:1.0-cpu-cp312")
     docker("buildx", "imagetools", "inspect", f"{registry}:1.0-cpu-cp312")

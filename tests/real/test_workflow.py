@@ -128,6 +128,8 @@ def test_a_release_and_each_job_again_end_with_the_right_wheel_and_torch(world):
     assert list(logs) == ["check", "build", "check-release", "release", "pypi"]
     ours = [file for file in world.pypi.files if file.startswith(f"{name}-1")]
     assert ours == [f"{name}-1.0-cp312-cp312-manylinux_2_28_x86_64.whl"]
+    assert "    cpu-cp312-x86_64: ok after" in (run.artifacts.parent / "summary").read_text()
+    assert "csrc/module.c" in (run.artifacts / "report-cpu-x86_64/report.html").read_text()
     before = world.public()
     assert list(run.all_jobs()) == list(logs) and world.public() == before
     for installer in ("pip", "uv"):

@@ -3,6 +3,7 @@
 These names are for tests and benchmarks.
 """
 
+from .cgroups import can_limit_memory, limited_engine
 from .client import docker_config
 from .engine import Engine
 from .host import skip_reason, uses_standins
@@ -17,8 +18,10 @@ __all__ = [
     "Engine",
     "RigError",
     "builder_with_cublas",
+    "can_limit_memory",
     "copy_images",
     "docker_config",
+    "limited_engine",
     "linters",
     "old_linux_image",
     "private_engine",

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import struct
 from pathlib import Path
 
 from .client import DOCKER_CLI, docker_config
@@ -45,6 +46,13 @@ class Engine:
 
     def docker(self, *arguments: str | Path) -> str:
         return run(DOCKER_CLI, *arguments, env=self.env)
+
+    def daemon_pid(self) -> int:
+        """Its pid file has the id in its own namespace."""
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(self._socket))
+            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return struct.unpack("3i", peer)[0]
 
     def start(self) -> None:
         """Start the engine unless it runs, and wait until it answers."""

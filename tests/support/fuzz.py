@@ -9,13 +9,18 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+
+import lz4.block
+import zstandard
 
 from vbuild.common.wheelcheck import fatbin
 from vbuild.common.wheelcheck.elf import read_binary
 from vbuild.core.dockerfile import inject_locks, parse
 from vbuild.core.errors import InputError
 from vbuild.core.jobs.projects import open_project
+from vbuild.core.kernels.reading import kernels_in, read_entry, readable_name
 from vbuild.core.manifest import load_manifest
 from vbuild.core.plan import all_targets
 from vbuild.core.render import render_files
@@ -124,12 +129,40 @@ def mangle_bytes(rng, data, pieces=(b"\0", b"\xff" * 8, b"\0" * 8, b'"', b"\\", 
     return bytes(data[: rng.choice([None] * 9 + [rng.randrange(len(data))])])
 
 
-def fatbin_of(*entries):
-    """Each entry is a kind, 1 for PTX or 2 for a cubin, and a GPU's number."""
-    body = b"".join(
-        struct.pack("<HxxIQ12xI8xQ16x", kind, 64, 8, gpu, 0) + bytes(8) for kind, gpu in entries
-    )
+def fatbin_of(*entries, codec=""):
+    """Each entry is a kind, 1 for PTX or 2 for a cubin, a GPU's number, and perhaps the code."""
+    body = b""
+    for kind, gpu, *code in entries:
+        plain = code[0] if code else bytes(8)
+        flags, pack = _CODECS[codec]
+        packed = pack(plain)
+        padded = packed + bytes(-len(packed) % 8)
+        sizes = (len(padded), len(packed) if codec else 0)
+        body += struct.pack("<HxxIQI8xI8xQ8xQ", kind, 64, *sizes, gpu, flags, len(plain)) + padded
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
+
+
+_CODECS = {
+    "": (0, bytes),
+    "lz4": (0x2000, partial(lz4.block.compress, store_size=False)),
+    "zstd": (0x8000, zstandard.compress),
+}
+
+
+def cubin_of(kernels):
+    """The least ELF file with these kernels, each a symbol and its code, and a device function."""
+    names, symbols, sections = b"\0", bytes(24), []
+    for number, (name, code) in enumerate({**kernels, "helper": b"x"}.items(), 3):
+        other = 0x10 if name in kernels else 0
+        symbols += struct.pack("<IBBH16x", len(names), 0x12, other, number)
+        names += name.encode() + b"\0"
+        sections.append((1, code, 0))
+    body, table = b"", bytes(64)
+    for kind, content, link in [(3, names, 0), (2, symbols, 1), *sections]:
+        table += struct.pack("<4xI16xQQI20x", kind, 64 + len(body), len(content), link)
+        body += content
+    header = struct.pack("<5s35xQ12xHxx", b"\x7fELF\x02", 64 + len(body), len(table) // 64)
+    return header + body + table
 
 
 def _manifest(rng, folder):
@@ -142,8 +175,13 @@ def _manifest(rng, folder):
 
 
 def _device_code(rng, folder):
-    data = mangle_bytes(rng, fatbin_of((2, 80), (1, 90)) * 2)
-    fatbin.read_fatbins(io.BytesIO(data), 0, len(data) + rng.choice([0, 0, 99]))
+    code = (2, 80, mangle_bytes(rng, cubin_of({"_Z1fv": b"code"}))), (1, 90, b"\n.entry f(){}")
+    data = mangle_bytes(rng, fatbin_of(*code, codec=rng.choice(list(_CODECS))) * 2)
+    file = io.BytesIO(data)
+    for entry in list(fatbin.read_fatbins(file, 0, len(data) + rng.choice([0, 0, 99]))):
+        with suppress(ValueError):
+            for symbol, _ in kernels_in(read_entry(file, entry), is_ptx=entry.gpu.ptx):
+                readable_name(symbol)
     # Headers and tables lie at the two ends of an ELF file.
     elf = Path(struct.__file__).parent.glob("lib-dynload/_bisect*.so")
     whole = next(elf, Path("/bin/true")).read_bytes()

@@ -114,6 +114,7 @@ class Run:
                 "PATH": ":".join([*(home / "path").read_text().split(), runner.env["PATH"]]),
                 "RUNNER_TEMP": str(home),
                 "GITHUB_OUTPUT": str(home / "output"),
+                "GITHUB_STEP_SUMMARY": str(self._folder / "summary"),
                 "GITHUB_PATH": str(home / "path"),
                 **{
                     f"GITHUB_{key.upper()}": own[f"github.{key}"]

@@ -198,3 +198,15 @@ fn main() {
 }
 """
     return setuptools_rust(root, CUDA).write({"build.rs": script, "kernel.cu": KERNEL})
+
+
+def hungry_source(name, gibibytes):
+    """A C file that takes about this much memory within seconds, for a string that it drops."""
+    text = f'{"MORE(" * 9}"{"a" * round(1300 * gibibytes)}"{")" * 9}'
+    return f"#define MORE(x) x x x x\nunsigned long {name}(void) {{ return sizeof({text}); }}\n"
+
+
+def slow_source(name, seconds):
+    """A C file that keeps the compiler busy for about this long, with little memory."""
+    numbers = range(round(900 * seconds))
+    return "".join(f"int {name}_{n}(int x) {{ return x * {n} / (x + 3); }}\n" for n in numbers)

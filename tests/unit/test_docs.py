@@ -85,7 +85,7 @@ def test_every_manifest_renders_and_meets_the_schema(project, vbuild, any_source
     assert len(MANIFESTS) > 3
 
 
-WITH_DOCKER = ("pin", "cache", "doctor", "shell", "test", "install")
+WITH_DOCKER = ("pin", "cache", "doctor", "shell", "test", "install", "report")
 NEED_DOCKER = [c for c in COMMANDS if c.split()[1] in WITH_DOCKER]
 
 

@@ -221,7 +221,8 @@ def test_large_matrices_stay_within_the_services_limits(project, vbuild):
         **PUBLISHING, cuda=cuda, cpu=None, cpu_archs=["x86_64", "aarch64"], torch=torches
     )
     steps = steps_of(vbuild, "--all")
-    built = " ".join(buildkite.script(s) for key, s in steps.items() if key.startswith("build"))
+    scripts = "\n".join(buildkite.script(s) for key, s in steps.items() if key.startswith("build"))
+    built = " ".join(line for line in scripts.splitlines() if line.startswith("vbuild build"))
     assert len(steps) <= 500 and built.count("-cp312-") == 280
     matrix = read_yaml(vbuild("pipeline", "--all", "--format=github").out)["include"]
     assert len(matrix) <= 256 and sum(len(job["arguments"].split()) for job in matrix) == 280
@@ -437,7 +438,10 @@ def test_buildkite_steps_change_into_a_subfolder_and_name_artifacts_from_the_top
     inner.git("init", "..")
     monkeypatch.chdir(inner.root)
     steps = steps_of(vbuild)
-    assert steps["build-cpu-cp312-x86_64"]["artifact_paths"] == ["python/dist/*.whl"]
+    assert steps["build-cpu-cp312-x86_64"]["artifact_paths"] == [
+        "python/dist/*.whl",
+        "python/dist/report.html",
+    ]
     assert {step["commands"][0] for step in steps.values()} == {"cd -- python"}
     script = f'buildkite-agent() {{ echo "$3 $4"; }}\n{buildkite.script(steps["publish"])}'
     said = subprocess.check_output(["bash", "-ec", script], cwd=inner.root.parent, text=True)
@@ -464,3 +468,18 @@ def test_only_the_build_of_a_tag_is_verified(tag, project, vbuild):
     for script in (build["run"], buildkite.script(steps_of(vbuild)["build-cu129-cp312-x86_64"])):
         command = ["bash", "-ec", f'git() {{ :; }}; vbuild() {{ echo "$@"; }}\n{script}']
         assert ("--verify" in subprocess.check_output(command, env=env, text=True)) == bool(tag)
+
+
+@pytest.mark.parametrize(("build", "report"), [(0, 0), (1, 0), (4, 0), (0, 2)])
+def test_a_build_is_reported_and_only_the_build_decides_the_step(build, report, project, vbuild):
+    programs = f"""
+vbuild() {{ [ "$1" = build ] && return {build}; echo "<b>$*"; return {report}; }}
+buildkite-agent() {{ cat; }}
+"""
+    script = buildkite.script(steps_of(vbuild, "--cpu")["build-cpu-cp312-x86_64"])
+    done = subprocess.run(["bash", "-ec", programs + script], capture_output=True, text=True)
+    assert done.returncode == build
+    assert done.stdout == "    <b>report cpu-cp312-x86_64 --html dist/report.html\n"
+    steps = jobs_of(project, vbuild)["build"]["steps"]
+    later = [step for step in steps if "report" in str(step)]
+    assert [(step["if"], step["continue-on-error"]) for step in later] == [("always()", True)] * 2

@@ -21,6 +21,7 @@ from vbuild.core.render.settings import target_settings
 from vbuild.core.report.display import Display
 from vbuild.core.report.results import TargetResult
 from vbuild.core.report.rows import Row
+from vbuild.core.report.timeline import Recorder
 
 
 def every_targets_settings():
@@ -91,6 +92,11 @@ EVENTS = [
     events.TimeLimitReached(),
     events.WheelRejected(),
     events.RestartNeeded("cmake read a file"),
+    events.Phase("repair"),
+    events.BuildSized(2, 99),
+    events.CallEnded("hunter22.c", False, "ok", 0, 0, 1.5, 1.5, 99, 1),
+    events.MemoryUse(99),
+    events.CommandsReplayed(3),
 ]
 
 
@@ -100,7 +106,8 @@ def line_of(event):
 
 
 def test_every_event_is_one_line_that_reads_back():
-    assert {type(event) for event in EVENTS} == {*events.Event.__subclasses__()}
+    kinds = {*events.Event.__subclasses__(), *events.Measurement.__subclasses__()}
+    assert {type(event) for event in EVENTS} == kinds - {events.Measurement}
     assert [events.decode(line_of(event)) for event in EVENTS] == EVENTS
     assert len(events.encode(events.StepFailed("\0" * 10**6))) < 2**16
 
@@ -122,7 +129,8 @@ def test_what_is_no_event(line):
 @pytest.fixture
 def monitor():
     row, log, wait = Row(TargetResult("cpu")), io.StringIO(), Mock()
-    return Monitor(row, Display([row]), log, wait, Redactor(["hunter22"])), row.result, log, wait
+    made = Monitor(row, Display([row]), log, wait, Recorder(0), Redactor(["hunter22"]))
+    return made, row.result, log, wait
 
 
 COMPILE = Step("build", "RUN . /opt/vbuild/env.sh && vbuild-step build", started=True)
@@ -141,6 +149,7 @@ def test_the_host_acts_on_events_and_never_on_what_a_project_prints(monitor, cap
     assert monitor.outputs[COMPILE].failure == "no ***\nDo this."
     assert monitor.restart_needed and monitor.compile_log_clipped
     assert "[cpu] warning: é" in capsys.readouterr().err and "hunter22" not in log.getvalue()
+    assert [call.name for call in monitor._recorder.timeline.calls] == ["***.c"]
     wait.for_slot.assert_called_once_with(True)
 
 

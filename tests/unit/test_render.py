@@ -218,7 +218,7 @@ def test_the_github_matrix(project, vbuild):
 def test_pythons_that_share_a_wheel_are_one_step(project, vbuild):
     project.configure(python=["3.12", "3.13", "3.14t"], wheel={"abi": "abi3"})
     steps = buildkite.commands_steps(read_yaml(vbuild("pipeline", "--cpu").out))
-    assert [step["commands"][-1] for step in steps[1:]] == [
+    assert [line for step in steps for line in step["commands"] if "vbuild build" in line] == [
         "vbuild build cpu-cp312-x86_64 cpu-cp313-x86_64",
         "vbuild build cpu-cp314t-x86_64",
     ]

@@ -1,6 +1,5 @@
 """Compile slots, with a process for each build's broker, as on a builder."""
 
-import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -14,6 +13,8 @@ BROKER = """
 import sys
 from pathlib import Path
 from vbuild.container.compile import slot_broker
+from vbuild.container.compile.estimates import Estimates
+from vbuild.container.compile.slot_calls import Ledger
 from vbuild.container.compile.slot_pools import Pools, Sizes
 slot_broker._QUIET_SECONDS, slot_broker._TURN_BUSY_SECONDS = 0, float(sys.argv[2])
 slot_broker._TURN_IDLE_SECONDS = 60
@@ -22,7 +23,7 @@ slot_broker._PATIENCE_SECONDS = dict.fromkeys(slot_broker._PATIENCE_SECONDS, 0.1
 def say(event):
     if hasattr(event, "is_waiting"):
         print(event.is_waiting, flush=True)
-with slot_broker.Broker(pools, sys.argv[1], say):
+with slot_broker.Broker(pools, Ledger(Estimates({}), pools.sizes, say), sys.argv[1], say):
     print("ready", flush=True)
     sys.stdin.read()
 """
@@ -43,7 +44,7 @@ class Build:
         connection = slots._socket.socket(slots._socket.AF_UNIX)
         self._stack.callback(connection.close)
         connection.connect(self.name)
-        connection.send(f"{threads} {useful} {kind}".encode())
+        connection.send(f"{kind} {threads} {useful} 0 0 /a.c".encode())
         return connection
 
 
@@ -193,10 +194,3 @@ def test_a_build_tools_call_is_a_compile(tmp_path):
     ask = f"from {slots.__name__} import kind_of; print(kind_of(['-c', 'a.c']))"
     command = [tmp_path / "ninja", "-c", '"$@"; true', "sh", sys.executable, "-c", ask]
     assert subprocess.check_output(command, text=True).strip() == slots.COMPILE
-
-
-def test_a_call_that_outlasts_its_trial_leaves_no_output(monkeypatch, capfd):
-    monkeypatch.setattr(slots, "_TRIAL_SECONDS", 1)
-    assert slots._run_on_trial(["sh", "-c", "echo begun; while :; do :; done"], os.environ) is None
-    assert slots._run_on_trial(["sh", "-c", "echo refused >&2; exit 3"], os.environ)[0] == 3
-    assert capfd.readouterr() == ("", "refused\n")

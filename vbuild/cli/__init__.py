@@ -15,13 +15,13 @@ from vbuild.cli.common import debugging, say
 from vbuild.core.errors import EngineError, VbuildError
 
 COMMANDS = (
-    *("init", "list", "render", "build", "install", "shell", "test", "audit", "release"),
-    *("index", "pipeline", "lint", "graph", "pin", "cache", "status", "doctor"),
+    *("init", "list", "render", "build", "install", "shell", "test", "audit", "report"),
+    *("release", "index", "pipeline", "lint", "graph", "pin", "cache", "status", "doctor"),
 )
 # These commands take host locks or talk to Docker, so they need POSIX.
 _NEED_UNIX = (
     *("build", "install", "shell", "test", "release", "index", "pin", "cache", "status"),
-    "doctor",
+    *("doctor", "report"),
 )
 
 

@@ -23,8 +23,9 @@ from vbuild.cli import common
     "--against",
     type=common.EXISTING_FILE,
     metavar="OLD.whl",
-    help="Also list what each wheel has lost or gained since this one.",
+    help="Also list what each wheel and its kernels have lost or gained since this one.",
 )
+@click.option("--kernels", is_flag=True, help="Also list each kernel, with its size and its GPUs.")
 @common.json_option
 @common.debug_option
 def command(
@@ -32,6 +33,7 @@ def command(
     manylinux: str | None,
     external_lib: tuple[str, ...],
     against: Path | None,
+    kernels: bool,
     as_json: bool,
 ) -> None:
     """Check any wheel, without Docker or CUDA.
@@ -39,6 +41,7 @@ def command(
     \b
     Examples:
       vbuild audit dist/*.whl --manylinux 2_28
+      vbuild audit dist/*.whl --kernels
       vbuild audit dist/*.whl --against old/mypkg-1.0-cp312-cp312-manylinux_2_28_x86_64.whl
     """
     from vbuild.commands.audit import audit_wheel, read_old_wheel, read_policy
@@ -47,7 +50,7 @@ def command(
     old = read_old_wheel(against) if against else None
     verdicts = []
     for wheel in wheels:
-        verdicts.append(verdict := audit_wheel(wheel, policy, external_lib, old))
+        verdicts.append(verdict := audit_wheel(wheel, policy, external_lib, old, kernels=kernels))
         if not as_json:
             click.echo(str(verdict))
     if as_json:

@@ -5,16 +5,21 @@ import tempfile
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vbuild.common.wheelcheck import WheelError, checks
-from vbuild.common.wheelcheck.compare import Comparison, compare
+from vbuild.common.wheelcheck.compare import Change, Comparison, compare
 from vbuild.common.wheelcheck.contents import Contents, unpack
 from vbuild.common.wheelcheck.device_code import names_of
 from vbuild.common.wheelcheck.findings import Finding, Findings, Mode, explain, some
 from vbuild.common.wheelcheck.policy import policy_names
 from vbuild.core.errors import InputError
+from vbuild.core.kernels.changes import KernelChanges, compare_kernels
+from vbuild.core.kernels.cures import size_cures
+from vbuild.core.kernels.listing import kernel_table, kernels_as_json, short_name
+from vbuild.core.kernels.sizes import WheelSizes, measure_wheel
 from vbuild.core.report.words import size, table
 
 _NO_WHEEL = "file"
@@ -27,6 +32,9 @@ class Verdict:
     findings: Findings
     contents: Contents | None = None
     comparison: Comparison | None = None
+    kernel_changes: KernelChanges | None = None
+    kernels: WheelSizes | None = None
+    """Set for --kernels."""
 
     @property
     def exit_code(self) -> int:
@@ -58,6 +66,9 @@ class Verdict:
                 table(*((m["path"], size(m["bytes"]), " ".join(m["device_code"])) for m in rows))
             )
         details += self._changes()
+        if sizes := self.kernels:
+            details += kernel_table(sizes) if sizes.kernels else ["it has no kernels"]
+            details += size_cures(sizes)
         status = "failed" if self.findings.problems else f"ok{code}"
         return "\n".join(
             [f"{self.wheel}: {status}", *(textwrap.indent(t, "  ") for t in details if t)]
@@ -70,11 +81,18 @@ class Verdict:
             for kind in dict.fromkeys(change.kind for change in changes):
                 names = [change.what for change in changes if change.kind == kind]
                 yield f"{verb} [{kind}] {some(names, _MOST_CHANGES_SHOWN)}"
-        if not (comparison.lost or comparison.gained):
+        kernels = self.kernel_changes or KernelChanges([], [], {}, {})
+        for verb, names in (("lost", kernels.removed), ("gained", kernels.added)):
+            yield from _first([f"{verb} [kernel] {short_name(name)}" for name in names])
+        lost = (f"{' '.join(names_of(g))} in {short_name(n)}" for n, g in kernels.lost_gpus.items())
+        yield from _first([f"lost [kernel-gpu] {text}" for text in lost])
+        if not (comparison.lost or comparison.gained or any(kernels[:3])):
             yield "nothing was lost or gained"
         by_growth = sorted(comparison.sizes.items(), key=lambda item: -abs(item[1][1] - item[1][0]))
         for name, (old, new) in by_growth[:_MOST_CHANGES_SHOWN]:
             yield f"{'grew' if new > old else 'shrank'} {name}, from {size(old)} to {size(new)}"
+        for name, (old, new) in islice(kernels.grown.items(), _MOST_CHANGES_SHOWN):
+            yield f"grew [kernel] {short_name(name)}, from {size(old)} to {size(new)}"
 
     def as_json(self) -> dict[str, Any]:
         result = {
@@ -85,15 +103,36 @@ class Verdict:
             "warnings": [warning.as_json() for warning in self.findings.warnings],
             "modules": self.modules,
         }
-        if not (comparison := self.comparison):
+        if self.kernels:
+            result |= {"kernels": kernels_as_json(self.kernels), "cures": size_cures(self.kernels)}
+        if not ((comparison := self.comparison) and (kernels := self.kernel_changes)):
             return result
+        lost = [*comparison.lost, *(Change("kernel", name) for name in kernels.removed)]
+        for name, gpus in kernels.lost_gpus.items():
+            lost += (Change("kernel-gpu", f"{gpu} in {name}") for gpu in names_of(gpus))
+        gained = [*comparison.gained, *(Change("kernel", name) for name in kernels.added)]
         sizes = [{"path": n, "old_bytes": a, "bytes": b} for n, (a, b) in comparison.sizes.items()]
+        grown = [{"name": n, "old_bytes": a, "bytes": b} for n, (a, b) in kernels.grown.items()]
         return {
             **result,
-            "lost": [change._asdict() for change in comparison.lost],
-            "gained": [change._asdict() for change in comparison.gained],
+            "lost": [change._asdict() for change in lost],
+            "gained": [change._asdict() for change in gained],
             "resized": sizes,
+            "grown_kernels": grown,
         }
+
+
+class OldWheel(NamedTuple):
+    contents: Contents
+    sizes: WheelSizes
+
+
+def _first(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_CHANGES_SHOWN
+    return [
+        *lines[:_MOST_CHANGES_SHOWN],
+        *[f"  and {more:,} more, which --json lists"] * (more > 0),
+    ]
 
 
 def read_policy(text: str) -> str:
@@ -105,17 +144,23 @@ def read_policy(text: str) -> str:
     return name
 
 
-def read_old_wheel(wheel: Path) -> Contents:
+def read_old_wheel(wheel: Path) -> OldWheel:
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            return unpack(wheel, Path(scratch))
+            contents = unpack(wheel, Path(scratch))
+        return OldWheel(contents, measure_wheel(wheel))
     except WheelError as error:
         hint = "Check that this is the file you meant."
         raise InputError(str(error), where=f"--against {wheel}", hint=hint) from error
 
 
 def audit_wheel(
-    wheel: Path, manylinux: str | None, external_libs: Sequence[str], old: Contents | None
+    wheel: Path,
+    manylinux: str | None,
+    external_libs: Sequence[str],
+    old: OldWheel | None,
+    *,
+    kernels: bool = False,
 ) -> Verdict:
     # A label such as +cu129 implies that the wheel has device code, but not for which GPUs.
     label = re.search(r"\+(?:[^-]*\.)?cu(\d\d)(\d)\b", wheel.name)
@@ -128,4 +173,17 @@ def audit_wheel(
         return Verdict(wheel, Findings(problems=[problem]))
     for own in (findings.problems, findings.warnings):
         own[:] = [found._replace(hint=found.audit_hint or found.hint) for found in own]
-    return Verdict(wheel, findings, contents, compare(old, contents) if old else None)
+    if not (old or kernels):
+        return Verdict(wheel, findings, contents)
+    sizes = measure_wheel(wheel, tries_compression=kernels)
+    if unreadable := [*sizes.unreadable, *(old.sizes.unreadable if old else ())]:
+        hint = "Its kernels are left out here."
+        findings.warnings.append(Finding("device-code", some(unreadable), hint))
+    return Verdict(
+        wheel,
+        findings,
+        contents,
+        compare(old.contents, contents) if old else None,
+        compare_kernels(old.sizes, sizes) if old else None,
+        sizes if kernels else None,
+    )

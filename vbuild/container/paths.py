@@ -25,6 +25,9 @@ BUILT = SCRATCH / "wheel"
 # It holds the .git folder of each of the checkout's repositories, under a number.
 GIT_FOLDERS = SCRATCH / "git"
 RECORDS = Path("/cache/records")
+COMPILER_CACHE = Path("/cache/ccache")
+# All builds on the builder share this mount.
+SLOTS = Path("/cache/slots")
 
 
 def site_packages() -> Path:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from vbuild.common.protocol.excerpt import Excerpt
-from vbuild.container.relay import relay
+from vbuild.container.relay import relay, with_time
 from vbuild.container.reporting import StepError
 from vbuild.container.secrets import redactor
 
@@ -67,7 +67,7 @@ def run_shell(
         for line in lines:
             text, ended, _ = line.partition(mark)
             if text:
-                whole.write(text)
+                whole.write(with_time(text))
                 relay(text)
                 excerpt.read(text.decode(errors="replace"))
             if ended:

@@ -48,3 +48,9 @@ class _Relay:
 
 
 relay = _Relay()
+_STEP_BEGAN = time.monotonic()
+
+
+def with_time(line: bytes) -> bytes:
+    """Prepare a line for the step's full log."""
+    return b"%7.2f %b" % (time.monotonic() - _STEP_BEGAN, line)

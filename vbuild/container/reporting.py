@@ -30,7 +30,7 @@ def reports_to_vbuild() -> bool:
 
 def send(event: events.Event) -> None:
     if _channel is None:
-        if not isinstance(event, events.SlotsHeld):
+        if not isinstance(event, (events.SlotsHeld, events.Measurement)):
             print(f"vbuild: {event.describe()}", flush=True)
         return
     sys.stdout.flush()

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 _PREFIX = "::vbuild::"
 # The host reads lines of up to 64 KiB, and JSON writes a character in at most six bytes.
@@ -121,7 +121,57 @@ class TimeLimitReached(Event):
         return "the time is up, so the compile stops here"
 
 
-_KINDS = {kind.__name__: kind for kind in Event.__subclasses__()}
+@dataclass(frozen=True)
+class Measurement(Event):
+    """An event for `vbuild report`. It is in no log."""
+
+
+@dataclass(frozen=True)
+class Phase(Measurement):
+    """The step begins a part of its work."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class BuildSized(Measurement):
+    slots: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class CallEnded(Measurement):
+    """A compiler or a linker has just ended."""
+
+    name: str
+    is_link: bool
+    outcome: str
+    """`ok`, `failed`, `killed` for memory, or `stopped` by vbuild to make room."""
+    start: float
+    """The seconds since `BuildSized`."""
+    waited: float
+    seconds: float
+    cpu_seconds: float
+    peak_bytes: int
+    threads: int
+
+    def later_by(self, seconds: float) -> CallEnded:
+        return replace(self, start=round(self.start + seconds, 3))
+
+
+@dataclass(frozen=True)
+class MemoryUse(Measurement):
+    """The most that the build's compilers have had together, since the last such event."""
+
+    bytes: int
+
+
+@dataclass(frozen=True)
+class CommandsReplayed(Measurement):
+    count: int
+
+
+_KINDS = {k.__name__: k for k in (*Event.__subclasses__(), *Measurement.__subclasses__())}
 
 
 def encode(event: Event, redact: Callable[[str], str] = str) -> bytes:

@@ -31,7 +31,7 @@ def unpack(wheel: Path, folder: Path, unpacked: Mapping[str, Path] | None = None
     try:
         with zipfile.ZipFile(wheel) as archive:
             members = [member for member in archive.infolist() if not member.is_dir()]
-            _check_members(members)
+            check_members(members)
             for member in members:
                 path = folder / member.filename
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +48,7 @@ def unpack(wheel: Path, folder: Path, unpacked: Mapping[str, Path] | None = None
         raise WheelError(f"not a valid zip archive: {error}") from error
 
 
-def _check_members(members: list[zipfile.ZipInfo]) -> None:
+def check_members(members: list[zipfile.ZipInfo]) -> None:
     # The stated sizes can be trusted, because zipfile never reads past them.
     if sum(member.file_size for member in members) > MAX_UNPACKED_GIB * 2**30:
         raise WheelError(f"it unpacks to more than the limit of {MAX_UNPACKED_GIB} GiB")

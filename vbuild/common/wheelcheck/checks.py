@@ -205,7 +205,8 @@ def _check_contents(wheel: Path, names: list[str], expected: Expected) -> Iterat
             f"the wheel is {size:.2f} MiB, over the limit of {expected.max_size_mb:g}. "
             + "The largest: "
             + ", ".join(f"{m.filename} ({m.compress_size / _MIB:.2f} MiB)" for m in largest),
-            'Build for fewer "gpu_archs", or raise "wheel.max_size_mb".',
+            'Build for fewer "gpu_archs", or raise "wheel.max_size_mb". '
+            "`vbuild audit --kernels` shows what else would make it smaller.",
         )
     for pattern in expected.must_contain:
         if not any(fnmatchcase(name, pattern) for name in names):

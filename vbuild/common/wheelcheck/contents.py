@@ -104,12 +104,12 @@ def read_contents(wheel_name: str, folder: Path) -> Contents:
     )
     for member in sorted(walk(folder)):
         contents.sizes[member] = (folder / member).stat().st_size
-        if code := _read_member(contents, member):
-            contents.device_code[member] = code
+        if entries := _read_member(contents, member):
+            contents.device_code[member] = {entry.gpu for entry in entries}
     return contents
 
 
-def _read_member(contents: Contents, member: str) -> set[GpuArch]:
+def _read_member(contents: Contents, member: str) -> list[fatbin.Entry]:
     """Record the member if it is a binary, and return its device code."""
     path = contents.folder / member
     if is_elf(path):
@@ -117,12 +117,8 @@ def _read_member(contents: Contents, member: str) -> set[GpuArch]:
             binary = read_binary(path)
         except ValueError as error:
             contents.damaged[member] = str(error)
-            return set()
+            return []
         if binary.arch:
             contents.binaries[member] = binary
         return binary.device_code
-    if path.suffix not in (".fatbin", ".ptx"):
-        return set()
-    with path.open("rb") as file:
-        ptx = fatbin.read_ptx(file.read(4096))
-        return ptx | fatbin.read_fatbins(file, 0, contents.sizes[member])
+    return fatbin.read_loose_file(path)

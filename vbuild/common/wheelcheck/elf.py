@@ -9,7 +9,6 @@ from typing import Any, BinaryIO, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from vbuild.common.protocol.gpu import GpuArch
 from vbuild.common.wheelcheck import fatbin
 
 _ARCHS = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_386": "i686", "EM_S390": "s390x"}
@@ -37,7 +36,7 @@ class Binary:
     uses_runpath: bool = False
     versions: list[tuple[str, str]] = field(default_factory=list)
     """A (library, version) pair for each symbol version that it needs."""
-    device_code: set[GpuArch] = field(default_factory=set)
+    device_code: list[fatbin.Entry] = field(default_factory=list)
     sections: set[str] = field(default_factory=set)
     wants_executable_stack: bool = False
     payload_size: int = 0
@@ -70,7 +69,8 @@ def _read(path: Path, elf: Any) -> Binary:
     if elf["e_machine"] == "EM_CUDA":
         notes = elf.get_section_by_name(".note.nv.tkinfo")
         header = elf["e_ident"]["EI_ABIVERSION"], elf["e_flags"]
-        binary.device_code = {fatbin.read_cubin(*header, notes.data() if notes else b"")}
+        gpu = fatbin.read_cubin(*header, notes.data() if notes else b"")
+        binary.device_code = [fatbin.Entry(gpu, 0, path.stat().st_size)]
         return binary
     if elf["e_type"] in ("ET_DYN", "ET_EXEC"):
         binary.arch = _ARCHS.get(elf["e_machine"])
@@ -81,7 +81,7 @@ def _read(path: Path, elf: Any) -> Binary:
             ends.append(section["sh_offset"] + section["sh_size"])
         if section.name in (".nv_fatbin", "__nv_relfatbin"):
             place = section["sh_offset"], section["sh_size"]
-            binary.device_code |= fatbin.read_fatbins(elf.stream, *place)
+            binary.device_code += fatbin.read_fatbins(elf.stream, *place)
         elif section["sh_type"] == "SHT_GNU_verneed":
             for library, versions in section.iter_versions():
                 strong = (v for v in versions if not v["vna_flags"] & _VER_FLG_WEAK)

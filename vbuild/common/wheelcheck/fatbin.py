@@ -6,25 +6,36 @@ NVIDIA does not document the format. The tests compare the results with cuobjdum
 import re
 import struct
 from collections.abc import Collection, Iterator
-from typing import BinaryIO
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from vbuild.common.protocol.gpu import GpuArch
 
+LOOSE_SUFFIXES = (".fatbin", ".ptx")
 _MAGIC = 0xBA55ED50
 # Magic, version, the header's size, and the size of the entries that follow.
 _CONTAINER = struct.Struct("<IHHQ")
-# Kind, the header's size, the payload's size, the architecture, and flags.
-_ENTRY = struct.Struct("<H2xIQ12xI8xQ")
+# Kind, the header's size, the payload's size, that without padding if it is compressed, the
+# architecture, flags, and the size when it is decompressed.
+_ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
 _PTX, _CUBIN = 1, 2
 _SUFFIXES = {"a": 1 << 20, "f": 1 << 21}
+_CODECS = {"lz4": 1 << 13, "zstd": 1 << 15}
 
 
-def read_fatbins(file: BinaryIO, start: int, size: int) -> set[GpuArch]:
-    """Return the architectures in consecutive fatbins, stopping at the first damaged one.
+class Entry(NamedTuple):
+    """A cubin or, if `gpu.ptx` is set, a PTX text. It takes `length` bytes at `offset`."""
 
-    A result with `ptx` set is PTX, and any other is a cubin.
-    """
-    found: set[GpuArch] = set()
+    gpu: GpuArch
+    offset: int
+    length: int
+    codec: str = ""
+    plain_length: int = 0
+    """Its length when it is decompressed."""
+
+
+def read_fatbins(file: BinaryIO, start: int, size: int) -> Iterator[Entry]:
+    """Yield the entries of consecutive fatbins, stopping at the first damaged one."""
     offset, end = start, min(start + size, file.seek(0, 2))
     while offset + _CONTAINER.size <= end:
         file.seek(offset)
@@ -37,21 +48,24 @@ def read_fatbins(file: BinaryIO, start: int, size: int) -> set[GpuArch]:
             continue
         if magic != _MAGIC or header < _CONTAINER.size:
             break
-        found.update(_entries(file, offset + header, min(offset + header + length, end)))
+        yield from _entries(file, offset + header, min(offset + header + length, end))
         offset += header + length
         offset += (start - offset) % 8
-    return found
 
 
-def _entries(file: BinaryIO, offset: int, end: int) -> Iterator[GpuArch]:
+def _entries(file: BinaryIO, offset: int, end: int) -> Iterator[Entry]:
     while offset + _ENTRY.size <= end:
         file.seek(offset)
-        kind, header, length, number, flags = _ENTRY.unpack(file.read(_ENTRY.size))
+        kind, header, length, packed, number, flags, plain = _ENTRY.unpack(file.read(_ENTRY.size))
         if header < _ENTRY.size or offset + header + length > end:
             return
         if kind in (_PTX, _CUBIN):
             suffix = next((letter for letter, bit in _SUFFIXES.items() if flags & bit), "")
-            yield GpuArch(number // 10, number % 10, suffix, ptx=kind == _PTX)
+            codec = next((name for name, bit in _CODECS.items() if flags & bit), "")
+            gpu = GpuArch(number // 10, number % 10, suffix, ptx=kind == _PTX)
+            yield Entry(
+                gpu, offset + header, min(packed, length) if codec else length, codec, plain
+            )
         offset += header + length
 
 
@@ -66,9 +80,9 @@ def read_cubin(abi_version: int, flags: int, notes: bytes) -> GpuArch:
     return GpuArch(*divmod(number & 0xFF, 10), suffix)
 
 
-def read_ptx(head: bytes) -> set[GpuArch]:
+def read_ptx(head: bytes) -> GpuArch | None:
     found = re.search(rb"^\.target\s+sm_([1-9]\d?)(\d)([af]?)\b", head, re.MULTILINE)
-    return {GpuArch(int(found[1]), int(found[2]), found[3].decode(), ptx=True)} if found else set()
+    return GpuArch(int(found[1]), int(found[2]), found[3].decode(), ptx=True) if found else None
 
 
 def name_of(code: GpuArch) -> str:
@@ -90,3 +104,12 @@ def _runs_on(code: GpuArch, wanted: GpuArch) -> bool:
     if code.major != wanted.major or (wanted.suffix and code.suffix != wanted.suffix):
         return False
     return code.minor == wanted.minor if code.suffix == "a" else code.minor <= wanted.minor
+
+
+def read_loose_file(path: Path) -> list[Entry]:
+    """Return the device code in a file that is not an ELF file."""
+    if path.suffix not in LOOSE_SUFFIXES:
+        return []
+    with path.open("rb") as file:
+        gpu, size = read_ptx(file.read(4096)), path.stat().st_size
+        return [Entry(gpu, 0, size)] if gpu else list(read_fatbins(file, 0, size))

@@ -14,21 +14,21 @@ from vbuild.common.protocol.arguments import RunLimits
 from vbuild.common.protocol.excerpt import Excerpt
 from vbuild.common.protocol.files import remove
 from vbuild.common.protocol.settings import CompileSettings
-from vbuild.container.compile import forced_gpus, observing
+from vbuild.container.compile import forced_gpus, observing, slots
 from vbuild.container.paths import BUILD_ROOT, PYTHON, SCRATCH, installed_packages
-from vbuild.container.relay import relay
+from vbuild.container.relay import relay, with_time
 from vbuild.container.replay.session import Session
 from vbuild.container.reporting import StepError
 from vbuild.container.secrets import redactor
 
 LOGS = BUILD_ROOT / "logs"
-_KILLED = re.compile(
-    r"Killed signal terminated|died due to signal 9|signal: 9, SIGKILL|^Killed$|: Killed\b"
-    r"|out of memory allocating|virtual memory exhausted"
-)
 OUT_OF_MEMORY = (
-    "a compiler was killed, most likely for lack of memory\n"
+    "a program of the build was killed, most likely for lack of memory\n"
     'Raise "job_memory_gb" in the manifest, or lower --jobs, so that fewer run at once.'
+)
+_MORE_MEMORY = (
+    "Give the builder more memory, or split the file or optimise it less. Neither "
+    '"job_memory_gb" nor --jobs can help.'
 )
 
 
@@ -109,7 +109,7 @@ class Backend:
         if self._session:
             is_last = self._phase == observing.BACKEND
             cmd, env = self._session.wrap(self._phase, cmd, env, is_last=is_last)
-        excerpt, was_killed, forced = Excerpt(), False, ""
+        excerpt, was_killed, forced, too_large = Excerpt(), False, "", ""
         child = subprocess.Popen(
             cmd, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
@@ -117,14 +117,17 @@ class Backend:
         with child, self._log.open("ab") as log:
             # The project's scripts can read the secrets, and may print them.
             for line in redactor().lines(child.stdout):
-                log.write(line)
+                log.write(with_time(line))
                 relay(line)
                 text = line.decode(errors="replace").replace(self._tree, "").rstrip()
                 if text.startswith(forced_gpus.FAILED):
                     forced = forced or text
                 else:
                     excerpt.read(text)
-                was_killed = was_killed or bool(_KILLED.search(text[:300]))
+                too_large = too_large or text.partition(slots.TOO_LARGE)[2]
+                was_killed = was_killed or any(w in f"\n{text[:300]}\n" for w in slots.KILLED)
+        if child.returncode and too_large:
+            raise StepError(f"{too_large}\n{_MORE_MEMORY}")
         if child.returncode == -9 or (child.returncode and was_killed):
             raise StepError(OUT_OF_MEMORY)
         if child.returncode:

@@ -1,7 +1,6 @@
 """Route every compiler call through ccache and the compile slots, whatever the backend."""
 
 import marshal
-import math
 import os
 import re
 import shlex
@@ -11,34 +10,25 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from vbuild.common.protocol import budget, limits
-from vbuild.common.protocol.arguments import RunLimits
 from vbuild.common.protocol.files import is_elf
 from vbuild.common.protocol.settings import CompileSettings
-from vbuild.container.compile import slots
 from vbuild.container.compile.launcher import OUTDATED_HIT
-from vbuild.container.compile.slot_broker import Broker
-from vbuild.container.compile.slot_pools import Pools, Sizes
 from vbuild.container.compile.toolchain import ALIASES, IDENTITY, NVCC_TAKES_SEED
 from vbuild.container.observe import trace
-from vbuild.container.paths import CCACHE, HOME, SCRATCH
+from vbuild.container.paths import CCACHE, COMPILER_CACHE, HOME, SCRATCH, SLOTS
 from vbuild.container.process import write_script
-from vbuild.container.reporting import send
 from vbuild.container.secrets import read_secret
 
-CACHE = Path("/cache/ccache")
 SHIMS = HOME / "shims"
 FOLDER = SCRATCH / "compilers"
-SLOTS = Path("/cache/slots")
 LAUNCHER = SHIMS / "programs" / "launcher"
 # Each call of a compiler leaves a file here for calls.py. A replay puts it back with the object.
 CALLS = SCRATCH / "calls"
 # Files in these folders are neither inputs nor outputs of the build.
-OWN_FOLDERS = (CACHE, SLOTS, FOLDER)
+OWN_FOLDERS = (COMPILER_CACHE, SLOTS, FOLDER)
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 _REAL_COMPILER = re.compile(r"(^|-)(g?cc|[gc]\+\+|clang(\+\+)?)(-[\d.]+)?$")
-_MEMORY_SLOT = budget.GIB // 2
 _HITS = {"direct_cache_hit", "preprocessed_cache_hit"}
 # Counters that say nothing about whether a compile could be cached.
 _INCIDENTAL = ("local_storage_", "remote_storage_", "direct_", "preprocessed_", "compile_failed")
@@ -57,42 +47,6 @@ def program(module: str) -> str:
     )
     script.chmod(0o755)
     return str(script)
-
-
-def size_build(
-    env: dict[str, str], settings: CompileSettings, given: RunLimits
-) -> tuple[budget.Budget, Broker]:
-    """Set the job counts in `env`, and return the budget and the slot broker.
-
-    Compilers wait for slots while the broker's context is active. A RUN cannot see the builder's
-    limits, so vbuild passes them as a secret, which is not part of the cache key. A plain Docker
-    build uses the limits that are visible inside the container.
-    """
-    cgroups = limits.Cgroups()
-    cpus = given.cpus or limits.usable_cpus(cgroups, limits.affinity())
-    memory = given.memory or limits.usable_memory(cgroups, limits.physical_memory())
-    job_memory_gb = settings.job_memory_gb
-    env.update(given.job_variables)
-    plan = budget.plan_budget(
-        cpus=cpus,
-        memory=memory,
-        job_memory_gb=job_memory_gb,
-        nvcc_threads=settings.nvcc_threads,
-        jobs=given.jobs,
-        user=budget.users_variables(env),
-    )
-    env.update(limits.marked(plan.own, env))
-    overruled = plan.compilers > plan.fit
-    sizes = Sizes(
-        run=int(given.id, 16),
-        own=plan.compilers,
-        cpus=max(cpus, plan.compilers),
-        memory=max(1, memory // _MEMORY_SLOT),
-        job_memory=0 if overruled else math.ceil(job_memory_gb * budget.GIB / _MEMORY_SLOT),
-    )
-    address = str(FOLDER / "broker")
-    env[slots.VARIABLE] = f"{address} {plan.compilers} {plan.threads}"
-    return plan, Broker(Pools(SLOTS, sizes), address, send)
 
 
 def install_launcher(
@@ -150,11 +104,11 @@ exec "$@\""""
 def _cache_dir(nonce: str | None) -> Path:
     """Return ccache's folder. A nonce selects a throwaway one that only this run's targets use."""
     if not nonce:
-        return CACHE
-    for older in CACHE.iterdir():
+        return COMPILER_CACHE
+    for older in COMPILER_CACHE.iterdir():
         if older.name != nonce:
             shutil.rmtree(older, ignore_errors=True)
-    return CACHE / nonce
+    return COMPILER_CACHE / nonce
 
 
 def _aliases() -> list[str]:

@@ -8,9 +8,10 @@ from vbuild.common.protocol.arguments import RunArguments, RunLimits
 from vbuild.common.protocol.settings import CompileSettings
 from vbuild.container.compile import compilers, environment, repositories
 from vbuild.container.compile.backend import Backend
+from vbuild.container.compile.sizing import size_build
 from vbuild.container.compile.slot_broker import Broker
 from vbuild.container.compile.workspace import Workspace
-from vbuild.container.paths import BUILD_ROOT, SCRATCH, SOURCE
+from vbuild.container.paths import BUILD_ROOT, SCRATCH, SLOTS, SOURCE
 from vbuild.container.replay.session import Session
 from vbuild.container.secrets import copies_of_secrets
 from vbuild.container.sources import Changes, Sources
@@ -36,7 +37,7 @@ class FreshBuild:
     @classmethod
     def in_empty_folder(cls) -> "FreshBuild":
         settings, run = CompileSettings.load(), RunArguments.from_environment(os.environ)
-        for folder in (SCRATCH, compilers.SLOTS):
+        for folder in (SCRATCH, SLOTS):
             folder.mkdir(parents=True, exist_ok=True)
         workspace = Workspace(BUILD_ROOT, repositories.read_checkout())
         changes = workspace.reset(
@@ -57,9 +58,10 @@ class FreshBuild:
         """Set up the compilers. They take slots only while the broker's context is active."""
         settings, workspace, env = self.settings, self.workspace, self.env
         environment.tell_backend(env, settings, workspace)
-        plan, broker = compilers.size_build(env, settings, limits)
+        jobs, broker = size_build(env, settings, limits)
+        broker.ledger.tree = f"{workspace.tree}/"
         compilers.install_launcher(
             env, settings, self.run.nonce, self.users_variables, workspace.began
         )
-        config = environment.config_settings(settings, workspace.work, plan.processes)
+        config = environment.config_settings(settings, workspace.work, jobs)
         return Backend(settings, config, env, limits, workspace.tree, self.session), broker

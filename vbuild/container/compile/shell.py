@@ -18,7 +18,7 @@ from vbuild.container.compile import compilers, repositories
 from vbuild.container.compile.backend import LOGS, Backend
 from vbuild.container.compile.fresh_build import FreshBuild
 from vbuild.container.compile.workspace import STATE_FILE, Workspace
-from vbuild.container.paths import BIN, BUILD_ROOT, CHECKOUT, SCRATCH, SOURCE
+from vbuild.container.paths import BIN, BUILD_ROOT, CHECKOUT, COMPILER_CACHE, SCRATCH, SOURCE
 from vbuild.container.process import run, write_script
 from vbuild.container.reporting import StepError, warn
 from vbuild.container.secrets import read_secret
@@ -58,7 +58,7 @@ def save() -> None:
 
 def _copy_compiler_cache() -> None:
     """Copy the objects that were used last. The shell gets a copy, so it cannot spoil the cache."""
-    cache, room = compilers.CACHE, _CACHE_BYTES
+    cache, room = COMPILER_CACHE, _CACHE_BYTES
     statuses = {name: (cache / name).lstat() for name in walk(cache)}
     (_SAVED / cache.name).mkdir()
     for name in sorted(statuses, key=lambda name: -statuses[name].st_mtime_ns):
@@ -73,7 +73,7 @@ def enter_shell() -> None:
     os.umask(0o022)
     greets, given = os.environ.pop("VBUILD_GREET", None), set(os.environ)
     os.environ.update({**json.loads((_SAVED / "environment.json").read_bytes()), **os.environ})
-    for path in (*_MOUNTS, compilers.CACHE):
+    for path in (*_MOUNTS, COMPILER_CACHE):
         remove(path)
         path.parent.mkdir(exist_ok=True)
         path.symlink_to(_SAVED / path.name)

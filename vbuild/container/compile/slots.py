@@ -13,12 +13,21 @@ from vbuild.container.compile.command_line import COMPILES, SOURCES, is_probe, o
 
 # This variable holds the broker's socket, the build's thread limit and nvcc's default threads.
 VARIABLE = "VBUILD_SLOTS"
-# These name the log of compile_times.py, and the current compile's source and object.
-TIMES_VARIABLE, SOURCE_VARIABLE, OBJECT_VARIABLE = "VBUILD_TIMES", "VBUILD_SOURCE", "VBUILD_OBJECT"
+# These name the current compile's source and object.
+SOURCE_VARIABLE, OBJECT_VARIABLE = "VBUILD_SOURCE", "VBUILD_OBJECT"
 # This is set for every compile of a shard.
 SHARD_VARIABLE = "VBUILD_SHARD"
 # The kinds of call. slot_broker.py says how long each waits.
 COMPILE, PROBE, LINK, SCRIPTED = "compile", "probe", "link", "scripted"
+# The broker's answers to a call that has ended. The second is followed by the `room` to ask for,
+# and the third by the rest of a line for the log.
+DONE, AGAIN, TOO_LARGE = "done", "again ", "vbuild: out of memory: "
+# What compilers and their drivers print when a process is killed or gets no memory.
+KILLED = (
+    *("Killed signal terminated", "died due to signal 9", "signal: 9, SIGKILL"),
+    "signal 9 [Killed]",
+    *("\nKilled\n", ": Killed", "out of memory allocating", "virtual memory exhausted"),
+)
 _BUILD_TOOLS = ("ninja", "make", "gmake", "cargo")
 # A scripted call that needs more CPU time than this is no probe, and goes back into the queue.
 _TRIAL_SECONDS = 20
@@ -49,50 +58,87 @@ def _is_under_build_tool() -> bool:
     return False
 
 
-def ask(address: str, threads: int, useful: int, kind: str) -> tuple[_socket.socket, int]:
-    """Wait for `threads` slots, and return the connection and the number granted.
+def _name_of(arguments: list[str], kind: str, env: dict[str, str]) -> str:
+    """Return a compile's source or a link's output, as measurements.py names them.
 
-    If more are idle, the broker grants up to `useful`. It grants 0 to a call that may go ahead
-    without a slot.
+    A call with neither is a question to the compiler, and has no name.
     """
-    connection = _socket.socket(_socket.AF_UNIX)
+    sources = (word for word in arguments if word.endswith((*SOURCES, ".rs")))
+    path = env.get(SOURCE_VARIABLE) or next(sources, None) or output_of(arguments) or "-"
+    if kind == PROBE or path in ("-", os.devnull):
+        return ""
+    return ("link " if kind == LINK else "") + os.path.abspath(path).replace("\n", " ")
+
+
+def _tell(connection: _socket.socket, text: str) -> str:
+    """Return the broker's answer, or "" if it has ended. A compiler may outlive its build."""
     try:
-        connection.connect(address)
-        connection.send(f"{threads} {useful} {kind}".encode())
-        return connection, int(connection.recv(16) or threads)
+        connection.send(os.fsencode(text))
+        return os.fsdecode(connection.recv(8192))
     except OSError:
-        # The broker has ended: a compiler that the build left running can outlive it.
-        return connection, threads
+        return ""
 
 
-def _run(command: list[str], env: dict[str, str]) -> tuple[int, float]:
-    """Return the exit code and the CPU time."""
-    _, status, used = os.wait4(os.posix_spawnp(command[0], command, env), 0)
-    return os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime
+def _run(command: list[str], env: dict[str, str]) -> tuple[int, float, int, dict[int, bytes]]:
+    """Return the exit code, the CPU time, the peak memory, and what it printed on each stream.
+
+    The output is held back, because a compiler that runs a second time must print only once.
+    """
+    files = {stream: _unnamed_file(env.get("VBUILD_SCRATCH", "/tmp")) for stream in (1, 2)}
+    actions = [(os.POSIX_SPAWN_DUP2, file, stream) for stream, file in files.items()]
+    _, status, used = os.wait4(os.posix_spawnp(command[0], command, env, file_actions=actions), 0)
+    printed = {}
+    for stream, file in files.items():
+        with open(file, "rb") as whole:
+            whole.seek(0)
+            printed[stream] = whole.read()
+    seconds = used.ru_utime + used.ru_stime
+    return os.waitstatus_to_exitcode(status), seconds, used.ru_maxrss * 1024, printed
 
 
-def _unnamed_file() -> int:
+def _unnamed_file(folder: str) -> int:
     """A Python that was built for an old glibc has no `os.memfd_create`."""
-    path = f"/tmp/output-{os.urandom(8).hex()}"
+    path = f"{folder}/output-{os.urandom(8).hex()}"
     file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     os.unlink(path)
     return file
 
 
-def _run_on_trial(command: list[str], env: dict[str, str]) -> tuple[int, float] | None:
-    """Run a compiler for a limited time. Return None, and print nothing, if that is too short."""
-    outputs = {stream: _unnamed_file() for stream in (1, 2)}
-    limited = ["sh", "-c", f'ulimit -t {_TRIAL_SECONDS} && exec "$@"', "sh", *command]
-    actions = [(os.POSIX_SPAWN_DUP2, file, stream) for stream, file in outputs.items()]
-    _, status, used = os.wait4(os.posix_spawnp("sh", limited, env, file_actions=actions), 0)
-    seconds = used.ru_utime + used.ru_stime
+def run_in_slot(command: list[str], env: dict[str, str], threads: int, useful: int) -> int:
+    """Run a compiler, and run it again with more room if it is killed for memory.
+
+    If more slots than `threads` are idle, the broker grants up to `useful`. It grants 0 to a call
+    that may go ahead without a slot.
+    """
+    kind, room = kind_of(command[1:]), "0 0"
+    name = _name_of(command[1:], kind, env)
     # A compiler that has read its source from a pipe cannot run a second time.
-    if status and seconds > _TRIAL_SECONDS / 2 and "-" not in command:
-        return None
-    for stream, file in outputs.items():
-        with open(stream, "wb", closefd=False) as original:
-            original.write(os.pread(file, os.fstat(file).st_size, 0))
-    return os.waitstatus_to_exitcode(status), seconds
+    may_repeat = "-" not in command
+    while True:
+        connection = _socket.socket(_socket.AF_UNIX)
+        connection.connect_ex(env[VARIABLE].split()[0])
+        granted = int(_tell(connection, f"{kind} {threads} {useful} {room} {name}") or threads)
+        words = [command[0], *([f"--threads={granted}"] if granted > 1 else []), *command[1:]]
+        if is_trial := kind == SCRIPTED and not granted and may_repeat:
+            words = ["sh", "-c", f'ulimit -t {_TRIAL_SECONDS} && exec "$@"', "sh", *words]
+        code, seconds, peak, printed = _run(words, env)
+        if is_trial and code and seconds > _TRIAL_SECONDS / 2:
+            connection.close()
+            kind = COMPILE
+            continue
+        errors = b"\n" + printed[2] if code else b""
+        looks_killed = code in (-9, 137) or any(text.encode() in errors for text in KILLED)
+        answer = _tell(connection, f"{code} {seconds:.3f} {peak} {looks_killed:d}")
+        connection.close()
+        if not (answer.startswith(AGAIN) and may_repeat):
+            break
+        threads, useful, room = 1, 1, answer.removeprefix(AGAIN)
+    printed[2] += os.fsencode(f"{answer}\n") if answer.startswith(TOO_LARGE) else b""
+    for stream, text in printed.items():
+        if text:
+            with open(stream, "wb", closefd=False) as original:
+                original.write(text)
+    return code
 
 
 def without_threads(command: list[str], default: int, most: int) -> tuple[list[str], int]:
@@ -119,7 +165,7 @@ def without_threads(command: list[str], default: int, most: int) -> tuple[list[s
 
 def main() -> int:
     command, threads = sys.argv[1:], 1
-    address, most, nvcc_threads = os.environ[VARIABLE].split()
+    _, most, nvcc_threads = os.environ[VARIABLE].split()
     gpus = set()
     if command[0].endswith("nvcc.real"):
         command, threads = without_threads(command, int(nvcc_threads), int(most))
@@ -129,25 +175,12 @@ def main() -> int:
     env = {name: value for name, value in os.environ.items() if name != "VBUILD_LAUNCHER"}
     if log := env.pop(object_inputs.LOG_VARIABLE, None):
         object_inputs.start_log(log)
-    kind, result = kind_of(command[1:]), None
-    while not result:
-        connection, granted = ask(address, threads, max(threads, len(gpus)), kind)
-        if granted > 1:
-            command.insert(1, f"--threads={granted}")
-        run = _run_on_trial if kind == SCRIPTED and not granted else _run
-        kind, result = COMPILE, run(command, env)
-        connection.close()
-    code, seconds = result
+    code = run_in_slot(command, env, threads, max(threads, len(gpus)))
 
     output, scratch = env.get(OBJECT_VARIABLE, ""), env.get("VBUILD_SCRATCH", "")
     if log and not code:
         object_inputs.identify_header(output, command, log, scratch)
         object_inputs.add_to(env[object_inputs.DEPFILE_VARIABLE], log, scratch)
-        if env.get(TIMES_VARIABLE) and env.get(SOURCE_VARIABLE):
-            # Record CPU time, which does not depend on how busy the machine was.
-            line = f"{seconds:.2f} {env[SOURCE_VARIABLE]}\n"
-            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-            os.write(os.open(env[TIMES_VARIABLE], flags, 0o644), os.fsencode(line))
     # This comes last, so that its imports are not logged as inputs of the compile.
     if log and not code and SHARD_VARIABLE in env:
         from vbuild.container.compile.shards import placeholders

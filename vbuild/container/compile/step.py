@@ -22,8 +22,8 @@ from vbuild.common.protocol.events import (
     TimeLimitReached,
 )
 from vbuild.common.protocol.files import remove
-from vbuild.common.protocol.settings import BACKEND_REQUIRES
-from vbuild.container.compile import compile_times, compilers, sdist
+from vbuild.common.protocol.settings import BACKEND_REQUIRES, CompileSettings
+from vbuild.container.compile import compilers, measurements, sdist
 from vbuild.container.compile.backend import LOGS
 from vbuild.container.compile.fresh_build import FreshBuild, RestartError
 from vbuild.container.compile.wheel import MUST_NOT_OBSERVE, make_wheel
@@ -114,7 +114,7 @@ def _attempt(limits: RunLimits) -> None:
         make_wheel(limits)
     finally:
         _report_cache()
-        compile_times.merge_logs()
+        measurements.merge_logs(CompileSettings.load().name)
         if run.nonce:
             _empty_caches()
         remove(SCRATCH)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vbuild.common.protocol.arguments import FOR_EDITABLE, RunLimits
-from vbuild.common.protocol.events import WheelRejected
+from vbuild.common.protocol.events import CommandsReplayed, Phase, WheelRejected
 from vbuild.common.protocol.files import remove
 from vbuild.common.protocol.inputs import INPUTS_FILE, Inputs
 from vbuild.common.protocol.settings import FINDINGS_FILE, RepairSettings
@@ -17,12 +17,10 @@ from vbuild.common.wheelcheck.findings import Finding
 from vbuild.common.wheelcheck.results import Results
 from vbuild.container.arguments import gpu_archs
 from vbuild.container.compile import (
-    compile_times,
     compilers,
     downloads,
     observing,
     sdist,
-    slots,
     summary,
 )
 from vbuild.container.compile.backend import log_of
@@ -43,6 +41,7 @@ def make_wheel(limits: RunLimits) -> None:
     """Leave the repaired wheel in OUT, with its requirements and what was found about it."""
     build = FreshBuild.in_empty_folder()
     built, calls = _compile(build, limits)
+    send(Phase("repair the wheel"))
     is_foreign = was_packed_elsewhere(build, built)
     try:
         wheel, findings = _repair(build, calls, built)
@@ -80,18 +79,22 @@ def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:
     with ExitStack() as services:
         session = build.session = _session(build, services)
         try:
+            if settings.before_build:
+                send(Phase('run "before_build"'))
             build.run_before_build(log_of(limits.id))
             if build.run.sdist:
                 sdist.replace_sources(build, build.run.sdist)
             backend, broker = build.prepare_backend(limits)
             services.enter_context(broker)
-            if not build.run.nonce:
-                build.env[slots.TIMES_VARIABLE] = str(compile_times.log_of("own"))
+            broker.ledger.log = "own"
+            send(Phase("ask the backend for its requirements"))
             backend.install_requirements("wheel")
             if build.run.sdist:
                 sdist.remove_undeclared(build, backend.asked_for)
+            send(Phase("run the backend"))
             with calls.watching():
                 wheel = backend.build_wheel(BUILT)
+            broker.ledger.note_the_rest()
         except StepError as error:
             if session and session.tally.blind_spots:
                 MUST_NOT_OBSERVE.touch()
@@ -99,6 +102,8 @@ def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:
                 raise RestartError(why) from error
             raise
         finally:
+            if session:
+                send(CommandsReplayed(session.tally.replayed))
             if session and session.store:
                 session.store.trim(is_complete=bool(wheel) and not build.run.sdist)
     if session and session.store and not session.store.was_empty:

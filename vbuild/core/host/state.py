@@ -15,7 +15,7 @@ from vbuild.core.host.flock import LockFile
 KEEP_DAYS = 30
 _AGEING = (
     *("builders", "contexts", "fetched", "history", "installs", "logs", "rejected", "sources"),
-    "templates",
+    *("reports", "templates"),
 )
 
 

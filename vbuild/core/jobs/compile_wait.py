@@ -9,11 +9,12 @@ import time
 from contextlib import ExitStack
 
 from vbuild.common.protocol.events import SlotsHeld
-from vbuild.core.host.claims import holders, new_claim, stake
+from vbuild.core.host.claims import Claim, holders, live_claims, new_claim, stake
 from vbuild.core.host.locks import Locks, describe_wait
 
 _LOOK_SECONDS = 0.5
 _SLOT = "a compile slot, which other builds on the builder are using"
+_HELD = (" compile slot", " compile slots")
 
 
 class CompileWait:
@@ -40,7 +41,11 @@ class CompileWait:
         if is_waiting:
             own = new_claim(_SLOT, self._locks.target, waiting=True)
             self._slot_claim.enter_context(stake(own))
-        self._locks.on_wait(_SLOT if is_waiting else "")
+        self._locks.on_wait(describe_wait(_SLOT, self._slot_holders()) if is_waiting else "")
+
+    def _slot_holders(self) -> list[Claim]:
+        on_builder = (claim for claim in live_claims() if claim.builder == self._builder)
+        return [claim for claim in on_builder if claim.lock.endswith(_HELD)]
 
     def holds_slots(self, held: SlotsHeld) -> None:
         """Record how many slots the step's compilers use, for `vbuild status`."""

@@ -22,10 +22,12 @@ from vbuild.core.jobs.step_names import STEP_WORDS
 from vbuild.core.plan import Target
 from vbuild.core.report.display import Display
 from vbuild.core.report.rows import Row
+from vbuild.core.report.timeline import Recorder
 from vbuild.core.report.words import printable
 
 # Another checkout can use the build directory between two attempts, so two may not be enough.
 _ATTEMPTS = 20
+_ITS_TURN = "its turn among the targets of this run"
 
 
 class RestartNeededError(BuildError):
@@ -48,6 +50,9 @@ class Job:
         self.package = run.project.name_of(target.package)
         self.folder = run.work / target.name
         self.locks = Locks(target.name, run.options.lock_timeout, run.stop, self._on_wait)
+        self.recorder = Recorder(run.began)
+        self.recorder.wait(_ITS_TURN)
+        self.rejected_wheel: Path | None = None
         self.checked_wheel: Path | None = None
         """The wheel that passed its checks on this target. An earlier Python may have built it."""
         self.repaired_wheel: Path | None = None
@@ -71,6 +76,8 @@ class Job:
 
     def _on_wait(self, what: str) -> None:
         new, self.row.waiting = what != self.row.waiting, what
+        if new:
+            self.recorder.wait(what)
         if new and what:
             self.display.waiting(self.row)
 
@@ -88,6 +95,7 @@ class Job:
         """Hold the host locks and time the job. A job with several turns enters this for each."""
         run, name = self.run, self.target.name
         self.result.started, self.result.ended = time.monotonic() - self.result.seconds, None
+        self.recorder.wait("")
         try:
             with (
                 self.locks.caches(run.project.name, self.builder.identity),
@@ -103,6 +111,7 @@ class Job:
                 yield
         finally:
             self.result.ended, self.row.waiting = time.monotonic(), ""
+            self.recorder.wait(_ITS_TURN)
 
     def plan_budget(self) -> budget.Budget:
         """Predict the number of compile jobs, in the same way as the compile step."""
@@ -159,11 +168,12 @@ class Job:
                 self.layer_flags = []
             reasons = ()
 
-    def solve_again(self, request: Request) -> None:
+    def solve_again(self, request: Request, purpose: str) -> None:
         """Compile a second time, to compare. The result keeps the first compile's statistics."""
         result, statistics = self.result, (self.result.hits, self.result.misses)
         try:
-            self.solve(request, with_layers=True)
+            with self.recorder.aside(purpose):
+                self.solve(request, with_layers=True)
         finally:
             result.hits, result.misses = statistics
 
@@ -177,7 +187,7 @@ class Job:
             mounts += f" in the scope {scope}"
         wait = CompileWait(self.locks, mounts, self.builder.identity)
         with self.result.log.open("a", encoding="utf-8", errors="replace") as log:
-            monitor = Monitor(self.row, self.display, log, wait, redact, reasons)
+            monitor = Monitor(self.row, self.display, log, wait, self.recorder, redact, reasons)
             try:
                 solve(self.builder, request, monitor, redact)
             except VbuildError as error:
@@ -188,7 +198,7 @@ class Job:
                         "the compile had to start again too many times"
                     ) from error
                 error.message = redact(error.message)
-                log.write(f"error: {error}\n")
+                monitor.write_log(f"error: {error}")
                 if isinstance(error, SolveError):
                     if error.step and error.step.is_run:
                         _give_cause(error, monitor.outputs[error.step])

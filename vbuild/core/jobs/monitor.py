@@ -3,16 +3,17 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TextIO
 
 from vbuild.common.protocol import events
 from vbuild.common.protocol.excerpt import Excerpt
 from vbuild.core.engine.events import Step
 from vbuild.core.jobs.compile_wait import CompileWait
-from vbuild.core.jobs.step_names import COMPILE, STEP_WORDS
+from vbuild.core.jobs.step_names import COMPILE, STEP_WORDS, phase_of
 from vbuild.core.report.display import Display
 from vbuild.core.report.rows import Row
+from vbuild.core.report.timeline import Recorder
 from vbuild.core.report.words import printable
 
 _LOAD_SETTINGS = ". /opt/vbuild/env.sh && "
@@ -34,11 +35,12 @@ class Monitor:
         display: Display,
         log: TextIO,
         wait: CompileWait,
+        recorder: Recorder,
         redact: Callable[[str], str],
         reasons: Sequence[str] = (),
     ) -> None:
         """`reasons` say why this build differs from the last. They are shown if anything runs."""
-        self._row, self._display, self._log = row, display, log
+        self._row, self._display, self._log, self._recorder = row, display, log, recorder
         self._wait, self._redact, self._reasons = wait, redact, reasons
         self.outputs: defaultdict[Step, StepOutput] = defaultdict(StepOutput)
         self.compile_log_clipped = False
@@ -50,7 +52,13 @@ class Monitor:
     def close(self) -> None:
         self._wait.end()
         self._row.progress = ""
+        self._recorder.end(*self._seen)
         self._log.flush()
+
+    def write_log(self, text: str) -> None:
+        """Each line starts with the seconds since the run began."""
+        now = self._recorder.now
+        self._log.writelines(f"{now:7.2f} {line}\n" for line in text.split("\n"))
 
     def on_step(self, step: Step) -> None:
         if step.error and step.instruction.startswith("importing cache"):
@@ -68,6 +76,9 @@ class Monitor:
             self._unannounced[step] = time.monotonic()
             if step.is_run or step.instruction.startswith(("FROM", "exporting")):
                 self._row.stage, self._row.progress = step.stage or "export", ""
+                self._recorder.begin(step, phase_of(step))
+        if step.done:
+            self._recorder.end(step)
         if step.done and not step.transfers:
             self._announce(step)
 
@@ -80,7 +91,7 @@ class Monitor:
         if not self._unannounced.pop(step, None) or step.cached or step.stage in ("", "internal"):
             return
         instruction = self._redact(step.instruction.replace(_LOAD_SETTINGS, "", 1))
-        self._log.write(f"=> {step.stage}: {instruction}\n")
+        self.write_log(f"=> {step.stage}: {instruction}")
         if step.is_run:
             if self._reasons:
                 self._display.note(self._row, "rebuilding: " + "; ".join(self._reasons))
@@ -94,7 +105,7 @@ class Monitor:
             self._on_event(step, event)
             return
         line = self._redact(line)
-        self._log.write(f"{line}\n")
+        self.write_log(line)
         line = printable(line)
         if progress := events.BUILD_TOOL_PROGRESS.match(line):
             self._row.progress = progress[1]
@@ -102,6 +113,11 @@ class Monitor:
         self._display.output(self._row, line)
 
     def _on_event(self, step: Step, event: events.Event) -> None:
+        if isinstance(event, events.CallEnded):
+            event = replace(event, name=self._clean(event.name))
+        if isinstance(event, events.Measurement):
+            self._recorder.add(step, event)
+            return
         if isinstance(event, events.SlotWait):
             self._wait.for_slot(event.is_waiting)
             return
@@ -109,7 +125,7 @@ class Monitor:
             self._wait.holds_slots(event)
             return
         row, text = self._row, self._clean(event.describe())
-        self._log.write(f"vbuild: {text}\n")
+        self.write_log(f"vbuild: {text}")
         match event:
             case events.StepFailed():
                 self.outputs[step].failure = self._clean(event.text)

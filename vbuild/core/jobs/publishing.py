@@ -113,12 +113,26 @@ def _check_for_pypi(wheel: Path, job: Job) -> None:
             raise
 
 
+def reject(job: Job, wheel: Path, problems: str) -> str:
+    """Keep a wheel that has failed its checks, and return the lines to add to their message."""
+    lines = [set_aside(job, wheel)]
+    if "[size] " in problems:
+        # Few builds need these imports. A step could not do this, as it has no codecs.
+        from vbuild.core.kernels.listing import largest_parts
+        from vbuild.core.kernels.sizes import measure_wheel
+
+        lines[:0] = largest_parts(measure_wheel(wheel))
+    return "\n  ".join(lines)
+
+
 def set_aside(job: Job, wheel: Path, kind: str = "wheel", folder: str = "") -> str:
     """Keep a wheel that failed its checks, and return a message that says where it is."""
     name = f"{job.run.project.name}-{job.target.name}-{job.run.id[:6]}"
     kept = state.folder("rejected", name) / folder / wheel.name
     # The original stays, because another Python may still be tested with it.
     write_atomically(kept, wheel)
+    if kind == "wheel":
+        job.rejected_wheel = kept
     return f"The rejected {kind} is kept at {kept}"
 
 

@@ -47,6 +47,7 @@ class Run:
     """The folder in which the run's files are staged. It does not exist in a dry run."""
     stop: Stop = field(default_factory=Stop)
     id: str = field(default_factory=lambda: os.urandom(5).hex())
+    began: float = field(default_factory=time.monotonic)
     is_editable: bool = False
     """Whether each wheel is published with its inputs, for `vbuild install -e`."""
 
@@ -96,6 +97,10 @@ class Run:
                 )
             self.warn(f"{shown(path)}: this submodule is empty. {UPDATE_SUBMODULES}")
         return replace(context, hidden_tags=rival_tags(context, self.options.release_tag))
+
+    def is_fetched(self, key: str | None) -> bool:
+        """Whether a package comes from a "source"."""
+        return bool(key and self.project.package_of(key).top)
 
     def context_of(self, key: str | None) -> Context:
         """Return the files that a package's build gets."""

@@ -31,7 +31,7 @@ def in_scope(text: str, name: str, project: str, scope: str | None) -> str:
                 where=f"{name}:{mount.line}",
                 hint="Write it as a plain --mount=type=cache,target=FOLDER.",
             )
-        # The slots mount holds only locks, and all scopes must share it.
+        # The slots mount holds nothing that reaches a wheel, and all scopes must share it.
         return None if mount.id == SLOTS_ID else scoped_id(mount.id, project, scope)
 
     return isolated(text, name, new_id, f"VBUILD_CACHE_SCOPE={scope}") if scope else text

@@ -62,7 +62,8 @@ def _build_from(archive: Path, job: Job) -> Path:
     request = request.with_arguments(RunArguments(sdist=archive.name).as_build_args())
     job.note(f"building the wheel again, from {archive.name}")
     try:
-        job.solve_again(replace(request, stage=REPAIRED_STAGE, output=to_folder(folder)))
+        request = replace(request, stage=REPAIRED_STAGE, output=to_folder(folder))
+        job.solve_again(request, "build it again, from the sdist")
     except SolveError as error:
         if error.command_failed:
             error.message = f"{job.target.name} does not build from {archive.name}: {error.message}"

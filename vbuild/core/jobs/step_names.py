@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from vbuild.core.engine.events import Step
+
 _NETWORK = (
     "If the network is the cause, see --network, --ca-bundle, --index-url and the proxy variables."
 )
@@ -72,3 +74,20 @@ STEP_WORDS = {
     "image-package": StepWords("install the package in the image"),
     "image-check": StepWords("check the image"),
 }
+_PHASES = {
+    "select-settings": "unpack the settings",
+    "select-packages": "unpack the settings",
+    "check-toolchain": "check the toolchain",
+    "prepare-compilers": "prepare the compilers",
+    COMPILE: "copy the sources",
+    "test": "check the wheel",
+    "export-cache": "export the caches",
+    "import-cache": "import the caches",
+} | {name: words.action for name, words in STEP_WORDS.items()}
+
+
+def phase_of(step: Step) -> str:
+    """Name a step for `vbuild report`. The compile step goes on to name its own phases."""
+    if not step.is_run:
+        return "get a base image" if step.instruction.startswith("FROM") else "export the result"
+    return _PHASES.get(step.name, f"run the stage {step.stage}")

@@ -32,7 +32,8 @@ def verify(job: Job, request: Request, wheel: Path) -> None:
     cold = RunArguments(nonce=os.urandom(5).hex()).as_build_args()
     request = request.with_arguments({**cold, "VBUILD_CACHE_PREFIX": THROWAWAY_PREFIX})
     job.note(AGAIN)
-    job.solve_again(replace(request, stage=REPAIRED_STAGE, output=to_folder(folder)))
+    request = replace(request, stage=REPAIRED_STAGE, output=to_folder(folder))
+    job.solve_again(request, "build it again, for --verify")
     check_same(job, wheel, only_wheel(folder))
 
 

@@ -236,7 +236,8 @@ class Settings(Model):
         2,
         gt=0,
         allow_inf_nan=False,
-        description="The memory, in GiB, to allow for each compiler or nvcc thread.",
+        description="The memory, in GiB, to allow for each compiler or nvcc thread, until the "
+        "project's compiles have been measured.",
     )
     dockerfile: str | None = Field(
         None, description="A Dockerfile of your own, to build in place of vbuild's."

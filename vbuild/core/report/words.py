@@ -30,3 +30,7 @@ def table(*rows: Sequence[str]) -> str:
     """Columns that never wrap or cut a cell, so that names can be copied and searched for."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

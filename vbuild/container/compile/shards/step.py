@@ -20,15 +20,16 @@ from vbuild.common.protocol import exports
 from vbuild.common.protocol.arguments import RunLimits, Shard
 from vbuild.common.protocol.events import Note
 from vbuild.common.protocol.files import walk
-from vbuild.container.compile import compile_times, compilers, observing, slots
+from vbuild.common.protocol.settings import CompileSettings
+from vbuild.container.compile import compilers, measurements, observing, slots
 from vbuild.container.compile.backend import Backend
 from vbuild.container.compile.fresh_build import FreshBuild, RestartError
 from vbuild.container.compile.shards import placeholders, shares
 from vbuild.container.compile.shards.placeholders import Compile
-from vbuild.container.paths import BUILT
+from vbuild.container.paths import BUILT, COMPILER_CACHE
 from vbuild.container.reporting import StepError, send, warn
 
-_PROGRESS = compilers.CACHE / exports.NOTES / "shard.json"
+_PROGRESS = COMPILER_CACHE / exports.NOTES / "shard.json"
 _MOST_SURVEYS = 8
 # A build that runs more than half of its objects, and more than this many, is taken to be testing
 # its result rather than running a small generator. Those objects stay deferred.
@@ -55,7 +56,7 @@ class _Progress:
         with suppress(OSError, ValueError, TypeError):
             if (saved := cls(**json.loads(_PROGRESS.read_bytes()))).run == run:
                 return saved
-        return cls(run, compile_times.take_for_shard())
+        return cls(run, measurements.take_for_shard(CompileSettings.load().name))
 
     def restart(self, real: Collection[str], why: str) -> RestartError:
         self.surveys, self.real = self.surveys + 1, [*self.real, *real]
@@ -104,7 +105,7 @@ def _survey(
     build.session = stack.enter_context(observing.open_session(build.workspace, replays=False))
     backend, broker = build.prepare_backend(limits)
     stack.enter_context(broker)
-    build.env[slots.TIMES_VARIABLE] = str(compile_times.log_of(f"shard-{shard.number}"))
+    broker.ledger.log = f"shard-{shard.number}"
     build.env[slots.SHARD_VARIABLE] = "1"
     backend.install_requirements("wheel")
     build.env[placeholders.VARIABLE] = "1"
@@ -151,8 +152,8 @@ def _run_deferred(backend: Backend, compiles: Sequence[Compile]) -> bool:
 
 def _drop_unused(began: int) -> None:
     """Leave only this shard's objects for the export. ccache touches each file that it uses."""
-    for name in walk(compilers.CACHE, (exports.NOTES,)):
-        path = compilers.CACHE / name
+    for name in walk(COMPILER_CACHE, (exports.NOTES,)):
+        path = COMPILER_CACHE / name
         if path.lstat().st_mtime_ns < began or path.name == "stats":
             path.unlink()
     for path in (_PROGRESS, *_PROGRESS.parent.glob(f"{exports.ABSORBED}*")):

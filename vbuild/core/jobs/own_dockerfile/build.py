@@ -208,7 +208,7 @@ class OwnDockerfiles:
         for made in wheels:
             if problems := _problems(job, made):
                 message = "\n  ".join([f"{made.name} failed its checks:", *problems.splitlines()])
-                raise BuildError(f"{message}\n  {publishing.set_aside(job, made)}")
+                raise BuildError(f"{message}\n  {publishing.reject(job, made, problems)}")
             if job.run.project.is_main(parse_wheel_filename(made.name)[0]):
                 check_version(version_of(made.name), job.run.options.release_tag)
             kept.append(publishing.reserve_name(made, job))

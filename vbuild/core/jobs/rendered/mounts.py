@@ -74,5 +74,6 @@ def fetch_clipped_log(job: Job) -> None:
         (folder / "log").open("rb") as whole,
         job.result.log.open("a", encoding="utf-8") as log,
     ):
-        log.write("=> BuildKit clipped the compile's output above. Here is all of it.\n")
+        log.write("=> BuildKit clipped the compile's output above. Here is all of it, with ")
+        log.write("the seconds since that step began.\n")
         log.writelines(line.decode(errors="replace") for line in job.run.access.redact.lines(whole))

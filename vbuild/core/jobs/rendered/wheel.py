@@ -14,7 +14,7 @@ from vbuild.core.engine.failures import SolveError
 from vbuild.core.engine.solve import Request, to_folder
 from vbuild.core.errors import BuildError, InputError, TimeLimitError
 from vbuild.core.jobs.job import Job
-from vbuild.core.jobs.publishing import serves, set_aside
+from vbuild.core.jobs.publishing import reject, serves
 from vbuild.core.jobs.remote_cache import compiler_caches
 from vbuild.core.jobs.rendered import mounts
 from vbuild.core.jobs.rendered.reasons import History
@@ -102,7 +102,7 @@ def show_warnings(job: Job) -> None:
 def _add_advice(job: Job, request: Request, error: SolveError) -> None:
     if job.repair_failed or (error.step and error.step.stage == "test"):
         with suppress(BuildError, OSError):
-            error.message += f"\n  {set_aside(job, _fetch_rejected(job, request))}"
+            error.message += f"\n  {reject(job, _fetch_rejected(job, request), error.message)}"
         if PASS_GPUS in error.message:
             # Few builds need this import.
             from vbuild.core.jobs.rendered.gpu_advice import gpu_advice

@@ -39,6 +39,7 @@ _TAG_OR_PREVIEW = (
     'if [ -n "${BUILDKITE_TAG:-}" ]; then set -- --release-tag "$BUILDKITE_TAG"; '
     "else set -- --preview; fi"
 )
+_ANNOTATE = 'buildkite-agent annotate --context "vbuild-report-${BUILDKITE_STEP_ID:-}"'
 _WHEELS, _CHECK_RELEASE = "dist/*.whl", "check-release"
 # An empty "$@" means an untrusted build, whose shards uploaded their objects as artifacts.
 _TAKE_SHARDS = """\
@@ -209,13 +210,22 @@ class _Pipeline:
             values = {"folder": SHARD_FOLDER, "download": self._download(f"{SHARD_FOLDER}/*/*")}
             start.append(_TAKE_SHARDS.format(keys=" ".join(shards), **values))
         makes_wheels = any(target.makes_wheel for target in targets)
+        report = shlex.join(["vbuild", "report", *self._plan.selecting(targets)])
         return self._step(
             targets[0].name,
             _key("build", targets[0].name),
             targets[0].arch,
-            [*start, _ON_A_TAG, " ".join([command, *self._plan.verify_flags])],
+            [
+                *start,
+                _ON_A_TAG,
+                "set +e",
+                " ".join([command, *self._plan.verify_flags]),
+                "status=$?",
+                f"{report} {common.AS_REPORT} | {_ANNOTATE}",
+                'exit "$status"',
+            ],
             depends_on=["check", *shards] if shards else "check",
-            **(self._artifacts(_WHEELS) if makes_wheels else {}),
+            **self._artifacts(*([_WHEELS] if makes_wheels else []), common.REPORT_PAGE),
         )
 
     def _test(self, targets: Sequence[Target]) -> dict[str, Any]:

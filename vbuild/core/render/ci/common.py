@@ -21,6 +21,9 @@ IMAGE_RESULTS = "dist/images"
 # An untrusted build may not write the shared cache. Its shards export their objects to this folder,
 # which is uploaded as an artifact.
 SHARD_FOLDER = "dist/shards"
+REPORT_PAGE = "dist/report.html"
+# Markdown shows indented lines as they are, whatever a file's or a kernel's name holds.
+AS_REPORT = f"--html {REPORT_PAGE} | sed 's/^/    /'"
 UNTRUSTED_SCOPE = "untrusted"
 
 _FIND_PYTHON = """\

@@ -24,6 +24,7 @@ from vbuild.core.render.ci.github.parts import (
     TRUSTED,
     Job,
     Parts,
+    Step,
     run_step,
     runners,
     use,
@@ -164,6 +165,7 @@ class _Workflow(Parts):
             *([self.download("shards-${{ matrix.name }}-*", SHARD_FOLDER)] if has_shards else []),
             build,
             self.upload("wheels", "dist/*.whl", if_none),
+            *({**step, "if": "always()", "continue-on-error": True} for step in self._report()),
         ]
         return self.job(
             "Build ${{ matrix.name }}",
@@ -172,6 +174,14 @@ class _Workflow(Parts):
             needs=["check", *(["shards"] if has_shards else [])],
             **self.on_builders(targets),
         )
+
+    def _report(self) -> list[Step]:
+        command = self.vbuild("report", common.AS_REPORT, '>>"$GITHUB_STEP_SUMMARY"')
+        env = {"TARGETS": "${{ matrix.targets }}"}
+        return [
+            run_step("Report", scripts.READ_TARGETS, command, env=env),
+            self.upload("report", common.REPORT_PAGE, "ignore"),
+        ]
 
     def _gpu_test(self) -> Job:
         plan = self.plan
