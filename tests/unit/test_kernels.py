@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.fuzz import cubin_of, fatbin_of
 from vbuild.common.wheelcheck import packing
+from vbuild.core.kernels.listing import largest_parts
 from vbuild.core.kernels.reading import readable_name
 from vbuild.core.kernels.sizes import measure_wheel
 
@@ -119,6 +120,13 @@ def test_only_the_same_code_counts_as_a_second_copy(wheel, vbuild):
     made = wheel({"a.fatbin": cubins({80: one}), "b.fatbin": cubins({80: two})})
     (cure,) = vbuild("audit", made, "--kernels", "--json").json["wheels"][0]["cures"]
     assert "one copy of 1 kernel, such as twice in a.fatbin and b.fatbin" in cure
+
+
+def test_the_size_check_counts_a_templates_instances_together(wheel):
+    instances = {f"many<{number}>()": noise(3000 + number, number) for number in range(3)}
+    sizes = measure_wheel(wheel({"a.fatbin": cubins({80: {**instances, "one()": noise(6000, 9)}})}))
+    names = [line.partition(": ")[2] for line in largest_parts(sizes)[2:]]
+    assert names == ["many<2>(), and 2 more of that name", "one()"]
 
 
 def test_damaged_code_is_named_and_the_rest_is_listed(wheel, vbuild):

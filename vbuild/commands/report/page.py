@@ -1,6 +1,5 @@
 """The report as one HTML page, with no script and nothing to fetch."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -13,14 +12,13 @@ from vbuild.commands.report.figures import Report
 from vbuild.common.protocol.events import CallEnded
 from vbuild.common.protocol.gpu import GpuArch
 from vbuild.common.wheelcheck.fatbin import name_of
-from vbuild.core.kernels.listing import gpus_of, short_name
-from vbuild.core.kernels.sizes import WheelSizes, zipped_size
+from vbuild.core.kernels.listing import by_template, gpus_of
+from vbuild.core.kernels.sizes import Copy, WheelSizes, zipped_size
 from vbuild.core.report.words import counted, duration, size
 
 _MOST_ROWS, _MOST_TICKS = 15, 10
 # A smaller part of the wheel would be under a pixel high, so it is merged with its like.
 _LEAST_SHARE = 0.0015
-_LONGEST_TOOLTIP = 1000
 # Times are rounded to milliseconds, so two calls on one slot may seem to overlap.
 _ROUNDING = 0.002
 _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 86400)
@@ -68,10 +66,10 @@ def ticks(end: float) -> list[int]:
 
 
 def size_map(sizes: WheelSizes) -> list[Part]:
-    kernels: dict[tuple[str, GpuArch], Counter[str]] = {}
+    kernels: dict[tuple[str, GpuArch], dict[str, list[Copy]]] = {}
     for name, copies in sizes.kernels.items():
         for copy in copies:
-            kernels.setdefault((copy.module, copy.gpu), Counter())[name] += round(copy.zipped)
+            kernels.setdefault((copy.module, copy.gpu), {}).setdefault(name, []).append(copy)
 
     def merged(parts: list[Part], noun: str) -> list[Part]:
         large = [part for part in parts if part.zipped >= _LEAST_SHARE * sizes.zipped]
@@ -80,8 +78,9 @@ def size_map(sizes: WheelSizes) -> list[Part]:
         return [*large, Part(name, rest, is_rest=True)] if len(parts) > len(large) + 1 else parts
 
     def of_gpu(module: str, gpu: GpuArch, zipped: int) -> Part:
-        own = kernels.get((module, gpu), Counter()).most_common()
-        return Part(name_of(gpu), zipped, merged([Part(*kernel) for kernel in own], "kernel"))
+        own = by_template(kernels.get((module, gpu), {}))
+        parts = [Part(name, zipped_size(copies)) for name, copies in own.items()]
+        return Part(name_of(gpu), zipped, merged(parts, "kernel"))
 
     modules = []
     for name, module in sizes.modules.items():
@@ -94,8 +93,8 @@ def size_map(sizes: WheelSizes) -> list[Part]:
 
 def kernel_rows(sizes: WheelSizes) -> text.Rows:
     return [
-        (size(zipped_size(copies)), " ".join(gpus_of(copies)), short_name(name))
-        for name, copies in islice(sizes.kernels.items(), _MOST_ROWS)
+        (size(zipped_size(copies)), " ".join(gpus_of(copies)), name)
+        for name, copies in islice(by_template(sizes.kernels).items(), _MOST_ROWS)
     ]
 
 
@@ -115,5 +114,4 @@ def render(reports: Sequence[Report]) -> str:
         size_map=size_map,
         kernel_rows=kernel_rows,
         most_rows=_MOST_ROWS,
-        longest_tooltip=_LONGEST_TOOLTIP,
     )

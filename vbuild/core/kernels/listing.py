@@ -1,6 +1,8 @@
 """A wheel's kernels and GPUs as text and as JSON."""
 
+import re
 from collections import Counter
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
@@ -11,11 +13,30 @@ from vbuild.core.kernels.sizes import Copy, WheelSizes, zipped_size
 from vbuild.core.report.words import printable, size, table
 
 _LONGEST_NAME = 100
+_ARGUMENTS = re.compile(r"<|\((?!anonymous namespace)")
 
 
 def short_name(name: str) -> str:
     """A template's instance can have a name of many kilobytes."""
     return printable(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}...")
+
+
+def by_template(kernels: Mapping[str, list[Copy]]) -> dict[str, list[Copy]]:
+    """Merge the instances of each template under a short name, largest first.
+
+    A large wheel has thousands of instances of a few templates, and no one instance matters.
+    """
+    instances: dict[str, list[str]] = {}
+    for name in sorted(kernels, key=lambda name: -zipped_size(kernels[name])):
+        instances.setdefault(_ARGUMENTS.split(name, 1)[0], []).append(name)
+    merged = [
+        (
+            short_name(first) + (f", and {len(more):,} more of that name" if more else ""),
+            [copy for name in (first, *more) for copy in kernels[name]],
+        )
+        for first, *more in instances.values()
+    ]
+    return dict(sorted(merged, key=lambda own: -zipped_size(own[1])))
 
 
 def gpus_of(copies: list[Copy]) -> list[str]:
@@ -37,8 +58,8 @@ def largest_parts(sizes: WheelSizes) -> list[str]:
     """Return the lines that the size check adds for a wheel with device code."""
     gpus = ", ".join(f"{name_of(gpu)} ({size(own)})" for gpu, own in sizes.by_gpu.most_common())
     kernels = [
-        f"  {size(zipped_size(copies))}: {short_name(name)}"
-        for name, copies in islice(sizes.kernels.items(), 5)
+        f"  {size(zipped_size(copies))}: {name}"
+        for name, copies in islice(by_template(sizes.kernels).items(), 5)
     ]
     return [f"By GPU: {gpus}", "The largest kernels:", *kernels] if kernels else []
 
