@@ -111,11 +111,12 @@ def test_an_editable_checkout_has_live_python_and_built_modules(kind, tmp_path):
             "pyproject.toml", "[tool.maturin]", "dependencies = ['cffi']\n[tool.maturin]"
         )
         project.commit()
-    before = contents(venv.root)
+    before, status = contents(venv.root), ["status", "--porcelain", "--ignored=matching", "-uall"]
+    ignored = project.git(*status), contents(project / "target")
     assert "(editable)" in vbuild(project, "install", "-e", ".", venv.flag).out
     # The checkout's own `mod` is in the current folder, and has no compiled module.
     assert venv.value(folder=project.root) == "1"
-    assert not project.git("status", "--porcelain", "--ignored")
+    assert (project.git(*status), contents(project / "target")) == ignored
 
     first = (project / "mod/__init__.py").read_text()
     reads = "import pathlib; DATA = (pathlib.Path(__file__).parent / 'data.txt').read_text()\n"

@@ -15,8 +15,8 @@ from vbuild.core.kernels.reading import readable_name
 # It prints each GPU's name, and then its kernels.
 CUOBJDUMP = r"""
 for file in $(find . -name '*.so*' -type f); do
-    cuobjdump -symbols "$file" 2>/dev/null | grep -E '^arch =|^Fatbin|STO_ENTRY +[^U ]'
-    cuobjdump -ptx "$file" 2>/dev/null | grep -E '^\.target|^(\.visible |\.weak )?\.entry '
+    cuobjdump -all -symbols "$file" 2>/dev/null | grep -E '^arch =|^Fatbin|STO_ENTRY +[^U ]'
+    cuobjdump -all -ptx "$file" 2>/dev/null | grep -E '^\.target|^(\.visible |\.weak )?\.entry '
 done; true
 """
 KERNELS = """\

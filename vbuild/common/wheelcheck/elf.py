@@ -81,7 +81,11 @@ def _read(path: Path, elf: Any) -> Binary:
             ends.append(section["sh_offset"] + section["sh_size"])
         if section.name in (".nv_fatbin", "__nv_relfatbin"):
             place = section["sh_offset"], section["sh_size"]
-            binary.device_code += fatbin.read_fatbins(elf.stream, *place)
+            is_input = section.name != ".nv_fatbin" and elf.has_section(".nv_fatbin")
+            binary.device_code += (
+                entry._replace(is_link_input=is_input and not entry.gpu.ptx)
+                for entry in fatbin.read_fatbins(elf.stream, *place)
+            )
         elif section["sh_type"] == "SHT_GNU_verneed":
             for library, versions in section.iter_versions():
                 strong = (v for v in versions if not v["vna_flags"] & _VER_FLG_WEAK)

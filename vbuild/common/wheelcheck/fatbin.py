@@ -32,6 +32,8 @@ class Entry(NamedTuple):
     codec: str = ""
     plain_length: int = 0
     """Its length when it is decompressed."""
+    is_link_input: bool = False
+    """With `-rdc`, a binary keeps the cubins that were linked, besides the result."""
 
 
 def read_fatbins(file: BinaryIO, start: int, size: int) -> Iterator[Entry]:

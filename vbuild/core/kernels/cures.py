@@ -30,7 +30,7 @@ def _covered_gpus(sizes: WheelSizes) -> Iterator[tuple[float, str]]:
         for name, copies in sizes.kernels.items():
             if not (own := [copy for copy in copies if copy.gpu == gpu]):
                 continue
-            if other := _covering(copies, own[0]):
+            if other := _covering(copies, max(own, key=lambda copy: copy.size)):
                 gain += sum(copy.zipped for copy in own)
                 covering.add(other)
             else:
@@ -59,7 +59,7 @@ def _duplicates(sizes: WheelSizes) -> Iterator[tuple[float, str]]:
     gains: dict[str, float] = {}
     for name, copies in sizes.kernels.items():
         seen: Counter[object] = Counter()
-        for copy in copies:
+        for copy in (copy for copy in copies if copy.size):
             # PTX numbers its labels within a file, so two copies differ in their text.
             seen[key := (copy.gpu, None if copy.gpu.ptx else copy.checksum)] += 1
             if seen[key] > 1:

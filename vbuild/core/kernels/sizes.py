@@ -35,7 +35,7 @@ class Copy(NamedTuple):
     module: str
     gpu: GpuArch
     size: int
-    """The bytes of its machine code or PTX, when that is decompressed."""
+    """The bytes of its machine code or PTX, when decompressed. A linker's input has none."""
     zipped: float
     """Its share of its cubin or PTX text, by `size`."""
     checksum: int
@@ -150,7 +150,8 @@ class _Reader:
         kernels = kernels_in(data, is_ptx=entry.gpu.ptx)
         share = zipped / max(1, sum(len(code) for _, code in kernels))
         for symbol, code in kernels:
-            copy = Copy(module, entry.gpu, len(code), share * len(code), zlib.crc32(code))
+            size = 0 if entry.is_link_input else len(code)
+            copy = Copy(module, entry.gpu, size, share * len(code), zlib.crc32(code))
             self._by_symbol.setdefault(symbol, []).append(copy)
         # Compress the code at even intervals of the wheel. Each sample stands for its interval.
         samples, self._since_sample = divmod(self._since_sample + zipped, self._between_samples)
