@@ -63,7 +63,15 @@ def test_the_figures_travel_to_a_new_machine(tmp_path):
     assert len(compiles(project)) == 24 and not lacked_memory(project)
 
 
-def test_the_long_file_starts_first_the_second_time(tmp_path):
+DIES_WITH_MANY_JOBS = """
+if($ENV{MAX_JOBS} GREATER 2)
+  message("generator: Killed")
+  message(FATAL_ERROR "the generator has failed")
+endif()
+"""
+
+
+def test_the_long_file_starts_first_and_the_extra_jobs_for_that_do_no_harm(tmp_path):
     """Other tests take slots too, so the order is checked, and not the time."""
     files = {f"csrc/short{n}.c": projects.slow_source(f"s{n}", 0.2) for n in range(10)}
     files["csrc/zz_long.c"] = projects.slow_source("long", 4)
@@ -73,3 +81,14 @@ def test_the_long_file_starts_first_the_second_time(tmp_path):
     assert compiles(project)[-1]["source"] == "csrc/zz_long.c"
     assert build(project, "--no-cache", env=env).target["sha256"] == first.target["sha256"]
     assert "csrc/zz_long.c" in [one["source"] for one in compiles(project)[:2]]
+    shell = vbuild(project, "shell", "--", "printenv", "MAX_JOBS", env=env)
+    assert shell.out.split()[-1] == "2"
+
+    # With extra jobs, ninja would wait for each of these compiles before it gave up.
+    project.write(dict.fromkeys(files, '#include "value.h"\n#error broken\n'))
+    assert "#error broken" in build(project, env=env, code=1).target["error"]
+    assert len(compiles(project)) < len(files)
+
+    project.write(files).write({"CMakeLists.txt": projects.CMAKE + DIES_WITH_MANY_JOBS})
+    assert "memory ran out, so it runs fewer jobs" in build(project, env=env).err
+    assert "starting again" not in build(project, "--no-cache", env=env).err

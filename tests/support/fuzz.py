@@ -178,7 +178,7 @@ def _device_code(rng, folder):
     code = (2, 80, mangle_bytes(rng, cubin_of({"_Z1fv": b"code"}))), (1, 90, b"\n.entry f(){}")
     data = mangle_bytes(rng, fatbin_of(*code, codec=rng.choice(list(_CODECS))) * 2)
     file = io.BytesIO(data)
-    for entry in list(fatbin.read_fatbins(file, 0, len(data) + rng.choice([0, 0, 99]))):
+    for entry in list(fatbin.read_fatbins(file, 0, len(data) + rng.choice([0, 0, 99]), [])):
         with suppress(ValueError):
             for symbol, _ in kernels_in(read_entry(file, entry), is_ptx=entry.gpu.ptx):
                 readable_name(symbol)

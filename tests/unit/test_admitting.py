@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,6 +14,7 @@ from vbuild.common.protocol import events
 from vbuild.container.compile import measurements, memory_watch, slot_broker, slots
 from vbuild.container.compile.estimates import Estimates
 from vbuild.container.compile.measurements import Figure, key_of
+from vbuild.container.compile.process_memory import Tree
 from vbuild.container.compile.slot_calls import Call, Ledger, next_call
 from vbuild.container.compile.slot_pools import Pools, Sizes
 
@@ -77,8 +80,8 @@ def broker(tmp_path, monkeypatch):
     with ExitStack() as stack:
         stack.enter_context(slot_broker.Broker(Pools(tmp_path, sizes), ledger, "b", sent.append))
 
-        def start(name, script):
-            command = [*SLOTS, "sh", "-c", script, "-c", name, "-o", "build/temp.x/a.o"]
+        def start(name, script, *more):
+            command = [*SLOTS, "sh", "-c", script, "-c", name, *more, "-o", "build/temp.x/a.o"]
             env = {**os.environ, slots.VARIABLE: "b 2 1"}
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
             return stack.enter_context(subprocess.Popen(command, env=env, **pipes))
@@ -109,8 +112,38 @@ def test_a_file_that_is_killed_even_alone_fails_and_an_error_is_not_repeated(bro
     start, ended = broker
     compile = start("a.c", "echo 'gcc: fatal error: Killed signal terminated' >&2; exit 1")
     assert "/a.c was killed" in compile.stdout.read() and compile.wait() == 1
-    assert start("b.c", "echo 'error: no such type' >&2; exit 1").wait() == 1
-    assert [call.outcome for call in ended()] == ["killed"] * 3 + ["failed"]
+    assert start("b.c", "echo '    1 | y ? Alive : Killed' >&2; exit 1").wait() == 1
+    assert start("from-a-pipe.c", "kill -9 $$", "-").wait() == 137
+    assert [call.outcome for call in ended()] == [*["killed"] * 3, "failed", "killed"]
+
+
+def test_cargo_hears_of_a_crates_metadata_at_once_and_only_once(broker):
+    line = '{"artifact":"liba.rmeta","emit":"metadata"}'
+    script = f"echo '{line}' >&2; [ -e heard ] && exit; until [ -e heard ]; do sleep 0.01; done"
+    compile = broker[0]("a.rs", f"{script}; kill -9 $$", "--json=diagnostic,artifacts")
+    assert compile.stdout.readline() == f"{line}\n"
+    Path("heard").touch()
+    assert (compile.stdout.read(), compile.wait()) == ("", 0)
+
+
+def test_what_is_known_to_be_large_waits_for_its_memory_and_gets_only_the_threads_that_fit():
+    known = Estimates({key_of(name): Figure(1, 6 * GIB) for name in ("link a.so", "a.cu")})
+    ledger = Ledger(known, Sizes(0, 4, 4, 32, 4), print)
+    link, nvcc = Call(0, 1, 1, slots.LINK, name="link a.so"), Call(0, 4, 4, "compile", name="a.cu")
+    probe, killed = Call(0, 1, 1, slots.PROBE), Call(0, 1, 1, slots.PROBE, kills=1, memory=8)
+    for call in (link, nvcc, probe, killed):
+        ledger.estimate(call)
+    assert (link.needs_slot, killed.needs_slot, probe.needs_slot) == (True, True, False)
+    assert nvcc.threads == 2
+
+
+@pytest.mark.parametrize(("machine", "is_stopped"), [(0.2, False), (0.95, True)])
+def test_memory_that_others_only_hold_stops_no_compiler(machine, is_stopped, monkeypatch):
+    monkeypatch.setattr(memory_watch, "used_share_of_machine", lambda: machine)
+    pools = Mock(sizes=Sizes(0, 2, 2, 32, 1), memory_in=len, take_memory=lambda _: set())
+    calls = [Call(pid, 1, 1, slots.COMPILE, held={pid}) for pid in (1, 2)]
+    memory_watch.make_room(calls, {pid: Tree([], pid * GIB, 0) for pid in (1, 2)}, pools)
+    assert [call.was_stopped for call in calls] == [is_stopped, False]
 
 
 def test_the_smaller_of_two_growing_compilers_gives_way(broker, monkeypatch):

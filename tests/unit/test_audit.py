@@ -172,7 +172,8 @@ def test_what_is_no_wheel_or_unpacks_past_the_limit(wheel, vbuild, monkeypatch):
 def test_device_code_is_read_and_mangled_headers_do_no_harm():
     def read(data):
         return {
-            fatbin.name_of(one.gpu) for one in fatbin.read_fatbins(io.BytesIO(data), 0, len(data))
+            fatbin.name_of(one.gpu)
+            for one in fatbin.read_fatbins(io.BytesIO(data), 0, len(data), [])
         }
 
     data = fatbin_of((2, 80), (1, 90))

@@ -119,7 +119,23 @@ def test_only_the_same_code_counts_as_a_second_copy(wheel, vbuild):
     one, two = ({"twice": noise(20_000), "local": noise(9000, seed)} for seed in (1, 2))
     made = wheel({"a.fatbin": cubins({80: one}), "b.fatbin": cubins({80: two})})
     (cure,) = vbuild("audit", made, "--kernels", "--json").json["wheels"][0]["cures"]
-    assert "one copy of 1 kernel, such as twice in a.fatbin and b.fatbin" in cure
+    assert "one copy of 1 kernel, such as twice in a.fatbin, b.fatbin" in cure
+    assert "unless the modules are alternatives" in cure
+
+
+@pytest.mark.parametrize("files", ["aa", "ab"])
+def test_a_loss_is_not_hidden_by_another_files_kernel_of_that_name(files, wheel, vbuild):
+    both, one = cubins({80: {"k": b"1"}, 90: {"k": b"1"}}), cubins({80: {"k": b"1"}})
+
+    def made(version, *parts):
+        members = {f"{name}.fatbin": b"" for name in files}
+        for name, part in zip(files, parts, strict=True):
+            members[f"{name}.fatbin"] += part
+        return wheel(members, version)
+
+    old = made("1.0", both, both)
+    assert "sm_90 in k\n" in vbuild("audit", made("2.0", both, one), "--against", old).out
+    assert "[kernel" not in vbuild("audit", made("3.0", both, b""), "--against", old).out
 
 
 def test_the_size_check_counts_a_templates_instances_together(wheel):
@@ -135,3 +151,7 @@ def test_damaged_code_is_named_and_the_rest_is_listed(wheel, vbuild):
     said = vbuild("audit", made, "--kernels").out
     assert "the sm_80 code at 0x50 in a.fatbin cannot be read" in said
     assert said.endswith("sm_90  b\n")
+    made = wheel({"a.fatbin": cubins({80: {"a": b"1"}, 90: {"a": b"1"}})[:-40]}, "2.0")
+    assert (
+        "a.fatbin has a fatbin at 0x0 that is cut short" in vbuild("audit", made, "--kernels").out
+    )

@@ -1,7 +1,9 @@
 """`vbuild report`, on made-up builds. tests/real has real ones."""
 
+import os
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
@@ -24,10 +26,8 @@ def call(name, start, seconds, peak=2**20, outcome="ok"):
 def save(project, calls=(), target=CUDA, began=1e9, wheel=None, phases=None, **more):
     end = 10 + max((one.start + one.seconds for one in calls), default=0)
     own = Timeline(phases or [Phase(0, "run the backend")], list(calls), [], 2, 2**33, end=end)
-    values = {"status": "ok", "error": None, "sha256": None, **more}
-    values |= dict.fromkeys(("log", "cache_hits", "cache_misses"))
-    build = saved.SavedBuild(target, began, "", wheel=wheel and str(wheel), timeline=own, **values)
-    saved.save(project.root, build)
+    values = {"status": "ok", "wheel": wheel and str(wheel), **more}
+    saved.save(project.root, saved.SavedBuild(target, began, timeline=own, **values))
 
 
 def test_a_wait_or_else_the_newest_step_is_the_phase(monkeypatch):
@@ -71,12 +71,13 @@ def test_it_shows_the_last_run_unless_targets_are_named(project, vbuild):
 
 
 def test_the_slowest_the_hungriest_and_whom_it_waited_for(project, vbuild):
-    phases = [Phase(0, "a lock, held by process 7", True), Phase(30, "run the backend")]
+    phases = [Phase(n, f"a lock, held by process 7 (me, since 10:00:{n})", True) for n in range(30)]
+    phases.append(Phase(30, "run the backend"))
     calls = [call("slow.cu", 30, 60), call("hungry.cu", 30, 5, 3 * 2**30, "killed")]
     save(project, calls, phases=phases, status="failed", error="it \x1b[2Jbroke")
     said = vbuild("report").out
     assert f"{CUDA}: failed after 1m40s" in said and "error: it broke" in said
-    assert re.search(r"30.0s +30% +wait for a lock, held by process 7", said)
+    assert re.search(r"30.0s +30% +wait for a lock, held by process 7 \(me\)\n", said)
     assert re.search(r"The slowest\n +1m00s +1.0 MiB +slow.cu", said)
     assert re.search(r"The hungriest\n +5.0s +3.0 GiB +hungry.cu \(killed for memory\)", said)
 
@@ -115,3 +116,20 @@ def test_the_page_keeps_names_as_text_and_fetches_nothing(project, vbuild):
     assert classes.count("compile") == 2000 and {"box kernel", "box module"} <= {*classes}
     # One lane has the phases.
     assert [own.get("class") for _, own in tags].count("lane") == 1 + 4
+
+
+def test_a_run_that_fails_before_its_jobs_replaces_the_last_report(project, vbuild):
+    save(project, target=CPU)
+    project.write({"file": ""})
+    vbuild("build", "--cpu", "--out-dir=file/dist", code=2)
+    said = vbuild("report", "--cpu").out
+    assert f"{CPU}: failed" in said and "not a folder that you can write to" in said
+
+
+def test_the_page_can_go_into_a_pipe(project, vbuild):
+    save(project)
+    os.mkfifo(pipe := project / "pipe")
+    with ThreadPoolExecutor() as pool:
+        page = pool.submit(pipe.read_text)
+        vbuild("report", "--html", pipe)
+    assert pipe.is_fifo() and "<!DOCTYPE html>" in page.result()

@@ -44,7 +44,7 @@ class Build:
         connection = slots._socket.socket(slots._socket.AF_UNIX)
         self._stack.callback(connection.close)
         connection.connect(self.name)
-        connection.send(f"{kind} {threads} {useful} 0 0 /a.c".encode())
+        connection.send(f"{kind} {threads} {useful} 1 0 0 /a.c".encode())
         return connection
 
 

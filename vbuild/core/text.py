@@ -80,6 +80,10 @@ def write_together(files: Mapping[Path, bytes | Path]) -> None:
     drafts: dict[Path, Path] = {}
     try:
         for name, content in files.items():
+            if isinstance(content, bytes) and (name.is_char_device() or name.is_fifo()):
+                # Such a file, like /dev/stdout, must not be replaced.
+                name.write_bytes(content)
+                continue
             path = name.resolve()
             path.parent.mkdir(parents=True, exist_ok=True)
             draft = drafts[path] = path.with_name(f".vbuild-{os.urandom(4).hex()}.tmp")

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,8 @@ _LEAST_SHARE, _LEAST_SECONDS = 0.2, 120
 # The best number of shards is the smallest that comes this near to the fastest.
 _NEAR = 0.1
 _SHORTEST_WAIT = 0.5
+# Waits for one holder are added up.
+_PASSING_DETAILS = re.compile(r", since [\d:]+(?=\))|, with \d+ ahead in the queue$")
 
 
 class Span(NamedTuple):
@@ -60,7 +63,7 @@ class Report:
     def _totals(self, *, of_waits: bool) -> dict[str, float]:
         totals: defaultdict[str, float] = defaultdict(float)
         for span in (span for span in self.spans if span.is_wait == of_waits):
-            totals[span.name] += span.seconds
+            totals[_PASSING_DETAILS.sub("", span.name)] += span.seconds
         return totals
 
     @cached_property

@@ -23,7 +23,7 @@ def heading(report: Report) -> str:
     began = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(build.run_began))
     commit, dash, dirty = build.commit.partition("-")
     of_commit = f", of commit {commit[:9]}{dash}{dirty}" if commit else ""
-    status = "interrupted" if build.status == "skipped" else build.status
+    status = "not finished" if build.status == "skipped" else build.status
     return f"{status} after {duration(build.timeline.end)}, begun at {began}{of_commit}"
 
 
@@ -53,7 +53,10 @@ def phase_rows(report: Report) -> Rows:
     rows = {name: own for name, own in report.phases.items() if own >= _LEAST_SHARE * whole}
     if shorter := [own for name, own in report.phases.items() if name not in rows]:
         rows[counted(len(shorter), "shorter phase")] = sum(shorter)
-    rows |= {f"wait for {what}": seconds for what, seconds in report.waits.items()}
+    waits = sorted(report.waits.items(), key=lambda wait: -wait[1])
+    rows |= {f"wait for {what}": seconds for what, seconds in waits[:_MOST_ROWS]}
+    if others := waits[_MOST_ROWS:]:
+        rows[counted(len(others), "shorter wait")] = sum(seconds for _, seconds in others)
     return [(duration(own), f"{own / whole:.0%}", name) for name, own in rows.items()]
 
 
@@ -87,7 +90,7 @@ def render(report: Report) -> str:
         ("What would help", [(cure,) for cure in report.cures]),
     ]
     error = [f"error: {build.error}"] if build.error else []
-    first = "\n".join([*error, *sentences(report), f"Log: {build.log}"])
+    first = "\n".join([*error, *sentences(report), *([f"Log: {build.log}"] if build.log else [])])
     parts = [f"{build.target}: {heading(report)}\n{_indented(first)}"]
     parts += [f"{title}\n{_indented(table(*rows))}" for title, rows in tables if rows]
     return "\n".join(map(printable, "\n\n".join(parts).split("\n")))

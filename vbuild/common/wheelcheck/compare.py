@@ -24,7 +24,7 @@ class Comparison(NamedTuple):
     """The old and the new size of each binary whose size has changed."""
 
 
-def _lasting_name(member: str) -> str:
+def lasting_name(member: str) -> str:
     """A member's name without the parts that change in each release."""
     member = re.sub(r"^([^/-]+)-[^/]+(\.dist-info|\.data)/", r"\1\2/", member)
     return re.sub(r"-[0-9a-f]{8}(?=\.)|\.cpython-\d+t?m?-[^/.]*(?=\.so$)", "", member)
@@ -43,10 +43,10 @@ def _normalised(requirement: str) -> str:
 def _features(contents: Contents) -> Iterator[Change]:
     yield from (Change("tag", str(tag)) for tag in contents.tags)
     yield from (Change("requirement", _normalised(line)) for line in contents.requires)
-    yield from (Change("file", _lasting_name(member)) for member in contents.sizes)
+    yield from (Change("file", lasting_name(member)) for member in contents.sizes)
     for member, code in contents.device_code.items():
         for name in names_of(code):
-            yield Change("device-code", f"{name} in {_lasting_name(member)}")
+            yield Change("device-code", f"{name} in {lasting_name(member)}")
     needed = {library for binary in contents.binaries.values() for library in binary.needed}
     yield from (Change("library", library) for library in needed - contents.library_names)
 
@@ -54,7 +54,7 @@ def _features(contents: Contents) -> Iterator[Change]:
 def compare(old: Contents, new: Contents) -> Comparison:
     before, after = set(_features(old)), set(_features(new))
     old_sizes, new_sizes = (
-        {_lasting_name(name): one.sizes[name] for name in one.binaries} for one in (old, new)
+        {lasting_name(name): one.sizes[name] for name in one.binaries} for one in (old, new)
     )
     sizes = {
         name: (old_sizes[name], size)

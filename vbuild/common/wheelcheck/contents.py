@@ -121,4 +121,4 @@ def _read_member(contents: Contents, member: str) -> list[fatbin.Entry]:
         if binary.arch:
             contents.binaries[member] = binary
         return binary.device_code
-    return fatbin.read_loose_file(path)
+    return fatbin.read_loose_file(path, unread=[])

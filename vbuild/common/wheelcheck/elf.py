@@ -37,6 +37,7 @@ class Binary:
     versions: list[tuple[str, str]] = field(default_factory=list)
     """A (library, version) pair for each symbol version that it needs."""
     device_code: list[fatbin.Entry] = field(default_factory=list)
+    unread_device_code: list[str] = field(default_factory=list)
     sections: set[str] = field(default_factory=set)
     wants_executable_stack: bool = False
     payload_size: int = 0
@@ -84,7 +85,7 @@ def _read(path: Path, elf: Any) -> Binary:
             is_input = section.name != ".nv_fatbin" and elf.has_section(".nv_fatbin")
             binary.device_code += (
                 entry._replace(is_link_input=is_input and not entry.gpu.ptx)
-                for entry in fatbin.read_fatbins(elf.stream, *place)
+                for entry in fatbin.read_fatbins(elf.stream, *place, binary.unread_device_code)
             )
         elif section["sh_type"] == "SHT_GNU_verneed":
             for library, versions in section.iter_versions():

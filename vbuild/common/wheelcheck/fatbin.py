@@ -18,7 +18,7 @@ _CONTAINER = struct.Struct("<IHHQ")
 # Kind, the header's size, the payload's size, that without padding if it is compressed, the
 # architecture, flags, and the size when it is decompressed.
 _ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
-_PTX, _CUBIN = 1, 2
+_PTX, _CUBIN, _LTO = 1, 2, 8
 _SUFFIXES = {"a": 1 << 20, "f": 1 << 21}
 _CODECS = {"lz4": 1 << 13, "zstd": 1 << 15}
 
@@ -36,8 +36,8 @@ class Entry(NamedTuple):
     """With `-rdc`, a binary keeps the cubins that were linked, besides the result."""
 
 
-def read_fatbins(file: BinaryIO, start: int, size: int) -> Iterator[Entry]:
-    """Yield the entries of consecutive fatbins, stopping at the first damaged one."""
+def read_fatbins(file: BinaryIO, start: int, size: int, unread: list[str]) -> Iterator[Entry]:
+    """Yield the entries of consecutive fatbins. What must be left out is named in `unread`."""
     offset, end = start, min(start + size, file.seek(0, 2))
     while offset + _CONTAINER.size <= end:
         file.seek(offset)
@@ -49,18 +49,24 @@ def read_fatbins(file: BinaryIO, start: int, size: int) -> Iterator[Entry]:
             )
             continue
         if magic != _MAGIC or header < _CONTAINER.size:
+            unread.append(f"a damaged fatbin at {offset:#x}")
             break
-        yield from _entries(file, offset + header, min(offset + header + length, end))
+        if offset + header + length > end:
+            unread.append(f"a fatbin at {offset:#x} that is cut short")
+        yield from _entries(file, offset + header, min(offset + header + length, end), unread)
         offset += header + length
         offset += (start - offset) % 8
 
 
-def _entries(file: BinaryIO, offset: int, end: int) -> Iterator[Entry]:
+def _entries(file: BinaryIO, offset: int, end: int, unread: list[str]) -> Iterator[Entry]:
     while offset + _ENTRY.size <= end:
         file.seek(offset)
         kind, header, length, packed, number, flags, plain = _ENTRY.unpack(file.read(_ENTRY.size))
         if header < _ENTRY.size or offset + header + length > end:
+            unread.append(f"a damaged fatbin entry at {offset:#x}")
             return
+        if kind == _LTO:
+            unread.append("code for link-time optimisation")
         if kind in (_PTX, _CUBIN):
             suffix = next((letter for letter, bit in _SUFFIXES.items() if flags & bit), "")
             codec = next((name for name, bit in _CODECS.items() if flags & bit), "")
@@ -108,10 +114,10 @@ def _runs_on(code: GpuArch, wanted: GpuArch) -> bool:
     return code.minor == wanted.minor if code.suffix == "a" else code.minor <= wanted.minor
 
 
-def read_loose_file(path: Path) -> list[Entry]:
+def read_loose_file(path: Path, unread: list[str]) -> list[Entry]:
     """Return the device code in a file that is not an ELF file."""
     if path.suffix not in LOOSE_SUFFIXES:
         return []
     with path.open("rb") as file:
         gpu, size = read_ptx(file.read(4096)), path.stat().st_size
-        return [Entry(gpu, 0, size)] if gpu else list(read_fatbins(file, 0, size))
+        return [Entry(gpu, 0, size)] if gpu else list(read_fatbins(file, 0, size, unread))

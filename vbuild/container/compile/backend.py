@@ -32,6 +32,10 @@ _MORE_MEMORY = (
 )
 
 
+class OutOfMemoryError(StepError):
+    pass
+
+
 class Backend:
     def __init__(
         self,
@@ -125,11 +129,11 @@ class Backend:
                 else:
                     excerpt.read(text)
                 too_large = too_large or text.partition(slots.TOO_LARGE)[2]
-                was_killed = was_killed or any(w in f"\n{text[:300]}\n" for w in slots.KILLED)
+                was_killed = was_killed or slots.says_killed(text)
         if child.returncode and too_large:
-            raise StepError(f"{too_large}\n{_MORE_MEMORY}")
+            raise OutOfMemoryError(f"{too_large}\n{_MORE_MEMORY}")
         if child.returncode == -9 or (child.returncode and was_killed):
-            raise StepError(OUT_OF_MEMORY)
+            raise OutOfMemoryError(OUT_OF_MEMORY)
         if child.returncode:
             why = excerpt.first_errors or excerpt.last_lines
             raise StepError(

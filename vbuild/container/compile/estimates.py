@@ -18,7 +18,7 @@ _UNMEASURED_SHARE, _UNMEASURED_SECONDS = 0.1, 30
 class Estimates:
     def __init__(self, known: dict[str, Figure]) -> None:
         """`known` has the earlier builds' figures, by `key_of`."""
-        self._unmeasured = known.get(UNMEASURED)
+        self.unmeasured_seconds = known[UNMEASURED].seconds if UNMEASURED in known else None
         self._known = {key: figure for key, figure in known.items() if key != UNMEASURED}
         self.total_seconds = sum(figure.seconds for figure in self._known.values())
         self._peaks: defaultdict[str, list[float]] = defaultdict(list)
@@ -52,7 +52,7 @@ class Estimates:
     def slots_bound_the_build(self) -> bool:
         """Whether a cold build was seen to do nearly all of its work in the slots."""
         most = max(_UNMEASURED_SECONDS, _UNMEASURED_SHARE * self.total_seconds)
-        return self._unmeasured is not None and self._unmeasured.seconds <= most
+        return self.unmeasured_seconds is not None and self.unmeasured_seconds <= most
 
     def long_files(self, slots: int) -> set[str]:
         """Return the keys of the compiles that should start first."""

@@ -54,12 +54,15 @@ class FreshBuild:
         self.env = environment.before_build(self.settings, given, self.workspace, self.session, log)
         self.users_variables |= {name for name in self.env if self.env[name] != given.get(name)}
 
-    def prepare_backend(self, limits: RunLimits) -> tuple[Backend, Broker]:
+    def prepare_backend(
+        self, limits: RunLimits, *, extra_jobs: bool = False
+    ) -> tuple[Backend, Broker]:
         """Set up the compilers. They take slots only while the broker's context is active."""
         settings, workspace, env = self.settings, self.workspace, self.env
         environment.tell_backend(env, settings, workspace)
-        jobs, broker = size_build(env, settings, limits)
+        jobs, broker = size_build(env, settings, limits, extra_jobs=extra_jobs)
         broker.ledger.tree = f"{workspace.tree}/"
+        broker.ledger.edited = {f"{workspace.tree}/{name}" for name in self.changes.edited}
         compilers.install_launcher(
             env, settings, self.run.nonce, self.users_variables, workspace.began
         )

@@ -1,8 +1,8 @@
 """Watch what the running compilers really use, so that a build holds back before memory runs out.
 
 A compiler that outgrows its share takes more of the builder's memory slots. While it cannot get
-them, no build starts another. If this build's compilers then come near all that it holds, one of
-the smaller ones is stopped, and runs again later. The largest always goes on, so the build does.
+them, no build starts another. If memory is about to run out even so, one of this build's smaller
+compilers is stopped, and runs again later. The largest always goes on, so the build does.
 """
 
 import math
@@ -11,7 +11,7 @@ import signal
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from vbuild.container.compile.process_memory import Tree
+from vbuild.container.compile.process_memory import Tree, used_share_of_machine
 from vbuild.container.compile.slot_calls import Call
 from vbuild.container.compile.slot_pools import MEMORY_SLOT, Pools
 
@@ -31,10 +31,15 @@ def make_room(running: Collection[Call], trees: Mapping[int, Tree], pools: Pools
             call.held |= pools.take_memory(needed - pools.memory_in(call.held))
             is_short |= needed > pools.memory_in(call.held)
     pools.hold_back(is_short)
-    held = sum(pools.memory_in(call.held) for call in running) * MEMORY_SLOT
-    is_full = sum(tree.private for tree in used.values()) > _NEARLY_FULL * held
-    if is_short and is_full and len(used) > 1 and not any(call.was_stopped for call in running):
-        (second := largest_first[1]).was_stopped = True
-        for pid in used[second].pids:
+    in_use = sum(tree.private for tree in used.values()) / MEMORY_SLOT
+    is_over = in_use > _NEARLY_FULL * sum(pools.memory_in(call.held) for call in running)
+    smaller = [call for call in largest_first[1:] if call.may_repeat]
+    if not (is_short and is_over and smaller) or any(call.was_stopped for call in running):
+        return
+    # Other builds may use far less than they hold. Under a cgroup's limit their use cannot be seen,
+    # and a compiler that the kernel kills runs again too.
+    if in_use > _NEARLY_FULL * pools.sizes.memory or used_share_of_machine() > _NEARLY_FULL:
+        smaller[0].was_stopped = True
+        for pid in used[smaller[0]].pids:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

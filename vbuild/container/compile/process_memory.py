@@ -36,3 +36,9 @@ def trees_below(roots: Collection[int]) -> dict[int, Tree]:
                 of_workers += resident if resident > _WORKER_BYTES else 0
         trees[root] = Tree(pids, private, of_workers)
     return trees
+
+
+def used_share_of_machine() -> float:
+    with open("/proc/meminfo") as file:
+        sizes = {name: int(number) for name, number, *_ in map(str.split, file)}
+    return 1 - sizes["MemAvailable:"] / sizes["MemTotal:"]

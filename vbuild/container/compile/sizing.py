@@ -22,20 +22,23 @@ _MOST_WAITING, _MEMORY_FOR_EACH, _DESCRIPTORS_FOR_EACH = 400, 160 * 2**20, 32
 
 
 def size_build(
-    env: dict[str, str], settings: CompileSettings, given: RunLimits
+    env: dict[str, str], settings: CompileSettings, given: RunLimits, *, extra_jobs: bool
 ) -> tuple[int, Broker]:
     """Set the job counts in `env`, and return the count for a build tool and the slot broker.
 
     Compilers wait for slots while the broker's context is active. A RUN cannot see the builder's
     limits, so vbuild passes them as a secret, which is not part of the cache key. A plain Docker
     build uses the limits that are visible inside the container.
+
+    With `extra_jobs`, the count may be higher than would be safe without the broker.
     """
     cgroups = limits.Cgroups()
     cpus = given.cpus or limits.usable_cpus(cgroups, limits.affinity())
     memory = given.memory or limits.usable_memory(cgroups, limits.physical_memory())
     estimates = Estimates(measurements.known(settings.name))
     # Once the broker knows what each compile needs, the job count need not allow for the worst.
-    is_known, job_memory_gb = estimates.slots_bound_the_build, settings.job_memory_gb
+    is_known = extra_jobs and estimates.slots_bound_the_build
+    job_memory_gb = settings.job_memory_gb
     env.update(given.job_variables)
     plan = budget.plan_budget(
         cpus=cpus,
@@ -66,4 +69,6 @@ def size_build(
     send(BuildSized(plan.compilers, memory))
     address, ledger = str(FOLDER / "broker"), Ledger(estimates, sizes, send)
     env[slots.VARIABLE] = f"{address} {plan.compilers} {plan.threads}"
+    is_over = jobs * job_memory_gb * budget.GIB > memory
+    ledger.has_extra_jobs = is_known and (is_over or bool(long_files))
     return jobs, Broker(Pools(SLOTS, sizes), ledger, address, send, long_files)

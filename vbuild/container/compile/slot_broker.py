@@ -28,7 +28,7 @@ from vbuild.container.compile.memory_watch import make_room
 from vbuild.container.compile.process_memory import trees_below
 from vbuild.container.compile.slot_calls import Call, Ledger, next_call
 from vbuild.container.compile.slot_pools import Pools
-from vbuild.container.compile.slots import COMPILE, LINK, PROBE, SCRIPTED
+from vbuild.container.compile.slots import AGAIN, COMPILE, LINK, PROBE, SCRIPTED
 
 # A turn ends at the first of three limits: its total compile time, the time since its last compile,
 # and its age.
@@ -45,6 +45,8 @@ _SIBLINGS_SECONDS = 0.2
 # Slots are kept for the long files while calls arrive within the first time, for up to the second.
 _ARRIVAL_SECONDS, _KEEP_FOR_LONG_SECONDS = 0.5, 15
 _WATCH_SECONDS = 0.25
+# Within this time after a compile, its object is stored and its error is printed.
+_SETTLE_SECONDS = 1
 
 
 @dataclass
@@ -71,6 +73,10 @@ class Broker:
     ) -> None:
         """`long_files` are the keys of the compiles that should start first."""
         self._pools, self.ledger, self._address, self._send = pools, ledger, address, send
+        self.on_failure: Callable[[], None] | None = None
+        """If set, a failed compile with many behind it stops the queue. When the running ones have
+        ended, this is called, and must end the build."""
+        self._is_halted = False
         self._listener = socket.socket(socket.AF_UNIX)
         self._connections = threading.Semaphore(_MOST_CONNECTIONS)
         self._changed = threading.Condition()
@@ -152,11 +158,10 @@ class Broker:
         with ExitStack() as stack, connection, suppress(OSError, ValueError):
             stack.callback(self._connections.release)
             credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            kind, *numbers, name = os.fsdecode(connection.recv(8192)).split(" ", 5)
-            threads, useful, kills, memory = map(int, numbers)
-            call = Call(
-                struct.unpack_from("i", credentials)[0], threads, useful, kind, kills, memory, name
-            )
+            (pid,) = struct.unpack_from("i", credentials)
+            kind, *numbers, name = os.fsdecode(connection.recv(8192)).split(" ", 6)
+            threads, useful, may_repeat, kills, memory = map(int, numbers)
+            call = Call(pid, threads, useful, kind, bool(may_repeat), kills, memory, name)
             if turn := self._acquire(call):
                 stack.callback(self._finish, call, turn)
                 self._take_idle(call)
@@ -172,6 +177,10 @@ class Broker:
                 answer = self.ledger.end(
                     call, int(code), float(cpu), int(peak), looks_killed == b"1"
                 )
+                has_failed = kind == COMPILE and int(code) and not answer.startswith(AGAIN)
+                if self.on_failure and has_failed and len(self._waiting) > self._pools.sizes.own:
+                    self._is_halted = True
+                    self._choose_next()
             connection.sendall(os.fsencode(answer))
 
     def _acquire(self, call: Call) -> _Turn | None:
@@ -183,7 +192,9 @@ class Broker:
 
         def keeps_waiting() -> bool:
             nonlocal goes_ahead
-            goes_ahead = goes_ahead or self._goes_ahead(call.kind, call.asked)
+            goes_ahead = goes_ahead or (
+                not call.needs_slot and self._goes_ahead(call.kind, call.asked)
+            )
             return not (goes_ahead or self._is_closed)
 
         with self._changed:
@@ -210,7 +221,8 @@ class Broker:
                     return turn
 
     def _choose_next(self) -> None:
-        before, self._next = self._next, next_call(self._waiting, self._running, self._pools.sizes)
+        waiting = () if self._is_halted else self._waiting
+        before, self._next = self._next, next_call(waiting, self._running, self._pools.sizes)
         if before is not self._next:
             self._changed.notify_all()
             for call in filter(None, (before, self._next)):
@@ -303,6 +315,11 @@ class Broker:
             else:
                 self._release(turn.slots)
             self._changed.notify_all()
+            is_last = self._is_halted and not self._running
+        if is_last and self.on_failure:
+            time.sleep(_SETTLE_SECONDS)
+            if not self._is_closed:
+                self.on_failure()
         if keeps:
             time.sleep(_TURN_IDLE_SECONDS)
             with self._changed:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection
@@ -16,6 +17,7 @@ from vbuild.container.compile.slot_pools import MEMORY_SLOT, Sizes
 
 # A call is admitted with this much more than it took last time.
 _MARGIN = 1.25
+_FEW_EDITS = 10
 # BuildKit keeps 2 MiB of a stream, and the step's error must still fit.
 _EVENT_BYTES, _BYTES_BESIDES_NAME = 1_500_000, 190
 
@@ -26,6 +28,7 @@ class Call:
     threads: int
     useful: int
     kind: str
+    may_repeat: bool = True
     kills: int = 0
     """How often it has been killed for memory."""
     memory: int = 0
@@ -34,6 +37,10 @@ class Call:
     """A probe has none, and is not measured."""
     seconds: float = 0
     """The expected CPU time."""
+    is_edited: bool = False
+    """Whether its source has changed since the last build, and so may not compile."""
+    needs_slot: bool = False
+    """Whether it is known to take too much memory to go ahead without one."""
     asked: float = field(default_factory=time.monotonic)
     is_next: threading.Event = field(default_factory=threading.Event)
     began: float = 0
@@ -47,11 +54,12 @@ class Call:
 
 
 def next_call(waiting: Collection[Call], running: Collection[Call], sizes: Sizes) -> Call | None:
-    """Probes go first, as they have time limits, and then the longest call."""
+    """Probes go first, as they have time limits, and then edited files, and then the longest."""
     largest = max((call.memory * call.threads for call in running), default=0)
 
-    def rank(call: Call) -> tuple[bool, float, float]:
-        return call.kind not in (slots.PROBE, slots.SCRIPTED), -call.seconds, call.asked
+    def rank(call: Call) -> tuple[bool, bool, float, float]:
+        is_probe = call.kind in (slots.PROBE, slots.SCRIPTED)
+        return not is_probe, not call.is_edited, -call.seconds, call.asked
 
     if not (first := min(waiting, key=rank, default=None)):
         return None
@@ -73,6 +81,9 @@ class Ledger:
         """The name of the log for the figures. Without one, none is kept."""
         self.tree = ""
         """The start of a name that events leave out."""
+        self.edited: Collection[str] = ()
+        self.has_extra_jobs = False
+        """Whether the build tool has more jobs than would be safe without the broker."""
         self.seconds = 0.0
         """The CPU time of all calls."""
         self._event_bytes, self._began = 0, time.monotonic()
@@ -82,15 +93,19 @@ class Ledger:
         usual = math.ceil(
             round(self._estimates.memory(call.name, default) * _MARGIN / MEMORY_SLOT, 3)
         )
+        call.needs_slot = bool(call.memory) or self._estimates.memory(call.name, 0) > GIB
         call.memory = min(self._sizes.memory, max(call.memory, usual))
+        call.threads = max(1, min(call.threads, self._sizes.memory // max(1, call.memory)))
         call.seconds = self._estimates.seconds(call.name)
+        # After many edits, as from a merge, the long files matter more.
+        call.is_edited = call.name in self.edited and len(self.edited) <= _FEW_EDITS
 
     def end(self, call: Call, code: int, cpu: float, peak: int, looks_killed: bool) -> str:
         """Return the answer for slots.py."""
         # The kernel's peak is that of the largest process, and so of one of nvcc's threads.
         together, peak = max(peak, call.peak), max(peak, call.peak // max(1, call.granted))
         is_killed, whole = bool(code) and (looks_killed or call.was_stopped), self._sizes.memory
-        was_alone = call.kills and call.memory == whole and not call.was_stopped
+        was_alone = call.kills and call.granted and call.memory == whole and not call.was_stopped
         outcome = "failed" if code and not is_killed else "ok"
         if is_killed:
             outcome = "stopped" if call.was_stopped else "killed"
@@ -101,7 +116,7 @@ class Ledger:
             self._estimates.add(call.name, Figure(cpu, peak))
             if self.log:
                 measurements.add_to_log(self.log, call.name, Figure(cpu, peak))
-        if not is_killed:
+        if not (is_killed and call.may_repeat):
             return slots.DONE
         what = self._short(call) or "a probe"
         if was_alone:
@@ -119,8 +134,15 @@ class Ledger:
     def note_the_rest(self) -> None:
         """Note the CPU time outside the calls, if this build has compiled most of the project."""
         if self.seconds and self.seconds >= self._estimates.total_seconds / 2:
-            rest = max(0, sum(os.times()[2:4]) - self.seconds)
-            measurements.add_to_log(self.log, measurements.UNMEASURED, Figure(rest))
+            self._note_unmeasured(sum(os.times()[2:4]) - self.seconds)
+
+    def note_that_jobs_are_limited(self) -> None:
+        """No later build gets extra jobs."""
+        self._note_unmeasured(sys.maxsize)
+
+    def _note_unmeasured(self, seconds: float) -> None:
+        most = max(seconds, self._estimates.unmeasured_seconds or 0)
+        measurements.add_to_log(self.log, measurements.UNMEASURED, Figure(most))
 
     def _short(self, call: Call) -> str:
         return call.name.removeprefix(measurements.LINK).removeprefix(self.tree)

@@ -23,14 +23,20 @@ COMPILE, PROBE, LINK, SCRIPTED = "compile", "probe", "link", "scripted"
 # and the third by the rest of a line for the log.
 DONE, AGAIN, TOO_LARGE = "done", "again ", "vbuild: out of memory: "
 # What compilers and their drivers print when a process is killed or gets no memory.
-KILLED = (
-    *("Killed signal terminated", "died due to signal 9", "signal: 9, SIGKILL"),
-    "signal 9 [Killed]",
-    *("\nKilled\n", ": Killed", "out of memory allocating", "virtual memory exhausted"),
+_KILLED = (
+    *("Killed signal terminated", "Killed (program", "died due to signal 9", "signal 9 [Killed]"),
+    *("out of memory allocating", "virtual memory exhausted"),
 )
 _BUILD_TOOLS = ("ninja", "make", "gmake", "cargo")
 # A scripted call that needs more CPU time than this is no probe, and goes back into the queue.
 _TRIAL_SECONDS = 20
+
+
+def says_killed(line: str) -> bool:
+    """A compiler's error may quote any source line. That is indented, or follows its number."""
+    is_quoted = line[:1].isspace() or line.partition(" | ")[0].isdigit()
+    is_said = line.rpartition(": ")[2] == "Killed" or any(text in line for text in _KILLED)
+    return line.endswith("(signal: 9, SIGKILL: kill)") or (is_said and not is_quoted)
 
 
 def kind_of(arguments: list[str]) -> str:
@@ -79,14 +85,30 @@ def _tell(connection: _socket.socket, text: str) -> str:
         return ""
 
 
-def _run(command: list[str], env: dict[str, str]) -> tuple[int, float, int, dict[int, bytes]]:
+def _run(
+    command: list[str], env: dict[str, str], told: set[bytes]
+) -> tuple[int, float, int, dict[int, bytes]]:
     """Return the exit code, the CPU time, the peak memory, and what it printed on each stream.
 
-    The output is held back, because a compiler that runs a second time must print only once.
+    The output is held back, because a compiler that runs a second time must print only once. But
+    cargo starts a crate's dependents when rustc says that its metadata is written. So that line is
+    passed on at once, unless it is in `told` already.
     """
     files = {stream: _unnamed_file(env.get("VBUILD_SCRATCH", "/tmp")) for stream in (1, 2)}
-    actions = [(os.POSIX_SPAWN_DUP2, file, stream) for stream, file in files.items()]
-    _, status, used = os.wait4(os.posix_spawnp(command[0], command, env, file_actions=actions), 0)
+    is_pipelined = any(word.startswith("--json=") and "artifacts" in word for word in command)
+    reading, writing = os.pipe() if is_pipelined else (0, files[2])
+    actions = [(os.POSIX_SPAWN_DUP2, files[1], 1), (os.POSIX_SPAWN_DUP2, writing, 2)]
+    pid = os.posix_spawnp(command[0], command, env, file_actions=actions)
+    if is_pipelined:
+        os.close(writing)
+        with open(reading, "rb") as lines, open(files[2], "wb", closefd=False) as kept:
+            for line in lines:
+                if not line.endswith(b',"emit":"metadata"}\n'):
+                    kept.write(line)
+                elif line not in told:
+                    told.add(line)
+                    os.write(2, line)
+    _, status, used = os.wait4(pid, 0)
     printed = {}
     for stream, file in files.items():
         with open(file, "rb") as whole:
@@ -113,24 +135,25 @@ def run_in_slot(command: list[str], env: dict[str, str], threads: int, useful: i
     kind, room = kind_of(command[1:]), "0 0"
     name = _name_of(command[1:], kind, env)
     # A compiler that has read its source from a pipe cannot run a second time.
-    may_repeat = "-" not in command
+    may_repeat, told = "-" not in command, set[bytes]()
     while True:
         connection = _socket.socket(_socket.AF_UNIX)
         connection.connect_ex(env[VARIABLE].split()[0])
-        granted = int(_tell(connection, f"{kind} {threads} {useful} {room} {name}") or threads)
+        request = f"{kind} {threads} {useful} {may_repeat:d} {room} {name}"
+        granted = int(_tell(connection, request) or threads)
         words = [command[0], *([f"--threads={granted}"] if granted > 1 else []), *command[1:]]
         if is_trial := kind == SCRIPTED and not granted and may_repeat:
             words = ["sh", "-c", f'ulimit -t {_TRIAL_SECONDS} && exec "$@"', "sh", *words]
-        code, seconds, peak, printed = _run(words, env)
+        code, seconds, peak, printed = _run(words, env, told)
         if is_trial and code and seconds > _TRIAL_SECONDS / 2:
             connection.close()
             kind = COMPILE
             continue
-        errors = b"\n" + printed[2] if code else b""
-        looks_killed = code in (-9, 137) or any(text.encode() in errors for text in KILLED)
+        errors = os.fsdecode(printed[2]).splitlines() if code else []
+        looks_killed = code in (-9, 137) or any(map(says_killed, errors))
         answer = _tell(connection, f"{code} {seconds:.3f} {peak} {looks_killed:d}")
         connection.close()
-        if not (answer.startswith(AGAIN) and may_repeat):
+        if not answer.startswith(AGAIN):
             break
         threads, useful, room = 1, 1, answer.removeprefix(AGAIN)
     printed[2] += os.fsencode(f"{answer}\n") if answer.startswith(TOO_LARGE) else b""

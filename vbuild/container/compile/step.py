@@ -26,7 +26,7 @@ from vbuild.common.protocol.settings import BACKEND_REQUIRES, CompileSettings
 from vbuild.container.compile import compilers, measurements, sdist
 from vbuild.container.compile.backend import LOGS
 from vbuild.container.compile.fresh_build import FreshBuild, RestartError
-from vbuild.container.compile.wheel import MUST_NOT_OBSERVE, make_wheel
+from vbuild.container.compile.wheel import MUST_NOT_OBSERVE, NO_EXTRA_JOBS, make_wheel
 from vbuild.container.paths import BUILD_ROOT, OUT, SCRATCH
 from vbuild.container.reporting import StepError, reports_to_vbuild, send, warn
 from vbuild.container.secrets import read_secret
@@ -122,7 +122,7 @@ def _attempt(limits: RunLimits) -> None:
 
 def _empty_caches() -> None:
     for path in BUILD_ROOT.iterdir():
-        if path not in (LOGS, MUST_NOT_OBSERVE):
+        if path not in (LOGS, MUST_NOT_OBSERVE, NO_EXTRA_JOBS):
             remove(path)
 
 

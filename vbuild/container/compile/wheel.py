@@ -1,14 +1,16 @@
 """Make the wheel: start clean, replay the commands whose inputs are unchanged, and repair it."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from vbuild.common.protocol.arguments import FOR_EDITABLE, RunLimits
-from vbuild.common.protocol.events import CommandsReplayed, Phase, WheelRejected
+from vbuild.common.protocol.events import CommandsReplayed, Phase, RestartNeeded, WheelRejected
 from vbuild.common.protocol.files import remove
 from vbuild.common.protocol.inputs import INPUTS_FILE, Inputs
 from vbuild.common.protocol.settings import FINDINGS_FILE, RepairSettings
@@ -23,7 +25,7 @@ from vbuild.container.compile import (
     sdist,
     summary,
 )
-from vbuild.container.compile.backend import log_of
+from vbuild.container.compile.backend import OutOfMemoryError, log_of
 from vbuild.container.compile.build_checks import check_build, was_packed_elsewhere
 from vbuild.container.compile.calls import Calls
 from vbuild.container.compile.fresh_build import FreshBuild, RestartError
@@ -31,10 +33,12 @@ from vbuild.container.compile.observing import notes
 from vbuild.container.paths import BUILD_ROOT, BUILT, OUT
 from vbuild.container.repair import repair_wheel
 from vbuild.container.replay.session import Session
-from vbuild.container.reporting import StepError, send, warn
+from vbuild.container.reporting import StepError, reports_to_vbuild, send, warn
 
 # A run creates this file for the next one if the observer may have caused its failure.
 MUST_NOT_OBSERVE = BUILD_ROOT / "must-not-observe"
+# This file has the id of a run in which the build tool's extra jobs have done harm.
+NO_EXTRA_JOBS = BUILD_ROOT / "no-extra-jobs"
 
 
 def make_wheel(limits: RunLimits) -> None:
@@ -75,7 +79,7 @@ def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:
     summary.announce(build)
     gpus = gpu_archs() if settings.warn_of_ignored_gpus else ()
     calls = Calls(compilers.CALLS, workspace.tree, gpus, warn)
-    wheel = None
+    wheel = broker = None
     with ExitStack() as services:
         session = build.session = _session(build, services)
         try:
@@ -84,7 +88,9 @@ def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:
             build.run_before_build(log_of(limits.id))
             if build.run.sdist:
                 sdist.replace_sources(build, build.run.sdist)
-            backend, broker = build.prepare_backend(limits)
+            backend, broker = build.prepare_backend(limits, extra_jobs=_may_have_extra_jobs(limits))
+            if broker.ledger.has_extra_jobs:
+                broker.on_failure = partial(_end_after_failed_compile, limits)
             services.enter_context(broker)
             broker.ledger.log = "own"
             send(Phase("ask the backend for its requirements"))
@@ -94,8 +100,13 @@ def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:
             send(Phase("run the backend"))
             with calls.watching():
                 wheel = backend.build_wheel(BUILT)
-            broker.ledger.note_the_rest()
+            if not (session and session.tally.replayed):
+                broker.ledger.note_the_rest()
         except StepError as error:
+            if broker and broker.ledger.has_extra_jobs and isinstance(error, OutOfMemoryError):
+                NO_EXTRA_JOBS.write_text(limits.id)
+                broker.ledger.note_that_jobs_are_limited()
+                raise RestartError("memory ran out, so it runs fewer jobs") from error
             if session and session.tally.blind_spots:
                 MUST_NOT_OBSERVE.touch()
                 why = f"the build failed under the observer, and {session.tally.blind_spots[0]}"
@@ -112,6 +123,19 @@ def _compile(build: FreshBuild, limits: RunLimits) -> tuple[Path, Calls]:
     commands = session.outermost.values() if session else ()
     downloads.drop_unused(workspace.began / 10**9, (p for c in commands for p in c.seen.before))
     return wheel, calls
+
+
+def _may_have_extra_jobs(limits: RunLimits) -> bool:
+    """Only vbuild can run the step again, if they do harm."""
+    has_tried = NO_EXTRA_JOBS.exists() and NO_EXTRA_JOBS.read_text() == limits.id
+    return reports_to_vbuild() and not has_tried
+
+
+def _end_after_failed_compile(limits: RunLimits) -> None:
+    """A build tool that gives up waits for all its jobs, and only it knows whether it gives up."""
+    NO_EXTRA_JOBS.write_text(limits.id)
+    send(RestartNeeded("a compile has failed, so it does not wait for all the others"))
+    os._exit(1)
 
 
 def _session(build: FreshBuild, services: ExitStack) -> Session | None:

@@ -5,6 +5,7 @@ running compile records a claim to its mounts on the host, and a step counts as 
 another compile has a claim.
 """
 
+import os
 import time
 from contextlib import ExitStack
 
@@ -45,7 +46,8 @@ class CompileWait:
 
     def _slot_holders(self) -> list[Claim]:
         on_builder = (claim for claim in live_claims() if claim.builder == self._builder)
-        return [claim for claim in on_builder if claim.lock.endswith(_HELD)]
+        own = os.getpid(), self._locks.target
+        return [c for c in on_builder if c.lock.endswith(_HELD) and (c.pid, c.target) != own]
 
     def holds_slots(self, held: SlotsHeld) -> None:
         """Record how many slots the step's compilers use, for `vbuild status`."""

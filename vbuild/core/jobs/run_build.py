@@ -1,6 +1,5 @@
 """Run a build from start to end: stage its files, find its builders, and run its jobs."""
 
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from vbuild.core.engine.discovery import find_builders
 from vbuild.core.errors import BuildError, VbuildError
 from vbuild.core.host import state
 from vbuild.core.host.stop import Stopped
-from vbuild.core.jobs import build_target, sdist, unchanged
+from vbuild.core.jobs import build_target, reporting, sdist, unchanged
 from vbuild.core.jobs.builders import assign_builders, check_abilities
 from vbuild.core.jobs.images.image import as_image
 from vbuild.core.jobs.images.manifest_lists import group_by_list
@@ -22,7 +21,6 @@ from vbuild.core.jobs.rendered.requests import Requests
 from vbuild.core.jobs.run import Run
 from vbuild.core.jobs.scheduler import Turn, run_jobs
 from vbuild.core.plan import Target, check_distinct_wheels, rendered_targets
-from vbuild.core.report import saved
 from vbuild.core.report.choice import choose_display
 from vbuild.core.report.results import TargetResult
 from vbuild.core.report.rows import Row
@@ -32,6 +30,14 @@ if TYPE_CHECKING:
 
 
 def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
+    try:
+        return _run_build(run, archs_named=archs_named)
+    except VbuildError as error:
+        reporting.save_refusal(run, error)
+        raise
+
+
+def _run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
     if not run.options.shard:
         check_writable(run.out_dir)
     if (tag := run.options.release_tag) and not version_in_tag(tag):
@@ -58,7 +64,7 @@ def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
             for key in dict.fromkeys(t.package for t in run.targets if run.options.sdist):
                 _make_sdist([job for job in jobs if job.target.package == key])
         _push_manifest_lists(run, jobs)
-        _save_for_report(run, jobs)
+        reporting.save_jobs(run, jobs)
         display.conclude()
         if last_run:
             last_run.save([job.result for job in jobs])
@@ -138,26 +144,6 @@ def _assign(run: Run, *, archs_named: bool) -> list[tuple[Target, Builder]]:
     for node in dict.fromkeys(text for builder in builders for text in builder.skipped):
         run.warn(f"a node of the builder is skipped: {node}")
     return assigned
-
-
-def _save_for_report(run: Run, jobs: Sequence[Job]) -> None:
-    began = time.time() - (time.monotonic() - run.began)
-    for job in (job for job in jobs if job.result.started):
-        result, wheel = job.result, job.rejected_wheel or next(iter(job.result.wheels), None)
-        build = saved.SavedBuild(
-            target=result.name,
-            run_began=began,
-            commit="" if run.is_fetched(job.target.package) else run.commit,
-            status=result.status,
-            error=str(result.error) if result.error else None,
-            log=str(result.log) if result.log else None,
-            cache_hits=result.hits,
-            cache_misses=result.misses,
-            wheel=str(wheel) if wheel else None,
-            sha256=None if job.rejected_wheel else result.sha256,
-            timeline=job.recorder.timeline,
-        )
-        saved.save(run.manifest.root, build)
 
 
 def _make_sdist(jobs: Sequence[Job]) -> None:

@@ -1,10 +1,11 @@
 """Name the changes that would make a wheel smaller, each with its gain."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 from vbuild.common.protocol.gpu import GpuArch
 from vbuild.common.wheelcheck import fatbin
+from vbuild.common.wheelcheck.findings import some
 from vbuild.core.kernels.listing import short_name
 from vbuild.core.kernels.sizes import Copy, WheelSizes
 from vbuild.core.report.words import counted, size
@@ -13,6 +14,8 @@ from vbuild.core.report.words import counted, size
 _LEAST_SHARE = 0.02
 # Under `#if __CUDA_ARCH__`, an older GPU's copy may be only a stub, which is far smaller.
 _LEAST_LIKENESS = 0.5
+_IN_ONE_FILE = "compile each kernel in one source file only."
+_IN_ONE_MODULE = "move shared kernels into one library, unless the modules are alternatives."
 
 
 def size_cures(sizes: WheelSizes) -> list[str]:
@@ -37,7 +40,10 @@ def _covered_gpus(sizes: WheelSizes) -> Iterator[tuple[float, str]]:
                 needed.append(name)
         if covering:
             others = " or ".join(map(fatbin.name_of, sorted(covering)))
-            text = f"leave {gpu} out of the GPUs. Code for {others} runs there, if a little slower."
+            text = (
+                f"leave {gpu} out of the GPUs. Code for {others} runs there, but without what "
+                f"`__CUDA_ARCH__` keeps for {gpu}, so test it on that GPU."
+            )
             if needed:
                 text += (
                     f" Keep it for {counted(len(needed), 'kernel')} with no such code, such as "
@@ -56,22 +62,22 @@ def _covering(copies: list[Copy], own: Copy) -> GpuArch | None:
 
 
 def _duplicates(sizes: WheelSizes) -> Iterator[tuple[float, str]]:
-    gains: dict[str, float] = {}
+    within, across = defaultdict[str, float](float), defaultdict[str, float](float)
     for name, copies in sizes.kernels.items():
-        seen: Counter[object] = Counter()
+        seen: dict[tuple[GpuArch, int], set[str]] = {}
         for copy in (copy for copy in copies if copy.size):
-            # PTX numbers its labels within a file, so two copies differ in their text.
-            seen[key := (copy.gpu, None if copy.gpu.ptx else copy.checksum)] += 1
-            if seen[key] > 1:
-                gains[name] = gains.get(name, 0) + copy.zipped
-    if gains:
-        name = max(gains, key=gains.__getitem__)
-        modules = " and ".join(sorted({copy.module for copy in sizes.kernels[name]})[:3])
-        yield (
-            sum(gains.values()),
-            f"compile each kernel in one file only. The wheel has more than one copy of "
-            f"{counted(len(gains), 'kernel')}, such as {short_name(name)} in {modules}.",
-        )
+            if modules := seen.setdefault((copy.gpu, copy.checksum), set()):
+                (within if copy.module in modules else across)[name] += copy.zipped
+            modules.add(copy.module)
+    for gains, cure in ((within, _IN_ONE_FILE), (across, _IN_ONE_MODULE)):
+        if gains:
+            name = max(gains, key=gains.__getitem__)
+            where = some(sorted({copy.module for copy in sizes.kernels[name]}), 2)
+            yield (
+                sum(gains.values()),
+                f"{cure} The wheel has more than one copy of {counted(len(gains), 'kernel')}, "
+                f"such as {short_name(name)} in {where}.",
+            )
 
 
 def _compression(sizes: WheelSizes) -> Iterator[tuple[float, str]]:

@@ -19,7 +19,7 @@ import zstandard
 
 from vbuild.common.protocol.gpu import GpuArch
 from vbuild.common.wheelcheck import WheelError, archive, fatbin
-from vbuild.common.wheelcheck.elf import read_binary
+from vbuild.common.wheelcheck.elf import Binary, read_binary
 from vbuild.core.kernels.reading import kernels_in, read_entry, readable_name
 
 # The lengths of the name and of the extra field, which come before a member's data.
@@ -131,10 +131,12 @@ class _Reader:
         name, sizes = member.filename, self._sizes
         module = sizes.modules[name] = Module(member.file_size, member.compress_size)
         try:
-            entries = read_binary(path).device_code if is_elf else fatbin.read_loose_file(path)
+            binary = read_binary(path) if is_elf else Binary(path)
         except ValueError as error:
             sizes.unreadable.append(f"{name} is {error}")
             return
+        entries = binary.device_code or fatbin.read_loose_file(path, binary.unread_device_code)
+        sizes.unreadable += (f"{name} has {what}" for what in binary.unread_device_code[:1])
         with path.open("rb") as file:
             for entry in entries:
                 zipped = before(entry.offset + entry.length) - before(entry.offset)
@@ -151,11 +153,14 @@ class _Reader:
         share = zipped / max(1, sum(len(code) for _, code in kernels))
         for symbol, code in kernels:
             size = 0 if entry.is_link_input else len(code)
-            copy = Copy(module, entry.gpu, size, share * len(code), zlib.crc32(code))
+            # PTX numbers its labels within a file, so two copies differ in their digits.
+            same = bytes(code).translate(None, b"0123456789") if entry.gpu.ptx else code
+            copy = Copy(module, entry.gpu, size, share * len(code), zlib.crc32(same))
             self._by_symbol.setdefault(symbol, []).append(copy)
         # Compress the code at even intervals of the wheel. Each sample stands for its interval.
         samples, self._since_sample = divmod(self._since_sample + zipped, self._between_samples)
-        if samples:
+        # A cubin or PTX text that is a file of its own starts at 0, and cannot be compressed.
+        if samples and entry.offset:
             level = _LEVEL if len(data) < _SMALL_CODE else _LOWER_LEVEL
             saved = max(0, 1 - len(zstandard.compress(data, level)) / zipped)
             self._sizes.compressible += saved * samples * self._between_samples

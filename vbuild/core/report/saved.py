@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from vbuild.common.protocol.events import CallEnded
+from vbuild.core.errors import InputError
 from vbuild.core.host import state
 from vbuild.core.report.timeline import Phase, Timeline
 from vbuild.core.text import write_atomically
@@ -16,23 +17,22 @@ class SavedBuild:
     target: str
     run_began: float
     """By the clock. All targets of one run have the same value."""
-    commit: str
     status: str
-    error: str | None
-    log: str | None
-    cache_hits: int | None
-    cache_misses: int | None
-    wheel: str | None
-    """The wheel in the output folder, or the one that was rejected."""
-    sha256: str | None
-    """None for a rejected wheel, which no later build replaces."""
     timeline: Timeline
+    commit: str = ""
+    error: str | None = None
+    log: str | None = None
+    cache_hits: int | None = None
+    wheel: str | None = None
+    """The wheel in the output folder, or the one that was rejected."""
+    sha256: str | None = None
+    """None for a rejected wheel, which no later build replaces."""
 
 
 def save(project_folder: Path, build: SavedBuild) -> None:
-    file = state.folder("reports") / f"{state.key(project_folder.resolve())}-{build.target}"
-    # A build that has passed must not fail for want of its report.
-    with suppress(OSError):
+    # A build must not fail for want of its report.
+    with suppress(OSError, InputError):
+        file = state.folder("reports") / f"{state.key(project_folder.resolve())}-{build.target}"
         write_atomically(file, json.dumps(asdict(build)).encode())
 
 

@@ -1,0 +1,37 @@
+"""Save how each target of a run ended, so that `vbuild report` never shows an earlier run's."""
+
+import time
+from collections.abc import Sequence
+
+from vbuild.core.errors import VbuildError
+from vbuild.core.jobs.job import Job
+from vbuild.core.jobs.run import Run
+from vbuild.core.report.saved import SavedBuild, save
+from vbuild.core.report.timeline import Timeline
+
+
+def save_jobs(run: Run, jobs: Sequence[Job]) -> None:
+    began = time.time() - (time.monotonic() - run.began)
+    for job in jobs:
+        result, wheel = job.result, job.rejected_wheel or next(iter(job.result.wheels), None)
+        build = SavedBuild(
+            target=result.name,
+            run_began=began,
+            status=result.status,
+            timeline=job.recorder.timeline,
+            commit="" if run.is_fetched(job.target.package) else run.commit,
+            error=str(result.error) if result.error else None,
+            log=str(result.log) if result.log else None,
+            cache_hits=result.hits,
+            wheel=str(wheel) if wheel else None,
+            sha256=None if job.rejected_wheel else result.sha256,
+        )
+        save(run.manifest.root, build)
+
+
+def save_refusal(run: Run, error: VbuildError) -> None:
+    """The run has failed before any job began."""
+    timeline = Timeline(end=round(time.monotonic() - run.began, 3))
+    began, text = time.time() - timeline.end, run.access.redact(str(error))
+    for target in run.targets:
+        save(run.manifest.root, SavedBuild(target.name, began, "failed", timeline, error=text))
