@@ -167,7 +167,7 @@ def test_the_two_streams_of_a_step_keep_their_lines_apart():
         ("failed to solve: no active session for abc", 2, 3, True),
         ("failed to solve: not found", 1, 2, True),
         ("failed to solve: DeadlineExceeded: context deadline exceeded", 1, 2, True),
-        ("failed to solve: ref layer-1 locked: unavailable", 9, 4, False),
+        ("failed to solve: ref layer-1 locked: unavailable", 9, 8, False),
         ("context canceled: process did not complete successfully: exit code: 1", 1, 1, False),
         ("failed to resolve source metadata for x", 1, 1, False),
     ],

@@ -18,7 +18,10 @@ from vbuild.container.sources import Changes, Source, Sources
 
 STATE_FILE = "sources.pickle"
 # What vbuild keeps beside the sources. No build reads these as its own.
-KEPT = (STATE_FILE, "must-not-observe", "logs", "uv", "downloads", "git-blobs", "spares", "repair")
+KEPT = (
+    *(STATE_FILE, "must-not-observe", "no-extra-jobs", "logs", "uv", "downloads", "git-blobs"),
+    *("spares", "repair"),
+)
 # A project gets these variables only if it names them. See environment.py.
 EXPORTED_ON_REQUEST = ("VBUILD_VERSION", "VBUILD_COMMIT", "VBUILD_DIRTY")
 PRETEND_VERSION = "SETUPTOOLS_SCM_PRETEND_VERSION"

@@ -15,7 +15,7 @@ from vbuild.core.engine.failures import explain, is_transient
 from vbuild.core.engine.process import run_watched
 from vbuild.core.errors import InputError
 
-_TRIES, _PAUSE_SECONDS = 4, 0.2
+_TRIES, _PAUSE_SECONDS = 8, 0.25
 # Docker keeps these out of cache keys and out of an image's history.
 PROXY_VARIABLES = tuple(
     spell(f"{kind}_proxy")
@@ -110,5 +110,7 @@ def solve(
             return
         if attempt == _TRIES or not is_transient("\n".join(reader.text)):
             raise explain(builder, list(reader.steps.values()), list(reader.text), redact or str)
-        # The cause is often another client that is still shutting down.
-        time.sleep(_PAUSE_SECONDS * attempt)
+        # The cause is another client that is shutting down, or that still holds a broken step.
+        for _ in range(2 ** (attempt - 1)):
+            time.sleep(_PAUSE_SECONDS)
+            listener.on_tick()
