@@ -20,17 +20,15 @@ for file in $(find . -name '*.so*' -type f); do
 done; true
 """
 KERNELS = """\
-#include <cub/cub.cuh>
 namespace { __global__ void hidden(float* x) { x[threadIdx.x] *= 2; } }
 template <int N> __global__ void waves(float* x) {
 #pragma unroll
     for (int i = 0; i < N; i++) x[i] = sinf(x[i + 1]) * cosf(x[i + 2]);
 }
-void NAME(float* x, void* spare, size_t size) {
+void NAME(float* x) {
     hidden<<<1, 1>>>(x);
     waves<8><<<1, 1>>>(x);
     waves<40><<<1, 1>>>(x);
-    cub::DeviceReduce::Sum(spare, size, x, x, 100);
 }
 """
 COMPRESS = {"NVCC_APPEND_FLAGS": "--compress-mode=size -Xfatbin=-compress-all"}

@@ -1,9 +1,12 @@
 """What is read from the compilers' arguments."""
 
+import subprocess
+
 import pytest
 
 from vbuild.common.protocol.gpu import parse_list
 from vbuild.common.wheelcheck.fatbin import name_of
+from vbuild.container.compile import compilers
 from vbuild.container.compile.calls import Calls, device_code, native_flags
 
 
@@ -54,3 +57,20 @@ def test_only_the_first_call_that_ignores_a_gpu_warns_and_half_a_line_waits(tmp_
     (warning,) = said
     assert "k.cu for sm_80 compute_80, and not for 9.0" in warning
     assert calls.link_folders == {f"{tmp_path}/lib"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "links", "native"),
+    [
+        ("--crate-type cdylib", True, []),
+        ("--crate-type lib -Ctarget-cpu=native", False, ["target-cpu=native"]),
+    ],
+)
+def test_rustc_counts_as_linking_the_library_that_it_makes(flags, links, native, tmp_path):
+    """The linker runs inside rustc's slot, where the launcher does not see it."""
+    script = compilers._RUSTC_WRAPPER.replace(str(compilers.CALLS), str(tmp_path))
+    script = script.replace(f"{compilers.FOLDER}/slot", "true")
+    subprocess.run(["sh", "-c", script, "sh", "rustc", "--emit=link", *flags.split()], check=True)
+    seen = Calls(tmp_path, tmp_path, (), print)
+    seen.read_new()
+    assert (seen.has_linked_library, list(seen.native_flags)) == (links, native)

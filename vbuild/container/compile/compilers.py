@@ -94,8 +94,12 @@ def install_launcher(
 
 _RUSTC_WRAPPER = f"""case "$*" in *--emit=*)
     [ -e {trace.REQUEST}{trace.COMPILER}{trace.COMPILE} ]
-    case "$*" in *target-cpu=native*) printf '%s\\0rustc\\0target-cpu=native\\n' "$PWD";; *) echo;;
-    esac >"$(mktemp {CALLS}/XXXXXXXXXX)"
+    (
+        printf '%s\\0rustc' "$PWD"
+        case "$*" in *target-cpu=native*) printf '\\0target-cpu=native';; esac
+        case "$*" in *--crate-type?cdylib*|*--crate-type?dylib*) printf '\\0-shared';; esac
+        echo
+    ) >"$(mktemp {CALLS}/XXXXXXXXXX)"
     exec {FOLDER}/slot "$@";;
 esac
 exec "$@\""""
