@@ -63,6 +63,7 @@ def test_only_the_first_call_that_ignores_a_gpu_warns_and_half_a_line_waits(tmp_
     ("flags", "links", "native"),
     [
         ("--crate-type cdylib", True, []),
+        ("--crate-type lib", False, []),
         ("--crate-type lib -Ctarget-cpu=native", False, ["target-cpu=native"]),
     ],
 )

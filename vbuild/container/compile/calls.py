@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from vbuild.common.protocol.gpu import GpuArch
@@ -123,7 +124,7 @@ class Calls:
         source = self._source_of(folder, arguments)
         self._note_native_flags(source, arguments)
         self.has_linked_library |= _links_library(arguments)
-        for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
+        for argument, following in pairwise([*arguments, ""]):
             if argument.startswith("-L"):
                 self.link_folders.add(os.path.normpath(Path(folder, argument[2:] or following)))
         if self.gpus and compiler.endswith("nvcc.real") and source.endswith(".cu"):
