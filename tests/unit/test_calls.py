@@ -75,3 +75,12 @@ def test_rustc_counts_as_linking_the_library_that_it_makes(flags, links, native,
     seen = Calls(tmp_path, tmp_path, (), print)
     seen.read_new()
     assert (seen.has_linked_library, list(seen.native_flags)) == (links, native)
+
+
+@pytest.mark.parametrize(
+    ("start", "flags"), [("/bin/sh\0/usr/local/cuda/bin/nvcc", []), ("nvcc", ["-arch=native"])]
+)
+def test_only_the_flags_that_a_real_nvcc_gets_are_checked(start, flags, tmp_path):
+    seen = Calls(tmp_path, tmp_path, (), print)
+    seen.add_direct([f"/build/src\0{start}\0-arch=native\0-c\0a.cu"])
+    assert list(seen.native_flags) == flags

@@ -103,8 +103,9 @@ class Calls:
         """Inspect the calls that the observer saw, and that the launcher did not."""
         for command in commands:
             folder, program, *arguments = command.split("\0")
-            # `nvcc` is vbuild's script, which may give nvcc.real other GPUs.
-            if not (program == "nvcc" or is_probe(folder, arguments) or is_question(arguments)):
+            # The toolkit's `nvcc` is vbuild's script, which may give nvcc.real other GPUs.
+            is_wrapper = program == "/bin/sh" and "".join(arguments[:1]).endswith("/nvcc")
+            if not (is_wrapper or is_probe(folder, arguments) or is_question(arguments)):
                 self.has_compiled |= bool(_MAKES_CODE.fullmatch(program))
                 self.has_linked_library |= program in ("go", "zig") or _links_library(arguments)
                 self._note_native_flags(self._source_of(folder, arguments), arguments)
