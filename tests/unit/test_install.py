@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -160,9 +161,43 @@ def test_a_pure_package_is_simply_installed_and_torch_stays(tool, venv, index, v
     before = contents(venv.root)
     assert "keep torch 2.9.1+vendor" in vbuild("install", "greedy", index, code=1).err
     assert contents(venv.root) == before
-    assert vbuild("install", "plain[all]", index).out == "part==1.0\nplain==1.0\n"
+    done = vbuild("install", "plain[All,al]", index)
+    assert done.out == "part==1.0\nplain==1.0\n"
+    assert re.findall("has no extra.*", done.err) == ['has no extra "al". It has: all.']
     assert (venv.site / "plain-1.0.dist-info/INSTALLER").read_text().strip() == tool
     venv.run("import plain, part, torch.version")
+
+
+KILLED = """\
+import os, shutil, sys
+from vbuild.commands.install.change import changing
+from vbuild.commands.install.environment import find_environment
+
+def move(old, new, real=shutil.move, steps=iter(range(int(sys.argv[2]) + 1))):
+    for step in (lambda: None, lambda: real(old, new)):
+        step()
+        if next(steps) == int(sys.argv[2]):
+            os.killpg(0, 9)
+
+env, shutil.move = find_environment(sys.argv[1]), move
+with changing(env) as change:
+    site = (stage := change.new_stage()) / env.sites[0].relative_to(env.prefix)
+    (site / "part-2.dist-info").mkdir(parents=True)
+    (site / "part.py").write_text("new")
+    change.remove_replaced(stage)
+    change.add(stage)
+"""
+
+
+@pytest.mark.parametrize("step", [2, 7], ids=["before a rename", "after the last"])
+def test_a_killed_install_is_taken_back(step, venv):
+    (venv.site / "part-1.dist-info").mkdir()
+    (venv.site / "part-1.dist-info/RECORD").write_text("part.py,,")
+    (venv.site / "part.py").write_text("old")
+    before, command = contents(venv.root), [sys.executable, "-c", KILLED, venv.python, str(step)]
+    # The output ends only when the process that undoes it has ended too.
+    assert subprocess.run(command, capture_output=True, start_new_session=True).returncode == -9
+    assert contents(venv.root) == before
 
 
 BACKEND = """\

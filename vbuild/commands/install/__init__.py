@@ -2,11 +2,15 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from packaging.utils import canonicalize_name
 
 from vbuild.commands.install.change import Change, changing, name_of, read_record, set_origin
 from vbuild.commands.install.editable import make_editable
@@ -59,6 +63,7 @@ def install(
         installer.unpack(list(map(str, own.values())), stage, cache=False)
         installed += _commit(change, stage, packages, installer.env)
         for package in packages:
+            _check_extras(package, installer.env, warn)
             _load(package, installer, warn, has_gpu=has_gpu)
     return installed
 
@@ -82,6 +87,17 @@ def _commit(
         installed.append(Installed(name, version, bool(package and package.checkout)))
     change.add(stage)
     return installed
+
+
+def _check_extras(package: Package, env: Environment, warn: Callable[[str], None]) -> None:
+    """The installer skips an extra that does not exist, and its own warning is not shown."""
+    if asked := re.findall(r"[\w.-]+", package.wanted.extras):
+        name = wheel_name(package.wheel) if package.wheel else requirement_name(package.wanted.text)
+        found = distributions(name=name, path=list(map(str, env.sites)))
+        extras = [extra for one in found for extra in one.metadata.get_all("Provides-Extra", [])]
+        for extra in asked:
+            if canonicalize_name(extra) not in map(canonicalize_name, extras):
+                warn(f'{name} has no extra "{extra}". It has: {", ".join(extras) or "none"}.')
 
 
 def _load(

@@ -5,12 +5,14 @@ A rename also leaves a process that has the old module loaded with the file that
 
 import csv
 import glob
+import itertools
 import json
 import os
 import re
 import shutil
-import signal
-from collections.abc import Iterator
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,7 +23,7 @@ from vbuild.common.protocol.files import remove
 from vbuild.core.errors import BuildError
 from vbuild.core.host.flock import LockFile
 
-_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+_UNDO_PROGRAM = Path(__file__).with_name("undo_program.py")
 
 
 def name_of(metadata: Path) -> str:
@@ -52,38 +54,37 @@ def set_origin(dist_info: Path, folder: Path | None, *, editable: bool = False) 
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-@contextmanager
 def changing(env: Environment) -> Iterator["Change"]:
-    """If the block raises, the environment is put back as it was."""
+    """Unless the block ends normally, the environment is put back as it was."""
+    folder = env.prefix / ".vbuild-install"
     with LockFile(env.prefix, create=False) as mutex:
         mutex.lock()
-        change = Change(env)
+        remove(folder)
+        folder.mkdir()
+        # Its own session keeps Ctrl-C from it, and it holds the lock until it has finished.
+        undoer = subprocess.Popen(
+            [sys.executable, "-ISc", _UNDO_PROGRAM.read_text("utf-8"), folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,
+            pass_fds=[mutex.descriptor],
+        )
         try:
-            yield change
-        except BaseException:
-            change.undo()
-            raise
-        remove(change.folder)
+            yield Change(env, folder, lambda line: print(line, file=undoer.stdin, flush=True))
+            print(file=undoer.stdin)
+        finally:
+            undoer.communicate()
 
 
 class Change:
-    def __init__(self, env: Environment) -> None:
-        self._env, self.folder = env, env.prefix / ".vbuild-install"
-        self._moves: list[tuple[Path, Path]] = []
-        remove(self.folder)
-        self.folder.mkdir()
+    def __init__(self, env: Environment, folder: Path, tell_undoer: Callable[[str], None]) -> None:
+        self._env, self._folder, self._tell_undoer = env, folder, tell_undoer
+        self._numbers = itertools.count()
 
     def new_stage(self) -> Path:
         """Return an empty folder on the environment's file system, to unpack packages into."""
-        (stage := self.folder / f"stage-{os.urandom(4).hex()}").mkdir()
+        (stage := self._folder / f"stage-{next(self._numbers)}").mkdir()
         return stage
 
     def remove_replaced(self, stage: Path) -> None:
@@ -96,15 +97,7 @@ class Change:
                 self._uninstall(metadata)
 
     def add(self, stage: Path) -> None:
-        with _uninterrupted():
-            self._merge(stage, self._env.prefix)
-
-    def undo(self) -> None:
-        with _uninterrupted():
-            while self._moves:
-                old, new = self._moves.pop()
-                shutil.move(new, old)
-            remove(self.folder)
+        self._merge(stage, self._env.prefix)
 
     def _uninstall(self, metadata: Path) -> None:
         if not (metadata / "RECORD").is_file():
@@ -118,18 +111,17 @@ class Change:
         paths = [path for path in listed if str(path).startswith(inside)]
         parents = {folder for path in {p.parent for p in paths} for folder in (path, *path.parents)}
         folders = {folder for folder in parents - {*tops} if str(folder).startswith(inside)}
-        with _uninterrupted():
-            self._set_aside(metadata)
-            for path in paths:
-                if path.is_symlink() or path.is_file():
-                    self._set_aside(path)
-                    for compiled in _bytecode_of(path):
-                        self._set_aside(compiled)
-            # An empty folder would still import, as a namespace package.
-            for folder in sorted(folders, reverse=True):
-                with suppress(FileNotFoundError):
-                    if {path.name for path in folder.iterdir()} <= {"__pycache__"}:
-                        self._set_aside(folder)
+        self._set_aside(metadata)
+        for path in paths:
+            if path.is_symlink() or path.is_file():
+                self._set_aside(path)
+                for compiled in _bytecode_of(path):
+                    self._set_aside(compiled)
+        # An empty folder would still import, as a namespace package.
+        for folder in sorted(folders, reverse=True):
+            with suppress(FileNotFoundError):
+                if {path.name for path in folder.iterdir()} <= {"__pycache__"}:
+                    self._set_aside(folder)
 
     def _merge(self, folder: Path, into: Path) -> None:
         for new in list(folder.iterdir()):
@@ -142,11 +134,11 @@ class Change:
             self._move(new, old)
 
     def _set_aside(self, path: Path) -> None:
-        self._move(path, self.folder / str(len(self._moves)))
+        self._move(path, self._folder / str(next(self._numbers)))
 
     def _move(self, old: Path, new: Path) -> None:
+        self._tell_undoer(json.dumps([str(old), str(new)]))
         shutil.move(old, new)
-        self._moves.append((old, new))
 
 
 def _bytecode_of(path: Path) -> list[Path]:
