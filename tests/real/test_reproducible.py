@@ -180,3 +180,37 @@ def test_an_own_dockerfiles_image_is_not_built_again_for_the_wheel_in_dist(tmp_p
     project.write({"README.md": "Another commit."})
     error = build(project, "--from-wheels=dist", f"--tag={project.name}", code=1).target["error"]
     assert "is not the tested one" in error
+
+
+@pytest.mark.slow
+def test_verify_passes_on_the_example(tmp_path):
+    flags = ["--cuda=12.9", "--python=3.12", "--verify", f"--out-dir={tmp_path}"]
+    assert "has the same bytes" in build(projects.REPOSITORY, *flags).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "version"), [("markupsafe", "3.0.3"), ("ujson", "5.11.0"), ("mapbox-earcut", "2.0.0")]
+)
+def test_verify_passes_on_a_real_package(name, version, tmp_path):
+    vbuild(root := pypi.unpack_sdist(name, version, tmp_path), "init")
+    assert "has the same bytes" in build(root, "--verify").err
+
+
+@pytest.mark.slow
+def test_a_commit_after_a_release_does_not_replace_its_image(tmp_path, registry):
+    project = projects.setuptools(tmp_path).configure(image={"repository": registry}).commit()
+    project.git("tag", "v1.0")
+    released = build(project, "--push").target["image"]
+    commit = project.set_value(2).commit().git("rev-parse", "HEAD")[:9]
+    later = build(project, "--push").target["image"]
+    docker("rmi", released, later)
+    assert (released, later) == tuple(f"{registry}:1.0{g}-cpu-cp312" for g in ("", f"-g{commit}"))
+
+
+@pytest.mark.slow
+def test_a_tags_build_refuses_a_wheel_that_pypi_would(tmp_path):
+    project = projects.setuptools(tmp_path).configure(wheel={"label": False})
+    project.replace("pyproject.toml", "[project]\n", "[project]\nclassifiers = ['Private :: No']\n")
+    assert "PyPI would refuse" in build(project, "--release-tag=v1.0", code=1).err
+    assert not list(project.root.glob("dist/*.whl"))

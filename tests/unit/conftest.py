@@ -24,6 +24,7 @@ def rare_garbage_collection():
 
 @pytest.fixture(autouse=True)
 def no_machine_settings(monkeypatch):
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     for name in list(os.environ):
         if name.startswith("VBUILD_") and name != "VBUILD_LOCK_DIR":
             monkeypatch.delenv(name)

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 import shutil
 import zipfile
+from html import unescape
 from pathlib import Path
 
 import pytest
@@ -103,3 +105,15 @@ def test_a_linked_wheel_offers_metadata_only_if_that_file_is_beside_it(tmp_path,
     assert ["data-core-metadata" in page for page in pages] == [True, False]
     entry = said["wheels"][0]
     assert entry["new"] and entry["sha256"] == hashlib.sha256(wheel.read_bytes()).hexdigest()
+
+
+def test_a_required_wheel_without_a_label_comes_from_the_index_too(tmp_path, vbuild):
+    pypi.write_wheel(tmp_path / "dist", "mod", "1.0+cpu", {}, ["kernels", "numpy"])
+    pypi.write_wheel(tmp_path / "dist", "kernels", "1.0", {})
+    vbuild("index", "dist", "--out-dir=site")
+    page = unescape(re.sub("</?var>", "", (tmp_path / "site/index.html").read_text()))
+    assert re.findall("(?s)<pre>(.*?)</pre>", page)[0].splitlines() == [
+        "pip install --force-reinstall --no-deps mod==1.0+cpu --index-url THIS_PAGE/cpu/ &&",
+        "pip install --force-reinstall --no-deps kernels --index-url THIS_PAGE/default/ &&",
+        "pip install mod==1.0+cpu kernels",
+    ]

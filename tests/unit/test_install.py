@@ -13,6 +13,8 @@ from tests.support import projects, pypi
 from tests.support.environments import PYTHON, Venv, contents, torch_files, with_gpus
 from vbuild.commands.install.editable import match
 from vbuild.commands.install.requests import Wanted, read_wanted
+from vbuild.common.loading import load_in_forks
+from vbuild.core.host.locks import Locks
 
 L4, B200 = "NVIDIA L4, {}, 8.9", "NVIDIA B200, 580.65.06, 10.0"
 NEW, OLD = L4.format("580.65.06"), L4.format("560.35.03")
@@ -168,6 +170,47 @@ def test_a_pure_package_is_simply_installed_and_torch_stays(tool, venv, index, v
     venv.run("import plain, part, torch.version")
 
 
+def test_a_library_that_torch_pins_through_another_package_stays(venv, vbuild, tmp_path):
+    www, pin = tmp_path / "www", "cublas==1; extra == 'blas'"
+    pypi.write_wheel(www, "toolkit", "1", {}, [pin], "Provides-Extra: blas\n")
+    pypi.write_wheel(www, "greedy", "1", {}, ["cublas>=2"])
+    for version in "12":
+        pypi.write_wheel(www, "cublas", version, {})
+    with pypi.serve(www) as host:
+        vbuild("install", "toolkit[blas]", f"--index-url=http://{host}")
+        put_torch(venv, "2.9.1", None)
+        with (venv.site / "torch-2.9.1.dist-info/METADATA").open("a") as metadata:
+            metadata.write("Requires-Dist: toolkit[blas]==1\n")
+        said = vbuild("install", "greedy", f"--index-url=http://{host}", code=1).err
+    assert "keep torch 2.9.1" in said and (venv.site / "cublas-1.dist-info").exists()
+
+
+def test_a_release_for_a_newer_python_is_passed_over(venv, index, vbuild, tmp_path):
+    (tmp_path / "www/part/index.html").write_text(
+        '<a href="part-1.0-py3-none-any.whl"></a>'
+        '<a href="part-2.0.tar.gz" data-requires-python="&gt;=3.99"></a>'
+    )
+    assert vbuild("install", "part", index).out == "part==1.0\n"
+
+
+def test_a_password_in_a_source_is_not_shown(venv, vbuild):
+    assert "hunter22" not in vbuild("install", "https://me:hunter22@a.com/a.zip", code=2).err
+
+
+def test_an_install_says_whom_it_waits_for_and_gives_up_in_time(venv, index, vbuild):
+    with Locks.of_command(None, print).install(venv.root):
+        said = vbuild("install", "part", index, "--lock-timeout=0.2", code=1).err
+    assert f"gave up after 0.2 s of waiting for the install into {venv.root}, held by" in said
+
+
+def test_ctrl_c_ends_an_import_that_hangs(tmp_path):
+    probe = ["sh", "-c", f"echo $$ >{tmp_path}/pid; sleep 0.1; kill -INT $PPID; exec sleep 600"]
+    with pytest.raises(KeyboardInterrupt):
+        load_in_forks(probe, [], tmp_path / "loads", os.environ, None)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "pid").read_text()), 0)
+
+
 KILLED = """\
 import os, shutil, sys
 from vbuild.commands.install.change import changing
@@ -274,6 +317,8 @@ def test_a_plain_install_replaces_an_editable_one_whole(checkout, venv, vbuild):
     checkout.write({"src/mod/new.py": ""})
     venv.run("import mod.new")
     (venv.site / "mod/of_a_plugin.py").touch()
+    said = vbuild("install", checkout.root, "--out-dir", checkout / "dist", code=1).err
+    assert "mod-1-py3-none-any.whl: failed" in said and not (checkout / "dist").exists()
     vbuild("install", checkout.root)
     assert not [p for p in venv.site.rglob("*") if p.is_symlink() or "editable" in p.name]
     assert (venv.site / "mod/of_a_plugin.py").exists() and (checkout / "src/mod/new.py").exists()
@@ -293,6 +338,26 @@ def test_no_reinstall_writes_or_deletes_through_a_link_in_the_checkout(checkout,
     assert (venv.site / "mod/new/data.txt").read_text() == "mine"
     origin = json.loads((venv.site / "mod-1.dist-info/direct_url.json").read_text())
     assert origin["url"] == checkout.root.as_uri()
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_a_folder_that_the_user_has_linked_is_left_alone(is_installed, checkout, venv, vbuild):
+    shutil.rmtree(venv.site / "mod")
+    (venv.site / "mod").symlink_to(checkout / "src/mod")
+    if not is_installed:
+        shutil.rmtree(venv.site / "mod-1.dist-info")
+    before = contents(checkout.root), contents(venv.root)
+    assert "mod is a link" in vbuild("install", "-e", checkout.root, code=1).err
+    assert (contents(checkout.root), contents(venv.root)) == before
+
+
+def test_a_copied_module_reloads_and_a_test_is_never_copied(checkout, venv, vbuild):
+    checkout.write({"src/mod/test_it.py": FINDS_BUILT})
+    vbuild("install", "-e", checkout.root)
+    assert (venv.site / "mod/test_it.py").is_symlink()
+    edit = f"open({str(checkout / 'src/mod/finds.py')!r}, 'w').write('X = 7')"
+    program = f"import importlib, mod.finds; {edit}; print(importlib.reload(mod.finds).X)"
+    assert venv.run(program).stdout == "7\n"
 
 
 def test_a_namespace_package_is_found_from_the_checkout_and_uninstalled_whole(

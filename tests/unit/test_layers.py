@@ -33,6 +33,7 @@ STARTS = {
     "vbuild.commands.testing.gpus": "nvidia-smi",
     "vbuild.commands.testing.programs": "bash",
     "vbuild.commands.uv": "uv",
+    "vbuild.commands.install.change": "undo_program.py",
     "vbuild.commands.install.environment": "python",
     "vbuild.commands.install.installer": "pip",
     "vbuild.commands.release.for_github": "gh",

@@ -142,6 +142,7 @@ def test_no_listed_secret_is_dropped_and_a_fork_gets_none(ci, for_builds, projec
         return {k for env in envs for k in env if github.expand(env[k], context) == "it"}
 
     assert given(jobs["build"], "us/project") == for_builds
+    assert given(jobs["check-release"], "us/project") == {"VBUILD_INDEX_URL"}
     assert "after" not in ci or given(jobs["publish"], "us/project") == {*secrets}
     assert not any(given(job, "stranger/project") for job in jobs.values())
 

@@ -97,6 +97,7 @@ def test_a_secondary_package_goes_to_pypi_only_by_its_own_setting(release, proje
         ({"more": "Classifier: Private :: Do Not Upload\n"}, 'has the classifier "Private'),
         ({"more": f"Summary: {'a' * 513}\n"}, "summary has over 512"),
         ({"more": "Project-URL: Source, git@a.com:a\n"}, "not an http or https URL"),
+        ({"more": "Project-URL: Home, http://[oops\n"}, "not an http or https URL"),
         ({"more": "Author-email: me\n"}, "not an email address"),
         ({"more": "Description-Content-Type: text/html\n"}, "its metadata is not valid"),
         ({"more": "\nA `broken link_\n"}, "not valid reStructuredText"),

@@ -60,6 +60,7 @@ def farm(tmp_path, monkeypatch, vbuild):
         ({"source": "git@a.com:us/a.git"}, "git+https://HOST/NAME@TAG"),
         ({"source": "https://a.com/a.git"}, "is not an archive of sources"),
         ({"source": "git+https://me:hunter22@a.com/a"}, "holds credentials"),
+        ({"source": "https://a.com/a.zip?private_token=hunter22"}, "holds credentials"),
         ({"source": "git+https://a.com/a@--upload-pack=a"}, "not a branch, a tag or a commit"),
         ({"source": "git+https://a.com/a#subdirectory=../b"}, "not inside the source"),
         ({"source": "git+https://a.com/a#sha256=00"}, "End its URL with @COMMIT"),
@@ -285,3 +286,37 @@ def test_init_from_reads_each_source_and_a_second_run_adds_to_the_manifest(farm,
     assert second.startswith(first[: first.index('"packages"')])
     assert "is there already" in vbuild("init", "--from=theirs", code=2).err
     assert "pass only --from" in vbuild("init", "--from=other", "--cpu", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("variable", "text"),
+    [
+        ("UV_INDEX", "ours={url}"),
+        ("PIP_INDEX_URL", "{login_url}"),
+        ("UV_CONFIG_FILE", "[[index]]\nname = 'ours'\nurl = '{url}'\ndefault = true\n"),
+        ("PIP_CONFIG_FILE", "\ufeff[global]\r\nextra_index_url =\r\n  file:///a\r\n  {login_url}"),
+    ],
+)
+def test_the_index_of_the_users_uv_or_pip_comes_before_pypi(variable, text, farm, monkeypatch):
+    monkeypatch.delenv("VBUILD_INDEX_URL")
+    monkeypatch.setenv("UV_INDEX_OURS_USERNAME", "me")
+    monkeypatch.setenv("UV_INDEX_OURS_PASSWORD", "hunter22")
+    with pypi.serve(farm.www, login="me:hunter22") as host:
+        text = text.format(url=f"http://{host}", login_url=f"http://me:hunter22@{host}")
+        (settings := farm.www / "settings").write_text(text)
+        monkeypatch.setenv(variable, str(settings) if variable.endswith("FILE") else text)
+        assert "hunter22" not in farm.use("theirs")
+        assert farm.value() == 2
+
+
+def test_init_writes_the_index_of_a_flag_but_not_of_a_variable(farm, vbuild):
+    for flags, written in (([], None), ([f"--index-url={farm.url}/"], f"{farm.url}/")):
+        (farm.project / "versions.json").unlink()
+        vbuild("init", "--from=theirs", *flags)
+        assert json.loads((farm.project / "versions.json").read_text()).get("index_url") == written
+
+
+def test_the_report_shows_that_a_source_could_not_be_fetched(farm, vbuild):
+    farm.project.configure(packages={"theirs": {"source": "theirs==7"}})
+    vbuild("build", code=1)
+    assert "has no source archive of theirs==7" in vbuild("report").out

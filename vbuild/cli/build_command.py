@@ -172,6 +172,7 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     from vbuild.core.jobs.overrides import gpu_setting
     from vbuild.core.jobs.projects import open_project
     from vbuild.core.jobs.rendered.shard import shardable
+    from vbuild.core.jobs.reporting import saving_refusal
     from vbuild.core.jobs.run import Run
     from vbuild.core.jobs.run_build import run_build
     from vbuild.core.plan import rendered_targets, select
@@ -185,19 +186,22 @@ def command(dry_run: bool, as_json: bool, join: Path | None, **values: Any) -> N
     targets = select(loaded, selection)
     values["image"] = any(values[name] for name in _IMPLY_IMAGE)
     options = Options(**values, package=selection.package)
-    project = open_project(loaded, with_companions(loaded, targets), options)
-    targets = (shardable if values["shard"] else with_required)(loaded, project, targets)
-    run = Run(loaded, project, targets, options, common.warn)
-    if run.options.from_wheels:
-        from vbuild.commands.built_wheels import newest_wheel
+    with saving_refusal(loaded.root, () if dry_run else targets, options):
+        project = open_project(loaded, with_companions(loaded, targets), options)
+        targets = (shardable if values["shard"] else with_required)(loaded, project, targets)
+        run = Run(loaded, project, targets, options, common.warn)
+        if run.options.from_wheels:
+            from vbuild.commands.built_wheels import newest_wheel
 
-        run.given_wheels = {t.name: newest_wheel(run, t) for t in rendered_targets(targets)}
-    if dry_run:
-        results, lines = [TargetResult(target.name) for target in targets], list_commands(run)
-    else:
-        named = bool(selection.arch) or any(target.name in selection.names for target in targets)
-        results = run_build(run, archs_named=named)
-        lines = [*products(results), *map(shown, run.sdists.values())]
+            run.given_wheels = {t.name: newest_wheel(run, t) for t in rendered_targets(targets)}
+        if dry_run:
+            results, lines = [TargetResult(target.name) for target in targets], list_commands(run)
+        else:
+            named = bool(selection.arch) or any(
+                target.name in selection.names for target in targets
+            )
+            results = run_build(run, archs_named=named)
+            lines = [*products(results), *map(shown, run.sdists.values())]
     if as_json:
         paths = {key: str(path) for key, path in run.sdists.items()}
         more: dict[str, object] = {"sdist": paths.pop(None, None)} if run.options.sdist else {}

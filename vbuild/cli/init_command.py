@@ -65,7 +65,10 @@ def command(**flags: Any) -> None:
     from vbuild.core.report.words import table
 
     asked = Asked(**{field.name: flags.pop(field.name) for field in fields(Asked)})
-    draft = Draft(Path.cwd(), asked, Options(**flags))
+    # An index that a variable names belongs to this machine, and stays out of the manifest.
+    origin = click.get_current_context().get_parameter_source
+    typed = [name for name in flags if origin(name) == click.core.ParameterSource.COMMANDLINE]
+    draft = Draft(Path.cwd(), asked, Options(**flags), Options(**{n: flags[n] for n in typed}))
     draft.write()
     common.tell(table(*draft.findings))
     for text in draft.manifest.warnings:

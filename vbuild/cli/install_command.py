@@ -77,6 +77,7 @@ def command(
     from vbuild.commands.install.packages import BuildFailedError, Maker
     from vbuild.commands.install.requests import read_wanted
     from vbuild.core.host import state
+    from vbuild.core.host.locks import Locks
     from vbuild.core.jobs.access import Access
     from vbuild.core.jobs.fetching import network_of
     from vbuild.core.jobs.options import Options
@@ -114,13 +115,14 @@ def command(
             packages += [] if dry_run else maker.dependencies(packages)
         except BuildFailedError:
             status = max(result.error.exit_code if result.error else 1 for result in maker.results)
+        if not (status or dry_run):
+            with Locks.of_command(options.lock_timeout, tell).install(env.prefix):
+                installed = install(packages, installer, warn, has_gpu=bool(chooser.gpus))
         kept = []
         for wheel in (w for one in packages for w in (one.wheel, *one.required) if w):
-            if options.out_dir:
+            if options.out_dir and not status:
                 write_atomically(options.out_dir / wheel.name, wheel)
                 kept.append(options.out_dir.absolute() / wheel.name)
-        if not (status or dry_run):
-            installed = install(packages, installer, common.warn, has_gpu=bool(chooser.gpus))
 
     if as_json:
         common.print_json(

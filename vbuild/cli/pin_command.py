@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command("pin")
-@click.option("--check", is_flag=True, help="Write nothing, and exit 1 if --update would.")
+@click.option("--check", is_flag=True, help="Write nothing, and exit 1 if a pin is not current.")
 @click.option(
     "--update", is_flag=True, help="Follow each tag that has moved, and take the newest releases."
 )
@@ -54,7 +54,8 @@ def command(check: bool, update: bool, manifest: Path | None, **values: Any) -> 
 
     changed += _pin_requirements(loaded, options, check=check, update=update)
     if changed and check:
-        common.say("error", "the pins are not current\n  Run `vbuild pin --update`.")
+        cure = "Run `vbuild pin` to add what is missing, or with --update to move the pins too."
+        common.say("error", f"the pins are not current\n  {cure}")
     elif changed:
         common.tell(f"Wrote {' and '.join(changed)}. Next: vbuild render")
     elif not errors:

@@ -49,7 +49,7 @@ def command(
 
     \b
     Example:
-      vbuild release dist --release-tag v1.0 --out-dir upload && twine upload upload/pypi/*
+      vbuild release dist --release-tag v1.0 --out-dir upload
     """
     from vbuild.commands.release import Asked, plan_release, write_folders
     from vbuild.core.jobs.projects import open_project

@@ -13,7 +13,6 @@ from vbuild.core.engine.client import Refusal
 from vbuild.core.host import state
 from vbuild.core.host.flock import LockFile
 from vbuild.core.host.locks import Locks
-from vbuild.core.host.stop import Stop
 from vbuild.core.render.layout import EXPORT_LABEL, cache_id
 
 
@@ -65,14 +64,7 @@ def prune(
     say: Callable[[str], None],
 ) -> Pruned:
     """Remove the matching caches, after waiting for this project's builds on these builders."""
-    said = {""}
-
-    def on_wait(what: str) -> None:
-        if what not in said:
-            said.add(what)
-            say(f"waiting for {what}")
-
-    locks, removed, left, untagged = Locks("", timeout, Stop(), on_wait), [], [], []
+    locks, removed, left, untagged = Locks.of_command(timeout, say), [], [], []
     for builder in _distinct(builders):
         with locks.caches(project, builder.identity, alone=True):
             before = find_caches(project, [builder], globs)

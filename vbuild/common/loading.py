@@ -12,6 +12,7 @@ import re
 import signal
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import PathDistribution
 from pathlib import Path
@@ -129,9 +130,13 @@ def load_in_forks(
         command, env=env, cwd="/", stdout=nowhere, stderr=nowhere, start_new_session=True
     ) as child:
         try:
-            child.wait(minutes and minutes * 60)
-        except subprocess.TimeoutExpired:
-            os.killpg(child.pid, signal.SIGKILL)
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(minutes and minutes * 60)
+        finally:
+            # Ctrl-C does not reach its session either.
+            if child.poll() is None:
+                os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
     reports = {load: folder / f"{n}.passed" for n, load in enumerate(loads)}
     return {load: path.read_bytes() for load, path in reports.items() if path.exists()}
 

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from vbuild.common.wheelcheck.archive import metadata_member
 from vbuild.core.errors import BuildError
 from vbuild.core.manifest import Manifest
 from vbuild.core.plan import Target
@@ -91,11 +92,10 @@ def _refusals(path: Path, limit_mb: float, may_be_local: bool) -> Iterator[str]:
 def _read_wheel(path: Path) -> tuple[bytes, set[str]]:
     """Return the metadata, and the names that a License-File may have."""
     with zipfile.ZipFile(path) as wheel:
-        names = wheel.namelist()
-        (info,) = (name[:-8] for name in names if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-        inside = f"{info}licenses/"
+        names, member = wheel.namelist(), metadata_member(wheel)
+        inside = member.removesuffix("METADATA") + "licenses/"
         licenses = {name.removeprefix(inside) for name in names if name.startswith(inside)}
-        return wheel.read(f"{info}METADATA"), licenses
+        return wheel.read(member), licenses
 
 
 def _read_sdist(path: Path) -> tuple[bytes, set[str]]:
@@ -141,7 +141,7 @@ def _metadata_refusals(metadata: "Metadata") -> Iterator[str]:
     for label in (label for label in urls if not 0 < len(label) <= _LONGEST_URL_LABEL):
         yield f'the label "{label}" of a URL must have 1 to {_LONGEST_URL_LABEL} characters.'
     for url in (*urls.values(), metadata.home_page, metadata.download_url):
-        if url and url != "UNKNOWN" and urlsplit(url).scheme not in ("http", "https"):
+        if url and url != "UNKNOWN" and not _is_web_address(url):
             yield f'"{url}" is not an http or https URL.'
     fields = (metadata.author_email, metadata.maintainer_email)
     for _, address in getaddresses([field for field in fields if field and field != "UNKNOWN"]):
@@ -154,3 +154,11 @@ def _metadata_refusals(metadata: "Metadata") -> Iterator[str]:
         if rst.render(metadata.description or "", stream=said) is None:
             why = said.getvalue().partition("\n")[0].replace("<string>:", "line ")
             yield f"its description is not valid reStructuredText: {why}"
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname)

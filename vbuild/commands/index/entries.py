@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from vbuild.common.protocol.files import file_digest
+from vbuild.common.wheelcheck.archive import metadata_member
 from vbuild.core.differences import differing_members
 from vbuild.core.errors import InputError
 from vbuild.core.text import shown
@@ -24,7 +24,7 @@ from vbuild.core.text import shown
 HTML_PAGE, JSON_PAGE = "index.html", "index.json"
 # Every HTML page has this tag, so that another site's page is not mistaken for one of them.
 MARK = '<meta name="generator" content="vbuild">'
-_LARGEST_METADATA = 2**24
+UNLABELLED = "default"
 
 
 class Shelf(NamedTuple):
@@ -105,7 +105,8 @@ def _read_wheel(path: Path) -> Wheel:
         project, version, _, _ = parse_wheel_filename(path.name)
         # Validate the project's name, because it becomes a folder's name.
         canonicalize_name(project, validate=True)
-        metadata = _metadata_of(path)
+        with zipfile.ZipFile(path) as archive:
+            metadata = archive.read(metadata_member(archive))
         fields = parse_email(metadata.decode(errors="replace"))[0]
         stated = canonicalize_name(fields.get("name", "")), Version(fields.get("version", ""))
         if stated != (project, version):
@@ -119,15 +120,6 @@ def _read_wheel(path: Path) -> Wheel:
         ) from error
     digest, lines = file_digest(path).hex(), fields.get("requires_dist", [])
     return Wheel(path, project, version, digest, metadata, requires or None, lines)
-
-
-def _metadata_of(wheel: Path) -> bytes:
-    with zipfile.ZipFile(wheel) as archive:
-        pattern = re.compile(r"[^/]+\.dist-info/METADATA")
-        members = [member for member in archive.infolist() if pattern.fullmatch(member.filename)]
-        if len(members) != 1 or members[0].file_size > _LARGEST_METADATA:
-            raise ValueError("it needs exactly one METADATA file, of at most 16 MiB")
-        return archive.read(members[0])
 
 
 def read_index(out: Path) -> dict[Shelf, dict[str, Entry]]:

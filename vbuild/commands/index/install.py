@@ -7,11 +7,13 @@ command here has one index, and the last one only adds the dependencies of what 
 import shlex
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
+from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
-from vbuild.commands.index.entries import Entry, Wheel
+from vbuild.commands.index.entries import UNLABELLED, Entry, Wheel
 from vbuild.common import dependencies
+from vbuild.core.plan import grouped
 from vbuild.core.render.locked import COMPANIONS, torch_pin
 
 # PEP 691 leaves the keys that start with an underscore to each index.
@@ -50,14 +52,19 @@ def newest(entries: Collection[Entry]) -> Entry:
     )
 
 
-def commands(label: str, project: str, entries: Mapping[str, Entry], pip: str) -> list[str]:
-    """`entries` has the newest entry of each project of one variant."""
+def commands(
+    label: str, project: str, by_label: Mapping[str, Mapping[str, Entry]], pip: str
+) -> list[str]:
+    """`by_label` has each variant's newest entry of each project."""
+    # A required wheel that belongs to no variant must not come from PyPI either.
+    folders = {name: one for one in (UNLABELLED, label) for name in by_label.get(one, ())}
+    entries = {name: by_label[folder][name] for name, folder in folders.items()}
 
     def requires_of(name: str, _extra: str) -> list[str]:
         return list(entries[name].data.get(_REQUIRES, ())) if name in entries else []
 
     reached = list(dependencies.follow([f"{project}=={entries[project].version}"], requires_of))
-    own = list(dict.fromkeys(str(one.requirement) for one in reached if one.name in entries))
+    own = {str(one.requirement): folders[one.name] for one in reached if one.name in entries}
     of_torch = (one for one in reached if one.name in _OF_TORCH and one.name not in entries)
     torch = list(dict.fromkeys(str(one.requirement) for one in of_torch))
     indexes = (entries[one.name].data.get(_TORCH_INDEX) for one in reached if one.name in entries)
@@ -66,9 +73,10 @@ def commands(label: str, project: str, entries: Mapping[str, Entry], pip: str) -
     # Without --force-reinstall, another variant's torch or wheel would count as the right one.
     install, flag = f"{pip} install --force-reinstall", INSTALLERS[pip]
     lines = [
-        f"{install} --no-deps {shlex.join(own)} {flag} {ADDRESS}/{label}/ &&",
-        f"{pip} install {shlex.join([*own, *torch])}",
+        f"{install} --no-deps {shlex.join(names)} {flag} {ADDRESS}/{quote(folder)}/ &&"
+        for folder, names in grouped(own, own.__getitem__).items()
     ]
+    lines.append(f"{pip} install {shlex.join([*own, *torch])}")
     if torch and torch_index:
         return [f"{install} {shlex.join([*torch, flag, torch_index])} &&", *lines]
     return (

@@ -81,5 +81,5 @@ def _instructions(shelves: Mapping[Shelf, Mapping[str, Entry]]) -> Iterator[str]
     for label, entries in newest.items():
         yield f"<h2>{_folder(label)}</h2>"
         for project, pip in product(entries, install.INSTALLERS):
-            text = escape("\n".join(install.commands(quote(label), project, entries, pip)), False)
+            text = escape("\n".join(install.commands(label, project, newest, pip)), False)
             yield f"<pre>{text.replace(install.ADDRESS, f'<var>{install.ADDRESS}</var>')}</pre>"

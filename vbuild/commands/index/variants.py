@@ -8,7 +8,7 @@ from itertools import dropwhile
 
 from packaging.version import Version
 
-from vbuild.commands.index.entries import Entry, Shelf, Wheel
+from vbuild.commands.index.entries import UNLABELLED, Entry, Shelf, Wheel
 from vbuild.commands.index.install import Torch
 from vbuild.common.protocol.redact import tokens_in_urls
 from vbuild.common.wheelcheck.labels import FROM_GIT, add_label, remove_label
@@ -18,7 +18,6 @@ from vbuild.core.manifest import Manifest, catalog
 from vbuild.core.plan import Selection, Target, all_targets, grouped, select
 from vbuild.core.project import Project
 
-UNLABELLED = "default"
 _TOOLCHAIN = re.compile(r"\b(cu\d{3}|cpu)\b")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from vbuild.commands.init.flags import Asked
 from vbuild.commands.init.infer import infer, read_projects, source_entries
 from vbuild.commands.init.pipelines import add_pipelines
-from vbuild.commands.init.sources import survey_sources, with_packages
+from vbuild.commands.init.sources import index_settings, survey_sources, with_packages
 from vbuild.commands.init.stages import add_stage
 from vbuild.commands.init.variants import given, torch_choice
 from vbuild.commands.pin.images import base_images, look_up, with_digests
@@ -25,9 +25,11 @@ _REGISTRY_SECONDS = 10
 
 
 class Draft:
-    def __init__(self, root: Path, asked: Asked, options: Options) -> None:
+    def __init__(self, root: Path, asked: Asked, options: Options, typed: Options) -> None:
+        """`typed` has those of the options that were on the command line."""
         self.path, self._options = root / FILE_NAME, options
         self.findings: list[tuple[str, str]] = []
+        self._indexes = index_settings(typed, self.findings)
         asked, self._is_new = asked.normalised(), not self.path.exists()
         if not (self._is_new or asked.sources):
             raise _exists(self.path)
@@ -80,6 +82,7 @@ class Draft:
                 where="--target" if asked.stage else "--wheel-dir",
                 hint='Leave it out, and then add "dockerfile" and "stage" to the manifest.',
             )
+        data |= self._indexes
         self.findings += add_pipelines(data, root, asked.ci)
         return _format(data)
 
@@ -115,6 +118,7 @@ class Draft:
             data["cpu"] = own
         entries = source_entries(sources, data, self.findings)
         for name, found in sources.items():
+            entries[name] |= self._indexes
             if found.survey.uses_torch and not any(own["torch"] for own in variants.values()):
                 cudas = [target.variant.cuda for target in targets if target.variant.cuda]
                 choice = torch_choice([found.survey], asked, pythons, arch)

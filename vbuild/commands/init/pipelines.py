@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from vbuild.core.project.git import top_of
+
 
 def add_pipelines(data: dict[str, Any], root: Path, asked: str | None) -> list[tuple[str, str]]:
     """Add the CI settings to a manifest's data, and return what to tell the user."""
     # GitHub reads workflows only at the top of the repository.
-    top = next((path for path in (root, *root.parents) if (path / ".git").exists()), root)
+    top = top_of(root)
     folders = {"github": top / ".github", "buildkite": root / ".buildkite"}
     services = [asked] if asked else [name for name, path in folders.items() if path.is_dir()]
     render, findings = dict(data.get("render", {})), []

@@ -9,7 +9,9 @@ from packaging.utils import canonicalize_name
 
 from vbuild.commands.init.packages import package_settings
 from vbuild.commands.init.variants import cuda_settings
+from vbuild.common.protocol.redact import tokens_in_urls
 from vbuild.common.sources import spec
+from vbuild.common.sources.web import without_login
 from vbuild.core.errors import InputError
 from vbuild.core.jobs.fetching import fetch_source
 from vbuild.core.jobs.options import Options
@@ -59,6 +61,17 @@ def survey_sources(
             )
         found[name] = Found(text, replace(own, package=replace(own.package, top=top)))
     return found
+
+
+def index_settings(options: Options, findings: list[tuple[str, str]]) -> dict[str, Any]:
+    """Return the keys for the flags' indexes. Without them, a build would ask PyPI."""
+    further = list(map(without_login, options.extra_index_url))
+    default = without_login(options.index_url or "")
+    if any(tokens_in_urls(" ".join([default, *further]))):
+        findings.append(("index", "its URL may hold a token, so give each build the same flag"))
+        return {}
+    keys = {"index_url": default, "extra_index_urls": further}
+    return {key: value for key, value in keys.items() if value}
 
 
 def source_entry(

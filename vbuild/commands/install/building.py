@@ -9,7 +9,7 @@ from vbuild.commands.install.manifests import Plan
 from vbuild.common.protocol.inputs import Inputs
 from vbuild.common.wheelcheck.tags import installs_on
 from vbuild.core.host import state
-from vbuild.core.host.flock import LockFile
+from vbuild.core.host.locks import Locks
 from vbuild.core.jobs.options import Options
 from vbuild.core.jobs.projects import open_project
 from vbuild.core.jobs.publishing import inputs_of
@@ -44,11 +44,10 @@ def new_run(plan: Plan, options: Options, warn: Callable[[str], None], *, editab
 
 
 def build(
-    run: Run, plan: Plan, extras: str, scratch: Path
+    run: Run, plan: Plan, extras: str, scratch: Path, locks: Locks
 ) -> tuple[list[TargetResult], Built | None]:
     """Link the wheels into `scratch`, where the next install cannot replace them."""
-    with LockFile(run.out_dir) as mutex:
-        mutex.lock()
+    with locks.install(run.out_dir):
         run.out_dir.touch()
         results = run_build(run, archs_named=True)
         if any(result.status != "ok" for result in results):

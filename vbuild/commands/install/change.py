@@ -111,6 +111,8 @@ class Change:
         paths = [path for path in listed if str(path).startswith(inside)]
         parents = {folder for path in {p.parent for p in paths} for folder in (path, *path.parents)}
         folders = {folder for folder in parents - {*tops} if str(folder).startswith(inside)}
+        for folder in folders:
+            self._check_not_linked(folder)
         self._set_aside(metadata)
         for path in paths:
             if path.is_symlink() or path.is_file():
@@ -127,11 +129,22 @@ class Change:
         for new in list(folder.iterdir()):
             old = into / new.name
             if new.is_dir() and not new.is_symlink() and old.is_dir():
+                self._check_not_linked(old)
                 self._merge(new, old)
                 continue
             if os.path.lexists(old):
                 self._set_aside(old)
             self._move(new, old)
+
+    def _check_not_linked(self, folder: Path) -> None:
+        """A link in site-packages may lead into a checkout, whose files must not be replaced."""
+        if folder.is_symlink() and any(
+            map(folder.parent.resolve().is_relative_to, self._env.sites)
+        ):
+            raise BuildError(
+                f"{folder} is a link, so the install would change {folder.resolve()}",
+                hint="Remove the link. Nothing was installed.",
+            )
 
     def _set_aside(self, path: Path) -> None:
         self._move(path, self._folder / str(next(self._numbers)))

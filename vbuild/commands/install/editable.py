@@ -21,6 +21,7 @@ _METADATA = re.compile(
     r"(?i)(.*/)?((readme|licen[cs]e|copying|notice|authors)(\.(md|rst|txt))?|[^/]*\.egg-info/.*)"
 )
 _DOCUMENTS = re.compile(r"(?i).*(\.md|\.rst|\.git\w+)|(.*/)?licen[cs]e[^/]*")
+_TESTS = re.compile(r"(test_.*|.*_test|conftest)\.py")
 _FOLLOWS_LINKS = re.compile(rb"\b(resolve|realpath)\(")
 _SHARES_ITS_FOLDER = re.compile(rb"\b(extend_path|declare_namespace)\b")
 
@@ -102,7 +103,9 @@ def make_editable(dist_info: Path, checkout: Checkout, site: Path, torch: Path |
 
 def _resolves_its_path(module: Path) -> bool:
     text = module.read_bytes()
-    return b"__file__" in text and bool(_FOLLOWS_LINKS.search(text))
+    # pytest refuses a test whose module is not the file that it has collected.
+    is_test = _TESTS.fullmatch(module.name)
+    return not is_test and b"__file__" in text and bool(_FOLLOWS_LINKS.search(text))
 
 
 def _is_own_package(folder: Path) -> bool:

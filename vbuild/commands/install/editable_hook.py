@@ -59,6 +59,8 @@ class _Finder:
             self._is_mirrored = True
             PathFinder.invalidate_caches()
             spec = PathFinder.find_spec(name, search)
+        elif spec and (source := self._state["copies"].get(str(spec.origin)[len(_SITE) + 1 :])):
+            _attempt(_copy, source, spec.origin)
         # A namespace package has parts elsewhere, which Python's own search finds.
         return spec if spec and spec.loader else None
 

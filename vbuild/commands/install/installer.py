@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -78,12 +79,19 @@ class Installer:
 
     def _kept(self) -> list[str]:
         """Return constraints that keep the environment's torch, and the libraries that it pins."""
-        if not (torch := self.env.torch and self.env.torch.distribution):
+        if not (self.env.torch and self.env.torch.distribution):
             return []
-        required = filter(None, map(dependencies.parse, torch.requires or ()))
-        # A constraint cannot have extras.
-        lines = [re.sub(r"\[.*?\]", "", str(one)) for one in required if one.specifier]
-        return [f"torch=={torch.version}", *(line for line in lines if "extra ==" not in line)]
+        sites = [*map(str, self.env.sites), str(self.env.torch.folder.parent)]
+
+        def requires_of(name: str, _extra: str) -> list[str]:
+            found = next(iter(distributions(name=name, path=sites)), None)
+            return (found and found.requires) or []
+
+        python = self.env.version.removesuffix("t")
+        markers = {"python_version": python, "python_full_version": python}
+        # torch pins NVIDIA's libraries through the extras of cuda-toolkit.
+        reached = dependencies.follow([f"torch=={self.env.torch.version}"], requires_of, markers)
+        return [one.name + str(one.requirement.specifier) for one in reached]
 
     def unpack(
         self, lines: Sequence[str], stage: Path, index: str | None = None, *, cache: bool = True
@@ -106,7 +114,6 @@ class Installer:
     def _run(self, words: Sequence[str], failure: str, index: str | None = None) -> str:
         *first, default = [*filter(None, [index]), *self.network.indexes]
         given = {
-            # Without a flag or a manifest that names one, the installer's own settings hold.
             "UV_DEFAULT_INDEX" if self._is_uv else "PIP_INDEX_URL": default != PYPI and default,
             "UV_INDEX" if self._is_uv else "PIP_EXTRA_INDEX_URL": " ".join(first),
             "SSL_CERT_FILE" if self._is_uv else "PIP_CERT": self.network.ca_bundle,

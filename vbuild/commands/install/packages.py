@@ -10,6 +10,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from vbuild.commands.audit import audit_wheel
 from vbuild.commands.init.infer import Projects, read_projects
 from vbuild.commands.install import building, manifests, pure, same_torch
 from vbuild.commands.install.choice import Chooser
@@ -19,9 +20,10 @@ from vbuild.commands.install.manifests import Plan
 from vbuild.commands.install.requests import Wanted, read_wanted
 from vbuild.common.protocol.inputs import Inputs
 from vbuild.common.sources import SourceError, spec
-from vbuild.common.sources.index import is_pure_release
-from vbuild.core.errors import InputError, VbuildError
+from vbuild.common.sources.index import Release, release_for
+from vbuild.core.errors import BuildError, InputError, VbuildError
 from vbuild.core.host import state
+from vbuild.core.host.locks import Locks
 from vbuild.core.jobs.fetching import network_of
 from vbuild.core.jobs.options import Options
 from vbuild.core.jobs.projects import open_project
@@ -98,7 +100,10 @@ class Maker:
             return self._build(wanted, self._plans(self.manifest, self._key_of(wanted)), scratch)
         if wanted.folder and (own := manifests.own_manifest(wanted.folder)):
             return self._build(wanted, self._plans(*own), scratch)
-        if self._is_pure_on_index(wanted):
+        release = self._release_on_index(wanted)
+        if release and not release.is_newest:
+            wanted = replace(wanted, text=f"{requirement_name(wanted.text)}=={release.version}")
+        if release and release.is_pure:
             self.tell(table(("package", wanted.text), ("settings", "none: it is Python alone")))
             if self.options.out_dir:
                 self.tell("Its wheel is the index's, so --out-dir gets no copy.")
@@ -114,6 +119,9 @@ class Maker:
                 return Package(wanted)
             top = package.top or projects.root
             if made := pure.build_here(top, package.folder, self.installer, scratch):
+                verdict = self.options.out_dir and audit_wheel(made[0], None, (), None)
+                if verdict and verdict.exit_code:
+                    raise BuildError(str(verdict), hint="Without --out-dir, it is not checked.")
                 return Package(wanted, made[0], checkout=self._checkout(wanted, top, made[1]))
             self.tell("Its wheel has compiled code after all, so it is built in the builder.")
         plan = manifests.derived(projects, self.chooser, self.options)
@@ -132,13 +140,14 @@ class Maker:
             made.append(maker.make(read_wanted(line, editable=False)))
         return made
 
-    def _is_pure_on_index(self, wanted: Wanted) -> bool:
+    def _release_on_index(self, wanted: Wanted) -> Release | None:
         if wanted.folder or (source := spec.parse(wanted.text)).url:
-            return False
+            return None
+        python = self.chooser.env.version.removesuffix("t")
         # Without the network, a source that was fetched before can still be built.
         with suppress(SourceError):
-            return is_pure_release(source.name, source.versions, self.installer.network)
-        return False
+            return release_for(python, source.name, source.versions, self.installer.network)
+        return None
 
     def _read(self, wanted: Wanted) -> Projects:
         if not wanted.folder:
@@ -190,7 +199,8 @@ class Maker:
             message = f"the environment's torch {torch.version} is not the index's: {difference}"
             raise InputError(message, hint=same_torch.CURE)
 
-        results, built = building.build(run, plan, wanted.extras, scratch)
+        locks = Locks.of_command(self.options.lock_timeout, self.tell)
+        results, built = building.build(run, plan, wanted.extras, scratch, locks)
         self.results += results
         if run.stop.signal:
             raise SystemExit(128 + run.stop.signal)

@@ -1,12 +1,13 @@
 """Find a requirement's sdist on the package indexes. pip and uv would run its setup.py for that."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from html.parser import HTMLParser
 from io import BytesIO
 from typing import NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
@@ -25,10 +26,21 @@ class Sdist(NamedTuple):
     index_url: str
 
 
+class Release(NamedTuple):
+    version: Version
+    is_pure: bool
+    """Whether it has wheels, and none of them is for one platform."""
+    is_newest: bool
+    """False if a later release needs another Python."""
+
+
+_Link = dict[str, str | None]
+
+
 class _Links(HTMLParser):
     def __init__(self, page: str) -> None:
         super().__init__()
-        self.found: list[dict[str, str | None]] = []
+        self.found: list[_Link] = []
         self.feed(page)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
@@ -40,7 +52,7 @@ def find_sdist(name: str, versions: SpecifierSet, network: Network) -> Sdist:
     """As in a build, only the first index that has the name counts."""
     for index in network.indexes:
         try:
-            sdists, with_wheels = _files_on(index, name, network)
+            sdists, with_wheels = _files(_links_on(index, name, network), index, name)
         except NotFoundError:
             continue
         is_exact = any(one.operator == "==" and "*" not in one.version for one in versions)
@@ -60,23 +72,45 @@ def find_sdist(name: str, versions: SpecifierSet, network: Network) -> Sdist:
     raise SourceError(f"there is no {name} on {searched}", f"Check its name, or {_FROM_GIT}.")
 
 
-def is_pure_release(name: str, versions: SpecifierSet, network: Network) -> bool:
-    """Whether the newest release that fits has wheels, and none of them is for one platform."""
+def release_for(python: str, name: str, versions: SpecifierSet, network: Network) -> Release | None:
+    """Return the release that pip would take on that Python."""
     for index in network.indexes:
         with suppress(NotFoundError):
-            sdists, with_wheels = _files_on(index, name, network)
-            known = [*(sdist.version for sdist in sdists if not sdist.is_yanked), *with_wheels]
-            newest = max(versions.filter(known), default=None)
-            return bool(newest and with_wheels.get(newest))
-    return False
+            links = _links_on(index, name, network)
+            sdists, with_wheels = _files([one for one in links if _fits(one, python)], index, name)
+            if not (newest := _newest(versions, sdists, with_wheels)):
+                return None
+            is_newest = newest == _newest(versions, *_files(links, index, name))
+            return Release(newest, with_wheels.get(newest, False), is_newest)
+    return None
 
 
-def _files_on(index: str, name: str, network: Network) -> tuple[list[Sdist], dict[Version, bool]]:
-    """Return the sdists, and the releases that have wheels, each with whether all are pure."""
+def _newest(
+    versions: SpecifierSet, sdists: list[Sdist], with_wheels: Iterable[Version]
+) -> Version | None:
+    known = [*(sdist.version for sdist in sdists if not sdist.is_yanked), *with_wheels]
+    return max(versions.filter(known), default=None)
+
+
+def _fits(link: _Link, python: str) -> bool:
+    with suppress(InvalidSpecifier):
+        # The bound may name a patch release, as in >=3.9.2.
+        wanted = SpecifierSet(link.get("data-requires-python") or "")
+        return python in wanted or f"{python}.99" in wanted
+    return True
+
+
+def _links_on(index: str, name: str, network: Network) -> list[_Link]:
     address = download(f"{index.rstrip('/')}/{name}/", page := BytesIO(), _PAGE_MB, network, index)
+    links = _Links(page.getvalue().decode(errors="replace")).found
+    return [{**link, "href": urljoin(address, link.get("href") or "")} for link in links]
+
+
+def _files(links: list[_Link], index: str, name: str) -> tuple[list[Sdist], dict[Version, bool]]:
+    """Return the sdists, and the releases that have wheels, each with whether all are pure."""
     sdists, with_wheels = [], dict[Version, bool]()
-    for link in _Links(page.getvalue().decode(errors="replace")).found:
-        url, _, fragment = urljoin(address, link.get("href") or "").partition("#")
+    for link in links:
+        url, _, fragment = str(link["href"]).partition("#")
         file = unquote(urlsplit(url).path.rpartition("/")[2])
         is_wheel = file.endswith(".whl")
         try:

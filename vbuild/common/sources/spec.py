@@ -1,6 +1,7 @@
 """A source as pip writes it: a requirement, an archive's URL or a git URL."""
 
 import posixpath
+import re
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -10,6 +11,8 @@ from packaging.utils import canonicalize_name
 
 _ARCHIVE_SCHEMES = ("http", "https", "file")
 _GIT_SCHEMES = ("git+https", "git+http", "git+ssh", "git+file", "git+git")
+_SECRET_KEY = re.compile(r"(?i)token|key|sig|secret|password")
+ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _FORMS = 'Write "NAME==1.0", "https://HOST/NAME.tar.gz" or "git+https://HOST/NAME@TAG"'
 
 
@@ -34,7 +37,7 @@ def parse(text: str) -> Spec:
         wanted = Requirement(text)
     except InvalidRequirement:
         wanted = None
-    if not wanted or wanted.marker or wanted.name.endswith((".tar.gz", ".tgz", ".zip", ".whl")):
+    if not wanted or wanted.marker or wanted.name.endswith((*ARCHIVES, ".whl")):
         raise ValueError(f'is not a source. {_FORMS}. A folder goes in "package_dir"')
     name = canonicalize_name(wanted.name)
     return _parse_url(wanted.url, name) if wanted.url else Spec(name, wanted.specifier)
@@ -43,7 +46,8 @@ def parse(text: str) -> Spec:
 def _parse_url(url: str, name: str) -> Spec:
     parts = urlsplit(url)
     is_git, fields = parts.scheme in _GIT_SCHEMES, dict(parse_qsl(parts.fragment))
-    if parts.password or (parts.username and parts.scheme != "git+ssh"):
+    has_token = any(_SECRET_KEY.search(key) for key, _ in parse_qsl(parts.query))
+    if has_token or parts.password or (parts.username and parts.scheme != "git+ssh"):
         raise ValueError(
             "holds credentials, which would be committed: remove them, "
             "and build with --secret id=netrc,src=FILE"

@@ -83,7 +83,10 @@ def download(url: str, into: IO[bytes], limit_mb: int, network: Network, index: 
             while max(stated, into.tell()) <= limit_mb * 2**20 and (block := answer.read(_BLOCK)):
                 into.write(block)
     except (OSError, HTTPException, ValueError) as error:
-        is_absent = isinstance(error, HTTPError) and error.code == HTTPStatus.NOT_FOUND
+        # PyTorch's index answers 403 for a name that it does not have.
+        is_torchs = (urlsplit(url).hostname or "").endswith(".pytorch.org")
+        absent = HTTPStatus.NOT_FOUND, *([HTTPStatus.FORBIDDEN] if is_torchs else [])
+        is_absent = isinstance(error, HTTPError) and error.code in absent
         raise (NotFoundError if is_absent else SourceError)(
             f"could not download {url}: {getattr(error, 'reason', error)}",
             f"Check the URL. {LOG_IN} For a company's certificates, see --ca-bundle.",

@@ -21,6 +21,7 @@ from vbuild.common.wheelcheck.labels import add_label
 
 MAX_UNPACKED_GIB = 64
 MAX_MEMBERS = 500_000
+_LARGEST_METADATA = 2**24
 
 
 def unpack(wheel: Path, folder: Path, unpacked: Mapping[str, Path] | None = None) -> None:
@@ -97,11 +98,18 @@ def set_header(path: Path, name: str, values: list[str]) -> None:
     path.write_bytes("".join(fields + body).encode("utf-8", "surrogateescape"))
 
 
+def metadata_member(archive: zipfile.ZipFile) -> str:
+    pattern = re.compile(r"[^/]+\.dist-info/METADATA")
+    members = [member for member in archive.infolist() if pattern.fullmatch(member.filename)]
+    if len(members) != 1 or members[0].file_size > _LARGEST_METADATA:
+        raise ValueError("it needs exactly one METADATA file, of at most 16 MiB")
+    return members[0].filename
+
+
 def requirements(wheel: Path) -> str:
     """What a wheel requires, as a requirements file."""
     with zipfile.ZipFile(wheel) as archive:
-        (name,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
-        lines = _parse_metadata(archive.read(name)).get("requires_dist", [])
+        lines = _parse_metadata(archive.read(metadata_member(archive))).get("requires_dist", [])
     return "".join(f"{line}\n" for line in lines)
 
 

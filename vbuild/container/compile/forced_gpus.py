@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vbuild.common.protocol.gpu import GpuArch, parse_list
+from vbuild.container.compile.command_line import SOURCES
 from vbuild.container.paths import SCRATCH
 
 VARIABLE = "VBUILD_FORCED_GPUS"
@@ -39,6 +40,8 @@ _ONLY_COMPILES = {
     "-lib",
     "--lib",
 }
+# `-x cu` makes CUDA of any source.
+_AS_CUDA = {"cu", "-x=cu", "--x=cu"}
 # In a call that compiles, nvcc refuses these beside -gencode.
 _LTO = {"-dlto", "--dlink-time-opt", "-lto", "--lto"}
 _FAKE_GPUS = SCRATCH / "forced-gpus.h"
@@ -89,14 +92,14 @@ class _Call:
 
     @property
     def gpus(self) -> set[GpuArch]:
-        """PTX beside machine code is only a fallback. A suffix may be on `arch` or on `code`."""
+        """PTX beside its own GPU's code is only a fallback. A suffix is on `arch` or on `code`."""
         real, virtual = set[GpuArch](), set[GpuArch]()
         for group in self.groups:
             named = [(kind, GpuArch.parse(code)) for kind, code in _GPU_NAME.findall(group)]
             suffix = "".join(gpu.suffix for _, gpu in named)[:1]
             for kind, gpu in named:
                 (virtual if kind == "compute" else real).add(gpu._replace(suffix=suffix))
-        return real or virtual
+        return real | {gpu for gpu in virtual if gpu[:2] not in {one[:2] for one in real}}
 
 
 def force(arguments: list[str], env: dict[str, str]) -> tuple[list[str], str]:
@@ -107,7 +110,8 @@ def force(arguments: list[str], env: dict[str, str]) -> tuple[list[str], str]:
         list(call.take_gpus(words))
     if not (gpus := _choose(own := call.gpus, parse_list(env[VARIABLE]))):
         return arguments, ""
-    source = min((Path(word).name for word in call.words if word.endswith(".cu")), default="")
+    kinds = SOURCES if call.words & _AS_CUDA else ".cu"
+    source = min((Path(word).name for word in call.words if word.endswith(kinds)), default="")
     named, dropped = " ".join(call.groups), _LTO if source else set()
     if call.words & _FOR_ONE_GPU:
         gpus, dropped = [min(own & {gpu._replace(ptx=False) for gpu in gpus} or gpus)], set()

@@ -1,7 +1,7 @@
 """Host locks, for the resources that BuildKit does not guard.
 
-To prevent deadlocks they are always taken in this order: a project's caches, a target in an output
-folder, a --max-builds slot, a cache folder.
+To prevent deadlocks they are always taken in this order: an install's folder, a project's caches, a
+target in an output folder, a --max-builds slot, a cache folder.
 """
 
 import time
@@ -40,6 +40,18 @@ class Locks:
     on_wait: Callable[[str], None]
     """Called with what is waited for, and with "" when the wait is over."""
 
+    @classmethod
+    def of_command(cls, timeout: float | None, say: Callable[[str], None]) -> "Locks":
+        """Return the locks for work outside a build, which has no display to show its waits."""
+        said = {""}
+
+        def on_wait(what: str) -> None:
+            if what not in said:
+                said.add(what)
+                say(f"waiting for {what}")
+
+        return cls("", timeout, Stop(), on_wait)
+
     def caches(
         self, project: str, builder: str, *, alone: bool = False
     ) -> AbstractContextManager[None]:
@@ -51,6 +63,10 @@ class Locks:
 
     def output(self, project: str, folder: Path) -> AbstractContextManager[None]:
         return self._hold(f"{project} {self.target} in {folder.resolve()}")
+
+    def install(self, folder: Path) -> AbstractContextManager[None]:
+        """Lock an environment, or the folder of an install's wheels."""
+        return self._hold(f"the install into {folder.resolve()}")
 
     def cache_folder(self, folder: Path, *, write: bool) -> AbstractContextManager[None]:
         return self._hold(f"the cache in {folder.resolve()}", shared=not write)

@@ -40,6 +40,19 @@ def rival_tags(context: Context, tag: str | None) -> list[str]:
     ]
 
 
+def is_released_elsewhere(context: Context, version: str) -> bool:
+    """Whether git has a tag for this version, but none on the commit that is being built."""
+    wanted = version_in_tag(f"v{version}")
+    if not (wanted and context.revision and context.revision.commit):
+        return False
+
+    def has_tag(*which: str) -> bool:
+        tags = (git.git(context.folder, "tag", *which) or "").split()
+        return wanted in map(version_in_tag, tags)
+
+    return has_tag() and not has_tag("--points-at=HEAD")
+
+
 def check_version(version: str, tag: str | None) -> None:
     """Raise if the version differs from the tag's, ignoring a label such as `+cu129`.
 

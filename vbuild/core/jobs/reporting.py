@@ -1,11 +1,16 @@
 """Save how each target of a run ended, so that `vbuild report` never shows an earlier run's."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 from vbuild.core.errors import VbuildError
+from vbuild.core.jobs.access import Access
 from vbuild.core.jobs.job import Job
+from vbuild.core.jobs.options import Options
 from vbuild.core.jobs.run import Run
+from vbuild.core.plan import Target
 from vbuild.core.report.saved import SavedBuild, save
 from vbuild.core.report.timeline import Timeline
 
@@ -29,9 +34,15 @@ def save_jobs(run: Run, jobs: Sequence[Job]) -> None:
         save(run.manifest.root, build)
 
 
-def save_refusal(run: Run, error: VbuildError) -> None:
-    """The run has failed before any job began."""
-    timeline = Timeline(end=round(time.monotonic() - run.began, 3))
-    began, text = time.time() - timeline.end, run.access.redact(str(error))
-    for target in run.targets:
-        save(run.manifest.root, SavedBuild(target.name, began, "failed", timeline, error=text))
+@contextmanager
+def saving_refusal(root: Path, targets: Sequence[Target], options: Options) -> Iterator[None]:
+    """Save an error that ends the run before any job begins."""
+    began = time.time()
+    try:
+        yield
+    except VbuildError as error:
+        timeline = Timeline(end=round(time.time() - began, 3))
+        text = Access(options).redact(str(error))
+        for target in targets:
+            save(root, SavedBuild(target.name, began, "failed", timeline, error=text))
+        raise

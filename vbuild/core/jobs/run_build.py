@@ -30,14 +30,6 @@ if TYPE_CHECKING:
 
 
 def run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
-    try:
-        return _run_build(run, archs_named=archs_named)
-    except VbuildError as error:
-        reporting.save_refusal(run, error)
-        raise
-
-
-def _run_build(run: Run, *, archs_named: bool) -> list[TargetResult]:
     if not run.options.shard:
         check_writable(run.out_dir)
     if (tag := run.options.release_tag) and not version_in_tag(tag):

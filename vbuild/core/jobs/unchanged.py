@@ -18,6 +18,7 @@ from vbuild.core.plan import Target
 from vbuild.core.report.choice import choose_display
 from vbuild.core.report.results import TargetResult
 from vbuild.core.report.rows import Row
+from vbuild.core.report.saved import load_all
 from vbuild.core.report.words import printable
 from vbuild.core.text import write_atomically
 
@@ -47,7 +48,9 @@ class LastRun:
         started, rows, warnings = time.monotonic(), [], []
         with suppress(OSError, ValueError, TypeError, KeyError):
             last = json.loads(self._file.read_bytes())
-            if last["inputs"] != self._inputs:
+            # After a failure, only a new build gives `vbuild report` the right figures again.
+            built = (one for one in load_all(self._run.manifest.root) if one.target in self._names)
+            if last["inputs"] != self._inputs or any(one.status != "ok" for one in built):
                 return None
             for name, own in zip(self._names, last["targets"], strict=True):
                 wheel = Path(own["wheel"])

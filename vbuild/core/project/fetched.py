@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,9 @@ def kept_source(
     """Without a lock, `name` leads to what it led to last time, unless `again` is set."""
     last = _store() / f"{state.key(name)}.json"
     with LockFile(last) as mutex:
-        mutex.lock()
+        if not mutex.try_lock():
+            print("Waiting for another vbuild, which fetches the same source", file=sys.stderr)
+            mutex.lock()
         os.utime(last)
         pin = locked
         with suppress(ValueError, TypeError):

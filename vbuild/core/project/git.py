@@ -55,6 +55,11 @@ def git_bytes(
     return None if done.returncode else done.stdout
 
 
+def top_of(folder: Path) -> Path:
+    """Return the top of the checkout that holds a folder, or else the folder itself."""
+    return next((path for path in (folder, *folder.parents) if (path / ".git").exists()), folder)
+
+
 def in_git(folder: Path) -> bool:
     """Whether a folder is in a git checkout. An ignored one, such as an unpacked sdist, is not."""
     if (folder / ".git").exists():

@@ -11,6 +11,7 @@ from vbuild.core.text import read_text, shown
 
 _INCLUDE = re.compile(r"(?:-r\s*|--requirement[=\s]\s*)(.+)")
 _UNSUPPORTED = ("-c", "--constraint", "-e", "--editable", ".", "/")
+_RELATIVE_LINKS = re.compile(r"(-f|--find-links)[=\s]*(?![=\s/$]|[\w+]+://)")
 # These work on pip's command line, as in cibuildwheel's lists, but not in a requirements file.
 _COMMAND_LINE_ONLY = {
     *("-r", "--requirement", "--no-deps", "-U", "--upgrade", "--force-reinstall"),
@@ -50,7 +51,7 @@ def _expand(lines: Iterable[tuple[str, str]], folder: Path, seen: set[Path]) -> 
             if path not in seen:
                 seen.add(path)
                 yield from _expand(_read(path), path.parent, seen)
-        elif line.strip().startswith(_UNSUPPORTED):
+        elif line.strip().startswith(_UNSUPPORTED) or _RELATIVE_LINKS.match(line.strip()):
             raise InputError(
                 f'"{line}" needs files, but requirements are installed without the sources',
                 where=where,

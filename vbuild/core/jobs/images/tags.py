@@ -7,6 +7,7 @@ from packaging.version import InvalidVersion, Version
 
 from vbuild.common.wheelcheck.labels import remove_label
 from vbuild.core.errors import InputError, did_you_mean
+from vbuild.core.jobs.release_tag import is_released_elsewhere
 from vbuild.core.jobs.run import Run
 from vbuild.core.manifest.values import split_image
 from vbuild.core.plan import Image, Target
@@ -52,7 +53,12 @@ def tags_of(run: Run, target: Target, image: Image, version: str) -> dict[str, s
     If several architectures would share a tag, each appends its name to the tag, and the manifest
     list gets the original tag.
     """
-    version = re.sub(r"[^\w.-]", "-", plain_version(target, version))
+    version, options = plain_version(target, version), run.options
+    may_replace = not options.push or options.release_tag or options.tag
+    # With a fixed version, each commit after a release would replace that release's image.
+    if not may_replace and is_released_elsewhere(run.context, version):
+        version += f"-g{run.commit[:9]}"
+    version = re.sub(r"[^\w.-]", "-", version)
     others = on_other_archs(run, target, image)
     shared = {name for other in others for name in _names(run, *other, version)}
     return {

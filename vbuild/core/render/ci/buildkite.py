@@ -9,6 +9,7 @@ from typing import Any
 
 from vbuild.core.manifest.steps import IMAGES, PUBLISH, WHEELS, job_name
 from vbuild.core.plan import Selection, Target, by_group, grouped, select
+from vbuild.core.project.git import top_of
 from vbuild.core.render.ci import common
 from vbuild.core.render.ci.common import IMAGE_RESULTS, SHARD_FOLDER, UNTRUSTED_SCOPE, OwnStep, Plan
 
@@ -26,11 +27,10 @@ _IS_TRUSTED = (
 )
 _UNTRUSTED = f"export VBUILD_CACHE_SCOPE={UNTRUSTED_SCOPE}"
 _SCOPE = f"{_IS_TRUSTED} || {_UNTRUSTED}"
-# The agent fetches a commit without its tag.
-_ON_A_TAG = (
-    'if [ -n "${BUILDKITE_TAG:-}" ]; then git fetch --quiet --force --tags origin; '
-    'export VBUILD_RELEASE_TAG="$BUILDKITE_TAG"; fi'
-)
+# The agent fetches a commit without any tag.
+_FETCH_TAGS = "git fetch --quiet --force --tags origin"
+_EXPORT_TAG = 'export VBUILD_RELEASE_TAG="${BUILDKITE_TAG:-}"'
+_ON_A_TAG = f'if [ -n "${{BUILDKITE_TAG:-}}" ]; then {_FETCH_TAGS}; {_EXPORT_TAG}; fi'
 _LOST_AGENT: list[dict[str, object]] = [
     {"exit_status": -1, "signal_reason": "none"},
     {"signal_reason": "agent_stop"},
@@ -67,8 +67,7 @@ def escaped(command: str) -> str:
 
 def _folder_in_checkout(plan: Plan) -> str:
     root = plan.manifest.root
-    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-    return os.path.relpath(root, top)
+    return os.path.relpath(root, top_of(root))
 
 
 class _Pipeline:
@@ -257,7 +256,8 @@ class _Pipeline:
             key,
             targets[0].arch,
             [
-                _ON_A_TAG,
+                _FETCH_TAGS,
+                _EXPORT_TAG,
                 f"mkdir -p {IMAGE_RESULTS}",
                 *self._download_wheels(wheels),
                 *pushes.values(),
@@ -287,7 +287,7 @@ class _Pipeline:
 
     def _with_wheels(self) -> list[str]:
         downloads = self._download_wheels(self._plan.targets)
-        return ['export VBUILD_RELEASE_TAG="${BUILDKITE_TAG:-}"', *downloads]
+        return [_EXPORT_TAG, *downloads]
 
     def _own(self, own: OwnStep, arch: str) -> list[dict[str, Any]]:
         """Return the step for one of "ci.steps", preceded by a block step if it needs approval."""

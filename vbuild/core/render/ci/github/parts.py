@@ -53,6 +53,11 @@ def use(action: str, **inputs: object) -> Step:
     return step
 
 
+def _secrets(keys: Sequence[str]) -> dict[str, str]:
+    # A private repository can be set to give its secrets to forks, so check for a fork here.
+    return {key: f"${{{{ ({IS_NO_FORK}) && secrets.{key} || '' }}}}" for key in keys}
+
+
 def runners(plan: Plan) -> dict[str, str]:
     return {**_HOSTED, **plan.ci.queues}
 
@@ -150,6 +155,10 @@ class Parts:
         """Return a step that runs "ci.before", and then `lines` of the project's."""
         return self._with_secrets(name, lines, env, self.ci.secrets)
 
+    def secrets_of_vbuild(self) -> dict[str, str]:
+        """Return the `env` for a step that runs vbuild without "ci.before"."""
+        return _secrets(list(filter(_READ_BY_BUILDS.fullmatch, self.ci.secrets)))
+
     def _secrets_for_builds(self) -> list[str]:
         """Leave out the secrets that are clearly for "ci.after" or "ci.steps".
 
@@ -170,13 +179,11 @@ class Parts:
     def _with_secrets(
         self, name: str, lines: Sequence[str], env: dict[str, str], keys: Sequence[str]
     ) -> Step:
-        # A private repository can be set to give its secrets to forks, so check for a fork here.
-        secrets = {key: f"${{{{ ({IS_NO_FORK}) && secrets.{key} || '' }}}}" for key in keys}
         before = list(self.ci.before)
         if before and keys:
             every = "".join(f"${key}" for key in keys)
             before = [scripts.WITHOUT_LOGINS.format(secrets=every), *before, "set -e"]
-        return run_step(name, *before, *lines, env={**env, **secrets})
+        return run_step(name, *before, *lines, env={**env, **_secrets(keys)})
 
     def for_targets(self, name: str, *lines: str, **env: str) -> Step:
         """Return a `command` that has the matrix entry's targets in the array `targets`."""

@@ -36,7 +36,8 @@ def _check(parts: Parts, *more: str, on_github: bool) -> list[Step]:
         lines += [scripts.SITE, scripts.FETCH_SITE]
         flags.append('--index-dir "$RUNNER_TEMP/site/whl"')
     command = f'vbuild release "$RUNNER_TEMP/wheels" {_flags(parts)}{" ".join(flags)}'
-    check = run_step("Check the release", *lines, command, env=TOKEN if on_github else None)
+    env = {**(TOKEN if on_github else {}), **parts.secrets_of_vbuild()}
+    check = run_step("Check the release", *lines, command, env=env)
     return [*parts.start(), parts.download_every_wheel(), check]
 
 

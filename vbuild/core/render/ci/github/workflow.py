@@ -77,11 +77,12 @@ class _Workflow(Parts):
                 steps = jobs[name].pop("steps")
                 jobs[name] |= {"concurrency": {"group": f"{group}-{name}{each}"}, "steps": steps}
             group += "-${{ github.event_name == 'pull_request' || github.run_id }}"
+        tags = [f"{name}{v}[0-9]*" for name in ("", f"{plan.project}-") for v in ("v", "")]
         folder = {} if self.root == "." else {"working-directory": self.root}
         return {
             "name": f"Wheels of {plan.project}",
             "on": {
-                "push": {"branches": ["**"], "tags": ["v[0-9]*", "[0-9]*"]},
+                "push": {"branches": ["**"], "tags": tags},
                 "pull_request": {},
                 "workflow_dispatch": {},
             },
