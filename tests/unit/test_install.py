@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -203,7 +204,10 @@ def test_an_install_says_whom_it_waits_for_and_gives_up_in_time(venv, index, vbu
     assert f"gave up after 0.2 s of waiting for the install into {venv.root}, held by" in said
 
 
-def test_ctrl_c_ends_an_import_that_hangs(tmp_path):
+def test_ctrl_c_ends_an_import_that_hangs(tmp_path, request):
+    # A test run in the background starts with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     probe = ["sh", "-c", f"echo $$ >{tmp_path}/pid; sleep 0.1; kill -INT $PPID; exec sleep 600"]
     with pytest.raises(KeyboardInterrupt):
         load_in_forks(probe, [], tmp_path / "loads", os.environ, None)

@@ -88,25 +88,27 @@ def test_only_update_moves_a_release_and_check_says_that_it_would(project, index
     assert pin("--update").out == "part: moved from 1 to 2\n" and "part==2" in installed(project)
 
 
-@pytest.mark.parametrize(
-    ("change", "said"),
-    [
-        (lambda p: p.configure(build_requires=["more"]), "which now requires more"),
-        (lambda p: p.replace("pyproject.toml", '"setuptools"', '"setuptools<70"'), "setuptools<70"),
-        (lambda p: p.configure(python=["3.13"]), "has nothing for cpu-cp313-x86_64"),
-        (lambda p: p.configure(torch="2.9.1"), "the torch for cpu, torch==2.9.1"),
-        (lambda p: p.configure(manylinux="2_34"), "now requires wheels for manylinux_2_34"),
-        (lambda p: p.write({"versions.lock": "<<<<<<< HEAD"}), "Restore it from git"),
-        (lambda p: p.replace("versions.lock", '"format": 1', '"format": 2'), "A newer vbuild"),
-        (lambda p: p.replace("versions.lock", '"part==1": [', '"other==1": ['), "no hash for part"),
-    ],
-)
-def test_a_lock_that_does_not_fit_stops_the_build(change, said, project, index, pin, vbuild):
+MISFITS = [
+    (lambda p: p.configure(build_requires=["more"]), "which now requires more"),
+    (lambda p: p.replace("pyproject.toml", '"setuptools"', '"setuptools<70"'), "setuptools<70"),
+    (lambda p: p.configure(python=["3.13"]), "has nothing for cpu-cp313-x86_64"),
+    (lambda p: p.configure(torch="2.9.1"), "the torch for cpu, torch==2.9.1"),
+    (lambda p: p.configure(manylinux="2_34"), "now requires wheels for manylinux_2_34"),
+    (lambda p: p.write({"versions.lock": "<<<<<<< HEAD"}), "Restore it from git"),
+    (lambda p: p.replace("versions.lock", '"format": 1', '"format": 2'), "A newer vbuild"),
+    (lambda p: p.replace("versions.lock", '"part==1": [', '"other==1": ['), "no hash for part"),
+]
+
+
+def test_a_lock_that_does_not_fit_stops_the_build(project, index, pin, vbuild):
     pin()
-    change(project)
-    for command in (["build", "--dry-run"], ["render"]):
-        error = vbuild(*command, code=2).err
-        assert said in error and "versions.lock" in error
+    names = ("versions.json", "versions.lock", "pyproject.toml")
+    fitting = {name: (project / name).read_text() for name in names}
+    for change, said in MISFITS:
+        change(project.write(fitting))
+        for command in (["build", "--dry-run"], ["render"]):
+            error = vbuild(*command, code=2).err
+            assert said in error and "versions.lock" in error
 
 
 def test_each_target_and_profile_has_the_releases_for_its_python_and_cpu(project, index, pin):

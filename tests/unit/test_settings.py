@@ -38,6 +38,15 @@ def test_files_of_requirements_and_the_sizes_of_jobs(project):
     assert (settings.compile.job_memory_gb, settings.compile.nvcc_threads) == (7, 3)
 
 
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [("--find-links vendor", 2), ("-fvendor", 2), ("-f https://a.com", 0), ("-f /opt/wheels", 0)],
+)
+def test_links_in_a_folder_of_the_project_are_refused(line, code, project, vbuild):
+    project.write({"build.txt": line}).configure(build_requires=["-r build.txt"])
+    assert ("needs files" in vbuild("build", "--dry-run", code=code).err) == bool(code)
+
+
 @pytest.mark.parametrize("torch", ["2.9.1", "2.15.0.dev20270104"])
 def test_torch_comes_from_pytorchs_index_for_the_variant(torch, project):
     arguments = first_target(project.configure(cuda={"12.8": {"torch": torch}}))[1]
