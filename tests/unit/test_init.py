@@ -217,6 +217,7 @@ DEFINE = "cmake.define."
     [
         ("", {}),
         ("set(CMAKE_CUDA_ARCHITECTURES 89)", {"force_gpu_archs": True}),
+        ('set(FLAGS "-gencode arch=compute_${GPU},code=sm_${GPU}")', {"force_gpu_archs": True}),
         (
             "set_target_properties(a PROPERTIES CUDA_ARCHITECTURES native)",
             {"force_gpu_archs": True},
@@ -293,3 +294,16 @@ def test_a_project_that_needs_mpi4py_gets_an_mpi(project, vbuild):
         '[project]\nname = "demo"\nversion = "1"\ndependencies = ["MPI4py==4.0.3"]\n'
     )
     assert init(project, vbuild)[0]["setup"] == "uv pip install mpich"
+
+
+@pytest.mark.parametrize("dependency", ["torch", "numpy"])
+def test_torch_is_for_the_build_if_cmake_requires_it_and_the_package_does(
+    dependency, tmp_path, monkeypatch, vbuild
+):
+    monkeypatch.chdir((project := projects.cmake(tmp_path / "p")).root)
+    project.replace(
+        "pyproject.toml", "[project]\n", f"[project]\ndependencies = ['{dependency}']\n"
+    )
+    project.write({"cmake/torch.cmake": "find_package(Torch REQUIRED)"})
+    manifest, _ = init(project, vbuild)
+    assert ("torch" in manifest["cpu"]) == (dependency == "torch")

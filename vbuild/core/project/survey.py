@@ -91,7 +91,10 @@ def survey(root: Path) -> Survey:
     shipped = [root / path for path in files if not _NOT_SHIPPED.fullmatch(path.parts[0])]
     suffixes = {path.suffix for path in shipped}
     languages = [name for name, own in _LANGUAGES.items() if suffixes.intersection(own)]
-    uses_torch = package.needs("torch")
+    on_torch = _torch_requirements(package)
+    # A setup.py that only calls CMake need neither import torch nor declare it for the build.
+    finds_torch = on_torch and package.uses_cmake and cmake.finds_torch(shipped)
+    uses_torch = package.needs("torch") or bool(finds_torch)
     habits = Habits()
     setup_script.read(package, habits)
     cmake.read(package, shipped, habits)
@@ -100,7 +103,7 @@ def survey(root: Path) -> Survey:
         package,
         languages,
         uses_torch,
-        _torch_requirements(package),
+        on_torch,
         uses_torch and _on_stable_abi(path for path in shipped if path.suffix in _WITH_INCLUDES),
         _requires_python(package),
         _import_names(package),

@@ -21,6 +21,7 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _COMMENT = re.compile(rf"({_QUOTED})|#\[\[.*?\]\]|#[^\n]*", re.DOTALL)
 _COMMAND = re.compile(rf'\b(option|set)\s*\(((?:{_QUOTED}|[^()"])*)\)', re.IGNORECASE)
 _PROJECT_WITH_CUDA = re.compile(r"(?mi)^project\s*\([^)]*\sCUDA\b")
+_FINDS_TORCH = re.compile(r"(?mi)^[ \t]*find_package\s*\(\s*Torch\b[^)]*\bREQUIRED")
 _CMAKES_LIST = "CMAKE_CUDA_ARCHITECTURES"
 _OFF = ("OFF", "FALSE", "NO", "0", "")
 
@@ -73,11 +74,19 @@ def _turns_cuda_on(command: _Command) -> str | None:
     return None
 
 
+def finds_torch(files: Sequence[Path]) -> bool:
+    return any(_FINDS_TORCH.search(_text(path)) for path in filter(_is_cmakes, files))
+
+
+def _is_cmakes(path: Path) -> bool:
+    return path.name == "CMakeLists.txt" or path.suffix == ".cmake"
+
+
 def read(package: Package, files: Sequence[Path], habits: Habits) -> None:
     calls_cmake = package.setup_py.names("cmake") or package.needs("scikit-build")
     if package.backend.startswith("setuptools") and not calls_cmake:
         return
-    paths = [path for path in files if path.name == "CMakeLists.txt" or path.suffix == ".cmake"]
+    paths = list(filter(_is_cmakes, files))
     # The project's own files come before those of what it vendors.
     paths.sort(key=lambda path: (len(path.parts), path))
     commands = [command for path in paths for command in _commands(path)]

@@ -15,7 +15,7 @@ _VENDORED = re.compile(
     r"third.?party|3rd.?party|vendor(ed)?|extern(al)?s?|deps|tests?|examples?", re.I
 )
 _FIXED = re.compile(
-    r"arch=compute_\d|-(arch|-gpu-architecture)[= ]+(sm_[\d'\"]|native|all)"
+    r"arch=compute_[\d$]|-(arch|-gpu-architecture)[= ]+(sm_[\d'\"]|native|all)"
     r"|(?<!_)CUDA_ARCHITECTURES\s+\"?(\d|native|all)"
 )
 _WITHOUT_MAKEFILES = ("mesonpy", "scikit_build_core")
