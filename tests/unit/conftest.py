@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -26,6 +27,8 @@ def rare_garbage_collection():
 def no_machine_settings(monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     for name in list(os.environ):
+        if re.fullmatch("(PIP|UV).*_INDEX(_URL)?", name):
+            monkeypatch.delenv(name)
         if name.startswith("VBUILD_") and name != "VBUILD_LOCK_DIR":
             monkeypatch.delenv(name)
 

@@ -194,6 +194,25 @@ def test_a_release_for_a_newer_python_is_passed_over(venv, index, vbuild, tmp_pa
     assert vbuild("install", "part", index).out == "part==1.0\n"
 
 
+def test_the_environments_pip_conf_counts_unless_uv_has_an_index(
+    venv, vbuild, monkeypatch, tmp_path
+):
+    www, token = tmp_path / "www", "Token1234567890abcdef"
+    for folder, version in (("for@pip", "9"), ("uv", "1")):
+        pypi.write_wheel(www / folder / "part", "part", version, {})
+    monkeypatch.delenv("PIP_CONFIG_FILE")
+    monkeypatch.delenv("VIRTUAL_ENV")
+    with pypi.serve(www) as host:
+        settings = f"[install]\nindex-url = http://{host}/for@pip\nextra-index-url =\n"
+        (venv.root / "pip.conf").write_text(settings)
+        assert vbuild("install", "part", venv.flag).out == "part==9\n"
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://{host}/uv")
+        assert vbuild("install", "part<9", venv.flag).out == "part==1\n"
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://{host}/{token}")
+        said = vbuild("install", "nothing", venv.flag, code=1).err
+    assert f"{host}/***" in said and token not in said
+
+
 def test_a_password_in_a_source_is_not_shown(venv, vbuild):
     assert "hunter22" not in vbuild("install", "https://me:hunter22@a.com/a.zip", code=2).err
 

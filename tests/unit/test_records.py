@@ -320,3 +320,24 @@ def test_a_record_names_each_path_once(bench):
     for path in (bench.store / "records").iterdir():
         text = zlib.decompress(path.read_bytes().partition(b"\n")[2]).decode()
         assert text.count(f'"content","{bench.tree}/a"') == 1
+
+
+def test_a_replay_removes_nothing_through_a_link_that_it_replaces(bench):
+    bench.sources |= {"vendor/z.1": "z", "vendor/z": ("link", "z.1"), "lib": ("link", "vendor")}
+    bench.build(script := sh("cp -rL lib copy; rm lib; mv copy lib"))
+    done = again(bench, script)
+    assert not done.ran and "vendor/z" in done.files
+
+
+@pytest.mark.parametrize("first", ["cp -a v w; cd w", "mv v w; cd w", "chmod -R u+w v; cd v"])
+def test_make_compares_the_times_that_a_copy_has_kept(first, bench):
+    bench.sources |= {"v/Makefile": "y: x\n\t@cat x >y\n", "v/x": "new", "v/y": "shipped"}
+    script = "touch v/{}; sleep 0.02; touch v/{}\n" + sh(f"{first}; make -s; cat y")
+    assert rebuilt(bench, script.format("x", "y")).out == "shipped"
+    assert rebuilt(bench, script.format("y", "x")).out == "new"
+
+
+def test_a_command_that_went_on_after_running_out_of_memory_is_not_recorded(bench):
+    script = sh(f"{python('bytearray(300 << 20)')} && echo fast || echo fallback")
+    assert bench.build(f"ulimit -v 200000\n{script}").out == "fallback\n"
+    assert rebuilt(bench, script).out == "fast\n"

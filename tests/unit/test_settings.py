@@ -40,7 +40,7 @@ def test_files_of_requirements_and_the_sizes_of_jobs(project):
 
 @pytest.mark.parametrize(
     ("line", "code"),
-    [("--find-links vendor", 2), ("-fvendor", 2), ("-f https://a.com", 0), ("-f /opt/wheels", 0)],
+    [("--find-links vendor", 2), ("-fvendor", 2), ('-f "https://a.com"', 0), ("-f /opt/wheels", 0)],
 )
 def test_links_in_a_folder_of_the_project_are_refused(line, code, project, vbuild):
     project.write({"build.txt": line}).configure(build_requires=["-r build.txt"])

@@ -320,3 +320,16 @@ def test_the_report_shows_that_a_source_could_not_be_fetched(farm, vbuild):
     farm.project.configure(packages={"theirs": {"source": "theirs==7"}})
     vbuild("build", code=1)
     assert "has no source archive of theirs==7" in vbuild("report").out
+
+
+def test_init_writes_no_password_that_is_not_escaped(farm, vbuild):
+    (farm.project / "versions.json").unlink()
+    said = vbuild("init", "--from=theirs", "--index-url=http://me:hun/ter22@a.com", code=2).err
+    assert "%2F" in said and "ter22" not in said
+
+
+@pytest.mark.parametrize("text", ["[index]\nurl = 'a'", "index-url = 1", "index ="])
+def test_a_mistyped_uv_toml_is_named(text, farm, monkeypatch):
+    monkeypatch.delenv("VBUILD_INDEX_URL")
+    farm.project.write({"uv.toml": text})
+    assert "uv.toml: is not valid for uv" in farm.use("theirs", code=2)

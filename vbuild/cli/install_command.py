@@ -78,8 +78,6 @@ def command(
     from vbuild.commands.install.requests import read_wanted
     from vbuild.core.host import state
     from vbuild.core.host.locks import Locks
-    from vbuild.core.jobs.access import Access
-    from vbuild.core.jobs.fetching import network_of
     from vbuild.core.jobs.options import Options
     from vbuild.core.jobs.publishing import check_writable
     from vbuild.core.report.words import table
@@ -87,7 +85,7 @@ def command(
 
     wanted = [read_wanted(text, editable=editable) for text in dict.fromkeys(sources)]
     chooser = _take_choice(python, values)
-    env, options = chooser.env, Options(**values)
+    env, options = chooser.env, Options(**values, environment=chooser.env.prefix)
     if options.out_dir:
         check_writable(options.out_dir.absolute())
     torch = env.torch.describe() if env.torch else "not installed"
@@ -96,11 +94,10 @@ def command(
     )
 
     with state.work_folder() as scratch:
-        network, redact = network_of(options, {}, scratch), Access(options).redact
-        installer = Installer(env, network, scratch, redact)
+        installer = Installer.of(env, options, {}, scratch)
         loaded = common.load(manifest) if manifest else None
         tell, warn = common.tell, common.warn
-        words = map(redact, click.get_current_context().meta["words"])
+        words = map(installer.redact, click.get_current_context().meta["words"])
         again = f"cd {shlex.quote(str(Path.cwd()))} && {shlex.join(words)}"
         maker = Maker(chooser, installer, options, loaded, editable, dry_run, again, tell, warn)
         packages, installed, status = [], [], 0

@@ -13,6 +13,7 @@ from vbuild.common.protocol.redact import tokens_in_urls
 from vbuild.common.sources import spec
 from vbuild.common.sources.web import without_login
 from vbuild.core.errors import InputError
+from vbuild.core.jobs.access import Access
 from vbuild.core.jobs.fetching import fetch_source
 from vbuild.core.jobs.options import Options
 from vbuild.core.manifest.source import Source
@@ -65,8 +66,9 @@ def survey_sources(
 
 def index_settings(options: Options, findings: list[tuple[str, str]]) -> dict[str, Any]:
     """Return the keys for the flags' indexes. Without them, a build would ask PyPI."""
-    further = list(map(without_login, options.extra_index_url))
-    default = without_login(options.index_url or "")
+    urls = Access(options).urls
+    further = list(map(without_login, urls.get("VBUILD_EXTRA_INDEX_URL", "").split()))
+    default = without_login(urls.get("VBUILD_INDEX_URL", ""))
     if any(tokens_in_urls(" ".join([default, *further]))):
         findings.append(("index", "its URL may hold a token, so give each build the same flag"))
         return {}

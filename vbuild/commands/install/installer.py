@@ -19,6 +19,8 @@ from vbuild.common import dependencies
 from vbuild.common.protocol.redact import Redactor
 from vbuild.common.sources.web import PYPI, Network
 from vbuild.core.errors import BuildError
+from vbuild.core.jobs.fetching import network_of, redactor_of, users_indexes
+from vbuild.core.jobs.options import Options
 
 # A line of uv's plan: ` + name==1.0`, ` + name==1.0 (from URL)` or ` + name @ URL`.
 _ADDED = re.compile(r"(?m)^ \+ ([\w.-]+)(?:(==\S+)(?: \(from (\S+)\))?| @ (\S+))")
@@ -30,9 +32,22 @@ class Installer:
     network: Network
     scratch: Path
     redact: Redactor
+    has_pips_further_indexes: bool
+    """pip takes the best release of all indexes, and uv that of the first which has the name."""
+
+    @classmethod
+    def of(
+        cls, env: Environment, options: Options, stated: dict[str, str], scratch: Path
+    ) -> "Installer":
+        """`stated` has the build arguments for a manifest's indexes."""
+        network, own = network_of(options, stated, scratch), users_indexes(options, stated)
+        is_pips = bool(own and own.of_pip and own.further)
+        return cls(env, network, scratch, redactor_of(options, stated), is_pips)
 
     @cached_property
     def _is_uv(self) -> bool:
+        if self.has_pips_further_indexes and any((s / "pip").is_dir() for s in self.env.sites):
+            return False
         # uv does not see the packages that a venv takes from the system's.
         torch = self.env.torch
         is_outside = torch and torch.folder.resolve().parent not in self.env.sites

@@ -24,7 +24,6 @@ from vbuild.common.sources.index import Release, release_for
 from vbuild.core.errors import BuildError, InputError, VbuildError
 from vbuild.core.host import state
 from vbuild.core.host.locks import Locks
-from vbuild.core.jobs.fetching import network_of
 from vbuild.core.jobs.options import Options
 from vbuild.core.jobs.projects import open_project
 from vbuild.core.jobs.run import Run
@@ -70,8 +69,7 @@ def with_indexes_of(packages: Sequence[Package], installer: Installer) -> Instal
     for package in packages:
         if package.run and package.plan:
             arguments = index_arguments(package.plan.target)
-            network = network_of(package.run.options, arguments, installer.scratch)
-            return replace(installer, network=network, redact=package.run.access.redact)
+            return Installer.of(installer.env, package.run.options, arguments, installer.scratch)
     return installer
 
 

@@ -105,7 +105,9 @@ static void report(char kind, char role, const struct Path *path) {
                           (strchr(ROLES, role) - ROLES));
     /* What a command has written itself is no input. The lowest bits are those of writes. */
     int is_own = (entry->reported & 7) && kind != 'W' && kind != 'L';
-    if (is_own || (entry->reported & bit)) return;
+    /* But such a file may have an input's time, which a build tool compares. */
+    int compares_time = kind == 's' && role == 'b';
+    if ((is_own && !compares_time) || (entry->reported & bit)) return;
     entry->reported |= bit;
 
     char detail[PATH_MAX + 160] = "";

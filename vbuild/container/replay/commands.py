@@ -6,7 +6,7 @@ Whatever a command sees or changes, the commands that enclose it see or change t
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from vbuild.container.file_status import Status, status_of
@@ -82,7 +82,7 @@ class Running:
 
     def look(
         self,
-        chain: Iterable[Command],
+        chain: Sequence[Command],
         path: str,
         status: Status | None,
         seen: Iterable[str],
@@ -91,6 +91,9 @@ class Running:
     ) -> None:
         """Add the aspects `seen` of a path. Those after TYPE apply only to a regular file."""
         files = self._files
+        if by_tool and status:
+            for command in (command for command in chain if command.seen.is_own(path)):
+                command.seen.own_times_compared.add(status.mtime)
         footprints = [command.seen for command in chain if not command.seen.is_own(path)]
         if files.is_of_image(path):
             for footprint in footprints:

@@ -22,6 +22,8 @@ class Footprint:
     """The times of the files that it saw and that this build had made. It may copy such a time."""
     compared: dict[str, int] = field(default_factory=dict)
     """The times of those that a build tool looked at. Their order decides what the tool does."""
+    own_times_compared: set[int] = field(default_factory=set)
+    """The times of its own files that a build tool looked at. It may have copied or kept those."""
     of_build_tool: set[str] = field(default_factory=set)
     """The paths that a build tool's own process wrote."""
     notes: set[str] = field(default_factory=set)

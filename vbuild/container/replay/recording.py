@@ -46,7 +46,7 @@ def make_record(
         _sorted_facts(seen),
         sorted(seen.of_image),
         seen.answers,
-        in_order(seen.compared),
+        in_order(_compared(seen)),
         outputs,
         printed,
         sorted(seen.notes),
@@ -54,6 +54,16 @@ def make_record(
         command.inner,
         command.commands,
     )
+
+
+def _compared(seen: Footprint) -> dict[str, int]:
+    """Return the earlier files whose times a build tool saw, on them or on a copy."""
+    copied = {
+        path: moment
+        for path, moment in list(seen.made_earlier.items())
+        if {moment, moment - moment % SECOND} & seen.own_times_compared
+    }
+    return {**copied, **seen.compared}
 
 
 def _is_given_secret(invocation: Invocation, files: Files) -> bool:

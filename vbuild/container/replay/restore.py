@@ -51,7 +51,8 @@ def restore(record: Record, files: Files, contents: Mapping[str, Content]) -> No
             path.chmod(stat.S_IMODE(output.mode))
         os.utime(path, ns=(moment, moment), follow_symlinks=False)
 
-    for output in reversed(outputs):
+    # A folder comes before what is in it, so nothing is removed through a link that it replaces.
+    for output in outputs:
         old = status_of(output.path)
         if old and stat.S_IFMT(old.mode) != stat.S_IFMT(output.mode):
             remove(Path(output.path))

@@ -5,6 +5,7 @@ replays it, or starts an observer for it and follows that observer's events unti
 """
 
 import os
+import re
 import resource
 import signal
 import socket
@@ -34,6 +35,11 @@ from vbuild.container.replay.restore import Content, restore
 from vbuild.container.replay.store import Store
 
 _MOST_COMMANDS, _DESCRIPTORS_OF_A_COMMAND = 1000, 16
+_RAN_OUT = re.compile(
+    r"No space left on device|Disk quota exceeded|Cannot allocate memory|^MemoryError|"
+    r"out of memory allocating|virtual memory exhausted|std::bad_alloc'",
+    re.MULTILINE,
+)
 # Hold this to start a process. Until that has begun its program, it has a copy of each open
 # descriptor, and a restored program that is open for writing cannot run.
 SPAWNING = threading.Lock()
@@ -289,6 +295,9 @@ class Session:
         seen, store, key, name = command.seen, self.store, command.invocation.key, None
         printed = capture.finish() if capture else []
         self._listener.ended(command)
+        # A build that goes on without this command's work must not do so again when there is room.
+        if any(_RAN_OUT.search(text) for _, text in printed):
+            command.block_all("ran out of memory or disk space")
         if not (capture and capture.is_whole):
             seen.block("has a stream that cannot be recorded")
         try:

@@ -7,9 +7,8 @@ import configparser
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from vbuild.core.errors import InputError
@@ -20,40 +19,52 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-Settings = tuple[str | None, list[str]]
-"""The index in place of PyPI, and the further ones."""
 
-
-def own_indexes() -> Settings:
+class Indexes(NamedTuple):
     """Indexes that are folders are left out, because they have no pages to read."""
-    found = [*_of_uv(), *_of_pip()]
-    defaults = [url for url, _ in found if url and _is_served(url)]
-    further = [url for _, urls in found for url in urls if _is_served(url)]
-    return next(iter(defaults), None), list(dict.fromkeys(further))
+
+    default: list[str]
+    """The first of these takes the place of PyPI."""
+    further: list[str]
+    of_pip: bool = False
 
 
-def _is_served(url: str) -> bool:
-    return url.startswith(("http://", "https://"))
+def own_indexes(environment: Path | None = None) -> Indexes:
+    """Return uv's, or else pip's. `environment` has a pip.conf. Default: the active one."""
+    of_uv = _of_uv()
+    return of_uv if any(of_uv) else _of_pip(environment)
 
 
-def _of_uv() -> Iterator[Settings]:
+def _served(*urls: str) -> list[str]:
+    return [url for url in urls if url.startswith(("http://", "https://"))]
+
+
+def _of_uv() -> Indexes:
+    """uv adds up the further indexes of its variables and its files."""
     get = os.environ.get
-    default = get("UV_DEFAULT_INDEX") or get("UV_INDEX_URL", "")
-    further = f"{get('UV_INDEX', '')} {get('UV_EXTRA_INDEX_URL', '')}".split()
-    yield _with_login(default), list(map(_with_login, further))
+    default = _served(_with_login(get("UV_DEFAULT_INDEX", "")), get("UV_INDEX_URL", ""))
+    named = f"{get('UV_INDEX', '')} {get('UV_EXTRA_INDEX_URL', '')}".split()
+    found = Indexes(default, _served(*map(_with_login, named)))
 
-    files = [_user_folder() / "uv/uv.toml", Path("/etc/uv/uv.toml")]
+    files = [Path("uv.toml"), _user_folder() / "uv/uv.toml", Path("/etc/uv/uv.toml")]
     files = [Path(get("UV_CONFIG_FILE", ""))] if get("UV_CONFIG_FILE") else files
     for file in filter(Path.is_file, () if get("UV_NO_CONFIG") else files):
         try:
             document = tomllib.loads(read_text(file))
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(str(error), where=str(file), hint="Correct the file.") from error
-        for table in (document.get("pip", {}), document):
-            for index in (one for one in table.get("index", ()) if not one.get("explicit")):
-                url = _with_login(f"{index.get('name', '')}={index.get('url', '')}")
-                yield (url, []) if index.get("default") else (None, [url])
-            yield table.get("index-url"), table.get("extra-index-url", [])
+            for table in (document.get("pip", {}), document):
+                _add_table(table, found)
+        except (tomllib.TOMLDecodeError, AttributeError, TypeError) as error:
+            hint = "Run `uv pip list`, which names the fault, and correct it."
+            raise InputError("is not valid for uv", where=str(file), hint=hint) from error
+    return found
+
+
+def _add_table(table: dict[str, Any], found: Indexes) -> None:
+    for index in (one for one in table.get("index", ()) if not one.get("explicit")):
+        url = _with_login(f"{index.get('name', '')}={index.get('url', '')}")
+        (found.default if index.get("default") else found.further).extend(_served(url))
+    found.default.extend(_served(table.get("index-url", "")))
+    found.further.extend(_served(*table.get("extra-index-url", ())))
 
 
 def _with_login(text: str) -> str:
@@ -66,25 +77,26 @@ def _with_login(text: str) -> str:
     return named[2] if login == ":" else named[2].replace("://", f"://{login}@", 1)
 
 
-def _of_pip() -> Iterator[Settings]:
+def _of_pip(environment: Path | None) -> Indexes:
+    """pip takes each key from the last place that has it."""
     get = os.environ.get
-    yield get("PIP_INDEX_URL"), get("PIP_EXTRA_INDEX_URL", "").split()
-
-    active = get("VIRTUAL_ENV") or get("CONDA_PREFIX")
-    files = [get("PIP_CONFIG_FILE"), active and f"{active}/pip.conf"]
-    files += [f"{_user_folder()}/pip/pip.conf", f"{Path.home()}/.pip/pip.conf"]
-    files += ["/etc/pip.conf", "/etc/xdg/pip/pip.conf"]
-    for file in filter(None, () if files[0] == os.devnull else files):
-        parser = configparser.RawConfigParser()
+    prefix = environment or get("VIRTUAL_ENV") or get("CONDA_PREFIX")
+    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", f"{Path.home()}/.pip/pip.conf"]
+    files += [f"{_user_folder()}/pip/pip.conf", *([f"{prefix}/pip.conf"] if prefix else [])]
+    files = [] if get("PIP_CONFIG_FILE") == os.devnull else [*files, get("PIP_CONFIG_FILE", "")]
+    parser = configparser.RawConfigParser()
+    for file in files:
         try:
             parser.read(file, "utf-8-sig")
         except (configparser.Error, UnicodeError) as error:
             # The parser's message may quote a password.
-            raise InputError("cannot be parsed", where=file, hint="Correct the file.") from error
-        for section in ("install", "global"):
-            with suppress(KeyError):
-                values = {key.replace("_", "-"): value for key, value in parser[section].items()}
-                yield values.get("index-url"), values.get("extra-index-url", "").split()
+            hint = "Run `pip config list`, which names the fault, and correct it."
+            raise InputError("is not valid for pip", where=file, hint=hint) from error
+    sections = filter(parser.has_section, ("global", "install"))
+    values = {f"PIP_{k.upper().replace('-', '_')}": v for s in sections for k, v in parser.items(s)}
+    keys = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL")
+    default, further = (_served(*(get(key) or values.get(key, "")).split()) for key in keys)
+    return Indexes(default, further, of_pip=True)
 
 
 def _user_folder() -> Path:

@@ -22,8 +22,16 @@ URL_ARGUMENTS = (*_INDEXES, "VBUILD_CCACHE_URL", "VBUILD_RUST_URL", "VBUILD_PYTH
 
 
 class Access:
-    def __init__(self, options: Options, stated: Iterable[Mapping[str, str]] = ()) -> None:
-        """`stated` has each target's build arguments for the manifest's package indexes."""
+    def __init__(
+        self,
+        options: Options,
+        stated: Iterable[Mapping[str, str]] = (),
+        other_urls: Iterable[str] = (),
+    ) -> None:
+        """`stated` has each target's build arguments for the manifest's package indexes.
+
+        The credentials in `other_urls` are only redacted.
+        """
         self.flags = [f"--ssh={value}" for value in options.ssh]
         """The flags to pass to docker."""
         self.secret_ids: list[str] = []
@@ -55,9 +63,10 @@ class Access:
             self.flags.append(f"--network={options.network}")
 
         proxies = (os.environ.get(name, "") for name in PROXY_VARIABLES)
-        texts = (*proxies, *options.build_arg, *self.secrets.values(), *self.urls.values())
+        urls = [*self.urls.values(), *other_urls]
+        texts = (*proxies, *options.build_arg, *self.secrets.values(), *urls)
         inside = [word for text in texts for word in credentials_in(text)]
-        tokens = tokens_in_urls(" ".join(self.urls.values()))
+        tokens = tokens_in_urls(" ".join(urls))
         self.redact = Redactor([*values.values(), *inside, *tokens])
 
     def secret_files(self, more: Mapping[str, str]) -> dict[str, bytes]:

@@ -5,14 +5,14 @@ import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
+from vbuild.common.protocol.redact import Redactor
 from vbuild.common.sources import Pin, SourceError, spec
 from vbuild.common.sources.fetch import fetch
 from vbuild.common.sources.web import PYPI, Network, without_login
 from vbuild.core.errors import BuildError
-from vbuild.core.host.installer_settings import own_indexes
+from vbuild.core.host.installer_settings import Indexes, own_indexes
 from vbuild.core.jobs.access import Access
 from vbuild.core.jobs.options import Options
 from vbuild.core.manifest import Manifest
@@ -33,8 +33,7 @@ def fetch_source(
     where: str,
 ) -> tuple[Pin, Path]:
     """`stated` has the build arguments for the manifest's indexes. `where` locates errors."""
-    source, access = spec.parse(text), _access(options, stated)
-    indexes = _indexes(access, stated)
+    source, indexes = spec.parse(text), _indexes(options, stated)
 
     def download(pin: Pin | None, scratch: Path) -> tuple[Pin, Path]:
         print(f"Fetching {text}", file=sys.stderr)
@@ -46,28 +45,33 @@ def fetch_source(
     try:
         return kept_source(name, locked, download, again=again)
     except SourceError as error:
-        raise BuildError(access.redact(error.message), where=where, hint=error.hint) from error
+        message = redactor_of(options, stated)(error.message)
+        raise BuildError(message, where=where, hint=error.hint) from error
 
 
 def network_of(options: Options, stated: dict[str, str], scratch: Path) -> Network:
     """Return how this machine reaches the indexes. The logins are written into `scratch`."""
-    access = _access(options, stated)
+    access = Access(options, [stated])
     (netrc := scratch / "netrc").write_bytes(_logins(access))
     ca_bundle = os.fspath(options.ca_bundle.absolute()) if options.ca_bundle else None
-    return Network(_indexes(access, stated), str(netrc), ca_bundle, _ssh_variables(options.ssh))
+    return Network(_indexes(options, stated), str(netrc), ca_bundle, _ssh_variables(options.ssh))
 
 
-def _access(options: Options, stated: dict[str, str]) -> Access:
-    """The settings of uv and pip hold, unless a flag or the manifest names an index."""
+def redactor_of(options: Options, stated: dict[str, str]) -> Redactor:
+    return Access(options, [stated], _indexes(options, stated)).redact
+
+
+def users_indexes(options: Options, stated: dict[str, str]) -> Indexes | None:
+    """The settings of uv or pip hold, unless a flag or the manifest names an index."""
     named = (stated.get(f"VBUILD_{kind}INDEX_URL") for kind in ("", "EXTRA_"))
-    if not (options.index_url or options.extra_index_url or any(named)):
-        default, further = own_indexes()
-        options = replace(options, index_url=default, extra_index_url=tuple(further))
-    return Access(options, [stated])
+    is_named = options.index_url or options.extra_index_url or any(named)
+    return None if is_named else own_indexes(options.environment)
 
 
-def _indexes(access: Access, stated: dict[str, str]) -> list[str]:
-    urls = {**stated, **access.urls}
+def _indexes(options: Options, stated: dict[str, str]) -> list[str]:
+    if own := users_indexes(options, stated):
+        return [*own.further, next(iter(own.default), PYPI)]
+    urls = {**stated, **Access(options, [stated]).urls}
     return [*urls.get("VBUILD_EXTRA_INDEX_URL", "").split(), urls.get("VBUILD_INDEX_URL", PYPI)]
 
 

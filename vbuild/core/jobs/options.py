@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vbuild.common.protocol.arguments import Shard
@@ -44,6 +44,8 @@ class Options:
     ccache_url: str | None = None
     rust_url: str | None = None
     python_url: str | None = None
+    environment: Path | None = field(default=None, repr=False)
+    """That of `vbuild install`. Keys are made from the repr, and no wheel depends on this."""
 
     package: Sequence[str] = ()
     image: bool = False

@@ -11,7 +11,7 @@ from vbuild.core.text import read_text, shown
 
 _INCLUDE = re.compile(r"(?:-r\s*|--requirement[=\s]\s*)(.+)")
 _UNSUPPORTED = ("-c", "--constraint", "-e", "--editable", ".", "/")
-_RELATIVE_LINKS = re.compile(r"(-f|--find-links)[=\s]*(?![=\s/$]|[\w+]+://)")
+_RELATIVE_LINKS = re.compile(r"""(-f|--find-links)[=\s"']*(?![=\s"'/$]|[\w+]+:/)""")
 # These work on pip's command line, as in cibuildwheel's lists, but not in a requirements file.
 _COMMAND_LINE_ONLY = {
     *("-r", "--requirement", "--no-deps", "-U", "--upgrade", "--force-reinstall"),
