@@ -143,4 +143,6 @@ def test_an_untrusted_scope_imports_the_shared_caches_objects(tmp_path):
     project, cache = projects.setuptools(tmp_path / "project"), tmp_path / "cache"
     build(project, f"--cache-to=type=local,dest={cache}")
     done = build(project, "--cache-scope=untrusted", f"--cache-from=type=local,src={cache}")
-    assert "files of ccache" in done.err and ran(done) == (0, 0)
+    # A scope has its own layers, so the shared cache's records do not hold there.
+    assert "files of ccache" in done.err and done.target["cache_hits"] == 2
+    assert done.target["cache_misses"] == 0
