@@ -104,7 +104,7 @@ def test_a_program_gets_an_rpath_to_a_required_packages_library(tmp_path):
     project.replace("setup.py", "setup(", 'setup(package_data={"mod": ["tool"]}, ')
     project.write({"tool.c": "int own(void);\nint main(void) { return own(); }"})
     link = "cc tool.c -L/opt/venv/lib/python3.12/site-packages/own -lc10 -o mod/tool"
-    project.configure(before_build=link)
+    project.configure(before_build=link, wheel={"allow": ["torch-pin"]})
     with pypi.serve(library.root) as host:
         wheel = build(project, f"--extra-index-url=http://{host}").wheel
     shutil.copy(next(library.root.rglob("*.whl")), wheel.parent)
