@@ -201,10 +201,10 @@ def test_images_that_differ_late_share_the_package_and_each_is_checked(tmp_path)
 
 @pytest.mark.slow
 def test_a_package_includes_another_folders_header_and_replaces_the_indexs_wheel(tmp_path):
-    project = projects.setuptools(tmp_path / "project").write({"shared/part.h": "#define PART 7"})
+    project = projects.setuptools(tmp_path / "project").write({"include/part.h": "#define PART 7"})
     part = pure_package(project, "part")
     setup = "from setuptools import *\nsetup(ext_modules=[Extension('_part', ['part.c'])])"
-    source = '#include "../../shared/part.h"\nint part = PART;'
+    source = '#include "../../include/part.h"\nint part = PART;'
     project.write({"packages/part/setup.py": setup, "packages/part/part.c": source})
     (index := tmp_path / "index").mkdir()
     pypi.write_wheel(index, "third_party", "1.0", {}, [part])

@@ -65,3 +65,12 @@ def torch_files(version, cuda=None, header="1"):
         "torch/version.py": f"__version__ = {version!r}\ncuda: str = {cuda!r}\nhip = None\n",
         "torch/include/of_torch.h": f"#define OF_TORCH {header}\n",
     }
+
+
+def put_torch(venv, version, cuda, installer="pip"):
+    info = f"torch-{version}.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n"
+    files = {f"{info}/METADATA": metadata, f"{info}/INSTALLER": installer, f"{info}/RECORD": ""}
+    for name, text in {**torch_files(version, cuda), **files}.items():
+        (venv.site / name).parent.mkdir(parents=True, exist_ok=True)
+        (venv.site / name).write_text(text)

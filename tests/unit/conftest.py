@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import projects
+from tests.support.environments import Venv
 from tests.support.replaying import Bench
 from vbuild import cli
 from vbuild.common.sources import Pin
@@ -97,4 +98,14 @@ def bench(observer_programs, tmp_path):
     """A place for builds under the real observer, with three sources."""
     made = Bench(tmp_path, observer_programs)
     made.sources = {"a": "a", "b": "b", "folder/c": "c"}
+    return made
+
+
+@pytest.fixture
+def venv(tmp_path, monkeypatch):
+    """The active environment for `vbuild install`, on a machine without Docker or a GPU."""
+    made = Venv(tmp_path / "venv")
+    monkeypatch.setenv("VIRTUAL_ENV", str(made.root))
+    monkeypatch.setenv("DOCKER_HOST", "unix:///nowhere")
+    monkeypatch.setattr("vbuild.commands.testing.gpus._from_library", lambda _: None)
     return made

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from packaging.utils import canonicalize_name
 
 from vbuild.commands.init.packages import package_settings
-from vbuild.commands.init.variants import cuda_settings
+from vbuild.commands.init.variants import cuda_settings, given
 from vbuild.common.protocol.redact import tokens_in_urls
 from vbuild.common.sources import spec
 from vbuild.common.sources.web import without_login
@@ -72,8 +72,7 @@ def index_settings(options: Options, findings: list[tuple[str, str]]) -> dict[st
     if any(tokens_in_urls(" ".join([default, *further]))):
         findings.append(("index", "its URL may hold a token, so give each build the same flag"))
         return {}
-    keys = {"index_url": default, "extra_index_urls": further}
-    return {key: value for key, value in keys.items() if value}
+    return given({"index_url": default, "extra_index_urls": further})
 
 
 def source_entry(

@@ -45,7 +45,7 @@ class Options:
     rust_url: str | None = None
     python_url: str | None = None
     environment: Path | None = field(default=None, repr=False)
-    """That of `vbuild install`. Keys are made from the repr, and no wheel depends on this."""
+    """Where `vbuild install` installs, for its pip.conf. The repr is a cache key, so omits it."""
 
     package: Sequence[str] = ()
     image: bool = False

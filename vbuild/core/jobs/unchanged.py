@@ -48,11 +48,12 @@ class LastRun:
         started, rows, warnings = time.monotonic(), [], []
         with suppress(OSError, ValueError, TypeError, KeyError):
             last = json.loads(self._file.read_bytes())
-            # After a failure, only a new build gives `vbuild report` the right figures again.
-            built = (one for one in load_all(self._run.manifest.root) if one.target in self._names)
-            if last["inputs"] != self._inputs or any(one.status != "ok" for one in built):
+            if last["inputs"] != self._inputs:
                 return None
             for name, own in zip(self._names, last["targets"], strict=True):
+                # After a failure, only a new build gives `vbuild report` the right figures again.
+                if any(built.status != "ok" for built in load_all(self._run.manifest.root, name)):
+                    return None
                 wheel = Path(own["wheel"])
                 if file_digest(wheel).hex() != own["sha256"]:
                     return None

@@ -36,9 +36,9 @@ def save(project_folder: Path, build: SavedBuild) -> None:
         write_atomically(file, json.dumps(asdict(build)).encode())
 
 
-def load_all(project_folder: Path) -> list[SavedBuild]:
+def load_all(project_folder: Path, target: str = "*") -> list[SavedBuild]:
     builds = []
-    for file in state.folder("reports").glob(f"{state.key(project_folder.resolve())}-*"):
+    for file in state.folder("reports").glob(f"{state.key(project_folder.resolve())}-{target}"):
         with suppress(OSError, ValueError, TypeError, KeyError):
             values = json.loads(file.read_bytes())
             timeline = values.pop("timeline")
